@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.18)
+project(covey VERSION 0.1.0 LANGUAGES C)
+find_package(Threads REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS src/os/*.c src/future/*.c src/ipc/*.c src/backend/*.c
+     src/process/*.c src/thread/*.c src/pool/*.c)
+add_library(covey_static STATIC ${sources})
+set_target_properties(covey_static PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
+target_compile_definitions(covey_static PRIVATE _GNU_SOURCE _FILE_OFFSET_BITS=64)
+target_compile_options(covey_static PRIVATE -Wall -Wextra -Wshadow -Wconversion -Wpedantic)
+target_include_directories(covey_static PUBLIC include PRIVATE src)
+target_link_libraries(covey_static PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,560 @@
+/**
+ * @file covey.h
+ * @brief Futures and worker pools, on threads or on crash-isolated processes.
+ *
+ * These rules hold for every call unless its own text says otherwise.
+ *
+ * - A call that returns `int` gives COVEY_OK or a negative status. After a failure,
+ *   covey_last_error() names the cause and nothing has been created.
+ * - Any thread may make any call, and several may use one handle at once. A handle must not be
+ *   freed while another thread still uses it.
+ * - A call does not block unless it takes a time-out or says that it blocks.
+ * - Durations are nanoseconds on the monotonic clock. A wait of zero or less polls.
+ * - A pointer through which a call only reports something may be NULL. Freeing NULL does nothing.
+ * - Option and report structs start with their size, and zero means the default. Start each from
+ *   its `_INIT` macro. An option that the pool cannot honour is refused with COVEY_ENOTSUP.
+ * - A handle belongs to the process that made it. In a forked child, calls on it give
+ *   COVEY_EFORKED and freeing it does nothing; only a future that had ended stays readable.
+ */
+#ifndef COVEY_H
+#define COVEY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** @cond */
+#if defined(__GNUC__)
+#define COVEY__PRINTF(string, first) __attribute__((format(printf, string, first)))
+#else
+#define COVEY__PRINTF(string, first)
+#endif
+#ifdef __cplusplus
+#define COVEY__SIZED(type)                                                                         \
+    ([] {                                                                                          \
+        type value{};                                                                              \
+        value.size = sizeof value;                                                                 \
+        return value;                                                                              \
+    }())
+#else
+#define COVEY__SIZED(type)                                                                         \
+    {                                                                                              \
+        .size = sizeof(type)                                                                       \
+    }
+#endif
+/** @endcond */
+
+/** @defgroup covey_basics Statuses, durations and versions
+ *  @{ */
+
+#define COVEY_VERSION_MAJOR 0 /**< The major version of this header. */
+#define COVEY_VERSION_MINOR 1 /**< The minor version of this header. */
+#define COVEY_VERSION_PATCH 0 /**< The patch level of this header. */
+
+/** What a call returns. Those from COVEY_EFAILED on are the outcomes of a task. */
+enum covey_status {
+    COVEY_OK = 0,          /**< Success. */
+    COVEY_EINVAL = -1,     /**< An argument or option is wrong. */
+    COVEY_ENOMEM = -2,     /**< Memory ran out. */
+    COVEY_ESYSTEM = -3,    /**< The system refused, as when descriptors or processes run out. */
+    COVEY_ETOOBIG = -4,    /**< A size or count is past a limit. */
+    COVEY_ENOTSUP = -5,    /**< This kind of pool or future cannot do that. */
+    COVEY_ETIMEDOUT = -6,  /**< The wait ran out. Nothing else has changed. */
+    COVEY_ECLOSED = -7,    /**< It takes no more: it was shut down or closed. */
+    COVEY_EEND = -8,       /**< It gives no more: the last item has been taken. */
+    COVEY_ETOOLATE = -9,   /**< The task has already started or ended. */
+    COVEY_EFORKED = -10,   /**< The handle belongs to another process. */
+    COVEY_EDEADLOCK = -11, /**< The caller would be waiting for itself. */
+
+    COVEY_EFAILED = -32,    /**< The task reported a failure. */
+    COVEY_ECANCELLED = -33, /**< The task was cancelled and never ran. */
+    COVEY_ESTOPPED = -34,   /**< The task was stopped while it ran. */
+    COVEY_ECRASHED = -35,   /**< The process that ran the task died. */
+    COVEY_EOVERTIME = -36,  /**< The task ran past its time limit. */
+    COVEY_EBROKEN = -37     /**< The pool broke, or a promise was dropped, before the task ended. */
+};
+
+#define COVEY_FOREVER INT64_MAX                       /**< A wait or a limit that never runs out. */
+#define COVEY_NO_WAIT INT64_C(-1)                     /**< No wait, where zero means the default. */
+#define COVEY_MS(n) ((int64_t)((n)*INT64_C(1000000))) /**< Milliseconds as a duration. */
+#define COVEY_SECONDS(n) ((int64_t)((n)*INT64_C(1000000000))) /**< Seconds as a duration. */
+
+/** The version of the library in use, such as "0.1.0". The text is static. */
+const char *covey_version(void);
+
+/** A short description of a status. The text is static and never NULL. */
+const char *covey_strerror(int status);
+
+/**
+ * Why the calling thread's latest failed call failed. Never NULL. The text is the thread's own
+ * and lasts until its next covey call. A wait that ran out, the end of a sequence and the outcome
+ * of a future are answers, not failures, and leave it as it was.
+ */
+const char *covey_last_error(void);
+
+/**
+ * Lets process pools start their workers from a fresh run of the program instead of a fork, which
+ * is the safe way in a program that has threads. Make it the first statement of `main`. It returns
+ * at once in the program itself; in the fresh run it serves the pool and never returns.
+ */
+void covey_main(void);
+
+/** @} */
+
+/** @defgroup covey_task Inside a task
+ *  Only the thread that runs a task may use its covey_task, and only until the task returns.
+ *  @{ */
+
+/** What a running task sees. */
+typedef struct covey_task covey_task;
+
+/**
+ * A task: bytes in, bytes out, so that one function runs on every kind of pool. `arg` is a
+ * read-only copy, aligned for any type, that lasts until the function returns. Return zero for
+ * success; any other value fails the future with COVEY_EFAILED and becomes its code.
+ */
+typedef int covey_fn(covey_task *task, const void *arg, size_t size);
+
+/**
+ * Sets the task's result to a copy of `data`, replacing any earlier result or failure. Gives the
+ * value for the task to return. If there is no room for the copy, the task fails.
+ */
+int covey_return(covey_task *task, const void *data, size_t size);
+
+/**
+ * Gives `size` uninitialised bytes, aligned for any type, that are the task's result: fill them
+ * and return zero. To use fewer, pass the part to keep to covey_return(). Gives NULL, and fails
+ * the task, if there is no room.
+ */
+void *covey_return_buffer(covey_task *task, size_t size);
+
+/**
+ * Fails the task with a code and a printf-style message, which is cut at 4,000 bytes. Gives the
+ * value for the task to return: `code`, or COVEY_EFAILED if that is zero.
+ */
+int covey_fail(covey_task *task, int code, const char *format, ...) COVEY__PRINTF(3, 4);
+
+/**
+ * Nonzero once the task has been asked to stop or is past its time limit. A long task on a thread
+ * polls this and returns; nothing else can stop it. A worker process is killed instead.
+ */
+int covey_task_stopping(const covey_task *task);
+
+/** What this worker's initializer stored in its `context`, or NULL. */
+void *covey_task_context(const covey_task *task);
+
+/**
+ * The shared data that the task was submitted with, and its size, or NULL. It is read-only,
+ * aligned for any type, and lasts until the task returns.
+ */
+const void *covey_task_shared(const covey_task *task, size_t *size);
+
+/** @} */
+
+/** @defgroup covey_future Futures
+ *  @{ */
+
+/** An outcome that arrives later. It ends exactly once, and may outlive its pool. */
+typedef struct covey_future covey_future;
+
+/** Where a future is in its life. */
+enum covey_state {
+    COVEY_PENDING = 0,   /**< Not started; it can be cancelled. */
+    COVEY_RUNNING = 1,   /**< Started, or between two attempts. */
+    COVEY_CANCELLED = 2, /**< Ended with COVEY_ECANCELLED. */
+    COVEY_FINISHED = 3   /**< Ended in any other way. */
+};
+
+/** A future's outcome as data. Until the future ends, only `state` is set. */
+typedef struct covey_future_report {
+    uint64_t size;     /**< The size of this struct. */
+    int32_t state;     /**< A #covey_state. */
+    int32_t status;    /**< What covey_future_result() returns. */
+    int32_t code;      /**< With COVEY_EFAILED, the task's own code. */
+    int32_t signal;    /**< The signal that ended the task's process, or 0. */
+    int32_t exit_code; /**< The exit code, if the task's process exited under it; else -1. */
+    int32_t pid;       /**< The process of the last attempt, or 0 if there was none. */
+    int64_t attempts;  /**< How often the task was started. */
+    int64_t queued_ns; /**< From the submit to the start of the last attempt, or to the cancel. */
+    int64_t run_ns;    /**< How long the last attempt ran. */
+} covey_future_report;
+
+/** The initial value of a covey_future_report. */
+#define COVEY_FUTURE_REPORT_INIT COVEY__SIZED(covey_future_report)
+
+/**
+ * Waits for the future to end and returns its outcome, or COVEY_ETIMEDOUT. With COVEY_OK, `*data`
+ * is the result, aligned for any type and valid until the future is freed; otherwise it is NULL.
+ *
+ * A worker thread that waits for an unstarted task of its own pool runs that task itself, however
+ * long it takes, so recursion cannot deadlock. A poll never does.
+ */
+int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size);
+
+/**
+ * Why the future failed; empty if it succeeded or has not ended. Never NULL, and valid until the
+ * future is freed.
+ */
+const char *covey_future_message(const covey_future *future);
+
+/** The future's #covey_state at this moment, or a negative status. */
+int covey_future_state(covey_future *future);
+
+/** Fills in `report`. */
+int covey_future_info(covey_future *future, covey_future_report *report);
+
+/**
+ * Cancels a task that has not started. Returns COVEY_OK if and only if the task never ran and
+ * never will, and otherwise COVEY_ETOOLATE.
+ */
+int covey_future_cancel(covey_future *future);
+
+/**
+ * Cancels the task or, if it has started, stops it: a worker process is killed together with the
+ * programs that the task started, and a thread sees covey_task_stopping(). Does not wait. After
+ * COVEY_OK the future ends with COVEY_ECANCELLED or, once the task no longer runs, with
+ * COVEY_ESTOPPED. COVEY_ETOOLATE means that it ends, or has ended, in some other way.
+ */
+int covey_future_stop(covey_future *future);
+
+/** Told that `future` has ended. It borrows the future, and may make any covey call. */
+typedef void covey_done_fn(covey_future *future, void *context);
+
+/**
+ * Has `done` called once when the future ends, even if the future is freed before that. A pool
+ * runs its callbacks one at a time, in the order in which they become due, on a thread of its own,
+ * so a slow one delays no result. A promise runs them in the thread that ends it. If the future
+ * has already ended, `done` runs now, in this thread. If this call fails, `done` never runs.
+ */
+int covey_future_on_done(covey_future *future, covey_done_fn *done, void *context);
+
+/** Adds an owner, who must call covey_future_free() too. Returns `future`. */
+covey_future *covey_future_ref(covey_future *future);
+
+/** Gives up the caller's share of the future, at any time. Its task still runs. */
+void covey_future_free(covey_future *future);
+
+/** @} */
+
+/** @defgroup covey_promise Futures completed by hand
+ *  @{ */
+
+/** The right to end one future. */
+typedef struct covey_promise covey_promise;
+
+/** Makes a pending future and its promise. The caller frees both. */
+int covey_promise_new(covey_promise **promise, covey_future **future);
+
+/**
+ * Marks the future as running, so that it can no longer be cancelled. Returns COVEY_ECANCELLED if
+ * it already was, and COVEY_ETOOLATE if it has otherwise started or ended. This step is optional.
+ */
+int covey_promise_start(covey_promise *promise);
+
+/** Ends the future with a copy of `data`. COVEY_ETOOLATE if it has ended or was cancelled. */
+int covey_promise_return(covey_promise *promise, const void *data, size_t size);
+
+/** Ends the future with COVEY_EFAILED, as covey_fail() would. COVEY_ETOOLATE as above. */
+int covey_promise_fail(covey_promise *promise, int code, const char *format, ...)
+    COVEY__PRINTF(3, 4);
+
+/** Frees the promise. A future that it has not ended ends now, with COVEY_EBROKEN. */
+void covey_promise_free(covey_promise *promise);
+
+/** @} */
+
+/** @defgroup covey_set Waiting for many futures
+ *  @{ */
+
+/** Futures of any origin, handed back in the order in which they end, at constant cost each. */
+typedef struct covey_set covey_set;
+
+/** What covey_set_wait() waits for. */
+enum covey_until {
+    COVEY_FIRST_COMPLETED = 0, /**< Any member has ended. */
+    COVEY_FIRST_FAILURE = 1,   /**< A member has ended with a status but COVEY_OK, or all have. */
+    COVEY_ALL_COMPLETED = 2    /**< Every member has ended. */
+};
+
+/** Makes an empty set. The caller frees it. */
+int covey_set_new(covey_set **set);
+
+/** Adds a future with a tag of the caller's choice. The set takes a share of its own. */
+int covey_set_add(covey_set *set, covey_future *future, void *tag);
+
+/**
+ * Waits for a member to end and takes it out of the set. The caller frees `*future`. Returns
+ * COVEY_OK whatever that future's outcome, COVEY_ETIMEDOUT, or COVEY_EEND if the set is empty.
+ * A worker thread runs unstarted members of its own pool, as in covey_future_result().
+ */
+int covey_set_next(covey_set *set, int64_t timeout_ns, covey_future **future, void **tag);
+
+/**
+ * Waits for a #covey_until and takes nothing out. Returns COVEY_OK, at once for an empty set, or
+ * COVEY_ETIMEDOUT.
+ */
+int covey_set_wait(covey_set *set, int until, int64_t timeout_ns);
+
+/**
+ * A descriptor for an event loop, or a negative status. It is readable for as long as
+ * covey_set_next() has a future to give. It belongs to the set: poll it, never read or close it.
+ */
+int covey_set_fd(covey_set *set);
+
+/** Frees the set and its shares of its members. Their tasks still run. */
+void covey_set_free(covey_set *set);
+
+/** @} */
+
+/** @defgroup covey_pool Pools
+ *  @{ */
+
+/** Workers and the tasks that wait for them. */
+typedef struct covey_pool covey_pool;
+
+/** Read-only data that many tasks of one pool see without a copy for each. */
+typedef struct covey_shared covey_shared;
+
+/** What the workers are. */
+enum covey_kind {
+    COVEY_PROCESSES = 0, /**< Processes: a task can crash, leak or be killed. */
+    COVEY_THREADS = 1    /**< Threads: a task sees the program's memory. */
+};
+
+/** Where worker processes come from. */
+enum covey_start {
+    COVEY_START_AUTO = 0, /**< COVEY_START_EXEC if covey_main() was called, else a fork. */
+    COVEY_START_FORK = 1, /**< A copy of the program as it is when the pool is made. */
+    COVEY_START_EXEC = 2  /**< A fresh run of the program, as far as its covey_main(). */
+};
+
+/** What the death of a worker process costs. */
+enum covey_on_crash {
+    COVEY_CRASH_ISOLATE = 0, /**< Its task fails, and the worker is replaced. */
+    COVEY_CRASH_BREAK = 1    /**< Its task fails, and all others end with COVEY_EBROKEN. */
+};
+
+/** How much covey_pool_shutdown() gives up. */
+enum covey_shutdown {
+    COVEY_SHUTDOWN_DRAIN = 0,  /**< Nothing: all tasks run, and may still submit subtasks. */
+    COVEY_SHUTDOWN_CANCEL = 1, /**< Tasks that have not started are cancelled. */
+    COVEY_SHUTDOWN_STOP = 2    /**< Running tasks are stopped too, and processes killed. */
+};
+
+/**
+ * Prepares a worker before its first task. `arg` is the pool's copy of `init_arg` and lasts as
+ * long as the worker. Returning nonzero, best through covey_fail(), breaks the pool.
+ */
+typedef int covey_init_fn(covey_task *task, const void *arg, size_t size, void **context);
+
+/** Runs in a worker that leaves in good order. It does not run in one that is killed. */
+typedef void covey_fini_fn(void *context);
+
+/** How to make a pool. Nothing that it points to is needed after covey_pool_new(). */
+typedef struct covey_pool_options {
+    uint64_t size;    /**< The size of this struct. */
+    int32_t kind;     /**< A #covey_kind. */
+    int32_t workers;  /**< At most 4,096. Default: the CPUs that this process may use. */
+    int32_t start;    /**< Processes only: a #covey_start. */
+    int32_t on_crash; /**< Processes only: a #covey_on_crash. */
+
+    int64_t time_limit_ns;         /**< The limit for tasks that set none. Default: none. */
+    uint64_t max_pending;          /**< The most tasks queued or running. Default: no bound. */
+    uint64_t max_pending_bytes;    /**< The same for their arguments; a larger one goes alone. */
+    uint64_t max_tasks_per_worker; /**< Processes only: replace a worker after so many tasks. */
+    uint64_t max_worker_memory;    /**< Processes only: or when it holds so many private bytes. */
+
+    covey_init_fn *init;  /**< Runs in each worker, replacements too, as it starts. */
+    covey_fini_fn *fini;  /**< Runs in each worker as it leaves. */
+    const void *init_arg; /**< Copied once, and seen by every `init`. */
+    size_t init_arg_size; /**< The size of `init_arg`. */
+    const int *keep_fds;  /**< Descriptors that worker processes keep, besides 0, 1 and 2. */
+    size_t keep_fd_count; /**< How many there are in `keep_fds`. */
+    const char *name;     /**< Workers show as "NAME-3" in ps and debuggers. Default: "covey". */
+    size_t stack_size;    /**< Threads only: bytes of stack for each. Default: the system's. */
+} covey_pool_options;
+
+/** The initial value of a covey_pool_options. */
+#define COVEY_POOL_OPTIONS_INIT COVEY__SIZED(covey_pool_options)
+
+/** How to run one task. */
+typedef struct covey_submit_options {
+    uint64_t size;           /**< The size of this struct. */
+    int64_t time_limit_ns;   /**< From the task's start. Default: the pool's. Or COVEY_FOREVER. */
+    int64_t room_timeout_ns; /**< The wait for room in a bounded pool. Default: COVEY_FOREVER. */
+    int64_t retries;         /**< Processes only: further attempts after a crash, up to 1,000. */
+    covey_shared *shared;    /**< What covey_task_shared() gives the task. */
+    void *reserved;          /**< NULL. */
+} covey_submit_options;
+
+/** The initial value of a covey_submit_options. */
+#define COVEY_SUBMIT_OPTIONS_INIT COVEY__SIZED(covey_submit_options)
+
+/** A pool's counts. While tasks flow they are read one after another, not at one instant. */
+typedef struct covey_pool_report {
+    uint64_t size;      /**< The size of this struct. */
+    uint64_t workers;   /**< The size of the pool. */
+    uint64_t submitted; /**< Tasks accepted: the sum of the next nine. */
+    uint64_t queued;    /**< Waiting for a worker. */
+    uint64_t running;   /**< Running now. */
+    uint64_t succeeded; /**< Ended with COVEY_OK. */
+    uint64_t failed;    /**< Ended with COVEY_EFAILED, or could not be delivered. */
+    uint64_t cancelled; /**< Ended with COVEY_ECANCELLED. */
+    uint64_t stopped;   /**< Ended with COVEY_ESTOPPED. */
+    uint64_t crashed;   /**< Ended with COVEY_ECRASHED. */
+    uint64_t overtime;  /**< Ended with COVEY_EOVERTIME. */
+    uint64_t broken;    /**< Ended with COVEY_EBROKEN. */
+    uint64_t retries;   /**< Attempts that were repeated after a crash. */
+    uint64_t restarts;  /**< Workers started in the place of another. */
+} covey_pool_report;
+
+/** The initial value of a covey_pool_report. */
+#define COVEY_POOL_REPORT_INIT COVEY__SIZED(covey_pool_report)
+
+/** One worker's figures, since it started. All are zero while its place is empty. */
+typedef struct covey_worker_report {
+    uint64_t size;   /**< The size of this struct. */
+    int32_t pid;     /**< Its process id, or for a thread its thread id. */
+    int32_t busy;    /**< 1 while it runs a task. */
+    uint64_t tasks;  /**< The tasks that it has finished. */
+    int64_t cpu_ns;  /**< The CPU time that it has used. */
+    uint64_t memory; /**< Its private resident bytes; 0 for a thread. */
+} covey_worker_report;
+
+/** The initial value of a covey_worker_report. */
+#define COVEY_WORKER_REPORT_INIT COVEY__SIZED(covey_worker_report)
+
+/**
+ * Makes a pool; NULL `options` gives the defaults. Blocks until the workers exist, but not for
+ * their initializers. The caller frees the pool.
+ */
+int covey_pool_new(covey_pool **pool, const covey_pool_options *options);
+
+/**
+ * Submits `fn` with a copy of `arg`. The caller frees `*future`; pass NULL to do without one.
+ * Blocks only while a pool with a bound is full, and never in a task of the same pool. One
+ * thread's tasks start in the order submitted.
+ *
+ * For worker processes, `fn` must be in the program or in a shared library, and `arg` must hold
+ * no pointer to memory that the workers lack.
+ */
+int covey_submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
+                 covey_future **future);
+
+/** As covey_submit(), with options. COVEY_ETIMEDOUT means that the pool stayed full. */
+int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
+                      const covey_submit_options *options, covey_future **future);
+
+/**
+ * Refuses further submits with COVEY_ECLOSED, gives up what the #covey_shutdown `how` says, and
+ * waits until every task has ended and every worker has left. Returns COVEY_OK or COVEY_ETIMEDOUT;
+ * in a task of the same pool, which cannot wait for that, COVEY_EDEADLOCK. In each case the
+ * shutdown goes on, and a later call can wait again or give up more.
+ */
+int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns);
+
+/** Fills in `report`. */
+int covey_pool_stats(covey_pool *pool, covey_pool_report *report);
+
+/** Fills in `report` for the worker in place `index`, counted from 0. */
+int covey_worker_stats(covey_pool *pool, int index, covey_worker_report *report);
+
+/**
+ * Blocks until the work submitted and its callbacks are done, then frees the pool. Called from one
+ * of the pool's own tasks or callbacks, it returns at once and the rest happens in the background.
+ */
+void covey_pool_free(covey_pool *pool);
+
+/** Copies `data` once, for the `shared` option of tasks of `pool`. The caller frees it. */
+int covey_shared_new(covey_shared **shared, covey_pool *pool, const void *data, size_t size);
+
+/** Frees shared data, at any time: tasks already submitted keep it for as long as they need it. */
+void covey_shared_free(covey_shared *shared);
+
+/** @} */
+
+/** @defgroup covey_map Maps and loops
+ *  @{ */
+
+/** One task for each item of a sequence, submitted as results are taken. For one thread at a time.
+ */
+typedef struct covey_map covey_map;
+
+/** The order in which a map hands back its futures. */
+enum covey_order {
+    COVEY_IN_ORDER = 0,    /**< That of the items. */
+    COVEY_AS_COMPLETED = 1 /**< That in which they end. */
+};
+
+/** How to run a map. Nothing that it points to is needed after the map is made. */
+typedef struct covey_map_options {
+    uint64_t size;      /**< The size of this struct. */
+    int32_t order;      /**< A #covey_order. */
+    int32_t read_ahead; /**< The most items submitted and not yet handed back. Default: 512 for
+                             each worker, and fewer once they hold 64 MiB. */
+    const covey_submit_options *submit; /**< For every task; `room_timeout_ns` must be 0. */
+    void *reserved;                     /**< NULL. */
+} covey_map_options;
+
+/** The initial value of a covey_map_options. */
+#define COVEY_MAP_OPTIONS_INIT COVEY__SIZED(covey_map_options)
+
+/**
+ * Yields a map's next item, which must stay valid until the next call. Returns COVEY_OK,
+ * COVEY_EEND when there are no more, or a failure of its own. It runs in the thread that makes
+ * the map or calls covey_map_next(), and need never end.
+ */
+typedef int covey_generator_fn(void *context, const void **item, size_t *size);
+
+/**
+ * Starts to run `fn` on each of `count` items of `item_size` bytes. The array and the pool must
+ * outlast the map, which the caller frees.
+ */
+int covey_map_array(covey_map **map, covey_pool *pool, covey_fn *fn, const void *items,
+                    size_t count, size_t item_size, const covey_map_options *options);
+
+/** As covey_map_array(), for the items that `generator` yields. */
+int covey_map_generator(covey_map **map, covey_pool *pool, covey_fn *fn,
+                        covey_generator_fn *generator, void *context,
+                        const covey_map_options *options);
+
+/**
+ * Waits for the next future to end, and gives it with the index of its item. The caller frees
+ * `*future`. Returns COVEY_OK whatever that future's outcome, COVEY_ETIMEDOUT, or COVEY_EEND after
+ * the last. If the generator or a submit fails, the futures before it come first, and then that
+ * status in the place of COVEY_EEND.
+ */
+int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, size_t *index);
+
+/** Cancels the map's tasks that have not started, and frees it. Those that run go on. */
+void covey_map_free(covey_map *map);
+
+/**
+ * The body of covey_for(), for items `first` to `first + count - 1`. `in` and `out` point at item
+ * `first` of their arrays. It must write every one of its `out` items, and read none before that.
+ * It returns as a #covey_fn does, but has no result to give.
+ */
+typedef int covey_range_fn(covey_task *task, size_t first, size_t count, const void *in, void *out);
+
+/**
+ * Runs `fn` over `count` items, in ranges whose length it chooses, and blocks until all are done.
+ * `in` and `out` are arrays with items of `in_size` and `out_size` bytes; they may be the same,
+ * and either may be NULL with a size of 0. Threads work on them in place, and processes on copies.
+ * `options` apply to each range.
+ *
+ * Returns COVEY_OK, or the outcome of the first range that failed with its message in
+ * covey_last_error(); `out` is then only partly written. No range runs after the call returns.
+ */
+int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in, size_t in_size,
+              void *out, size_t out_size, const covey_submit_options *options);
+
+/** @} */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,27 @@
+/*
+ * Ending a process together with the programs that it started.
+ *
+ * Workers stay in the host's process group, so a group signal cannot do this. Descendants are
+ * found by their parents in /proc. Those whose parent has gone, as after `sh -c 'job &'` or the
+ * worker's own crash, are found by a mark that they inherit across fork and exec: the soft value
+ * of RLIMIT_LOCKS, a limit that Linux keeps for each process but no longer enforces.
+ */
+#ifndef COVEY_OS_FAMILY_H
+#define COVEY_OS_FAMILY_H
+
+#include "os/proc.h"
+
+/* A mark that no other living family has. */
+uint64_t covey__family_new_mark(void);
+
+/* Marks the calling process and all that it starts from now on. Async-signal-safe. */
+void covey__family_found(uint64_t mark);
+
+/*
+ * Kills `head`, which may have ended, with its descendants, and the orphans with its mark that
+ * started at the monotonic time `since` or later. Each is stopped first, so that none forks away.
+ * If `head` is the caller, it is spared.
+ */
+void covey__family_kill(const struct covey__proc *head, uint64_t mark, int64_t since);
+
+#endif

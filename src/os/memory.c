@@ -1,0 +1,97 @@
+/* Shared memory files: anonymous, so that nothing is left behind whoever is killed. */
+#include "os/memory.h"
+
+#include "os/descriptor.h"
+#include "os/error.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+/* fallocate() starts again after a signal, so a large range goes in steps that always finish. */
+#define COMMIT_STEP ((uint64_t)1 << 20)
+
+size_t covey__machine_memory(void)
+{
+    struct sysinfo info;
+    uint64_t bytes = SIZE_MAX / 4;
+    if (sysinfo(&info) == 0)
+        bytes = ((uint64_t)info.totalram + info.totalswap) * info.mem_unit;
+    return bytes < SIZE_MAX / 4 ? (size_t)bytes : SIZE_MAX / 4;
+}
+
+int covey__memfd_new(const char *name, uint64_t size)
+{
+    int fd = covey__own_fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (fd < 0)
+        return covey__system_error(errno, "create shared memory");
+    int status = fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0
+                     ? covey__memfd_grow(fd, size)
+                     : covey__system_error(errno, "seal shared memory");
+    if (status != COVEY_OK) {
+        covey__close(&fd);
+        return status;
+    }
+    return fd;
+}
+
+uint64_t covey__memfd_size(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+int covey__memfd_grow(int fd, uint64_t size)
+{
+    struct rlimit limit;
+    int error = 0;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+        error = EFBIG;
+    else if (ftruncate(fd, (off_t)size) != 0)
+        error = errno;
+    /* The seal refuses a length below the present one, which is then long enough. */
+    if (error == 0 || covey__memfd_size(fd) >= size)
+        return COVEY_OK;
+    return covey__system_error(error, "grow shared memory");
+}
+
+int covey__memfd_commit(int fd, uint64_t offset, uint64_t size)
+{
+    for (uint64_t done = 0; done < size;) {
+        uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
+        if (fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)(offset + done), (off_t)step) == 0) {
+            done += step;
+        } else if (errno != EINTR) {
+            int error = errno == ENOSPC ? ENOMEM : errno;
+            return covey__system_error(error, "allocate shared memory");
+        }
+    }
+    return COVEY_OK;
+}
+
+void covey__memfd_discard(int fd, uint64_t offset, uint64_t size)
+{
+    if (size > 0)
+        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
+int covey__map(void **address, int fd, uint64_t offset, size_t size, int flags)
+{
+    int protection = flags & COVEY__WRITABLE ? PROT_READ | PROT_WRITE : PROT_READ;
+    void *mapped = mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset);
+    if (mapped == MAP_FAILED)
+        return covey__system_error(errno, "map shared memory");
+    if (!(flags & COVEY__INHERITED))
+        madvise(mapped, size, MADV_DONTFORK);
+    *address = mapped;
+    return COVEY_OK;
+}
+
+void covey__unmap(void *address, size_t size)
+{
+    if (address)
+        munmap(address, size);
+}

@@ -1,0 +1,50 @@
+/* Shared memory files: anonymous, so that nothing is left behind whoever is killed. */
+#ifndef COVEY_OS_MEMORY_H
+#define COVEY_OS_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A multiple of every page size that Linux uses, for offsets into shared files. */
+#define COVEY__PAGE ((size_t)65536)
+
+static inline size_t covey__round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
+/* RAM and swap together, in bytes; never more than a quarter of the address space. */
+size_t covey__machine_memory(void);
+
+/*
+ * Makes a zeroed file of `size` bytes that closes on exec and can never shrink, so that no peer
+ * can turn a mapping of it into SIGBUS. Returns its descriptor or a status.
+ */
+int covey__memfd_new(const char *name, uint64_t size);
+
+/* Lengthens the file to at least `size` bytes. Past RLIMIT_FSIZE it fails without SIGXFSZ. */
+int covey__memfd_grow(int fd, uint64_t size);
+
+/* The file's length, or 0 if that cannot be read. */
+uint64_t covey__memfd_size(int fd);
+
+/* Gives a range its pages now, so that a lack of them is a status and not a fault later. */
+int covey__memfd_commit(int fd, uint64_t offset, uint64_t size);
+
+/* Returns a range's pages to the system. It then reads as zeros. */
+void covey__memfd_discard(int fd, uint64_t offset, uint64_t size);
+
+enum covey__mapping {
+    COVEY__READ_ONLY = 0,
+    COVEY__WRITABLE = 1,
+    COVEY__INHERITED = 2 /* otherwise a forked child has no such mapping */
+};
+
+/* Maps part of a file, with flags from enum covey__mapping. */
+int covey__map(void **address, int fd, uint64_t offset, size_t size, int flags);
+
+/* Does nothing for NULL. */
+void covey__unmap(void *address, size_t size);
+
+#endif

@@ -1,0 +1,29 @@
+/*
+ * Private buffers for arguments and results.
+ *
+ * Faulting in a large buffer costs several times what filling it does, so a stash keeps a few
+ * freed ones warm while its pool is busy. Buffers may outlive the stash's owner.
+ */
+#ifndef COVEY_OS_STASH_H
+#define COVEY_OS_STASH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct covey__stash;
+
+struct covey__stash *covey__stash_new(void);
+
+/* Whether it has handed out a large buffer since it was last emptied. */
+bool covey__stash_in_use(struct covey__stash *stash);
+
+/* Frees what it keeps, and keeps nothing more until the next large buffer is asked for. */
+void covey__stash_empty(struct covey__stash *stash);
+
+void covey__stash_free(struct covey__stash *stash);
+
+/* `size` bytes aligned for any type, or NULL. `stash` may be NULL. */
+void *covey__buffer_new(struct covey__stash *stash, size_t size);
+void covey__buffer_free(void *buffer);
+
+#endif

@@ -1,0 +1,62 @@
+/* The library's own threads, and telling a forked child from the process that made a handle. */
+#include "os/thread.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LONGEST_NAME 15
+
+uint16_t covey__fork_depth;
+
+int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, size_t stack_size)
+{
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error != 0)
+        return covey__system_error(error, "start a thread");
+    if (stack_size > 0 && pthread_attr_setstacksize(&attributes, stack_size) != 0) {
+        pthread_attr_destroy(&attributes);
+        return covey__error(COVEY_EINVAL, "a stack of %zu bytes is too small", stack_size);
+    }
+
+    /* A fault must still reach the host's crash handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    error = pthread_create(thread, &attributes, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error == 0 ? COVEY_OK : covey__system_error(error, "start a thread");
+}
+
+void covey__thread_name(pthread_t thread, const char *prefix, const char *suffix)
+{
+    char name[LONGEST_NAME + 1];
+    int room = LONGEST_NAME - 1 - (int)strlen(suffix);
+    if (snprintf(name, sizeof name, "%.*s-%s", room, prefix, suffix) > 0)
+        pthread_setname_np(thread, name);
+}
+
+static void count_fork(void)
+{
+    covey__fork_depth++;
+}
+
+/* Threads that race here register the handler twice, which only counts faster. */
+int covey__count_forks(void)
+{
+    static atomic_bool counting;
+    if (atomic_load(&counting))
+        return COVEY_OK;
+    int error = pthread_atfork(NULL, NULL, count_fork);
+    if (error != 0)
+        return covey__system_error(error, "register a fork handler");
+    atomic_store(&counting, true);
+    return COVEY_OK;
+}
