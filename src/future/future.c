@@ -1,0 +1,348 @@
+/* A future's state machine, and the public calls on one. */
+#include "future/future.h"
+
+#include "os/clock.h"
+#include "os/error.h"
+#include "os/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Thread_local bool covey__thread_runs_tasks;
+
+void covey__future_init(covey_future *future, struct covey__source *source)
+{
+    *future = (covey_future){
+        .references = 2,
+        .source = source,
+        .payload = future->small,
+        .fork_depth = covey__fork_depth,
+        .exit_code = -1,
+    };
+}
+
+static void drop_payload(covey_future *future)
+{
+    if (future->payload != future->small)
+        covey__buffer_free(future->payload);
+    future->payload = future->small;
+    future->size = 0;
+}
+
+void *covey__future_reserve(covey_future *future, struct covey__stash *stash, size_t size)
+{
+    drop_payload(future);
+    if (size > sizeof future->small) {
+        void *buffer = covey__buffer_new(stash, size);
+        if (!buffer)
+            return NULL;
+        future->payload = buffer;
+    }
+    future->size = size;
+    return future->payload;
+}
+
+void covey__future_set_message(covey_future *future, const char *text, size_t length)
+{
+    char *message = covey__future_reserve(future, NULL, length + 1);
+    if (message) {
+        memcpy(message, text, length);
+        message[length] = '\0';
+        future->size = length;
+    }
+}
+
+void covey__future_format(covey_future *future, const char *format, ...)
+{
+    char text[COVEY__MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = covey__format_message(text, format, arguments);
+    va_end(arguments);
+    covey__future_set_message(future, text, length);
+}
+
+/* Takes the lock and sets `also`, unless the future has ended. */
+static bool lock(covey_future *future, uint32_t also)
+{
+    uint32_t word = atomic_load(&future->word);
+    while (!(word & COVEY__FUTURE_ENDED)) {
+        if (word & COVEY__FUTURE_LOCKED) {
+            struct covey__wait wait = {&future->word, COVEY__FUTURE_LOCKED, COVEY__FUTURE_LOCKED,
+                                       COVEY_FOREVER};
+            covey__wait_asleep(&wait);
+            word = atomic_load(&future->word);
+        } else if (atomic_compare_exchange_weak(&future->word, &word,
+                                                word | COVEY__FUTURE_LOCKED | also)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void wake_sleepers(covey_future *future, uint32_t word_before)
+{
+    if (word_before & COVEY__SLEEPERS)
+        covey__futex_wake(&future->word, INT_MAX, COVEY__PRIVATE);
+}
+
+static void unlock(covey_future *future)
+{
+    wake_sleepers(future,
+                  atomic_fetch_and(&future->word, ~(COVEY__FUTURE_LOCKED | COVEY__SLEEPERS)));
+}
+
+/*
+ * Listeners hear before the end shows, and covey__future_ended() waits out the gap. So whoever
+ * finds the future ended also finds it in its sets, and the other way round.
+ */
+static void end_with_listeners(covey_future *future)
+{
+    lock(future, COVEY__FUTURE_ENDING);
+    covey__futex *to_wake = NULL;
+    struct covey__listener *to_run = NULL;
+    struct covey__listener **last = &to_run;
+    for (struct covey__listener *next, *listener = future->listeners; listener; listener = next) {
+        next = listener->next;
+        if (!listener->notify) {
+            *last = listener;
+            last = &listener->next;
+            continue;
+        }
+        covey__futex *futex = listener->notify(listener);
+        if (futex && to_wake)
+            covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
+        if (futex)
+            to_wake = futex;
+    }
+    *last = NULL;
+    wake_sleepers(future, atomic_exchange(&future->word, COVEY__FUTURE_ENDED));
+    if (to_wake)
+        covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
+    for (struct covey__listener *next; to_run; to_run = next) {
+        next = to_run->next;
+        to_run->run(to_run);
+    }
+}
+
+void covey__future_end(covey_future *future, int status)
+{
+    future->status = (int8_t)status;
+    uint32_t word = atomic_load(&future->word) & COVEY__SLEEPERS;
+    if (atomic_compare_exchange_strong(&future->word, &word, COVEY__FUTURE_ENDED))
+        wake_sleepers(future, word);
+    else
+        end_with_listeners(future);
+    covey_future_free(future);
+}
+
+static struct covey__wait wait_for_end(const covey_future *future, int64_t deadline)
+{
+    return (struct covey__wait){(covey__futex *)&future->word, COVEY__FUTURE_ENDED, 0, deadline};
+}
+
+bool covey__future_await_ending(const covey_future *future)
+{
+    if (future->fork_depth != covey__fork_depth)
+        return false;
+    struct covey__wait wait = wait_for_end(future, COVEY_FOREVER);
+    covey__wait_asleep(&wait);
+    return true;
+}
+
+struct covey__source *covey__future_source(covey_future *future)
+{
+    if (!lock(future, 0))
+        return NULL;
+    struct covey__source *source = future->source;
+    covey__source_ref(source);
+    unlock(future);
+    return source;
+}
+
+void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
+                        bool exclusive)
+{
+    if (source && source->ops->wait)
+        source->ops->wait(source, wait, exclusive);
+    else if (!covey__wait_awake(wait))
+        covey__wait_asleep(wait);
+}
+
+bool covey__future_listen(covey_future *future, struct covey__listener *listener)
+{
+    if (!lock(future, COVEY__FUTURE_LISTENED))
+        return false;
+    struct covey__listener *first = future->listeners;
+    listener->next = NULL;
+    if (first) {
+        listener->previous = first->previous;
+        first->previous->next = listener;
+        first->previous = listener;
+    } else {
+        listener->previous = listener;
+        future->listeners = listener;
+    }
+    struct covey__source *source = future->source->ops->listened ? future->source : NULL;
+    if (source)
+        covey__source_ref(source);
+    unlock(future);
+    if (source) {
+        source->ops->listened(source);
+        covey__source_release(source);
+    }
+    return true;
+}
+
+void covey__future_unlisten(covey_future *future, struct covey__listener *listener)
+{
+    if (!lock(future, 0))
+        return;
+    struct covey__listener *first = future->listeners;
+    (listener->next ? listener->next : first)->previous = listener->previous;
+    if (listener == first)
+        future->listeners = listener->next;
+    else
+        listener->previous->next = listener->next;
+    unlock(future);
+}
+
+/* A future that had ended before a fork is still good in the child. */
+static int check_future(const covey_future *future)
+{
+    if (future && covey__future_ended(future))
+        return COVEY_OK;
+    return covey__check_handle(future, "the future");
+}
+
+static void await(covey_future *future, int64_t timeout_ns)
+{
+    struct covey__source *source = covey__future_source(future);
+    if (!source)
+        return;
+    struct covey__wait wait = wait_for_end(future, covey__deadline(timeout_ns));
+    if (timeout_ns > 0 && covey__thread_runs_tasks && source->ops->run_here)
+        source->ops->run_here(source, future);
+    while (!covey__wait_over(&wait)) {
+        covey__source_wait(source, &wait, true);
+        if (covey__passed(wait.deadline))
+            break;
+    }
+    covey__source_release(source);
+}
+
+int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size)
+{
+    int status = check_future(future);
+    if (status == COVEY_OK) {
+        if (!covey__future_ended(future))
+            await(future, timeout_ns);
+        status = covey__future_ended(future) ? future->status : COVEY_ETIMEDOUT;
+    }
+    if (data)
+        *data = status == COVEY_OK ? future->payload : NULL;
+    if (size)
+        *size = status == COVEY_OK ? future->size : 0;
+    return status;
+}
+
+const char *covey_future_message(const covey_future *future)
+{
+    if (!future || !covey__future_ended(future) || future->status == COVEY_OK)
+        return "";
+    return future->size > 0 ? future->payload : covey_strerror(future->status);
+}
+
+int covey_future_state(covey_future *future)
+{
+    int status = check_future(future);
+    if (status != COVEY_OK)
+        return status;
+    struct covey__source *source = covey__future_source(future);
+    bool started = false;
+    if (source) {
+        struct covey__wait wait = wait_for_end(future, 0);
+        covey__source_wait(source, &wait, true);
+        started = source->ops->started(source, future);
+        covey__source_release(source);
+    }
+    if (!covey__future_ended(future))
+        return started ? COVEY_RUNNING : COVEY_PENDING;
+    return future->status == COVEY_ECANCELLED ? COVEY_CANCELLED : COVEY_FINISHED;
+}
+
+int covey_future_info(covey_future *future, covey_future_report *report)
+{
+    covey_future_report full = {.state = covey_future_state(future)};
+    if (full.state < 0)
+        return full.state;
+    if (full.state == COVEY_CANCELLED || full.state == COVEY_FINISHED) {
+        full.status = (int)future->status;
+        full.code = future->code;
+        full.signal = future->signal;
+        full.exit_code = future->exit_code;
+        full.pid = future->pid;
+        full.attempts = future->attempts;
+        full.queued_ns = future->queued_ns;
+        full.run_ns = future->run_ns;
+    }
+    return covey__write_report(report, &full, sizeof full, "covey_future_report");
+}
+
+/* Whether it has ended without having run: it was cancelled, or its pool broke first. */
+static bool never_ran(const covey_future *future)
+{
+    return covey__future_ended(future) && future->attempts == 0;
+}
+
+int covey_future_cancel(covey_future *future)
+{
+    int status = check_future(future);
+    if (status != COVEY_OK)
+        return status;
+    struct covey__source *source = covey__future_source(future);
+    if (source) {
+        source->ops->cancel(source, future);
+        covey__source_release(source);
+    }
+    return never_ran(future) ? COVEY_OK : covey__error(COVEY_ETOOLATE, "the task has started");
+}
+
+int covey_future_stop(covey_future *future)
+{
+    int status = check_future(future);
+    if (status != COVEY_OK)
+        return status;
+    struct covey__source *source = covey__future_source(future);
+    if (source) {
+        const struct covey__source_ops *ops = source->ops;
+        bool stopped = ops->cancel(source, future) || (ops->stop && ops->stop(source, future));
+        covey__source_release(source);
+        if (stopped)
+            return COVEY_OK;
+        if (!ops->stop && !covey__future_ended(future))
+            return covey__error(COVEY_ENOTSUP, "a promise that has started cannot be stopped");
+    }
+    if (covey__future_ended(future) &&
+        (future->status == COVEY_ECANCELLED || future->status == COVEY_ESTOPPED))
+        return COVEY_OK;
+    return covey__error(COVEY_ETOOLATE, "the task has ended");
+}
+
+covey_future *covey_future_ref(covey_future *future)
+{
+    if (future)
+        atomic_fetch_add(&future->references, 1);
+    return future;
+}
+
+void covey_future_free(covey_future *future)
+{
+    if (!future || future->fork_depth != covey__fork_depth)
+        return;
+    /* A sole owner needs no read-modify-write: nobody else can take a reference. */
+    if (atomic_load(&future->references) == 1 || atomic_fetch_sub(&future->references, 1) == 1) {
+        drop_payload(future);
+        free(future);
+    }
+}

@@ -1,0 +1,156 @@
+/*
+ * A future's state machine, as seen by whatever produces one.
+ *
+ * A producer embeds a covey_future at the start of a block from malloc(), and names a source: the
+ * object that can cancel the work, stop it, or hurry it along. The producer alone ends the future,
+ * exactly once; racing causes (a result, a cancel, a crash) are settled before that call.
+ *
+ * Lock order: a producer's lock, then a future's, then a set's or a notifier's.
+ */
+#ifndef COVEY_FUTURE_FUTURE_H
+#define COVEY_FUTURE_FUTURE_H
+
+#include "os/list.h"
+#include "os/stash.h"
+#include "os/sync.h"
+
+#include <covey.h>
+
+#include <stdalign.h>
+
+struct covey__source;
+struct covey__notifier;
+
+/* What a source does for its futures. Each may be called for a future that has just ended. */
+struct covey__source_ops {
+    /* These return whether they took effect. `cancel` ends the future before it returns true. */
+    bool (*cancel)(struct covey__source *source, covey_future *future);
+    bool (*stop)(struct covey__source *source, covey_future *future); /* optional */
+
+    bool (*started)(struct covey__source *source, covey_future *future);
+
+    /* Optional: runs the work in the calling thread, if that is the source's to use. */
+    void (*run_here)(struct covey__source *source, covey_future *future);
+
+    /*
+     * Optional: waits in the place of covey__wait_asleep(), lending the thread to the source. It
+     * may return early. A deadline of 0 asks it only to catch up. With `exclusive`, nothing but
+     * the source itself can end the wait.
+     */
+    void (*wait)(struct covey__source *source, const struct covey__wait *wait, bool exclusive);
+
+    /* Optional: a future has gained a listener, so it must end without anybody waiting for it. */
+    void (*listened)(struct covey__source *source);
+
+    /* Optional: the thread for callbacks. Without it they run in the thread that ends the future.
+     */
+    int (*notifier)(struct covey__source *source, struct covey__notifier **notifier);
+
+    /* The last reference has gone. */
+    void (*destroy)(struct covey__source *source);
+};
+
+/* Its producer must hold a reference until all of its futures have ended. */
+struct covey__source {
+    const struct covey__source_ops *ops;
+    atomic_size_t references;
+};
+
+static inline void covey__source_ref(struct covey__source *source)
+{
+    atomic_fetch_add(&source->references, 1);
+}
+
+static inline void covey__source_release(struct covey__source *source)
+{
+    if (atomic_fetch_sub(&source->references, 1) == 1)
+        source->ops->destroy(source);
+}
+
+/* Bits of a future's `word`, beside COVEY__SLEEPERS. */
+enum {
+    COVEY__FUTURE_LOCKED = 2,   /* guards `listeners`, and keeps the future from ending */
+    COVEY__FUTURE_LISTENED = 4, /* there are or were listeners */
+    COVEY__FUTURE_ENDING = 8,   /* the listeners are being told, under the lock */
+    COVEY__FUTURE_ENDED = 16
+};
+
+/*
+ * `word` and `references` are anybody's. `listeners` is guarded by the lock bit. Everything from
+ * `payload` on is the producer's until the future ends, and then constant.
+ */
+struct covey_future {
+    covey__futex word;
+    _Atomic uint32_t references;
+    struct covey__source *source; /* dangles once the future has ended */
+    struct covey__listener *listeners;
+    void *payload; /* the result, or a message and its terminator: `small`, or a buffer */
+    alignas(max_align_t) unsigned char small[16];
+    size_t size; /* of the payload, without a terminator */
+    int64_t queued_ns;
+    int64_t run_ns;
+    int32_t code;
+    int32_t pid;
+    uint16_t fork_depth; /* constant */
+    uint16_t attempts;
+    int16_t exit_code;
+    int8_t status;
+    uint8_t signal;
+};
+
+/* Somebody to tell when a future ends. */
+struct covey__listener {
+    struct covey__listener *next;
+    struct covey__listener *previous; /* for the first listener, the last */
+
+    /*
+     * Called under the future's lock, so it must be brief and call no producer. It may return a
+     * futex whose sleepers are to be woken once that lock is free.
+     */
+    covey__futex *(*notify)(struct covey__listener *listener);
+
+    /* If `notify` is NULL, this is called instead, after the lock is free. */
+    void (*run)(struct covey__listener *listener);
+};
+
+/* True in a thread for which some source's `run_here` may do something. */
+extern _Thread_local bool covey__thread_runs_tasks;
+
+/* Starts a pending future with one reference for the producer and one for its caller. */
+void covey__future_init(covey_future *future, struct covey__source *source);
+
+/* Replaces the payload with `size` unset bytes. Returns NULL, leaving none, if memory is short. */
+void *covey__future_reserve(covey_future *future, struct covey__stash *stash, size_t size);
+
+/* Replaces the payload with a message. If memory is short, the status's own text stands in. */
+void covey__future_set_message(covey_future *future, const char *text, size_t length);
+void covey__future_format(covey_future *future, const char *format, ...) COVEY__PRINTF(2, 3);
+
+/* Ends the future, wakes and tells everybody, and drops the producer's reference. */
+void covey__future_end(covey_future *future, int status);
+
+/* Waits out the moment in which listeners already know of the end. */
+bool covey__future_await_ending(const covey_future *future);
+
+/* Whether it has ended, as far as its source has noticed. If so, the outcome may be read. */
+static inline bool covey__future_ended(const covey_future *future)
+{
+    uint32_t word = atomic_load(&future->word);
+    return word & COVEY__FUTURE_ENDED ||
+           (word & COVEY__FUTURE_ENDING && covey__future_await_ending(future));
+}
+
+/* A reference to the source of a future that has not ended, or NULL. */
+struct covey__source *covey__future_source(covey_future *future);
+
+/* Waits, through the source if that wants the thread. `source` may be NULL. */
+void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
+                        bool exclusive);
+
+/* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
+bool covey__future_listen(covey_future *future, struct covey__listener *listener);
+
+/* Takes a listener off. On return its `notify` has either finished or will never be called. */
+void covey__future_unlisten(covey_future *future, struct covey__listener *listener);
+
+#endif
