@@ -1,0 +1,190 @@
+/*
+ * What a pool and its back end know of each other.
+ *
+ * The pool admits jobs and hands them over. From then on the back end alone decides each job's
+ * fate, and reports it through exactly one `ended` event, or a `lost` that returns false. The
+ * events call nothing in the back end but `discard`, so they may be reported under its locks.
+ */
+#ifndef COVEY_BACKEND_BACKEND_H
+#define COVEY_BACKEND_BACKEND_H
+
+#include "future/future.h"
+#include "os/proc.h"
+
+#define COVEY__MOST_WORKERS 4096
+
+/* An argument up to this size is stored in its job, and a larger one by the back end. */
+#define COVEY__INLINE_ARG 96
+
+/* How far a pool's shutdown has gone. It only ever rises. */
+enum covey__mode {
+    COVEY__OPEN,
+    COVEY__DRAINING,   /* workers leave once the `drained` event says so */
+    COVEY__CANCELLING, /* and queued jobs end */
+    COVEY__STOPPING,   /* and running ones are stopped */
+    COVEY__BROKEN      /* the same, but all end with COVEY_EBROKEN */
+};
+
+/* The signature of a job's function. */
+enum covey__call {
+    COVEY__CALL_PLAIN, /* covey_fn */
+    COVEY__CALL_RANGE  /* covey_range_fn, with an argument that starts with struct covey__range */
+};
+
+/* Bytes that a back end holds where its workers can read them. */
+struct covey__blob {
+    void *data; /* aligned for any type */
+    size_t size;
+    uint64_t place; /* the back end's own name for them */
+};
+
+struct covey_shared {
+    struct covey__blob blob;
+    atomic_size_t references; /* its owner, and each job that uses it */
+    covey_pool *pool;         /* holds a reference */
+    uint64_t serial;          /* unique in the pool, and never 0 */
+    uint16_t fork_depth;
+};
+
+/*
+ * A task in the owner's memory. The pool writes the fields from `fn` to `call` before it hands the
+ * job over; those from `link` on are the back end's, and start as zero. Until the job ends the
+ * back end also writes the future's payload, `code`, `pid`, `attempts` and times.
+ */
+struct covey__job {
+    covey_future future;
+    covey_fn *fn; /* NULL if the host runs the workers */
+    covey_shared *shared;
+    int64_t submitted_ns;
+    int64_t time_limit_ns; /* COVEY_FOREVER for none */
+    size_t arg_size;
+    uint16_t retries;
+    uint8_t call;
+    _Atomic uint8_t stage;
+    uint32_t function;
+    struct covey__link link;
+    uint64_t position;
+    alignas(max_align_t) unsigned char arg[]; /* the argument, or a struct covey__blob with it */
+};
+
+static inline struct covey__job *covey__job_of(covey_future *future)
+{
+    return COVEY__CONTAINER(future, struct covey__job, future);
+}
+
+/* The blob that holds a job's argument, or NULL if the argument is in the job. */
+static inline struct covey__blob *covey__job_blob(struct covey__job *job)
+{
+    return job->arg_size > COVEY__INLINE_ARG ? (struct covey__blob *)(void *)job->arg : NULL;
+}
+
+/* Valid until the job ends or, if it is in the job, until the future is freed. */
+static inline void *covey__job_arg(struct covey__job *job)
+{
+    struct covey__blob *blob = covey__job_blob(job);
+    return blob ? blob->data : job->arg;
+}
+
+/* A worker's death, when nobody asked for it. */
+struct covey__death {
+    pid_t pid;
+    struct covey__exit exit;
+    const char *cause; /* reads like "was killed by SIGSEGV (signal 11)" */
+};
+
+/* What a back end reports. */
+struct covey__events {
+    /*
+     * The job has ended. With COVEY_OK the future's payload is the result. With any other status
+     * it is a message or empty; the pool words it for those from COVEY_ECANCELLED on.
+     */
+    void (*ended)(covey_pool *pool, struct covey__job *job, int status);
+
+    /* The job's worker died under it. Returns true to have it queued again; otherwise it ends. */
+    bool (*lost)(covey_pool *pool, struct covey__job *job, const struct covey__death *death);
+
+    /* A worker died, with or without a job. Reported before `lost`. It may raise the mode. */
+    void (*worker_lost)(covey_pool *pool, const struct covey__death *death);
+
+    /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
+    void (*broken)(covey_pool *pool, const char *message);
+
+    /* Whether the pool is shutting down and has no job left. Once true, no job comes again. */
+    bool (*drained)(covey_pool *pool);
+
+    /* The pool is drained, and the last worker has left. May be reported more than once. */
+    void (*finished)(covey_pool *pool);
+};
+
+/* The start of every back end's own struct. All but `mode` is constant. */
+struct covey__backend {
+    const struct covey__backend_ops *ops;
+    covey_pool *pool;
+    const struct covey__events *events;
+    struct covey__stash *stash; /* for results; the back end empties it when idle */
+    int workers;
+    bool shares_memory; /* whether workers can follow the owner's pointers */
+    atomic_int mode;    /* written by the pool */
+};
+
+/*
+ * What a back end fills in. Any thread may call these, also for a job that has ended, and after
+ * `join`. Only `wait`, `run_here`, `cancel`, `stop` and `join` may block.
+ */
+struct covey__backend_ops {
+    /* Makes room for `blob->size` bytes, which the pool then fills in, and gives it up again. */
+    int (*store)(struct covey__backend *backend, struct covey__blob *blob);
+    void (*discard)(struct covey__backend *backend, struct covey__blob *blob);
+
+    /* Optional: checks a job before it is admitted, and may set its `function`. */
+    int (*prepare)(struct covey__backend *backend, struct covey__job *job);
+
+    /* Queues jobs in order. It cannot fail. */
+    void (*submit)(struct covey__backend *backend, struct covey__job *const *jobs, size_t count);
+
+    /*
+     * As in struct covey__source_ops. If the job is being cancelled by somebody else, `cancel`
+     * returns only after it has ended.
+     */
+    bool (*cancel)(struct covey__backend *backend, struct covey__job *job);
+    bool (*stop)(struct covey__backend *backend, struct covey__job *job);
+    bool (*started)(struct covey__backend *backend, struct covey__job *job);
+    void (*run_here)(struct covey__backend *backend, struct covey__job *job); /* optional */
+    void (*wait)(struct covey__backend *backend, const struct covey__wait *wait, bool exclusive);
+    void (*listened)(struct covey__backend *backend); /* optional */
+
+    /* Optional: whether the caller is one of the workers. */
+    bool (*is_worker)(struct covey__backend *backend);
+
+    /* Acts on the mode, and asks `drained` again. Called whenever either may have changed. */
+    void (*shut_down)(struct covey__backend *backend);
+
+    /* Fill in `running` and `restarts`, and all of a worker's report but its size. */
+    void (*pool_stats)(struct covey__backend *backend, covey_pool_report *report);
+    void (*worker_stats)(struct covey__backend *backend, int index, covey_worker_report *report);
+
+    /* After `finished`: waits for the back end's threads and closes what it can. Called once. */
+    void (*join)(struct covey__backend *backend);
+
+    /* Frees the rest, when no future or shared data needs it any more. */
+    void (*destroy)(struct covey__backend *backend);
+};
+
+/*
+ * Makes a back end, starting from a copy of `base`, in which it sets `ops` and `shares_memory` and
+ * may change `workers`. It stores the back end in `*backend` before it can report any event, and
+ * leaves NULL there if it fails. `options` are complete and checked, with `workers` and `name` set.
+ */
+typedef int covey__backend_new_fn(struct covey__backend **backend,
+                                  const struct covey__backend *base,
+                                  const covey_pool_options *options, void *context);
+
+/* The status for a job that the mode ends, by whether it has ever started. */
+static inline int covey__shutdown_status(int mode, bool has_started)
+{
+    if (mode == COVEY__BROKEN)
+        return COVEY_EBROKEN;
+    return has_started ? COVEY_ESTOPPED : COVEY_ECANCELLED;
+}
+
+#endif

@@ -1,0 +1,65 @@
+/* A running task, and the calls that it makes, on any back end. */
+#ifndef COVEY_BACKEND_TASK_H
+#define COVEY_BACKEND_TASK_H
+
+#include "backend/backend.h"
+#include "os/error.h"
+
+/* A back end embeds one in its worker, and sets all but the last four fields for each task. */
+struct covey_task {
+    const void *arg;
+    size_t size;
+    const void *shared;
+    size_t shared_size;
+    uint64_t shared_serial; /* the same for the same covey_shared, and 0 for none */
+    void *context;
+    int64_t deadline;
+
+    /* Replaces the payload with `size` unset bytes, or sets covey_last_error() and gives NULL. */
+    void *(*reserve)(covey_task *task, size_t size);
+    /* Optional: whether the task has been asked to stop. */
+    bool (*stopping)(const covey_task *task);
+
+    void *payload;
+    size_t payload_size;
+    int code;    /* with `failed` */
+    bool failed; /* the payload is a message, and has a terminator past its size */
+};
+
+/* The start of a range's argument. Unless `in_place`, its input items follow. */
+struct covey__range {
+    alignas(max_align_t) uint64_t first;
+    uint64_t count;
+    uint64_t in_size; /* of one item */
+    uint64_t out_size;
+    const void *in;
+    void *out;
+    bool in_place;
+};
+
+/* Clears what the last task left. */
+static inline void covey__task_reset(covey_task *task)
+{
+    task->payload = NULL;
+    task->payload_size = 0;
+    task->code = 0;
+    task->failed = false;
+}
+
+/* Calls a job's function, and returns what it returns. */
+int covey__task_call(covey_task *task, covey_fn *fn, int call);
+
+/* Takes in what the function returned. Gives COVEY_OK or COVEY_EFAILED. */
+int covey__task_conclude(covey_task *task, int returned);
+
+/*
+ * Fails the task with `size` bytes of any kind for the caller to fill in, or gives NULL. They
+ * become the future's `payload`.
+ */
+void *covey__task_fail_buffer(covey_task *task, int code, size_t size);
+
+/* Runs a worker's initializer, if any. On failure, `message` says why the pool breaks. */
+int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, void **context,
+                           char message[COVEY__MESSAGE_SIZE]);
+
+#endif

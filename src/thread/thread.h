@@ -1,0 +1,40 @@
+/* The back end on threads, and how a host runs the workers on threads of its own. */
+#ifndef COVEY_THREAD_THREAD_H
+#define COVEY_THREAD_THREAD_H
+
+#include "backend/task.h"
+
+/* Starts its own threads. */
+covey__backend_new_fn covey__threads_new;
+
+/*
+ * Starts none. The host brings up to `workers` threads, whenever it likes, and each runs
+ *
+ *     covey__thread_enter(backend, &worker);
+ *     while ((status = covey__thread_next(worker, true, &task)) != COVEY_EEND)
+ *         if (status == COVEY_OK)
+ *             covey__thread_finish(worker, run(task));
+ *     covey__thread_leave(worker);
+ *
+ * The host sees to it that queued jobs have a thread. Such a thread is no worker in the sense of
+ * covey.h: it runs no task while it waits, and its submits meet bounds and shutdown like any other.
+ */
+covey__backend_new_fn covey__hosted_threads_new;
+
+struct covey__thread_worker;
+
+/* Takes a free place, and keeps the pool from finishing. COVEY_ECLOSED if there is none. */
+int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker);
+
+/*
+ * Claims a task: COVEY_OK. Otherwise COVEY_EEND when it is time to leave, or COVEY_ETIMEDOUT to be
+ * called again. Only with `wait` does it spin or sleep, or ever return COVEY_EEND.
+ */
+int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task);
+
+/* Ends the task with what its function returned. */
+void covey__thread_finish(struct covey__thread_worker *worker, int returned);
+
+void covey__thread_leave(struct covey__thread_worker *worker);
+
+#endif
