@@ -1,0 +1,44 @@
+# libcovey, shared (covey::covey) and static (covey::covey_static), from one set of objects.
+
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+
+set(patterns os future ipc backend process thread pool)
+list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
+file(GLOB COVEY_SOURCES CONFIGURE_DEPENDS ${patterns})
+
+# Lets a target include the private headers, as "os/clock.h".
+function(covey_use_internals target)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+endfunction()
+
+# Gives a target, and those that link it, the public headers and the system's libraries.
+function(covey_library_interface target)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                              "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+
+# Gives a shared library its soname, and has it export only what a version script lists.
+function(covey_export target script)
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS "${script}")
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${script}"
+                                        LINKER:-Bsymbolic-functions)
+endfunction()
+
+add_library(covey_objects OBJECT ${COVEY_SOURCES})
+set_target_properties(covey_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(covey_objects PRIVATE -fno-semantic-interposition)
+covey_use_internals(covey_objects)
+covey_library_interface(covey_objects)
+
+add_library(covey SHARED $<TARGET_OBJECTS:covey_objects>)
+covey_library_interface(covey)
+covey_export(covey "${PROJECT_SOURCE_DIR}/src/covey.map")
+add_library(covey::covey ALIAS covey)
+
+add_library(covey_static STATIC $<TARGET_OBJECTS:covey_objects>)
+set_target_properties(covey_static PROPERTIES OUTPUT_NAME covey)
+covey_library_interface(covey_static)
+add_library(covey::covey_static ALIAS covey_static)
