@@ -31,7 +31,7 @@ struct run {
 static const int fault_signals[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
 static struct sigaction handlers_before_cmocka[COUNT(fault_signals)];
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers look for these names. */
+/* The sanitizers look for these two. */
 const char *__asan_default_options(void)
 {
     return "allocator_may_return_null=1";
@@ -41,7 +41,6 @@ const char *__tsan_default_options(void)
 {
     return "allocator_may_return_null=1:halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0";
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 void register_case(struct test_case *test)
 {

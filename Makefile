@@ -1,0 +1,112 @@
+# The everyday commands. CMake does the building, in folders under build/.
+
+DIR ?= /usr/include
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+WERROR ?= OFF
+# A regular expression that picks C tests by name, as in: make test-c ONLY=threads/
+ONLY ?= .
+
+# A folder's name is taken as typed, even with a $ in it.
+override DIR := $(value DIR)
+comma := ,
+export DIR PREFIX JOBS
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+
+# $(call configure,FOLDER,OPTIONS), $(call build,FOLDER,TARGETS) and $(call ctest,FOLDER)
+configure = cmake -S . -B build/$1 --log-level=WARNING -DCOVEY_WERROR=$(WERROR) $2
+build = cmake --build build/$1 --parallel $(JOBS) $(if $2,--target $2)
+ctest = cd build/$1 && ctest --parallel $(JOBS) --progress --output-on-failure --no-tests=error \
+        -R '$(ONLY)'
+
+.PHONY: all install demo demo-mpi test test-c test-asan test-tsan test-python test-pythons lint \
+        format bench soak coverage docs abi clean
+
+all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
+	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
+	$(call configure,release,-DCOVEY_MPI=$(or $(MPI),OFF))
+	$(call build,release)
+
+install: all ## Install under PREFIX, with the manual if `make docs` has built it
+	cmake --install build/release --prefix "$$PREFIX"
+	@if [ -z "$$DESTDIR" ] && [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi
+
+demo: ## Work through every file of DIR in a process pool, then survive a crash
+	@scripts/install-needs build
+	$(call configure,demo,-DCOVEY_EXAMPLES=ON)
+	$(call build,demo,demo)
+	build/demo/examples/demo "$$DIR"
+
+demo-mpi: ## The same on three MPI ranks
+	@scripts/install-needs build mpi
+	$(call configure,demo-mpi,-DCOVEY_EXAMPLES=ON -DCOVEY_MPI=ON)
+	$(call build,demo-mpi,demo_mpi)
+	scripts/mpiexec -n 3 build/demo-mpi/examples/demo_mpi "$$DIR"
+
+test: needs-test test-c test-asan test-tsan test-python ## Run all of the next four
+
+test-c: needs-test configure-test ## The C, MPI, example, install and documentation tests
+	$(call build,test)
+	$(call ctest,test)
+
+test-asan: needs-test ## The C tests under AddressSanitizer and UndefinedBehaviorSanitizer
+	$(call configure,asan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=address$(comma)undefined)
+	$(call build,asan)
+	$(call ctest,asan)
+
+test-tsan: needs-test ## The C tests under ThreadSanitizer, built with clang
+	$(call configure,tsan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=thread -DCMAKE_C_COMPILER=clang)
+	$(call build,tsan)
+	$(call ctest,tsan)
+
+test-python: needs-test ## The Python tests, on python3
+	scripts/test-python
+
+test-pythons: needs-test ## The Python tests, on every supported version
+	scripts/test-pythons
+
+lint: ## Check the format, and run the linters and the type checker
+	@scripts/install-needs build test mpi python bench lint
+	scripts/lint
+
+format: ## Format the C and Python code in place
+	@scripts/install-needs python lint
+	scripts/lint --format
+
+bench: ## Measure covey beside its peers
+	@scripts/install-needs build mpi python bench
+	bench/run
+
+soak: needs-test configure-test ## Run the chaos test for long
+	$(call build,test,soak)
+
+coverage: needs-test ## Show which lines of src/ the C tests never run
+	@scripts/install-needs coverage
+	$(call configure,coverage,-DCOVEY_TESTS=ON -DCOVEY_COVERAGE=ON -DCMAKE_BUILD_TYPE=Debug)
+	$(call build,coverage)
+	find build/coverage -name '*.gcda' -delete
+	$(call ctest,coverage)
+	gcovr --filter src/ --print-summary --html-details build/coverage/index.html build/coverage
+
+docs: ## Generate the C reference and the man pages in build/release/docs
+	@scripts/install-needs build docs
+	$(call configure,release)
+	$(call build,release,docs)
+
+abi: needs-test configure-test ## Record the ABI that the tests hold the libraries to
+	$(call build,test,record_abi)
+
+clean: ## Remove everything that was built
+	rm -rf build
+
+.PHONY: help needs-test configure-test
+
+help: ## List these commands
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+needs-test:
+	@scripts/install-needs build test mpi python docs
+
+configure-test:
+	$(call configure,test,-DCOVEY_TESTS=ON -DCOVEY_MPI=ON)
