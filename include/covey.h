@@ -68,6 +68,8 @@ enum covey_status {
     COVEY_ETOOLATE = -9,   /**< The task has already started or ended. */
     COVEY_EFORKED = -10,   /**< The handle belongs to another process. */
     COVEY_EDEADLOCK = -11, /**< The caller would be waiting for itself. */
+    COVEY_ENOTFOUND = -12, /**< There is no such key, program or shared object. */
+    COVEY_ECHANGED = -13,  /**< The value is not the one that was expected. */
 
     COVEY_EFAILED = -32,    /**< The task reported a failure. */
     COVEY_ECANCELLED = -33, /**< The task was cancelled and never ran. */

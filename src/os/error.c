@@ -48,6 +48,10 @@ const char *covey_strerror(int status)
         return "the handle belongs to another process";
     case COVEY_EDEADLOCK:
         return "the caller would wait for itself";
+    case COVEY_ENOTFOUND:
+        return "not found";
+    case COVEY_ECHANGED:
+        return "the value is not the expected one";
     case COVEY_EFAILED:
         return "the task failed";
     case COVEY_ECANCELLED:
