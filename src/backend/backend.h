@@ -16,6 +16,12 @@
 /* An argument up to this size is stored in its job, and a larger one by the back end. */
 #define COVEY__INLINE_ARG 96
 
+/*
+ * While tasks queue up, waking a waiter for each result would take a worker's CPU as often. So the
+ * waiter first naps for this long, during which only a worker that runs out of tasks wakes it.
+ */
+#define COVEY__NAP_NS INT64_C(500000)
+
 /* How far a pool's shutdown has gone. It only ever rises. */
 enum covey__mode {
     COVEY__OPEN,
@@ -112,7 +118,10 @@ struct covey__events {
     /* Whether the pool is shutting down and has no job left. Once true, no job comes again. */
     bool (*drained)(covey_pool *pool);
 
-    /* The pool is drained, and the last worker has left. May be reported more than once. */
+    /*
+     * The pool is drained, every `ended` has returned, and the last worker has left. May be
+     * reported more than once.
+     */
     void (*finished)(covey_pool *pool);
 };
 

@@ -289,23 +289,23 @@ int covey_future_info(covey_future *future, covey_future_report *report)
     return covey__write_report(report, &full, sizeof full, "covey_future_report");
 }
 
-/* Whether it has ended without having run: it was cancelled, or its pool broke first. */
-static bool never_ran(const covey_future *future)
+bool covey__future_try_cancel(covey_future *future)
 {
+    struct covey__source *source = covey__future_source(future);
+    if (source) {
+        source->ops->cancel(source, future);
+        covey__source_release(source);
+    }
+    /* It never ran if it was cancelled, now or before, or if its pool broke first. */
     return covey__future_ended(future) && future->attempts == 0;
 }
 
 int covey_future_cancel(covey_future *future)
 {
     int status = check_future(future);
-    if (status != COVEY_OK)
-        return status;
-    struct covey__source *source = covey__future_source(future);
-    if (source) {
-        source->ops->cancel(source, future);
-        covey__source_release(source);
-    }
-    return never_ran(future) ? COVEY_OK : covey__error(COVEY_ETOOLATE, "the task has started");
+    if (status == COVEY_OK && !covey__future_try_cancel(future))
+        return covey__error(COVEY_ETOOLATE, "the task has started");
+    return status;
 }
 
 int covey_future_stop(covey_future *future)

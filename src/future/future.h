@@ -143,6 +143,9 @@ static inline bool covey__future_ended(const covey_future *future)
 /* A reference to the source of a future that has not ended, or NULL. */
 struct covey__source *covey__future_source(covey_future *future);
 
+/* covey_future_cancel() for a future known to be good, which leaves covey_last_error() alone. */
+bool covey__future_try_cancel(covey_future *future);
+
 /* Waits, through the source if that wants the thread. `source` may be NULL. */
 void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
                         bool exclusive);

@@ -9,11 +9,16 @@
 #include <stdbool.h>
 #include <time.h>
 
+static inline int64_t covey__nanoseconds(struct timespec time)
+{
+    return COVEY_SECONDS((int64_t)time.tv_sec) + time.tv_nsec;
+}
+
 static inline int64_t covey__now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return COVEY_SECONDS((int64_t)now.tv_sec) + now.tv_nsec;
+    return covey__nanoseconds(now);
 }
 
 /* `duration` after `moment`, without overflow. Neither may be negative. */

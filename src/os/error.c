@@ -133,6 +133,18 @@ int covey__check_bytes(const void *data, size_t size, const char *what)
     return covey__check_size(size, what);
 }
 
+int covey__check_array(const void *items, size_t count, size_t item_size, const char *what)
+{
+    if (count == 0 || item_size == 0)
+        return COVEY_OK;
+    if (!items)
+        return covey__error(COVEY_EINVAL, "%s is NULL", what);
+    if (count > PTRDIFF_MAX / item_size)
+        return covey__error(COVEY_ETOOBIG, "%s cannot have %zu items of %zu bytes", what, count,
+                            item_size);
+    return covey__check_size(item_size, "an item");
+}
+
 static int read_size(const void *given, const char *type, size_t *size)
 {
     uint64_t field;

@@ -36,6 +36,9 @@ int covey__check_size(size_t size, const char *what);
 /* The same, and refuses NULL data that claims a size. */
 int covey__check_bytes(const void *data, size_t size, const char *what);
 
+/* Refuses an array that is NULL or longer than the address space, unless it is empty. */
+int covey__check_array(const void *items, size_t count, size_t item_size, const char *what);
+
 /* Copies a caller's options, which may be NULL, older or newer, into a full-sized struct. */
 int covey__read_options(void *options, size_t size, const void *given, const char *type);
 

@@ -16,14 +16,13 @@
 #define MOST_PASSES 64
 
 /*
- * One hunt for a family. Its memory is mapped, not allocated: the hunter may be a thread of a
+ * One hunt for some families. Its memory is mapped, not allocated: the hunter may be a thread of a
  * worker whose task has wrecked the heap or holds its lock.
  */
 struct hunt {
-    uint64_t mark;
-    uint64_t since_tick;
+    const struct covey__family *families;
+    size_t count;
     pid_t self;
-    pid_t head;
     bool found_more;
     unsigned char *caught; /* a bit for each pid */
 };
@@ -47,7 +46,24 @@ void covey__family_found(uint64_t mark)
 
 static bool is_caught(const struct hunt *hunt, pid_t pid)
 {
-    return pid > 0 && (unsigned)pid < PIDS && hunt->caught[pid / 8] & 1u << pid % 8;
+    return pid > 0 && (unsigned)pid < PIDS && hunt->caught[pid / 8] & 1U << pid % 8;
+}
+
+static void mark_caught(struct hunt *hunt, pid_t pid)
+{
+    hunt->caught[pid / 8] |= (unsigned char)(1U << pid % 8);
+}
+
+/* The start time that /proc shows for a process born at a monotonic time. */
+static uint64_t tick_at(int64_t moment)
+{
+    struct timespec boot;
+    int64_t ago = covey__now() - (moment > 0 ? moment : 0);
+    clock_gettime(CLOCK_BOOTTIME, &boot);
+    int64_t then = covey__nanoseconds(boot) - COVEY_MS(1);
+    return then <= ago
+               ? 0
+               : (uint64_t)(then - ago) / (uint64_t)(COVEY_SECONDS(1) / sysconf(_SC_CLK_TCK));
 }
 
 static bool belongs(const struct hunt *hunt, pid_t pid)
@@ -55,66 +71,87 @@ static bool belongs(const struct hunt *hunt, pid_t pid)
     struct covey__proc_stat stat;
     if (!covey__proc_stat(pid, &stat) || (stat.state == 'Z' && stat.threads <= 1))
         return false;
-    if ((hunt->head > 0 && stat.parent == hunt->head) || is_caught(hunt, stat.parent))
+    if (is_caught(hunt, stat.parent))
         return true;
     struct rlimit64 limit;
-    return stat.born >= hunt->since_tick && prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) == 0 &&
-           limit.rlim_cur == hunt->mark;
+    if (prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) != 0)
+        return false;
+    for (size_t i = 0; i < hunt->count; i++) {
+        if (limit.rlim_cur == hunt->families[i].mark)
+            return stat.born >= tick_at(hunt->families[i].since);
+    }
+    return false;
 }
 
 static void catch_if_member(int pid, void *context)
 {
     struct hunt *hunt = context;
-    if (pid <= 1 || (unsigned)pid >= PIDS || pid == hunt->self || pid == hunt->head ||
-        is_caught(hunt, pid) || !belongs(hunt, pid))
+    if (pid <= 1 || (unsigned)pid >= PIDS || pid == hunt->self || is_caught(hunt, pid) ||
+        !belongs(hunt, pid))
         return;
     /* Asked again while held, so that a pid reused since the first look is left alone. */
     struct covey__proc proc = covey__proc_open(pid);
     if (belongs(hunt, pid)) {
         covey__proc_signal(&proc, SIGSTOP);
-        hunt->caught[pid / 8] |= (unsigned char)(1u << pid % 8);
+        mark_caught(hunt, pid);
         hunt->found_more = true;
     }
     covey__proc_close(&proc);
 }
 
+/* A stopped process cannot end by itself, and its parent, stopped too, cannot reap it. */
 static void kill_if_caught(int pid, void *context)
 {
-    if (is_caught(context, pid))
+    const struct hunt *hunt = context;
+    if (is_caught(hunt, pid))
         kill(pid, SIGKILL);
 }
 
-/* The start time that /proc shows for a process born at a monotonic time. */
-static uint64_t tick_at(int64_t moment)
+static void signal_heads(const struct hunt *hunt, int signal)
 {
-    struct timespec boot;
-    int64_t ago = covey__now() - moment;
-    clock_gettime(CLOCK_BOOTTIME, &boot);
-    int64_t then = COVEY_SECONDS((int64_t)boot.tv_sec) + boot.tv_nsec - ago - COVEY_MS(1);
-    return then <= 0 ? 0 : (uint64_t)(then / (COVEY_SECONDS(1) / sysconf(_SC_CLK_TCK)));
+    for (size_t i = 0; i < hunt->count; i++) {
+        if (hunt->families[i].head.pid != hunt->self)
+            covey__proc_signal(&hunt->families[i].head, signal);
+    }
+}
+
+static void kill_members(struct hunt *hunt)
+{
+    for (size_t i = 0; i < hunt->count; i++) {
+        if (covey__proc_alive(&hunt->families[i].head))
+            mark_caught(hunt, hunt->families[i].head.pid);
+    }
+    int passes = 0;
+    do {
+        hunt->found_more = false;
+        covey__each_number("/proc", catch_if_member, hunt);
+    } while (hunt->found_more && ++passes < MOST_PASSES);
+
+    /* The heads go last, so that whoever sees one dead finds its family killed. */
+    for (size_t i = 0; i < hunt->count; i++) {
+        pid_t head = hunt->families[i].head.pid;
+        hunt->caught[head / 8] &= (unsigned char)~(1U << head % 8);
+    }
+    if (passes > 0)
+        covey__each_number("/proc", kill_if_caught, hunt);
+}
+
+void covey__families_kill(const struct covey__family *families, size_t count)
+{
+    if (count == 0)
+        return;
+    struct hunt hunt = {.families = families, .count = count, .self = getpid()};
+    signal_heads(&hunt, SIGSTOP);
+    void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bits != MAP_FAILED) {
+        hunt.caught = bits;
+        kill_members(&hunt);
+        munmap(bits, PIDS / 8);
+    }
+    signal_heads(&hunt, SIGKILL);
 }
 
 void covey__family_kill(const struct covey__proc *head, uint64_t mark, int64_t since)
 {
-    struct hunt hunt = {.mark = mark, .since_tick = tick_at(since), .self = getpid()};
-    bool spare_head = head->pid == hunt.self;
-    if (!spare_head)
-        covey__proc_signal(head, SIGSTOP);
-    if (covey__proc_alive(head))
-        hunt.head = head->pid;
-
-    void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (bits != MAP_FAILED) {
-        hunt.caught = bits;
-        int passes = 0;
-        do {
-            hunt.found_more = false;
-            covey__each_number("/proc", catch_if_member, &hunt);
-        } while (hunt.found_more && ++passes < MOST_PASSES);
-        if (passes > 0)
-            covey__each_number("/proc", kill_if_caught, &hunt);
-        munmap(bits, PIDS / 8);
-    }
-    if (!spare_head)
-        covey__proc_signal(head, SIGKILL);
+    covey__families_kill(&(struct covey__family){*head, mark, since}, 1);
 }

@@ -24,4 +24,14 @@ void covey__family_found(uint64_t mark);
  */
 void covey__family_kill(const struct covey__proc *head, uint64_t mark, int64_t since);
 
+/* The arguments of covey__family_kill(). */
+struct covey__family {
+    struct covey__proc head;
+    uint64_t mark;
+    int64_t since;
+};
+
+/* The same for several families, at the cost of one search of /proc. */
+void covey__families_kill(const struct covey__family *families, size_t count);
+
 #endif

@@ -3,8 +3,11 @@
 
 #include "os/descriptor.h"
 #include "os/error.h"
+#include "os/sync.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -13,6 +16,12 @@
 
 /* fallocate() starts again after a signal, so a large range goes in steps that always finish. */
 #define COMMIT_STEP ((uint64_t)1 << 20)
+
+void *covey__new_aligned(size_t count, size_t size)
+{
+    void *memory = aligned_alloc(COVEY__LINE, count * size);
+    return memory ? memset(memory, 0, count * size) : NULL;
+}
 
 size_t covey__machine_memory(void)
 {

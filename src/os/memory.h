@@ -14,6 +14,9 @@ static inline size_t covey__round_up(size_t size, size_t unit)
     return (size + unit - 1) / unit * unit;
 }
 
+/* calloc() for a type whose fields are aligned to cache lines. */
+void *covey__new_aligned(size_t count, size_t size);
+
 /* RAM and swap together, in bytes; never more than a quarter of the address space. */
 size_t covey__machine_memory(void);
 

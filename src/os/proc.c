@@ -175,7 +175,7 @@ int64_t covey__proc_cpu_ns(pid_t pid)
     struct timespec used;
     if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
         return 0;
-    return COVEY_SECONDS((int64_t)used.tv_sec) + used.tv_nsec;
+    return covey__nanoseconds(used);
 }
 
 uint64_t covey__proc_memory(pid_t pid)

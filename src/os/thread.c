@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LONGEST_NAME 15
-
 uint16_t covey__fork_depth;
 
 int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, size_t stack_size)
@@ -37,10 +35,26 @@ int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, 
 
 void covey__thread_name(pthread_t thread, const char *prefix, const char *suffix)
 {
-    char name[LONGEST_NAME + 1];
-    int room = LONGEST_NAME - 1 - (int)strlen(suffix);
+    char name[COVEY__NAME_SIZE];
+    int room = COVEY__NAME_SIZE - 2 - (int)strlen(suffix);
     if (snprintf(name, sizeof name, "%.*s-%s", room, prefix, suffix) > 0)
         pthread_setname_np(thread, name);
+}
+
+void covey__worker_name(const char *prefix, int index)
+{
+    char number[12];
+    snprintf(number, sizeof number, "%d", index);
+    covey__thread_name(pthread_self(), prefix, number);
+}
+
+unsigned covey__thread_number(void)
+{
+    static atomic_uint threads;
+    static _Thread_local unsigned number;
+    if (number == 0)
+        number = atomic_fetch_add(&threads, 1) + 1;
+    return number;
 }
 
 static void count_fork(void)

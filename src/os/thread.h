@@ -15,8 +15,17 @@
  */
 int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, size_t stack_size);
 
+/* Room for the longest name of a thread, and its terminator. */
+#define COVEY__NAME_SIZE 16
+
 /* Names a thread "PREFIX-SUFFIX", shortening the prefix to fit. */
 void covey__thread_name(pthread_t thread, const char *prefix, const char *suffix);
+
+/* Names the calling thread "PREFIX-INDEX". */
+void covey__worker_name(const char *prefix, int index);
+
+/* A small number that differs between threads, for spreading them over queues and counters. */
+unsigned covey__thread_number(void);
 
 /* How many forks lie behind this process. Written only in a child, before it can have threads. */
 extern uint16_t covey__fork_depth;

@@ -1,0 +1,46 @@
+/*
+ * Who is idle and whom to wake, for threads and processes alike.
+ *
+ * A wake-up costs as much as a hundred small tasks, so at most one idle worker, the scout, is
+ * counted on to look for work. A submit that finds a scout wakes nobody. A worker that finds work
+ * after being idle resigns as scout and, if more is waiting, wakes the next.
+ *
+ * Every operation is sequentially consistent, which the protocol needs: a submitter publishes and
+ * then reads the roster, a worker writes the roster and then looks for work, and one of the two
+ * must see the other. tests/model checks this.
+ */
+#ifndef COVEY_BACKEND_ROSTER_H
+#define COVEY_BACKEND_ROSTER_H
+
+#include "backend/backend.h"
+
+/* Anybody writes both. Nothing here is trusted: the worst value costs a wake-up. */
+struct covey__roster {
+    alignas(COVEY__LINE) _Atomic uint32_t scout; /* a worker's index plus 1, or 0 */
+    alignas(COVEY__LINE) covey__futex asleep[COVEY__MOST_WORKERS / 32]; /* a bit for each */
+};
+
+/* One process's handle on a roster. */
+struct covey__crew {
+    struct covey__roster *roster;
+    int workers;
+    enum covey__scope scope;
+};
+
+/* Having published work, makes sure that some idle worker, if there is one, will look for it. */
+void covey__crew_wake_one(const struct covey__crew *crew);
+
+/* The same for several tasks at once: it wakes up to `count` without waiting for the chain. */
+void covey__crew_wake_some(const struct covey__crew *crew, size_t count);
+
+/* Wakes every sleeper, whatever the roster says, and forgets the scout. */
+void covey__crew_wake_all(const struct covey__crew *crew);
+
+/* Spins and then sleeps, until `has_news`, a wake-up, a signal or the deadline. */
+void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
+                      void *context, int64_t deadline);
+
+/* Ends a worker's idleness. It must then look for more work, and wake one if there is any. */
+void covey__crew_resign(const struct covey__crew *crew, int index);
+
+#endif
