@@ -24,11 +24,19 @@ covey_pool *new_pool_with(const covey_pool_options *options)
     return pool;
 }
 
-covey_pool *new_pool(int workers)
+covey_pool *new_pool_with_init(int workers, covey_init_fn *init, const void *arg, size_t size)
 {
     covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
     options.workers = workers;
+    options.init = init;
+    options.init_arg = arg;
+    options.init_arg_size = size;
     return new_pool_with(&options);
+}
+
+covey_pool *new_pool(int workers)
+{
+    return new_pool_with_init(workers, NULL, NULL, 0);
 }
 
 covey_future *submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size)

@@ -9,6 +9,7 @@
 #define COVEY_TEST_H
 
 #include "support/gate.h"
+#include "support/host.h"
 #include "support/leftovers.h"
 #include "support/tasks.h"
 
@@ -22,6 +23,9 @@
 
 /* How long to wait for something that must happen, on a machine that may be heavily loaded. */
 #define PATIENCE COVEY_SECONDS(40)
+
+/* How long to watch for something that must not happen. */
+#define A_MOMENT COVEY_MS(20)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -122,6 +126,7 @@ int64_t checked_number(covey_future *future, const char *file, int line);
 /* Pools on the back end under test. Without the trait LOCAL, one may have more workers. */
 covey_pool *new_pool(int workers);
 covey_pool *new_pool_with(const covey_pool_options *options);
+covey_pool *new_pool_with_init(int workers, covey_init_fn *init, const void *arg, size_t size);
 
 covey_future *submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size);
 covey_future *submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,

@@ -1,0 +1,65 @@
+/* Things that a test does to its own process. */
+#include "support/test.h"
+
+#include <ftw.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+pthread_t start_thread(void *(*run)(void *), void *context)
+{
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, run, context) == 0);
+    return thread;
+}
+
+void run_in_child(void (*body)(void *), void *context)
+{
+    pid_t child = fork();
+    require(child >= 0);
+    if (child == 0) {
+        body(context);
+        _exit(0);
+    }
+    int status;
+    require(waitpid(child, &status, 0) == child);
+    require(status == 0);
+}
+
+bool is_readable(int fd, int64_t timeout_ns)
+{
+    struct pollfd watched = {fd, POLLIN, 0};
+    require(poll(&watched, 1, (int)(timeout_ns / COVEY_MS(1))) >= 0);
+    return watched.revents == POLLIN;
+}
+
+static int remove_entry(const char *path, UNUSED const struct stat *stat, UNUSED int kind,
+                        UNUSED struct FTW *place)
+{
+    return remove(path);
+}
+
+static void remove_folder(UNUSED int exit_code, void *path)
+{
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    free(path);
+}
+
+void enter_scratch_folder(void)
+{
+    char *path;
+    require(asprintf(&path, "%s/covey-test-XXXXXX", P_tmpdir) > 0);
+    require(mkdtemp(path) && chdir(path) == 0);
+    on_exit(remove_folder, path);
+}
+
+void use_one_cpu(void)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    require(sched_setaffinity(0, sizeof one, &one) == 0);
+}
