@@ -17,7 +17,7 @@ TEST(the_version_is_the_headers)
 
 static bool is_status(int value)
 {
-    return (value <= COVEY_OK && value >= COVEY_EDEADLOCK) ||
+    return (value <= COVEY_OK && value >= COVEY_ECHANGED) ||
            (value <= COVEY_EFAILED && value >= COVEY_EBROKEN);
 }
 
