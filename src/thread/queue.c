@@ -1,0 +1,56 @@
+/* A first-in, first-out queue of jobs from which any job can be taken out at constant cost. */
+#include "thread/queue.h"
+
+void covey__queue_init(struct covey__queue *queue)
+{
+    *queue = (struct covey__queue){0};
+    covey__list_init(&queue->jobs);
+}
+
+void covey__queue_push(struct covey__queue *queue, struct covey__job *const *jobs, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        jobs[i]->link.next = &jobs[i - 1]->link;
+    struct covey__link *oldest = &jobs[0]->link;
+    struct covey__link *newest = &jobs[count - 1]->link;
+    struct covey__link *top = atomic_load(&queue->inbox);
+    do {
+        oldest->next = top;
+    } while (!atomic_compare_exchange_weak(&queue->inbox, &top, newest));
+}
+
+static void empty_inbox(struct covey__queue *queue)
+{
+    if (!atomic_load(&queue->inbox))
+        return;
+    if (!atomic_load(&queue->stocked))
+        atomic_store(&queue->stocked, true);
+    struct covey__link *place = &queue->jobs;
+    for (struct covey__link *older, *link = atomic_exchange(&queue->inbox, NULL); link;
+         link = older) {
+        older = link->next;
+        covey__list_insert(place, link);
+        place = link;
+    }
+}
+
+void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
+{
+    if (!job->link.previous)
+        empty_inbox(queue);
+    covey__list_remove(&job->link);
+    /* Relaxed: a stale `true` only costs a look under the lock. */
+    if (covey__list_empty(&queue->jobs))
+        atomic_store_explicit(&queue->stocked, false, memory_order_relaxed);
+}
+
+struct covey__job *covey__queue_pop(struct covey__queue *queue)
+{
+    if (covey__list_empty(&queue->jobs))
+        empty_inbox(queue);
+    if (covey__list_empty(&queue->jobs))
+        return NULL;
+    struct covey__job *job = COVEY__CONTAINER(queue->jobs.next, struct covey__job, link);
+    covey__queue_remove(queue, job);
+    return job;
+}

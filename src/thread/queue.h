@@ -1,0 +1,35 @@
+/* A first-in, first-out queue of jobs from which any job can be taken out at constant cost. */
+#ifndef COVEY_THREAD_QUEUE_H
+#define COVEY_THREAD_QUEUE_H
+
+#include "backend/backend.h"
+
+/*
+ * Submitters push onto `inbox` without a lock. Takers hold `lock`, and turn the inbox over into
+ * `jobs` when they need to. The two sides share no cache line.
+ */
+struct covey__queue {
+    alignas(COVEY__LINE) _Atomic(struct covey__link *) inbox; /* newest first, through `next` */
+    alignas(COVEY__LINE) covey__mutex lock;
+    atomic_bool stocked;     /* written under `lock`: `jobs` has, or is about to have, members */
+    struct covey__link jobs; /* guarded by `lock`; oldest first */
+};
+
+void covey__queue_init(struct covey__queue *queue);
+
+/* The push is sequentially consistent, as the roster needs. */
+void covey__queue_push(struct covey__queue *queue, struct covey__job *const *jobs, size_t count);
+
+/* Never false while a job that was pushed before the call is still queued. */
+static inline bool covey__queue_has_work(struct covey__queue *queue)
+{
+    /* The second look at `stocked` catches jobs on their way out of the inbox. */
+    return atomic_load(&queue->stocked) || atomic_load(&queue->inbox) ||
+           atomic_load(&queue->stocked);
+}
+
+/* With the lock held: takes out the oldest job if there is one, or a given job. */
+struct covey__job *covey__queue_pop(struct covey__queue *queue);
+void covey__queue_remove(struct covey__queue *queue, struct covey__job *job);
+
+#endif

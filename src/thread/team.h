@@ -1,0 +1,96 @@
+/*
+ * The thread back end's state.
+ *
+ * There is no lock for the whole pool on a task's way. Each submitting thread keeps to one of
+ * several queues, so its tasks are claimed in order, and workers take from all of them.
+ */
+#ifndef COVEY_THREAD_TEAM_H
+#define COVEY_THREAD_TEAM_H
+
+#include "backend/roster.h"
+#include "os/thread.h"
+#include "thread/queue.h"
+#include "thread/thread.h"
+
+/* A job's `stage`. It leaves QUEUED only under the lock of its queue, whose index is `position`. */
+enum {
+    COVEY__JOB_QUEUED,
+    COVEY__JOB_RUNNING,
+    COVEY__JOB_STOPPING,
+    COVEY__JOB_OVER
+};
+
+/* One task on a worker's stack. */
+struct covey__frame {
+    covey_task task;
+    struct covey__team *team;
+    struct covey__job *job;
+    int64_t started;
+};
+
+/* A place for one thread. Others read only its atomics and, under the team's lock, what follows. */
+struct covey__thread_worker {
+    alignas(COVEY__LINE) struct covey__frame frame;
+    int index;
+    int queue;       /* where it looks first */
+    unsigned streak; /* claims since it last moved on */
+    bool was_idle;
+    int64_t now; /* when its last task ended, or 0 if that is no longer now */
+    int64_t trim_at;
+    _Atomic uint64_t tasks;
+    atomic_int depth; /* tasks on its stack */
+
+    bool taken;
+    pid_t tid; /* 0 until its thread runs */
+    clockid_t cpu_clock;
+    pthread_t thread; /* the creator's; unless the host runs the threads */
+};
+
+struct covey__team {
+    struct covey__backend base;
+    struct covey__crew crew;
+    bool hosted;
+    char name[COVEY__NAME_SIZE];
+    pid_t pid;
+    int cpus;
+    int outside_queues; /* the first of `queues`; the rest are for the workers' own submits */
+    int queue_count;
+    struct covey__queue *queues;
+    struct covey__thread_worker *workers;
+    covey_init_fn *init;
+    covey_fini_fn *fini;
+    void *init_arg;
+    size_t init_arg_size;
+    int threads; /* started, and not yet joined */
+
+    covey__mutex lock; /* guards `present` and the places */
+    int present;
+    covey__futex signed_in; /* an event: a place has got its `tid` */
+
+    alignas(COVEY__LINE) covey__futex dry; /* an event: a worker has found no work */
+    struct covey__roster roster;
+};
+
+static inline struct covey__team *covey__team_of(struct covey__backend *backend)
+{
+    return COVEY__CONTAINER(backend, struct covey__team, base);
+}
+
+/* The calling thread's place, if the team started it. */
+struct covey__thread_worker *covey__team_member(struct covey__team *team);
+
+bool covey__team_has_work(struct covey__team *team);
+
+/* Takes a job out of its queue, unless it has left it, and runs it on the worker's stack. */
+void covey__team_run_nested(struct covey__thread_worker *worker, struct covey__job *job);
+
+/* Reports that the pool has finished, if it has. */
+void covey__team_check_finished(struct covey__team *team);
+
+/* The body of a thread that the team starts, given the place that was entered for it. */
+void *covey__team_thread(void *place);
+
+/* Takes a place on behalf of a thread. NULL if there is none, or no more work will come. */
+struct covey__thread_worker *covey__team_take_place(struct covey__team *team);
+
+#endif

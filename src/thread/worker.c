@@ -1,0 +1,330 @@
+/* A worker thread's life: entering, claiming and running tasks, idling, leaving. */
+#include "thread/team.h"
+
+#include "os/clock.h"
+
+#include <unistd.h>
+
+/* A worker moves on to the next queue after so many claims, so that no submitter starves. */
+#define LONGEST_STREAK 32
+/* How long the stash keeps buffers that may never be asked for again. */
+#define TRIM_NS COVEY_SECONDS(1)
+
+static _Thread_local struct covey__thread_worker *current;
+
+struct covey__thread_worker *covey__team_member(struct covey__team *team)
+{
+    return current && current->frame.team == team ? current : NULL;
+}
+
+bool covey__team_has_work(struct covey__team *team)
+{
+    for (int i = 0; i < team->queue_count; i++) {
+        if (covey__queue_has_work(&team->queues[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_drained(struct covey__team *team)
+{
+    return atomic_load(&team->base.mode) != COVEY__OPEN &&
+           team->base.events->drained(team->base.pool);
+}
+
+static struct covey__frame *frame_of(const covey_task *task)
+{
+    return COVEY__CONTAINER(task, struct covey__frame, task);
+}
+
+static void *reserve(covey_task *task, size_t size)
+{
+    struct covey__frame *frame = frame_of(task);
+    void *payload = covey__future_reserve(&frame->job->future, frame->team->base.stash, size);
+    if (!payload)
+        covey__set_system_error(ENOMEM, "hold the task's result");
+    return payload;
+}
+
+static bool stopping(const covey_task *task)
+{
+    const struct covey__frame *frame = frame_of(task);
+    return atomic_load(&frame->job->stage) == COVEY__JOB_STOPPING ||
+           atomic_load(&frame->team->base.mode) >= COVEY__STOPPING;
+}
+
+/* Only the worker writes its counts, and they order nothing, so these are relaxed. */
+static void add_depth(struct covey__thread_worker *worker, int change)
+{
+    int depth = atomic_load_explicit(&worker->depth, memory_order_relaxed);
+    atomic_store_explicit(&worker->depth, depth + change, memory_order_relaxed);
+}
+
+static void count_task(struct covey__thread_worker *worker)
+{
+    uint64_t tasks = atomic_load_explicit(&worker->tasks, memory_order_relaxed);
+    atomic_store_explicit(&worker->tasks, tasks + 1, memory_order_relaxed);
+}
+
+/* Under the queue's lock, whose release orders this for everybody who acts on it. */
+static void mark_running(struct covey__job *job)
+{
+    atomic_store_explicit(&job->stage, COVEY__JOB_RUNNING, memory_order_relaxed);
+}
+
+/* `now` is a reading of the clock that is still good enough for statistics, or 0. */
+static void begin(struct covey__thread_worker *worker, struct covey__frame *frame,
+                  struct covey__job *job, int64_t now)
+{
+    if (now < job->submitted_ns || job->time_limit_ns != COVEY_FOREVER)
+        now = covey__now();
+    frame->job = job;
+    frame->started = now;
+    covey_task *task = &frame->task;
+    task->arg = covey__job_arg(job);
+    task->size = job->arg_size;
+    task->shared = job->shared ? job->shared->blob.data : NULL;
+    task->shared_size = job->shared ? job->shared->blob.size : 0;
+    task->shared_serial = job->shared ? job->shared->serial : 0;
+    task->deadline = covey__after(now, job->time_limit_ns);
+    covey__task_reset(task);
+    add_depth(worker, 1);
+}
+
+static void finish(struct covey__thread_worker *worker, struct covey__frame *frame, int returned)
+{
+    struct covey__team *team = frame->team;
+    struct covey__job *job = frame->job;
+    covey_future *future = &job->future;
+    int status = covey__task_conclude(&frame->task, returned);
+    worker->now = covey__now();
+    future->size = frame->task.payload_size;
+    future->attempts = 1;
+    future->pid = team->pid;
+    future->queued_ns = frame->started - job->submitted_ns;
+    future->run_ns = worker->now - frame->started;
+
+    /* A host's tasks do not poll, so what they finish in a broken pool is whole. */
+    int mode = atomic_load(&team->base.mode);
+    if (atomic_exchange(&job->stage, COVEY__JOB_OVER) == COVEY__JOB_STOPPING)
+        status = COVEY_ESTOPPED;
+    else if (worker->now >= frame->task.deadline)
+        status = COVEY_EOVERTIME;
+    else if (mode == COVEY__STOPPING || (mode == COVEY__BROKEN && !team->hosted))
+        status = covey__shutdown_status(mode, true);
+    future->code = status == COVEY_EFAILED ? frame->task.code : 0;
+    add_depth(worker, -1);
+    count_task(worker);
+    team->base.events->ended(team->base.pool, job, status);
+}
+
+void covey__team_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
+{
+    struct covey__team *team = worker->frame.team;
+    struct covey__queue *queue = &team->queues[job->position];
+    covey__lock(&queue->lock);
+    bool claimed = atomic_load(&job->stage) == COVEY__JOB_QUEUED &&
+                   atomic_load(&team->base.mode) < COVEY__CANCELLING;
+    if (claimed) {
+        covey__queue_remove(queue, job);
+        mark_running(job);
+    }
+    covey__unlock(&queue->lock);
+    if (claimed) {
+        struct covey__frame frame = worker->frame;
+        begin(worker, &frame, job, 0);
+        finish(worker, &frame, covey__task_call(&frame.task, job->fn, job->call));
+    }
+}
+
+/* Once the mode cancels, whatever is queued is left to the sweep. */
+static struct covey__job *claim(struct covey__thread_worker *worker)
+{
+    struct covey__team *team = worker->frame.team;
+    bool move_on = ++worker->streak % LONGEST_STREAK == 0;
+    for (int looked = 0; looked < team->queue_count; looked++, move_on = true) {
+        if (move_on && ++worker->queue == team->queue_count)
+            worker->queue = 0;
+        struct covey__queue *queue = &team->queues[worker->queue];
+        if (!covey__queue_has_work(queue))
+            continue;
+        covey__lock(&queue->lock);
+        struct covey__job *job =
+            atomic_load(&team->base.mode) < COVEY__CANCELLING ? covey__queue_pop(queue) : NULL;
+        if (job)
+            mark_running(job);
+        covey__unlock(&queue->lock);
+        if (job)
+            return job;
+    }
+    return NULL;
+}
+
+static bool has_news(void *context)
+{
+    struct covey__team *team = context;
+    return (atomic_load(&team->base.mode) < COVEY__CANCELLING && covey__team_has_work(team)) ||
+           is_drained(team);
+}
+
+/* Empties the stash a while after it comes into use. Returns when to call again. */
+static int64_t trim(struct covey__thread_worker *worker, int64_t now)
+{
+    struct covey__stash *stash = worker->frame.team->base.stash;
+    if (!covey__stash_in_use(stash)) {
+        worker->trim_at = COVEY_FOREVER;
+    } else if (worker->trim_at == COVEY_FOREVER) {
+        worker->trim_at = covey__deadline(TRIM_NS);
+    } else if ((now != 0 ? now : covey__now()) >= worker->trim_at) {
+        covey__stash_empty(stash);
+        worker->trim_at = COVEY_FOREVER;
+    }
+    return worker->trim_at;
+}
+
+int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task)
+{
+    struct covey__team *team = worker->frame.team;
+    int64_t trim_at = trim(worker, worker->now);
+    struct covey__job *job = claim(worker);
+    if (!job) {
+        worker->now = 0;
+        if (atomic_load(&team->dry) & COVEY__SLEEPERS)
+            covey__event_signal(&team->dry);
+        if (!wait)
+            return COVEY_ETIMEDOUT;
+        if (is_drained(team))
+            return COVEY_EEND;
+        worker->was_idle = true;
+        covey__crew_idle(&team->crew, worker->index, has_news, team, trim_at);
+        if (!(job = claim(worker)))
+            return COVEY_ETIMEDOUT;
+    }
+    if (worker->was_idle) {
+        worker->was_idle = false;
+        covey__crew_resign(&team->crew, worker->index);
+        if (covey__team_has_work(team))
+            covey__crew_wake_one(&team->crew);
+    }
+    begin(worker, &worker->frame, job, worker->now);
+    *task = &worker->frame.task;
+    return COVEY_OK;
+}
+
+void covey__thread_finish(struct covey__thread_worker *worker, int returned)
+{
+    finish(worker, &worker->frame, returned);
+}
+
+struct covey__thread_worker *covey__team_take_place(struct covey__team *team)
+{
+    struct covey__thread_worker *worker = NULL;
+    covey__lock(&team->lock);
+    if (team->present < team->base.workers && !is_drained(team)) {
+        int index = team->present++;
+        while (team->workers[index].taken)
+            index = (index + 1) % team->base.workers;
+        worker = &team->workers[index];
+        worker->taken = true;
+        worker->index = index;
+        worker->frame.team = team;
+        worker->frame.task.reserve = reserve;
+        worker->frame.task.stopping = stopping;
+        worker->trim_at = COVEY_FOREVER;
+        atomic_store(&worker->tasks, 0);
+    }
+    covey__unlock(&team->lock);
+    return worker;
+}
+
+static void sign_in(struct covey__thread_worker *worker)
+{
+    struct covey__team *team = worker->frame.team;
+    covey__lock(&team->lock);
+    worker->tid = gettid();
+    pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
+    covey__unlock(&team->lock);
+    covey__event_signal(&team->signed_in);
+}
+
+int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker)
+{
+    *worker = covey__team_take_place(covey__team_of(backend));
+    if (!*worker)
+        return covey__error(COVEY_ECLOSED, "the pool wants no more workers");
+    sign_in(*worker);
+    return COVEY_OK;
+}
+
+/* Called with the team's lock held. */
+static void report_if_finished(struct covey__team *team)
+{
+    if (team->present > 0 || !is_drained(team))
+        return;
+    /* A cancel ends its job under one of these locks, and may be just about to return. */
+    for (int i = 0; i < team->queue_count; i++) {
+        covey__lock(&team->queues[i].lock);
+        covey__unlock(&team->queues[i].lock);
+    }
+    team->base.events->finished(team->base.pool);
+}
+
+void covey__team_check_finished(struct covey__team *team)
+{
+    if (!is_drained(team))
+        return;
+    covey__crew_wake_all(&team->crew);
+    covey__lock(&team->lock);
+    report_if_finished(team);
+    covey__unlock(&team->lock);
+}
+
+void covey__thread_leave(struct covey__thread_worker *worker)
+{
+    struct covey__team *team = worker->frame.team;
+    /* The next to wake does the same, so that all hear of the end, or of work left behind. */
+    covey__crew_resign(&team->crew, worker->index);
+    covey__crew_wake_one(&team->crew);
+    covey__lock(&team->lock);
+    worker->taken = false;
+    worker->tid = 0;
+    team->present--;
+    report_if_finished(team);
+    covey__unlock(&team->lock);
+}
+
+static void serve(struct covey__thread_worker *worker)
+{
+    current = worker;
+    covey__thread_runs_tasks = true;
+    covey_task *task;
+    for (int status; (status = covey__thread_next(worker, true, &task)) != COVEY_EEND;) {
+        if (status == COVEY_OK) {
+            const struct covey__job *job = worker->frame.job;
+            finish(worker, &worker->frame, covey__task_call(task, job->fn, job->call));
+        }
+    }
+}
+
+void *covey__team_thread(void *place)
+{
+    struct covey__thread_worker *worker = place;
+    struct covey__team *team = worker->frame.team;
+    covey__worker_name(team->name, worker->index);
+    sign_in(worker);
+    char message[COVEY__MESSAGE_SIZE];
+    void **context = &worker->frame.task.context;
+    if (covey__task_initialize(team->init, team->init_arg, team->init_arg_size, context, message) ==
+        COVEY_OK) {
+        serve(worker);
+        /* Sleepers need not wait for this one's finalizer to hear of the end. */
+        covey__crew_wake_all(&team->crew);
+        if (team->fini)
+            team->fini(*context);
+    } else {
+        team->base.events->broken(team->base.pool, message);
+        team->base.ops->shut_down(&team->base);
+    }
+    covey__thread_leave(worker);
+    return NULL;
+}
