@@ -1,0 +1,206 @@
+/*
+ * The memory that a pool's owner shares with its workers.
+ *
+ * There are three kinds of file, by who may write them:
+ *
+ *   the arena     the owner alone: the notice, then arguments and shared data
+ *   the commons   everybody: one word for each task on the board, the roster and the bell
+ *   a lane        one worker and the owner: that worker's state and results
+ *
+ * No lock lives here. The owner trusts only the arena, and checks whatever it reads elsewhere.
+ * Atomics are sequentially consistent unless a comment says why they need not be.
+ */
+#ifndef COVEY_PROCESS_BOARD_H
+#define COVEY_PROCESS_BOARD_H
+
+#include "backend/roster.h"
+#include "os/family.h"
+#include "os/memory.h"
+#include "os/thread.h"
+#include "process/process.h"
+
+/* A task's position is its number in the order of placing; its slot is that modulo this. */
+#define COVEY__SLOTS 4096
+#define COVEY__SEGMENTS 256
+
+/* The order of a ticket's descriptors. */
+enum {
+    COVEY__ARENA_FD,
+    COVEY__COMMONS_FD,
+    COVEY__ALARM_FD, /* wakes the supervisor */
+    COVEY__LANE_FD
+};
+
+/*
+ * A task's word holds its position, its worker and one of these. Each change is a compare-and-swap
+ * but the first, so of a claim and a cancel, or of a finish and a kill, exactly one wins.
+ */
+enum covey__word_state {
+    COVEY__FREE,    /* owner: cancelled, or never used */
+    COVEY__READY,   /* owner: placed */
+    COVEY__RUNNING, /* worker: claimed */
+    COVEY__DONE,    /* worker: its record is whole, and in the ring */
+    COVEY__DOOMED   /* owner: the worker is to be killed, and will claim nothing more */
+};
+
+static inline uint64_t covey__word(uint64_t position, int worker, enum covey__word_state state)
+{
+    return position << 16 | (uint64_t)worker << 4 | state;
+}
+
+static inline int covey__word_worker(uint64_t word)
+{
+    return (int)(word >> 4 & (COVEY__MOST_WORKERS - 1));
+}
+
+/* A place names a block of the arena: its segment plus 1, and its offset there. 0 is no block. */
+static inline uint64_t covey__place(unsigned segment, uint64_t offset)
+{
+    return (uint64_t)(segment + 1) << 48 | offset;
+}
+
+static inline unsigned covey__place_segment(uint64_t place)
+{
+    return (unsigned)(place >> 48) - 1;
+}
+
+static inline size_t covey__place_offset(uint64_t place)
+{
+    return (size_t)(place & ((UINT64_C(1) << 48) - 1));
+}
+
+/* The start of a block. */
+struct covey__block {
+    uint64_t size;
+    uint64_t serial; /* unique in the pool */
+    alignas(64) unsigned char data[];
+};
+
+/* What to run. It is written before its word is READY, and constant until the task has ended. */
+struct covey__descriptor {
+    uint64_t function; /* the place of a struct covey__symbol */
+    uint64_t shared;   /* a place */
+    uint64_t arg_size;
+    uint32_t call;
+    uint32_t has_time_limit;
+    union {
+        alignas(max_align_t) unsigned char bytes[COVEY__INLINE_ARG];
+        uint64_t place;
+    } arg;
+};
+
+struct covey__segment {
+    uint64_t offset; /* in the file */
+    uint64_t size;
+};
+
+/* The start of the arena. What is not atomic is written before any worker can need it. */
+struct covey__notice {
+    alignas(COVEY__LINE) _Atomic uint64_t tail;  /* the next position to be placed */
+    alignas(COVEY__LINE) _Atomic uint64_t floor; /* no position below it is READY */
+    _Atomic uint32_t rescans;                    /* counts requests to look again from the floor */
+    _Atomic uint32_t closed;                     /* workers are to leave */
+
+    alignas(COVEY__LINE) int32_t workers;
+    int32_t owner;
+    uint64_t max_tasks;
+    uint64_t max_memory;
+    uint64_t init; /* places */
+    uint64_t fini;
+    uint64_t init_arg;
+    uint64_t keep_fds;
+    uint64_t pool_fds; /* a ticket's descriptors, but with every lane's */
+    char name[COVEY__NAME_SIZE];
+    struct covey__segment segments[COVEY__SEGMENTS];
+    alignas(COVEY__LINE) struct covey__descriptor descriptors[COVEY__SLOTS];
+};
+
+/*
+ * The bell says who wants to hear from the workers, and when. The owner sets it and then looks at
+ * the lanes; a worker publishes and then looks at the bell. The worker who rings it clears it.
+ */
+enum {
+    COVEY__BELL_ON_RESULT = 1,
+    COVEY__BELL_ON_EMPTY = 2, /* when a worker finds nothing to claim */
+    COVEY__BELL_LEADER = 4    /* wake the thread that sleeps on the bell, not the supervisor */
+};
+
+struct covey__commons {
+    struct covey__roster roster;
+    alignas(COVEY__LINE) covey__futex bell;
+    alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__SLOTS];
+};
+
+/* One result in a ring. Its payload follows it, unless that is in the spill. */
+struct covey__record {
+    alignas(16) uint64_t position;
+    int64_t started_ns;
+    int64_t run_ns;
+    int32_t code;
+    uint16_t size; /* of what follows */
+    uint8_t failed;
+    uint8_t spilled; /* what follows is a struct covey__segment in the spill */
+};
+
+#define COVEY__RING ((uint32_t)256 << 10)
+#define COVEY__INLINE_RESULT 4096
+#define COVEY__LONGEST_RECORD ((uint32_t)sizeof(struct covey__record) + COVEY__INLINE_RESULT)
+
+static inline uint32_t covey__record_length(uint32_t size)
+{
+    return (uint32_t)covey__round_up(sizeof(struct covey__record) + size, 16);
+}
+
+/* Values that stray writes are unlikely to make. */
+enum covey__phase {
+    COVEY__STARTING = 0,
+    COVEY__SERVING = 0x5e5e5e01,
+    COVEY__LEAVING = 0x5e5e5e02,
+    COVEY__UNFIT = 0x5e5e5e03 /* it could not start, and `message` says why */
+};
+
+/*
+ * The start of a lane's file; the spill, for large results, is the rest. The worker writes all but
+ * `consumed`. The owner clears the lane for the next worker.
+ */
+struct covey__lane {
+    /* Both are set before each try at a claim, so they are true of any word that names the worker.
+     */
+    _Atomic uint64_t position;
+    _Atomic int64_t busy_since; /* 0 between tasks */
+    _Atomic uint64_t tasks;
+
+    alignas(COVEY__LINE) _Atomic uint32_t head; /* bytes of records published */
+    _Atomic uint32_t phase;
+    _Atomic int32_t pid;
+
+    alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */
+    _Atomic uint32_t cramped;                   /* the worker sleeps on `consumed` */
+
+    char message[COVEY__MESSAGE_SIZE];
+
+    /* A record that starts near the end runs on past it, and is never split. */
+    alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];
+};
+
+#define COVEY__SPILL_OFFSET covey__round_up(sizeof(struct covey__lane), COVEY__PAGE)
+
+/* One process's mapping of a lane's spill. */
+struct covey__spill {
+    unsigned char *data;
+    size_t size;
+};
+
+/* Maps `size` bytes of the spill in the place of those mapped so far. */
+static inline int covey__spill_map(struct covey__spill *spill, int fd, size_t size, int flags)
+{
+    covey__unmap(spill->data, spill->size);
+    *spill = (struct covey__spill){0};
+    void *data = NULL;
+    int status = size > 0 ? covey__map(&data, fd, COVEY__SPILL_OFFSET, size, flags) : COVEY_OK;
+    if (status == COVEY_OK)
+        *spill = (struct covey__spill){data, size};
+    return status;
+}
+
+#endif

@@ -1,0 +1,262 @@
+/* The fork server's own process. */
+#include "process/server.h"
+
+#include "os/child.h"
+#include "os/clock.h"
+#include "os/descriptor.h"
+#include "process/worker.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct child {
+    pid_t pid; /* 0 for none. It is not reaped while it is here, so it cannot be reused. */
+    uint64_t mark;
+    bool doomed;
+    bool killed;
+};
+
+struct server {
+    int socket;
+    int signals;
+    struct covey__proc owner;
+    pid_t pid;
+    int workers;
+    int *fds; /* a ticket's, with every lane's, and then the socket */
+    struct child *children;
+    struct covey__family *families; /* room to list them all */
+};
+
+static atomic_bool main_was_called;
+
+bool covey__server_can_exec(void)
+{
+    return atomic_load(&main_was_called);
+}
+
+static void tell(const struct server *server, struct covey__news news)
+{
+    if (news.kind == COVEY__NEWS_REFUSED)
+        snprintf(news.message, sizeof news.message, "%s", covey_last_error());
+    /* If the owner has gone, the next poll shows it. Nothing else may lose a message. */
+    while (send(server->socket, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
+           errno != EPIPE && errno != ECONNRESET && getppid() == server->owner.pid)
+        covey__sleep(COVEY_MS(1));
+}
+
+static struct covey__family family_of(const struct server *server, int index)
+{
+    const struct child *child = &server->children[index];
+    return covey__worker_family((struct covey__proc){.pid = child->pid, .fd = -1}, child->mark,
+                                server->fds[COVEY__LANE_FD + index]);
+}
+
+static _Noreturn void become_worker(struct server *server, int index)
+{
+    /* Sound here, where the parent has only the one thread. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != server->pid)
+        _exit(EXIT_FAILURE);
+    struct covey__ticket ticket = {
+        .index = index, .owner = server->owner.pid, .mark = server->children[index].mark};
+    memcpy(ticket.fds, server->fds, sizeof ticket.fds);
+    ticket.fds[COVEY__LANE_FD] = server->fds[COVEY__LANE_FD + index];
+    for (int i = 0; i < server->workers; i++) {
+        if (i != index)
+            close(server->fds[COVEY__LANE_FD + i]);
+    }
+    close(server->socket);
+    close(server->signals);
+    covey__proc_close(&server->owner);
+    /* Ctrl-C reaches the whole process group, and what it means is the host's to say. */
+    signal(SIGINT, SIG_IGN);
+    covey__child_unblock_signals();
+    covey__worker_main(&ticket);
+}
+
+static void start_worker(struct server *server, struct covey__order order)
+{
+    server->children[order.index] = (struct child){.mark = order.mark};
+    int pid = covey__fork();
+    if (pid == 0)
+        become_worker(server, order.index);
+    if (pid > 0)
+        server->children[order.index].pid = pid;
+    tell(server, (struct covey__news){.kind = pid > 0 ? COVEY__NEWS_STARTED : COVEY__NEWS_REFUSED,
+                                      .index = order.index,
+                                      .pid = pid,
+                                      .status = pid});
+}
+
+static void kill_doomed(struct server *server)
+{
+    size_t count = 0;
+    for (int i = 0; i < server->workers; i++) {
+        struct child *child = &server->children[i];
+        if (child->pid > 0 && child->doomed && !child->killed) {
+            child->killed = true;
+            server->families[count++] = family_of(server, i);
+        }
+    }
+    covey__workers_kill(server->families, count);
+}
+
+/* What a crashed task had started is gone before the owner hears of the crash. */
+static void reap(struct server *server)
+{
+    struct signalfd_siginfo signal_info;
+    while (read(server->signals, &signal_info, sizeof signal_info) > 0)
+        continue;
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        for (int i = 0; i < server->workers; i++) {
+            struct child *child = &server->children[i];
+            if (child->pid != pid)
+                continue;
+            child->pid = 0;
+            struct covey__family orphans = family_of(server, i);
+            if (!child->killed)
+                covey__workers_kill(&orphans, 1);
+            tell(server, (struct covey__news){.kind = COVEY__NEWS_ENDED,
+                                              .index = i,
+                                              .exit = covey__exit_of_status(status)});
+        }
+    }
+}
+
+/* Returns false when it is time to go. */
+static bool obey(struct server *server)
+{
+    struct covey__order order;
+    ssize_t size;
+    while ((size = recv(server->socket, &order, sizeof order, MSG_DONTWAIT)) == sizeof order) {
+        if (order.kind == COVEY__ORDER_QUIT)
+            return false;
+        if (order.kind == COVEY__ORDER_START)
+            start_worker(server, order);
+        else if (server->children[order.index].mark == order.mark)
+            server->children[order.index].doomed = true;
+    }
+    kill_doomed(server);
+    return size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
+}
+
+/* The socket alone would not show the owner's death: any later fork of it holds the other end. */
+static _Noreturn void serve(struct server *server)
+{
+    struct pollfd watched[] = {{.fd = server->socket, .events = POLLIN},
+                               {.fd = server->signals, .events = POLLIN},
+                               {.fd = server->owner.fd, .events = POLLIN}};
+    while (getppid() == server->owner.pid && obey(server)) {
+        reap(server);
+        poll(watched, 3, server->owner.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
+    }
+    for (int i = 0; i < server->workers; i++)
+        server->children[i].doomed = true;
+    kill_doomed(server);
+    for (int i = 0; i < server->workers; i++) {
+        if (server->children[i].pid > 0)
+            waitpid(server->children[i].pid, NULL, 0);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+static struct covey__fds fds_in(const struct covey__block *block)
+{
+    return (struct covey__fds){(const void *)block->data, (size_t)block->size / sizeof(int)};
+}
+
+/* They had to stay open across the exec, and must not across a task's. */
+static void close_on_exec(int fd, void *context)
+{
+    if (fd > STDERR_FILENO && !covey__fds_have(*(const struct covey__fds *)context, fd))
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
+static int take_files(struct server *server, struct covey__view *view, bool forked)
+{
+    const struct covey__block *pool_fds = NULL;
+    const struct covey__block *keep_fds = NULL;
+    int status = covey__view_block(view, view->notice->pool_fds, &pool_fds);
+    if (status == COVEY_OK)
+        status = covey__view_block(view, view->notice->keep_fds, &keep_fds);
+    if (status != COVEY_OK)
+        return status;
+    struct covey__fds own = fds_in(pool_fds);
+    struct covey__fds kept = fds_in(keep_fds);
+    server->fds = calloc(own.count + 1, sizeof *server->fds);
+    server->children = calloc((size_t)server->workers, sizeof *server->children);
+    server->families = calloc((size_t)server->workers, sizeof *server->families);
+    if (!server->fds || !server->children || !server->families)
+        return covey__system_error(ENOMEM, "start the fork server");
+    memcpy(server->fds, own.fds, own.count * sizeof *own.fds);
+    server->fds[own.count] = server->socket;
+    if (forked)
+        return covey__child_shed_files(kept, (struct covey__fds){server->fds, own.count + 1});
+    return covey__each_fd(close_on_exec, &kept);
+}
+
+static int set_up(struct server *server, int arena_fd, bool forked)
+{
+    sigset_t signals;
+    sigfillset(&signals);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    covey__child_reset_signals();
+
+    static struct covey__view view;
+    view = (struct covey__view){0};
+    int status = covey__view_open(&view, arena_fd);
+    if (status != COVEY_OK)
+        return status;
+    server->workers = view.notice->workers;
+    pid_t owner = view.notice->owner;
+    covey__thread_name(pthread_self(), view.notice->name, "server");
+    status = take_files(server, &view, forked);
+    covey__view_close(&view);
+    if (status == COVEY_OK)
+        status = covey__child_drop_exit_handlers();
+    if (status != COVEY_OK)
+        return status;
+
+    server->owner = covey__proc_open(owner);
+    server->owner.pid = owner;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    server->signals = covey__own_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+    return server->signals >= 0 ? COVEY_OK : covey__system_error(errno, "create a signalfd");
+}
+
+void covey__server_main(int socket, int arena_fd, bool forked)
+{
+    struct server server = {.socket = socket, .pid = getpid(), .owner = COVEY__NO_PROC};
+    int status = set_up(&server, arena_fd, forked);
+    if (status == COVEY_OK)
+        serve(&server);
+    tell(&server, (struct covey__news){.kind = COVEY__NEWS_REFUSED, .index = -1, .status = status});
+    _exit(EXIT_FAILURE);
+}
+
+/* A set-user-id program must not serve whoever sets its environment, so it only ever forks. */
+void covey_main(void)
+{
+    if (getauxval(AT_SECURE))
+        return;
+    atomic_store(&main_was_called, true);
+    char *fds = getenv(COVEY__SERVER_VARIABLE);
+    if (!fds)
+        return;
+    int socket = (int)strtol(fds, &fds, 10);
+    int arena_fd = (int)strtol(fds, NULL, 10);
+    unsetenv(COVEY__SERVER_VARIABLE);
+    covey__server_main(socket, arena_fd, false);
+}

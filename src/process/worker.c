@@ -1,0 +1,331 @@
+/* A worker process's side of the board: claiming tasks and publishing their outcomes. */
+#include "process/worker.h"
+
+#include "os/clock.h"
+#include "os/descriptor.h"
+#include "os/kill_point.h"
+
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* No task grows a worker by much in less time than this, and weighing it takes system calls. */
+#define WEIGHING_NS 100000
+/* How long a doomed worker waits to be killed with its family before it leaves by itself. */
+#define DOOM_NS COVEY_SECONDS(30)
+
+static void *reserve(covey_task *task, size_t size)
+{
+    struct covey__worker *worker = COVEY__CONTAINER(task, struct covey__worker, task);
+    if (worker->fork_depth != covey__fork_depth) {
+        covey__set_error("a task's forked child cannot give its result");
+        return NULL;
+    }
+    return covey__outbox_reserve(&worker->outbox, size);
+}
+
+/* The lane comes first, so that a later failure can be told to the owner. */
+int covey__worker_attach(struct covey__worker **attached, const struct covey__ticket *ticket)
+{
+    struct covey__worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return covey__system_error(ENOMEM, "start a worker");
+    const int32_t *fds = ticket->fds;
+    int status = covey__outbox_open(&worker->outbox, fds[COVEY__LANE_FD], fds[COVEY__ALARM_FD]);
+    if (status == COVEY_OK)
+        status = covey__count_forks();
+    if (status == COVEY_OK)
+        status = covey__view_open(&worker->view, fds[COVEY__ARENA_FD]);
+    if (status == COVEY_OK)
+        status = covey__map((void **)&worker->commons, fds[COVEY__COMMONS_FD], 0,
+                            sizeof *worker->commons, COVEY__WRITABLE);
+    if (status != COVEY_OK) {
+        if (worker->outbox.lane)
+            covey__worker_ready(worker, covey_last_error());
+        covey__view_close(&worker->view);
+        covey__unmap(worker->outbox.lane, sizeof *worker->outbox.lane);
+        free(worker);
+        return status;
+    }
+    worker->task = (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve};
+    worker->ticket = *ticket;
+    worker->notice = worker->view.notice;
+    worker->crew =
+        (struct covey__crew){&worker->commons->roster, worker->notice->workers, COVEY__SHARED};
+    worker->fork_depth = covey__fork_depth;
+    worker->was_idle = true;
+    covey__family_found(ticket->mark);
+    atomic_store(&worker->outbox.lane->pid, getpid());
+    atomic_store(&worker->outbox.lane->busy_since, covey__now());
+    *attached = worker;
+    return COVEY_OK;
+}
+
+void covey__worker_ready(struct covey__worker *worker, const char *failure)
+{
+    struct covey__lane *lane = worker->outbox.lane;
+    if (failure)
+        snprintf(lane->message, sizeof lane->message, "%s", failure);
+    COVEY__KILL_POINT("worker: initialized");
+    atomic_store(&lane->busy_since, 0);
+    atomic_store(&lane->phase, failure ? COVEY__UNFIT : COVEY__SERVING);
+}
+
+struct covey__family covey__worker_family(struct covey__proc worker, uint64_t mark, int lane_fd)
+{
+    struct covey__family family = {.head = worker, .mark = mark};
+    if (pread(lane_fd, &family.since, sizeof family.since,
+              offsetof(struct covey__lane, busy_since)) != sizeof family.since)
+        family.since = covey__now();
+    return family;
+}
+
+void covey__workers_kill(struct covey__family *families, size_t count)
+{
+    size_t busy = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct covey__family family = families[i];
+        if (family.since == 0) {
+            covey__proc_signal(&family.head, SIGKILL);
+        } else {
+            families[i] = families[busy];
+            families[busy++] = family;
+        }
+    }
+    covey__families_kill(families, busy);
+}
+
+static void *follow_owner(void *context)
+{
+    struct covey__worker *worker = context;
+    covey__proc_await(&worker->owner, COVEY_FOREVER);
+    struct covey__family family = covey__worker_family(
+        (struct covey__proc){.pid = getpid(), .fd = -1}, worker->ticket.mark, worker->outbox.fd);
+    covey__workers_kill(&family, 1);
+    kill(getpid(), SIGKILL);
+    return NULL;
+}
+
+int covey__worker_follow_owner(struct covey__worker *worker)
+{
+    worker->owner = covey__proc_open(worker->ticket.owner);
+    pthread_t thread;
+    int status = covey__thread_start(&thread, follow_owner, worker, 0);
+    if (status == COVEY_OK)
+        pthread_detach(thread);
+    return status;
+}
+
+static void ring(struct covey__worker *worker, uint32_t when)
+{
+    covey__futex *bell = &worker->commons->bell;
+    if (!(atomic_load(bell) & when))
+        return;
+    uint32_t taken = atomic_exchange(bell, 0);
+    COVEY__KILL_POINT("worker: took the bell");
+    if (taken & COVEY__BELL_LEADER)
+        covey__futex_wake(bell, INT_MAX, COVEY__SHARED);
+    else if (taken != 0)
+        covey__flag_raise(worker->outbox.alarm_fd);
+    worker->now = 0;
+}
+
+static _Atomic uint64_t *word_at(const struct covey__worker *worker, uint64_t position)
+{
+    return &worker->commons->words[position % COVEY__SLOTS];
+}
+
+/* Moves the cursor to the first READY task, if there is one. */
+static bool find_ready(struct covey__worker *worker)
+{
+    for (;;) {
+        for (; worker->cursor < worker->tail; worker->cursor++) {
+            if (atomic_load(word_at(worker, worker->cursor)) ==
+                covey__word(worker->cursor, 0, COVEY__READY))
+                return true;
+        }
+        uint64_t tail = atomic_load(&worker->notice->tail);
+        if (tail <= worker->cursor)
+            return false;
+        worker->tail = tail;
+        uint64_t floor = atomic_load(&worker->notice->floor);
+        if (worker->cursor < floor)
+            worker->cursor = floor;
+    }
+}
+
+/* The claim itself releases the lane's fields, so they are relaxed. */
+static bool claim(struct covey__worker *worker)
+{
+    struct covey__lane *lane = worker->outbox.lane;
+    bool tried = false;
+    for (; find_ready(worker); tried = true) {
+        uint64_t position = worker->cursor++;
+        uint64_t ready = covey__word(position, 0, COVEY__READY);
+        if (worker->now == 0)
+            worker->now = covey__now();
+        atomic_store_explicit(&lane->busy_since, worker->now, memory_order_relaxed);
+        atomic_store_explicit(&lane->position, position, memory_order_release);
+        COVEY__KILL_POINT("worker: about to claim");
+        if (atomic_compare_exchange_strong(
+                word_at(worker, position), &ready,
+                covey__word(position, worker->ticket.index, COVEY__RUNNING))) {
+            COVEY__KILL_POINT("worker: claimed");
+            worker->position = position;
+            return true;
+        }
+    }
+    if (tried)
+        atomic_store(&lane->busy_since, 0);
+    worker->now = 0;
+    return false;
+}
+
+static bool has_news(void *context)
+{
+    struct covey__worker *worker = context;
+    return find_ready(worker) || atomic_load(&worker->notice->closed);
+}
+
+static void idle(struct covey__worker *worker)
+{
+    worker->was_idle = true;
+    covey__crew_idle(&worker->crew, worker->ticket.index, has_news, worker, worker->outbox.trim_at);
+    uint32_t rescans = atomic_load(&worker->notice->rescans);
+    if (rescans != worker->rescans) {
+        worker->rescans = rescans;
+        worker->cursor = atomic_load(&worker->notice->floor);
+    }
+}
+
+/* A worker that stops looking for tasks hands that on, if there are any. */
+static void stop_scouting(struct covey__worker *worker)
+{
+    if (!worker->was_idle)
+        return;
+    worker->was_idle = false;
+    covey__crew_resign(&worker->crew, worker->ticket.index);
+    COVEY__KILL_POINT("worker: resigned");
+    if (find_ready(worker))
+        covey__crew_wake_one(&worker->crew);
+}
+
+static int load_task(struct covey__worker *worker)
+{
+    const struct covey__descriptor *descriptor = worker->descriptor =
+        &worker->notice->descriptors[worker->position % COVEY__SLOTS];
+    worker->started = descriptor->has_time_limit ? covey__now() : worker->now;
+    if (descriptor->has_time_limit)
+        atomic_store(&worker->outbox.lane->busy_since, worker->started);
+    covey_task *task = &worker->task;
+    covey__task_reset(task);
+    const struct covey__block *arg = NULL;
+    const struct covey__block *shared = NULL;
+    int status = COVEY_OK;
+    if (descriptor->arg_size > COVEY__INLINE_ARG)
+        status = covey__view_block(&worker->view, descriptor->arg.place, &arg);
+    if (status == COVEY_OK && descriptor->shared != 0)
+        status = covey__view_block(&worker->view, descriptor->shared, &shared);
+    task->arg = arg ? arg->data : descriptor->arg.bytes;
+    task->size = (size_t)descriptor->arg_size;
+    task->shared = shared ? shared->data : NULL;
+    task->shared_size = shared ? (size_t)shared->size : 0;
+    task->shared_serial = shared ? shared->serial : 0;
+    return status;
+}
+
+static int leave(struct covey__worker *worker)
+{
+    stop_scouting(worker);
+    ring(worker, COVEY__BELL_ON_EMPTY);
+    atomic_store(&worker->outbox.lane->phase, COVEY__LEAVING);
+    COVEY__KILL_POINT("worker: leaving");
+    return COVEY_EEND;
+}
+
+int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **task)
+{
+    struct covey__outbox *outbox = &worker->outbox;
+    if (worker->retiring)
+        return leave(worker);
+    if (covey__passed(outbox->trim_at))
+        covey__outbox_trim(outbox);
+    if (!covey__outbox_has_room(outbox, false)) {
+        worker->now = 0;
+        if (!covey__outbox_has_room(outbox, wait))
+            return COVEY_ETIMEDOUT;
+    }
+    if (!claim(worker)) {
+        if (atomic_load(&worker->notice->closed))
+            return leave(worker);
+        if (!worker->was_idle)
+            ring(worker, COVEY__BELL_ON_EMPTY);
+        if (!wait)
+            return COVEY_ETIMEDOUT;
+        idle(worker);
+        if (!claim(worker))
+            return COVEY_ETIMEDOUT;
+    }
+    stop_scouting(worker);
+    *task = &worker->task;
+    int status = load_task(worker);
+    if (status == COVEY_OK)
+        return COVEY_OK;
+    covey__worker_finish(worker, covey_fail(*task, status, "%s", covey_last_error()));
+    return COVEY_ETIMEDOUT;
+}
+
+static bool should_retire(struct covey__worker *worker)
+{
+    const struct covey__notice *notice = worker->notice;
+    if (notice->max_tasks != 0 && worker->tasks >= notice->max_tasks)
+        return true;
+    if (notice->max_memory == 0 || worker->now - worker->weighed_at < WEIGHING_NS)
+        return false;
+    worker->weighed_at = worker->now;
+    return covey__proc_memory(getpid()) > notice->max_memory;
+}
+
+/* Leaving first would orphan the programs that the task started, before they are found. */
+static _Noreturn void await_doom(uint64_t word, uint64_t doomed)
+{
+    COVEY__KILL_POINT("worker: doomed");
+    if (word == doomed)
+        covey__sleep(DOOM_NS);
+    _exit(EXIT_FAILURE);
+}
+
+void covey__worker_finish(struct covey__worker *worker, int returned)
+{
+    /* A task that forks may return in the child too. */
+    if (worker->fork_depth != covey__fork_depth)
+        _exit(returned != 0);
+    covey_task *task = &worker->task;
+    COVEY__KILL_POINT("worker: ran");
+    int status = covey__task_conclude(task, returned);
+    worker->now = covey__now();
+    struct covey__lane *lane = worker->outbox.lane;
+    /* Relaxed: it is a statistic, and the record's publication releases it. */
+    atomic_store_explicit(&lane->tasks, ++worker->tasks, memory_order_relaxed);
+    covey__outbox_publish(&worker->outbox,
+                          (struct covey__record){.position = worker->position,
+                                                 .started_ns = worker->started,
+                                                 .run_ns = worker->now - worker->started,
+                                                 .code = task->code,
+                                                 .failed = status != COVEY_OK},
+                          task->payload_size);
+    COVEY__KILL_POINT("worker: published");
+
+    int index = worker->ticket.index;
+    uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);
+    if (!atomic_compare_exchange_strong(word_at(worker, worker->position), &word,
+                                        covey__word(worker->position, index, COVEY__DONE)))
+        await_doom(word, covey__word(worker->position, index, COVEY__DOOMED));
+    COVEY__KILL_POINT("worker: done");
+    /* Release keeps it after the swap, so a doomed worker never looks idle. */
+    atomic_store_explicit(&lane->busy_since, 0, memory_order_release);
+    worker->retiring = should_retire(worker);
+    ring(worker, COVEY__BELL_ON_RESULT);
+}
