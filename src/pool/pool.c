@@ -1,0 +1,246 @@
+/* Making, shutting down and freeing a pool, and what it does for its futures. */
+#include "pool/state.h"
+
+#include "os/child.h"
+#include "os/clock.h"
+#include "os/cpus.h"
+#include "os/memory.h"
+#include "process/process.h"
+#include "thread/thread.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* For how long to keep trying to start the thread that frees a pool in the background. */
+#define HANDOVER_NS COVEY_SECONDS(5)
+
+static covey_pool *pool_of(struct covey__source *source)
+{
+    return COVEY__CONTAINER(source, covey_pool, source);
+}
+
+static bool cancel(struct covey__source *source, covey_future *future)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    bool cancelled = backend->ops->cancel(backend, covey__job_of(future));
+    if (cancelled)
+        covey__pool_recheck(pool_of(source));
+    return cancelled;
+}
+
+static bool stop(struct covey__source *source, covey_future *future)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    return backend->ops->stop(backend, covey__job_of(future));
+}
+
+static bool started(struct covey__source *source, covey_future *future)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    return backend->ops->started(backend, covey__job_of(future));
+}
+
+static void run_here(struct covey__source *source, covey_future *future)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    if (backend->ops->run_here)
+        backend->ops->run_here(backend, covey__job_of(future));
+}
+
+static void wait_for(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    backend->ops->wait(backend, wait, exclusive);
+}
+
+static void listened(struct covey__source *source)
+{
+    struct covey__backend *backend = pool_of(source)->backend;
+    if (backend->ops->listened)
+        backend->ops->listened(backend);
+}
+
+static int notifier(struct covey__source *source, struct covey__notifier **found)
+{
+    *found = &pool_of(source)->notifier;
+    return covey__notifier_start(*found, pool_of(source)->name);
+}
+
+static void destroy(struct covey__source *source)
+{
+    covey_pool *pool = pool_of(source);
+    if (pool->backend)
+        pool->backend->ops->destroy(pool->backend);
+    covey__stash_free(pool->stash);
+    free(pool);
+}
+
+static const struct covey__source_ops pool_ops = {
+    .cancel = cancel,
+    .stop = stop,
+    .started = started,
+    .run_here = run_here,
+    .wait = wait_for,
+    .listened = listened,
+    .notifier = notifier,
+    .destroy = destroy,
+};
+
+static int check_choice(int32_t value, int32_t last, const char *option)
+{
+    if (value < 0 || value > last)
+        return covey__error(COVEY_EINVAL, "%d is not a value for the option %s", value, option);
+    return COVEY_OK;
+}
+
+static int read_options(covey_pool_options *options, const covey_pool_options *given)
+{
+    int status = covey__read_options(options, sizeof *options, given, "covey_pool_options");
+    if (status == COVEY_OK)
+        status = check_choice(options->kind, COVEY_THREADS, "kind");
+    if (status == COVEY_OK)
+        status = check_choice(options->start, COVEY_START_EXEC, "start");
+    if (status == COVEY_OK)
+        status = check_choice(options->on_crash, COVEY_CRASH_BREAK, "on_crash");
+    if (status == COVEY_OK)
+        status = covey__check_bytes(options->init_arg, options->init_arg_size, "an init_arg");
+    if (status == COVEY_OK)
+        status = covey__check_fds((struct covey__fds){options->keep_fds, options->keep_fd_count});
+    if (status != COVEY_OK)
+        return status;
+    if (options->workers < 0)
+        return covey__error(COVEY_EINVAL, "a pool cannot have %d workers", options->workers);
+    if (options->workers > COVEY__MOST_WORKERS)
+        return covey__error(COVEY_ETOOBIG, "%d workers are more than the limit of %d",
+                            options->workers, COVEY__MOST_WORKERS);
+    if (options->time_limit_ns < 0)
+        return covey__error(COVEY_EINVAL, "the time limit is negative");
+
+    if (options->workers == 0) {
+        int cpus = covey__usable_cpus();
+        options->workers = cpus < COVEY__MOST_WORKERS ? cpus : COVEY__MOST_WORKERS;
+    }
+    if (!options->name)
+        options->name = "covey";
+    return COVEY_OK;
+}
+
+static void configure(covey_pool *pool, const covey_pool_options *options)
+{
+    pool->fork_depth = covey__fork_depth;
+    pool->source = (struct covey__source){&pool_ops, 1};
+    pool->break_on_crash = options->on_crash == COVEY_CRASH_BREAK;
+    pool->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : COVEY_FOREVER;
+    pool->bounded = options->max_pending || options->max_pending_bytes;
+    pool->room.most_jobs = options->max_pending ? options->max_pending : UINT64_MAX;
+    pool->room.most_bytes = options->max_pending_bytes ? options->max_pending_bytes : UINT64_MAX;
+    snprintf(pool->name, sizeof pool->name, "%s", options->name);
+}
+
+int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
+                    covey__backend_new_fn *create, void *context)
+{
+    if (!pool)
+        return covey__error(COVEY_EINVAL, "there is nowhere to put the pool");
+    *pool = NULL;
+    covey_pool_options full;
+    int status = read_options(&full, options);
+    if (status == COVEY_OK)
+        status = covey__count_forks();
+    if (status != COVEY_OK)
+        return status;
+
+    covey_pool *made = covey__new_aligned(1, sizeof *made);
+    if (!made || !(made->stash = covey__stash_new())) {
+        free(made);
+        return covey__system_error(ENOMEM, "make a pool");
+    }
+    configure(made, &full);
+    struct covey__backend base = {
+        .pool = made, .events = &covey__pool_events, .stash = made->stash, .workers = full.workers};
+    status = create(&made->backend, &base, &full, context);
+    if (status == COVEY_OK)
+        *pool = made;
+    else
+        destroy(&made->source);
+    return status;
+}
+
+static int create_by_kind(struct covey__backend **backend, const struct covey__backend *base,
+                          const covey_pool_options *options, void *context)
+{
+    if (options->kind == COVEY_THREADS)
+        return covey__threads_new(backend, base, options, context);
+    return covey__processes_new(backend, base, options, context);
+}
+
+int covey_pool_new(covey_pool **pool, const covey_pool_options *options)
+{
+    return covey__pool_new(pool, options, create_by_kind, NULL);
+}
+
+struct covey__backend *covey__pool_backend(covey_pool *pool)
+{
+    return pool->backend;
+}
+
+void covey__pool_raise_mode(covey_pool *pool, int mode)
+{
+    int before = atomic_load(&pool->backend->mode);
+    while (before < mode && !atomic_compare_exchange_weak(&pool->backend->mode, &before, mode))
+        continue;
+    covey__event_signal(&pool->room.freed);
+}
+
+int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns)
+{
+    int status = covey__check_handle(pool, "the pool");
+    if (status != COVEY_OK)
+        return status;
+    if (how < COVEY_SHUTDOWN_DRAIN || how > COVEY_SHUTDOWN_STOP)
+        return covey__error(COVEY_EINVAL, "%d is not a covey_shutdown", how);
+    struct covey__wait wait = {&pool->finished, COVEY__POOL_FINISHED, 0,
+                               covey__deadline(timeout_ns)};
+    covey__pool_raise_mode(pool, COVEY__DRAINING + how);
+    covey__pool_recheck(pool);
+    if (covey__pool_is_callers(pool))
+        return covey__error(COVEY_EDEADLOCK, "a task cannot wait for its own pool to shut down");
+    covey__wait_asleep(&wait);
+    return covey__wait_over(&wait) ? COVEY_OK : COVEY_ETIMEDOUT;
+}
+
+static void *free_when_finished(void *context)
+{
+    covey_pool *pool = context;
+    covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, COVEY_FOREVER);
+    pool->backend->ops->join(pool->backend);
+    covey__notifier_close(&pool->notifier);
+    covey__stash_empty(pool->stash);
+    covey__source_release(&pool->source);
+    return NULL;
+}
+
+/* If no thread can be had, the work still drains and the workers leave; only memory is lost. */
+static void free_in_background(covey_pool *pool)
+{
+    covey__pool_raise_mode(pool, COVEY__DRAINING);
+    covey__pool_recheck(pool);
+    int64_t deadline = covey__deadline(HANDOVER_NS);
+    pthread_t thread;
+    while (covey__thread_start(&thread, free_when_finished, pool, 0) != COVEY_OK) {
+        if (covey__passed(deadline))
+            return;
+        covey__sleep(COVEY_MS(10));
+    }
+    pthread_detach(thread);
+}
+
+void covey_pool_free(covey_pool *pool)
+{
+    if (!pool || pool->fork_depth != covey__fork_depth)
+        return;
+    if (covey__pool_is_callers(pool) || covey__notifier_is_current(&pool->notifier))
+        free_in_background(pool);
+    else
+        free_when_finished(pool);
+}
