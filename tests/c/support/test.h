@@ -27,7 +27,7 @@
 /* How long to watch for something that must not happen. */
 #define A_MOMENT COVEY_MS(20)
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SANITIZED 1
