@@ -283,7 +283,7 @@ POOL_TEST(a_bad_map_is_refused, ANY_POOL)
         const char *cause;
     } wrong[] = {
         {{.size = sizeof(covey_map_options), .order = 2}, "order"},
-        {{.size = sizeof(covey_map_options), .read_ahead = -1}, "read_ahead"},
+        {{.size = sizeof(covey_map_options), .read_ahead = -1}, "read-ahead"},
         {{.size = sizeof(covey_map_options), .submit = &impatient}, "room_timeout_ns"},
         {{.size = sizeof(covey_map_options), .reserved = &map}, "reserved"},
         {{.size = 0}, "_INIT"},

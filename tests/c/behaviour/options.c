@@ -99,7 +99,7 @@ POOL_TEST(wrong_pool_options_are_refused_by_name, LOCAL | EXECS)
     assert_no_pool(OPTIONS(.on_crash = -1), COVEY_EINVAL, "on_crash");
     assert_no_pool(OPTIONS(.workers = -1), COVEY_EINVAL, "workers");
     assert_no_pool(OPTIONS(.workers = 4097), COVEY_ETOOBIG, "workers");
-    assert_no_pool(OPTIONS(.time_limit_ns = -1), COVEY_EINVAL, "time_limit_ns");
+    assert_no_pool(OPTIONS(.time_limit_ns = -1), COVEY_EINVAL, "time limit");
     assert_no_pool(OPTIONS(.init_arg_size = 1), COVEY_EINVAL, "NULL");
     assert_no_pool(OPTIONS(.init_arg = "", .init_arg_size = SIZE_MAX), COVEY_ETOOBIG, "memory");
     assert_no_pool(OPTIONS(.keep_fd_count = 1), COVEY_EINVAL, "keep_fds");
@@ -146,7 +146,7 @@ POOL_TEST(a_bad_submit_is_refused_and_the_pool_goes_on, ANY_POOL)
         covey_submit_options options;
         const char *cause;
     } wrong[] = {
-        {{.size = sizeof(covey_submit_options), .time_limit_ns = -1}, "time_limit_ns"},
+        {{.size = sizeof(covey_submit_options), .time_limit_ns = -1}, "time limit"},
         {{.size = sizeof(covey_submit_options), .retries = -1}, "retries"},
         {{.size = sizeof(covey_submit_options), .retries = 1001}, "retries"},
         {{.size = sizeof(covey_submit_options), .reserved = &shared}, "reserved"},
