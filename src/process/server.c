@@ -147,8 +147,9 @@ static bool obey(struct server *server)
         else if (server->children[order.index].mark == order.mark)
             server->children[order.index].doomed = true;
     }
+    bool connected = size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
     kill_doomed(server);
-    return size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
+    return connected;
 }
 
 /* The socket alone would not show the owner's death: any later fork of it holds the other end. */

@@ -272,7 +272,7 @@ POOL_TEST(a_worker_that_has_grown_too_large_is_replaced, ISOLATES | LOCAL)
     int64_t first = take_number(submit_number(pool, leak, 4096));
     assert_int_equal(take_number(submit_number(pool, leak, 100 << 20)), first);
     assert_int_not_equal(take_number(submit_number(pool, leak, 4096)), first);
-    assert_int_equal(stats_of(pool).restarts, 1);
+    eventually(stats_of(pool).restarts == 1);
     covey_pool_free(pool);
 }
 
