@@ -1,0 +1,83 @@
+/* What the rows of the benchmark ask of each contender. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WORKERS 2
+
+/* A task: `steps` rounds of arithmetic on `seed`. With no steps it is a no-op with an answer. */
+struct work {
+    uint32_t seed;
+    uint32_t steps;
+};
+
+uint32_t do_work(struct work work);
+
+/* A loop body of some tens of nanoseconds an item, the same code for every contender. */
+void transform(const double *in, double *out, size_t count);
+
+/* One file of the real workload, in memory. */
+struct text {
+    const unsigned char *data;
+    size_t size;
+};
+
+/* The size of a text after zlib has compressed it. */
+uint64_t deflated_size(struct text text);
+
+/* A pool of one kind. A row leaves out the contenders that lack what it calls. */
+struct contender {
+    const char *name;
+    void (*open)(int workers);
+    void (*close)(void);
+
+    /* Submits tasks seeded 0 to count - 1, one call each; then sums their answers as they come. */
+    uint64_t (*burst)(uint32_t count, uint32_t steps);
+    /* The same, where several threads may call it at once. */
+    uint64_t (*burst_from_any_thread)(uint32_t count, uint32_t steps);
+    /* The same, where completion order costs extra. */
+    uint64_t (*burst_as_completed)(uint32_t count);
+    /* Submits one task and waits for its answer. */
+    uint32_t (*call)(struct work work);
+
+    /* Sends bytes to a task and back, and shows them to `check`. */
+    void (*echo)(const void *data, size_t size, void (*check)(const void *data, size_t size));
+    void (*loop)(const double *in, double *out, size_t count);
+    /* With one task for each call. */
+    uint64_t (*fibonacci)(int n);
+    /* The sum of deflated_size(), with one task for each text. */
+    uint64_t (*deflate)(const struct text *texts, size_t count);
+
+    /* Resident memory: for each of a million pending no-ops, and left after a 1 GiB burst. */
+    double (*bytes_per_future)(void);
+    double (*bytes_after_burst)(void);
+
+    /* The CPU time of workers that are other processes. */
+    int64_t (*outside_cpu_ns)(void);
+};
+
+extern const struct contender covey_processes, covey_threads, libuv, glib, onetbb, openmp, pipes,
+    serial;
+
+int64_t read_clock(clockid_t clock);
+
+/* The calling thread's scratch memory. It is reused, so a contender's own records cost it little.
+ */
+void *room_for(size_t size);
+
+/* Ends the benchmark, naming the condition, unless that holds. */
+#define CHECK(condition) check_that((condition), #condition)
+void check_that(int holds, const char *condition);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,377 @@
+/*
+ * One measurement of one contender, in a process of its own so that no other's threads disturb it.
+ *
+ *     bench                  lists the rows and their contenders, one pair a line
+ *     bench ROW CONTENDER    prints the figure, and the CPU seconds spent for each wall second
+ */
+#include "bench.h"
+
+#include <covey.h>
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MIB ((size_t)1 << 20)
+#define BURST 100000
+#define SUBMITTERS 8
+#define CORPUS_FILES 2000
+
+static const struct contender *pool;
+
+static struct {
+    int64_t wall;
+    int64_t cpu;
+} watch;
+
+static int64_t now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+static int64_t cpu_now(void)
+{
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID) +
+           (pool->outside_cpu_ns ? pool->outside_cpu_ns() : 0);
+}
+
+static void start_watch(void)
+{
+    watch.cpu = cpu_now();
+    watch.wall = now();
+}
+
+/* Returns the seconds since the start. */
+static double stop_watch(void)
+{
+    watch.wall = now() - watch.wall;
+    watch.cpu = cpu_now() - watch.cpu;
+    return (double)watch.wall / 1e9;
+}
+
+/* Runs `step` once to warm up, then for about a quarter of a second. Gives the seconds for each. */
+static double time_of(void (*step)(void))
+{
+    step();
+    start_watch();
+    int steps = 0;
+    do {
+        step();
+        steps++;
+    } while (now() - watch.wall < COVEY_MS(250));
+    return stop_watch() / steps;
+}
+
+static uint64_t sum_of_no_ops(uint32_t count)
+{
+    return (uint64_t)count * (count + 1) / 2;
+}
+
+static void burst_of_no_ops(void)
+{
+    CHECK(pool->burst(BURST, 0) == sum_of_no_ops(BURST));
+}
+
+static double no_op_rate(void)
+{
+    return BURST / time_of(burst_of_no_ops);
+}
+
+static void some_calls(void)
+{
+    for (uint32_t i = 0; i < 100; i++)
+        CHECK(pool->call((struct work){i, 0}) == i + 1);
+}
+
+static double round_trip(void)
+{
+    return time_of(some_calls) / 100 * 1e6;
+}
+
+static double busy_round_trip(void)
+{
+    pid_t hogs[CPU_SETSIZE];
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    int count = CPU_COUNT(&cpus);
+    pid_t parent = getpid();
+    for (int i = 0; i < count; i++) {
+        CHECK((hogs[i] = fork()) >= 0);
+        if (hogs[i] == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            while (getppid() == parent)
+                do_work((struct work){0, UINT32_MAX / 16});
+            _exit(0);
+        }
+    }
+    usleep(50000);
+    round_trip();
+    double microseconds = round_trip();
+    for (int i = 0; i < count; i++) {
+        kill(hogs[i], SIGKILL);
+        waitpid(hogs[i], NULL, 0);
+    }
+    return microseconds;
+}
+
+static double efficiency(void)
+{
+    const uint32_t count = 30000;
+    const uint32_t probe = 20000000;
+    int64_t started = now();
+    CHECK(do_work((struct work){1, probe}) != 0);
+    uint32_t steps = (uint32_t)((int64_t)probe * 10000 / (now() - started));
+
+    uint64_t expected = 0;
+    started = now();
+    for (uint32_t i = 0; i < count; i++)
+        expected += do_work((struct work){i, steps});
+    double serial_seconds = (double)(now() - started) / 1e9;
+    pool->burst(count, steps / 4);
+    start_watch();
+    CHECK(pool->burst(count, steps) == expected);
+    return 100 * serial_seconds / WORKERS / stop_watch();
+}
+
+static struct {
+    unsigned char *bytes;
+    size_t size;
+} message;
+
+static void check_echo_whole(const void *data, size_t size)
+{
+    CHECK(size == message.size && memcmp(data, message.bytes, size) == 0);
+}
+
+/* Comparing every byte would cost as much as the copies that are being timed. */
+static void check_echo_in_places(const void *data, size_t size)
+{
+    CHECK(size == message.size);
+    for (size_t i = 0; i < size; i += MIB)
+        CHECK(((const unsigned char *)data)[i] == message.bytes[i]);
+}
+
+static void echo_once(void)
+{
+    for (size_t i = 0; i < message.size; i += MIB)
+        message.bytes[i]++;
+    pool->echo(message.bytes, message.size, check_echo_in_places);
+}
+
+static void make_message(size_t size)
+{
+    CHECK((message.bytes = malloc(message.size = size)) != NULL);
+    for (size_t i = 0; i < size; i++)
+        message.bytes[i] = (unsigned char)(i * 31 >> 4);
+}
+
+static double echo_rate(void)
+{
+    make_message(64 * MIB);
+    for (int i = 0; i < 4; i++)
+        pool->echo(message.bytes, message.size, check_echo_whole);
+    return 2 * (double)message.size / time_of(echo_once) / 1e9;
+}
+
+#define ITEMS 1000000
+static double items[ITEMS];
+static double transformed[ITEMS];
+
+static void loop_once(void)
+{
+    pool->loop(items, transformed, ITEMS);
+}
+
+static double loop_time(void)
+{
+    static double expected[ITEMS];
+    for (size_t i = 0; i < ITEMS; i++)
+        items[i] = (double)(i % 1000);
+    transform(items, expected, ITEMS);
+    double seconds = time_of(loop_once);
+    for (size_t i = 0; i < ITEMS; i++)
+        CHECK(transformed[i] == expected[i]);
+    return seconds * 1e3;
+}
+
+static double fibonacci_time(void)
+{
+    CHECK(pool->fibonacci(22) == 17711);
+    start_watch();
+    CHECK(pool->fibonacci(30) == 832040);
+    return stop_watch() * 1e3;
+}
+
+static uint64_t burst_in_order(uint32_t count)
+{
+    return pool->burst(count, 0);
+}
+
+/* The time for a task among a million pending, over that among a hundred thousand. */
+static double growth_of(uint64_t (*burst)(uint32_t count))
+{
+    double seconds[2];
+    for (int large = 0; large < 2; large++) {
+        uint32_t count = large ? 10 * BURST : BURST;
+        burst(count);
+        start_watch();
+        for (uint32_t done = 0; done < 20 * BURST; done += count)
+            CHECK(burst(count) == sum_of_no_ops(count));
+        seconds[large] = stop_watch();
+    }
+    return seconds[1] / seconds[0];
+}
+
+static double growth(void)
+{
+    return growth_of(burst_in_order);
+}
+
+static double growth_as_completed(void)
+{
+    return growth_of(pool->burst_as_completed);
+}
+
+static void *submit_share(void *unused)
+{
+    for (int i = 0; i < 10; i++)
+        CHECK(pool->burst_from_any_thread(BURST / SUBMITTERS, 0) ==
+              sum_of_no_ops(BURST / SUBMITTERS));
+    return unused;
+}
+
+static void submit_from_many(void)
+{
+    pthread_t threads[SUBMITTERS];
+    for (int i = 0; i < SUBMITTERS; i++)
+        CHECK(pthread_create(&threads[i], NULL, submit_share, NULL) == 0);
+    for (int i = 0; i < SUBMITTERS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static double many_submitters_rate(void)
+{
+    return 10 * BURST / time_of(submit_from_many);
+}
+
+static double idle_cpu(void)
+{
+    burst_of_no_ops();
+    usleep(200000);
+    start_watch();
+    usleep(500000);
+    stop_watch();
+    return 100 * (double)watch.cpu / (double)watch.wall;
+}
+
+static double footprint(void)
+{
+    return pool->bytes_per_future();
+}
+
+static double leftover(void)
+{
+    return pool->bytes_after_burst() / (double)MIB;
+}
+
+static struct {
+    struct text texts[CORPUS_FILES];
+    size_t count;
+} corpus;
+
+static int add_text(const char *path, const struct stat *status, int type, struct FTW *where)
+{
+    (void)where;
+    int fd = type == FTW_F && status->st_size > 0 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return 0;
+    unsigned char *data = malloc((size_t)status->st_size);
+    CHECK(data && read(fd, data, (size_t)status->st_size) == status->st_size);
+    close(fd);
+    corpus.texts[corpus.count++] = (struct text){data, (size_t)status->st_size};
+    return corpus.count == CORPUS_FILES;
+}
+
+static double deflate_time(void)
+{
+    CHECK(nftw("/usr/include", add_text, 16, FTW_PHYS) >= 0 && corpus.count > 0);
+    uint64_t expected = serial.deflate(corpus.texts, corpus.count);
+    start_watch();
+    CHECK(pool->deflate(corpus.texts, corpus.count) == expected);
+    return stop_watch() * 1e3;
+}
+
+struct row {
+    const char *name;
+    double (*measure)(void);
+    int workers;
+    size_t needs; /* the offset of a call that a contender must have */
+};
+
+#define NEEDS(call) offsetof(struct contender, call)
+
+static const struct row rows[] = {
+    {"no-ops", no_op_rate, WORKERS, NEEDS(burst)},
+    {"round-trip", round_trip, WORKERS, NEEDS(call)},
+    {"busy", busy_round_trip, WORKERS, NEEDS(call)},
+    {"efficiency", efficiency, WORKERS, NEEDS(burst)},
+    {"echo", echo_rate, WORKERS, NEEDS(echo)},
+    {"for", loop_time, WORKERS, NEEDS(loop)},
+    {"fib", fibonacci_time, WORKERS, NEEDS(fibonacci)},
+    {"zlib", deflate_time, WORKERS, NEEDS(deflate)},
+    {"submitters", many_submitters_rate, WORKERS, NEEDS(burst_from_any_thread)},
+    {"workers", no_op_rate, 64, NEEDS(burst)},
+    {"growth", growth, WORKERS, NEEDS(burst_as_completed)},
+    {"growth-set", growth_as_completed, WORKERS, NEEDS(burst_as_completed)},
+    {"idle", idle_cpu, WORKERS, NEEDS(burst)},
+    {"footprint", footprint, WORKERS, NEEDS(bytes_per_future)},
+    {"leftover", leftover, WORKERS, NEEDS(bytes_after_burst)},
+};
+
+static bool takes_part(const struct contender *contender, const struct row *row)
+{
+    void (*call)(void);
+    memcpy(&call, (const char *)contender + row->needs, sizeof call);
+    return call != NULL;
+}
+
+static void measure(const struct row *row)
+{
+    pool->open(row->workers);
+    double figure = row->measure();
+    printf("%.9g %.4f\n", figure, watch.wall ? (double)watch.cpu / (double)watch.wall : 0);
+    if (pool->close)
+        pool->close();
+}
+
+int main(int argc, char **argv)
+{
+    covey_main();
+    const struct contender *all[] = {&covey_processes, &covey_threads, &libuv, &glib,
+                                     &onetbb,          &openmp,        &pipes, &serial};
+    for (const struct row *row = rows; row < rows + sizeof rows / sizeof *rows; row++) {
+        for (size_t i = 0; i < sizeof all / sizeof(const struct contender *); i++) {
+            pool = all[i];
+            if (!takes_part(pool, row))
+                continue;
+            if (argc == 1)
+                printf("%s\t%s\n", row->name, pool->name);
+            if (argc == 3 && strcmp(argv[1], row->name) == 0 && strcmp(argv[2], pool->name) == 0) {
+                measure(row);
+                return EXIT_SUCCESS;
+            }
+        }
+    }
+    if (argc > 1)
+        fprintf(stderr, "bench: run it without arguments to see its rows and contenders\n");
+    return argc == 1 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
