@@ -1,0 +1,80 @@
+"""Time and memory, counted over this process and all that descend from it."""
+
+import contextlib
+import os
+import re
+import resource
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+SAMPLE_SECONDS = 0.15
+
+bystanders: set[int] = set()  # Descendants that are no part of the pool.
+
+
+@dataclass
+class Sample:
+    value: float
+    cpu_per_wall: float | None = None
+    answer: int | None = None  # A digest of the results, which all contenders must agree on.
+
+
+def family() -> list[int]:
+    children = psutil.Process().children(recursive=True)
+    return [os.getpid(), *(child.pid for child in children if child.pid not in bystanders)]
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    """Reads each process's CPU clock, because /proc counts only in steps of 10 ms."""
+    reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
+    total = reaped.ru_utime + reaped.ru_stime
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += time.clock_gettime(~pid << 3 | 2)  # As clock_getcpuclockid(3) makes it.
+    return total
+
+
+def kibibytes(path: str, field: str) -> int:
+    return sum(map(int, re.findall(rf"^{field}: +(\d+)", Path(path).read_text(), re.MULTILINE)))
+
+
+def memory_bytes() -> int:
+    """Private memory, and the machine's shared memory: a pool may hold some that it has not mapped."""
+    private = sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in family())
+    return 1024 * (private + kibibytes("/proc/meminfo", "Shmem"))
+
+
+@contextlib.contextmanager
+def metered() -> Iterator[Sample]:
+    """Gives the block's wall time as the sample's value."""
+    sample, pids = Sample(0), family()
+    cpu, start = cpu_seconds(pids), time.perf_counter()
+    yield sample
+    sample.value = time.perf_counter() - start
+    sample.cpu_per_wall = (cpu_seconds(pids) - cpu) / sample.value
+
+
+def require(right: bool) -> None:
+    if not right:
+        raise AssertionError("wrong result")
+
+
+def timed(
+    work: Callable[[], Any], check: Callable[[Any], bool], convert: Callable[[float], float]
+) -> Sample:
+    """Repeats `work` for a sample's length and converts its mean time. Checks are off the clock."""
+    seconds, runs = 0.0, 0
+    with metered() as whole:
+        while seconds < SAMPLE_SECONDS:
+            start = time.perf_counter()
+            result = work()
+            seconds += time.perf_counter() - start
+            runs += 1
+            require(check(result))
+            del result
+    return Sample(convert(seconds / runs), whole.cpu_per_wall)
