@@ -24,7 +24,8 @@ struct covey__proc_stat {
     char state;
     pid_t parent;
     int threads;
-    uint64_t born; /* in clock ticks since boot */
+    uint64_t born;         /* in clock ticks since boot */
+    uint64_t reaped_ticks; /* the CPU time of the children that it has reaped */
 };
 
 /* How a process ended. */

@@ -1,0 +1,55 @@
+/*
+ * The keeper: a fork of the host that is the parent of one process.
+ *
+ * The host may ignore SIGCHLD or reap with waitpid(-1), so it cannot be relied on to learn how a
+ * child ended, and once it is killed it can clean nothing up. The keeper does both. It adopts the
+ * process's orphans, holds it to its time limit, and is the only one to signal it, so a reused pid
+ * is never hit. It talks to the host in packets over `line`.
+ */
+#ifndef COVEY_IPC_KEEPER_H
+#define COVEY_IPC_KEEPER_H
+
+#include "ipc/program.h"
+#include "os/child.h"
+#include "os/proc.h"
+
+/* What to run: `program`, or else `fn`. */
+struct covey__body {
+    const struct covey__program *program;
+    covey_process_fn *fn;
+    void *context;
+    struct covey__fds kept;
+    int64_t time_limit_ns;
+};
+
+/* What a keeper starts with. */
+struct covey__charge {
+    struct covey__body body;
+    struct covey__proc owner;
+    uint64_t mark;
+    int line;
+    int stdio[3]; /* the process's 0, 1 and 2, or -1 for the host's */
+};
+
+/* The host's packets are ints: a signal to pass on, or this. */
+#define COVEY__ORDER_STOP 0
+
+/* The keeper's first packet. After a failure it is the last. */
+struct covey__birth {
+    int pid; /* or a status */
+    char failure[512];
+};
+
+/* Its second, sent when the process and its descendants are gone. */
+struct covey__death {
+    struct covey__exit exit;
+    int64_t run_ns;
+    int64_t cpu_ns;
+    uint64_t peak_memory;
+    int64_t overtime;
+};
+
+/* Call it in a fresh child of covey__fork(). */
+_Noreturn void covey__keeper_main(const struct covey__charge *charge);
+
+#endif

@@ -1,0 +1,195 @@
+/* An external program made ready for execve(), and the last steps of running it. */
+#include "ipc/program.h"
+
+#include "os/descriptor.h"
+#include "os/error.h"
+#include "os/memory.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+
+/* Fills a block: pointers from `slot` on, and their strings from `text` on. */
+struct filler {
+    char **slot;
+    char *text;
+};
+
+static const char *path_in(const char *const *env)
+{
+    for (; env && *env; env++) {
+        if (strncmp(*env, "PATH=", strlen("PATH=")) == 0)
+            return *env + strlen("PATH=");
+    }
+    return NULL;
+}
+
+/* The folders to look in, with colons between. An empty one stands for the name as it is. */
+static const char *search_path(const covey_command *command)
+{
+    if (strchr(command->argv[0], '/'))
+        return "";
+    const char *path = path_in(command->env);
+    if (!path)
+        path = getenv("PATH");
+    return path ? path : DEFAULT_PATH;
+}
+
+static void measure(const char *const *list, size_t *slots, size_t *text)
+{
+    for (; list && *list; list++, ++*slots)
+        *text += strlen(*list) + 1;
+    ++*slots;
+}
+
+static char **add_list(struct filler *filler, const char *const *list)
+{
+    char **first = filler->slot;
+    for (; list && *list; list++) {
+        *filler->slot++ = filler->text;
+        filler->text = stpcpy(filler->text, *list) + 1;
+    }
+    *filler->slot++ = NULL;
+    return first;
+}
+
+static char **add_paths(struct filler *filler, const char *path, const char *name)
+{
+    char **first = filler->slot;
+    do {
+        size_t length = strcspn(path, ":");
+        *filler->slot++ = filler->text;
+        filler->text = mempcpy(filler->text, path, length);
+        if (length > 0)
+            *filler->text++ = '/';
+        filler->text = stpcpy(filler->text, name) + 1;
+        path += length;
+    } while (*path++ == ':');
+    *filler->slot++ = NULL;
+    return first;
+}
+
+int covey__program_new(struct covey__program **program, const covey_command *command)
+{
+    const char *const *env = command->env ? command->env : (const char *const *)environ;
+    const char *const folder[] = {command->folder, NULL};
+    const char *path = search_path(command);
+    size_t places = 1;
+    for (const char *at = path; *at; at++)
+        places += *at == ':';
+    size_t slots = places + 1;
+    size_t text = strlen(path) + places * (strlen(command->argv[0]) + 2);
+    measure(command->argv, &slots, &text);
+    measure(env, &slots, &text);
+    measure(folder, &slots, &text);
+
+    size_t size = sizeof **program + slots * sizeof(char *) + text;
+    struct covey__program *made = malloc(size);
+    if (!made)
+        return covey__system_error(ENOMEM, "copy a command");
+    struct filler filler = {(char **)(made + 1), (char *)made + size - text};
+    made->size = size;
+    made->paths = add_paths(&filler, path, command->argv[0]);
+    made->argv = add_list(&filler, command->argv);
+    made->env = add_list(&filler, env);
+    made->folder = *add_list(&filler, folder);
+    *program = made;
+    return COVEY_OK;
+}
+
+static void advise(uintptr_t start, uintptr_t end, int advice)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    start -= start % page;
+    madvise((void *)start, covey__round_up(end - start, page), advice);
+}
+
+/*
+ * Linux counts what a process held before its exec towards its peak memory, so every program would
+ * seem as large as the host. After this, a child starts with the program's block and the top of the
+ * stack, and finds all other anonymous memory zeroed.
+ */
+static void withhold_memory(const struct covey__program *program)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return;
+    char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, maps) > 0;) {
+        char *at;
+        uintptr_t start = (uintptr_t)strtoull(line, &at, 16);
+        uintptr_t end = (uintptr_t)strtoull(at + 1, &at, 16);
+        if (strncmp(at, " rw", strlen(" rw")) == 0)
+            advise(start, end, MADV_WIPEONFORK);
+    }
+    free(line);
+    fclose(maps);
+    uintptr_t stack = (uintptr_t)__builtin_frame_address(0);
+    advise(stack - COVEY__PAGE, stack + COVEY__PAGE, MADV_KEEPONFORK);
+    advise((uintptr_t)program, (uintptr_t)program + program->size, MADV_KEEPONFORK);
+}
+
+/*
+ * Forks, and writes the errno of a failed exec to `report`. With its memory gone the child can use
+ * no C library and no sanitizer, only syscall(), which the fork itself has already had linked.
+ */
+__attribute__((noinline, no_sanitize("address", "thread", "undefined"))) static pid_t
+fork_and_exec(const struct covey__program *program, int report)
+{
+    const int *volatile latest = &errno;
+#ifdef __s390__
+    long pid = syscall(SYS_clone, 0L, (long)SIGCHLD, 0L, 0L, 0L);
+#else
+    long pid = syscall(SYS_clone, (long)SIGCHLD, 0L, 0L, 0L, 0L);
+#endif
+    if (pid != 0)
+        return (pid_t)pid;
+    const uint64_t no_signals[2] = {0, 0};
+    syscall(SYS_prctl, (long)PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);
+    syscall(SYS_rt_sigprocmask, (long)SIG_SETMASK, no_signals, 0L, (long)(NSIG / 8));
+    int error = ENOENT;
+    for (char **path = program->paths; *path && (error == ENOENT || error == EACCES); path++) {
+        syscall(SYS_execve, *path, program->argv, program->env);
+        if (*latest != ENOENT && *latest != ENOTDIR)
+            error = *latest;
+    }
+    syscall(SYS_write, (long)report, &error, sizeof error);
+    return (pid_t)syscall(SYS_exit_group, 127L);
+}
+
+static int cannot(const char *verb, const char *name, int error)
+{
+    char buffer[128];
+    int status = error == ENOENT ? COVEY_ENOTFOUND : error == E2BIG ? COVEY_ETOOBIG : COVEY_ESYSTEM;
+    return covey__error(status, "cannot %s \"%.300s\": %s", verb, name,
+                        strerror_r(error, buffer, sizeof buffer));
+}
+
+int covey__program_spawn(const struct covey__program *program)
+{
+    if (program->folder && chdir(program->folder) != 0)
+        return cannot("enter the folder", program->folder, errno);
+    int report[2];
+    if (pipe2(report, O_CLOEXEC) != 0)
+        return covey__system_error(errno, "make a pipe");
+    withhold_memory(program);
+    pid_t pid = fork_and_exec(program, report[1]);
+    int outcome = pid > 0 ? pid : covey__system_error(errno, "start a process");
+    covey__close(&report[1]);
+    int error;
+    if (pid > 0 && read(report[0], &error, sizeof error) == sizeof error) {
+        waitpid(pid, NULL, 0);
+        outcome = cannot("run", program->argv[0], error);
+    }
+    covey__close(&report[0]);
+    return outcome;
+}

@@ -1,0 +1,486 @@
+/*
+ * One run of a function or a program, as the host sees it.
+ *
+ * A thread of its own captures the output, hears from the keeper how the process ended, and ends
+ * the future. It never waits for the end of a file, which any other fork of the host can put off,
+ * but for the keeper's word or its death.
+ */
+#include "ipc/run.h"
+
+#include "ipc/parcel.h"
+#include "ipc/report.h"
+#include "os/clock.h"
+#include "os/descriptor.h"
+#include "os/family.h"
+#include "os/thread.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define READ_SIZE ((size_t)64 << 10)
+/* How much of the end of a program's errors goes into the message of its failure. */
+#define QUOTED_ERRORS 1000
+
+struct stream {
+    int fd;
+    char *data;
+    size_t size;
+    size_t capacity;
+};
+
+/*
+ * `lock` guards `stopped`, `settled` and the closing of `line`. The keeper's pid stays its own
+ * until `settled`. All from `streams` on is the thread's, and the rest is constant while that runs.
+ */
+struct run {
+    struct covey__source source;
+    covey_future *future;
+    covey__mutex lock;
+    bool stopped;
+    bool settled;
+    int line;
+    pid_t pid;
+    pid_t keeper_pid;
+    uint64_t mark;
+    int64_t started;
+    int64_t time_limit_ns;
+    uint64_t max_output;
+    bool unchecked;
+    char name[128];
+
+    struct stream streams[2];
+    struct covey__proc keeper;
+    int overflow; /* COVEY_ETOOBIG or COVEY_ENOMEM, once output has been dropped */
+};
+
+static struct run *run_of(struct covey__source *source)
+{
+    return COVEY__CONTAINER(source, struct run, source);
+}
+
+/* Returns false if the outcome is already fixed. */
+static bool send_order(struct run *run, int order, bool stopping)
+{
+    covey__lock(&run->lock);
+    bool in_time = !run->settled;
+    if (in_time) {
+        run->stopped |= stopping;
+        TEMP_FAILURE_RETRY(send(run->line, &order, sizeof order, MSG_NOSIGNAL));
+    }
+    covey__unlock(&run->lock);
+    return in_time;
+}
+
+static bool cancel(struct covey__source *source, covey_future *future)
+{
+    (void)source;
+    (void)future;
+    return false;
+}
+
+static bool stop(struct covey__source *source, covey_future *future)
+{
+    if (send_order(run_of(source), COVEY__ORDER_STOP, true))
+        return true;
+    covey__future_await_ending(future);
+    return false;
+}
+
+static bool started(struct covey__source *source, covey_future *future)
+{
+    return !cancel(source, future);
+}
+
+static void destroy(struct covey__source *source)
+{
+    free(run_of(source));
+}
+
+static const struct covey__source_ops run_ops = {
+    .cancel = cancel,
+    .stop = stop,
+    .started = started,
+    .destroy = destroy,
+};
+
+/* Returns false if memory is short. It leaves room for one byte past the limit, to detect it. */
+static bool make_room(struct stream *stream, uint64_t limit)
+{
+    if (stream->size < stream->capacity)
+        return true;
+    size_t capacity = stream->capacity > 0 ? 2 * stream->capacity : READ_SIZE;
+    if (capacity > limit)
+        capacity = (size_t)limit + 1;
+    char *data = realloc(stream->data, capacity);
+    if (data)
+        *stream = (struct stream){stream->fd, data, stream->size, capacity};
+    return data != NULL;
+}
+
+/* Reads once. Returns whether there may be more at once. */
+static bool capture(struct run *run, struct stream *stream)
+{
+    if (stream->fd < 0 || run->overflow != COVEY_OK)
+        return false;
+    ssize_t length = -1;
+    if (make_room(stream, run->max_output))
+        length = read(stream->fd, stream->data + stream->size, stream->capacity - stream->size);
+    else
+        run->overflow = COVEY_ENOMEM;
+    if (length == 0)
+        covey__close(&stream->fd);
+    if (length > 0)
+        stream->size += (size_t)length;
+    if (stream->size > run->max_output) {
+        stream->size--;
+        run->overflow = COVEY_ETOOBIG;
+    }
+    if (run->overflow != COVEY_OK)
+        send_order(run, COVEY__ORDER_STOP, false);
+    return length > 0;
+}
+
+/* Waits until the keeper has something to say, and meanwhile captures output. */
+static void await_keeper(struct run *run)
+{
+    bool capturing = run->overflow == COVEY_OK;
+    struct pollfd watched[] = {{capturing ? run->streams[0].fd : -1, POLLIN, 0},
+                               {capturing ? run->streams[1].fd : -1, POLLIN, 0},
+                               {run->line, POLLIN, 0},
+                               {run->keeper.fd, POLLIN, 0}};
+    poll(watched, 4, run->keeper.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
+    for (int i = 0; i < 2; i++) {
+        if (watched[i].revents)
+            capture(run, &run->streams[i]);
+    }
+}
+
+/* Waits for the keeper's next packet. Returns false if it died instead. */
+static bool hear(struct run *run, void *packet, size_t size)
+{
+    for (;;) {
+        bool alive = covey__proc_alive(&run->keeper);
+        ssize_t length = recv(run->line, packet, size, MSG_DONTWAIT);
+        if (length > 0)
+            return true;
+        /* Orders that it left unread cause one reset, ahead of its last packet. */
+        if (length < 0 && errno == ECONNRESET)
+            continue;
+        if (!alive)
+            return false;
+        if (length == 0)
+            covey__proc_await(&run->keeper, COVEY_FOREVER);
+        else
+            await_keeper(run);
+    }
+}
+
+/* Sees the keeper off, and does its work if it was killed. From here on the outcome is fixed. */
+static void settle(struct run *run, bool keeper_died)
+{
+    covey__lock(&run->lock);
+    run->settled = true;
+    covey__close(&run->line);
+    covey__unlock(&run->lock);
+    if (keeper_died)
+        covey__family_kill(&COVEY__NO_PROC, run->mark, run->started);
+    covey__proc_await(&run->keeper, COVEY_FOREVER);
+    covey__proc_exit(&run->keeper, true);
+    covey__proc_close(&run->keeper);
+    for (int i = 0; i < 2; i++) {
+        while (capture(run, &run->streams[i]))
+            continue;
+        covey__close(&run->streams[i].fd);
+    }
+}
+
+static void release(struct run *run)
+{
+    for (int i = 0; i < 2; i++)
+        free(run->streams[i].data);
+    covey__source_release(&run->source);
+}
+
+/* Gives the run's outcome, with its code in the future and its cause in `cause`. */
+static int judge(struct run *run, const struct covey__death *death, char *cause, size_t size)
+{
+    covey__describe_exit(death->exit, cause, size);
+    if (run->stopped) {
+        snprintf(cause, size, "was stopped");
+        return COVEY_ESTOPPED;
+    }
+    if (run->overflow != COVEY_OK) {
+        snprintf(cause, size, "wrote more than %s (max_output is %llu bytes)",
+                 run->overflow == COVEY_ENOMEM ? "memory can hold" : "its limit",
+                 (unsigned long long)run->max_output);
+        run->future->code = run->overflow;
+        return COVEY_EFAILED;
+    }
+    if (death->overtime) {
+        snprintf(cause, size, "ran past its time limit of %g s", (double)run->time_limit_ns / 1e9);
+        return COVEY_EOVERTIME;
+    }
+    if (death->exit.code < 0)
+        return COVEY_ECRASHED;
+    run->future->code = death->exit.code;
+    return death->exit.code == 0 ? COVEY_OK : COVEY_EFAILED;
+}
+
+static void compose(char *message, size_t size, const struct run *run, const char *cause)
+{
+    const char *errors = run->streams[1].size > 0 ? run->streams[1].data : "";
+    size_t end = run->streams[1].size;
+    while (end > 0 && errors[end - 1] == '\n')
+        end--;
+    size_t start = end > QUOTED_ERRORS ? end - QUOTED_ERRORS : 0;
+    while (start < end && ((unsigned char)errors[start] & 0xC0) == 0x80)
+        start++;
+    snprintf(message, size, "%s %s%s%.*s", run->name, cause, start < end ? ": " : "",
+             (int)(end - start), errors + start);
+}
+
+/* Fills in the future, and returns the status to end it with. */
+static int record(struct run *run, const struct covey__death *death)
+{
+    char cause[128];
+    char message[sizeof run->name + sizeof cause + QUOTED_ERRORS + 4];
+    covey_process_report report = {
+        .pid = run->pid,
+        .exit_code = death->exit.code,
+        .signal = death->exit.signal,
+        .status = judge(run, death, cause, sizeof cause),
+        .truncated = run->overflow != COVEY_OK,
+        .run_ns = death->run_ns,
+        .cpu_ns = death->cpu_ns,
+        .peak_memory = death->peak_memory,
+        .output = run->streams[0].data,
+        .output_size = run->streams[0].size,
+        .errors = run->streams[1].data,
+        .errors_size = run->streams[1].size,
+    };
+    covey_future *future = run->future;
+    future->attempts = 1;
+    future->pid = report.pid;
+    future->exit_code = (int16_t)report.exit_code;
+    future->signal = (uint8_t)report.signal;
+    future->run_ns = report.run_ns;
+    compose(message, sizeof message, run, cause);
+    if (!covey__report_store(future, &report, message)) {
+        covey__future_format(future, "%s, and there is no memory for its output", message);
+        future->code = COVEY_ENOMEM;
+        return run->stopped ? COVEY_ESTOPPED : COVEY_EFAILED;
+    }
+    if (!run->unchecked || run->stopped)
+        return report.status;
+    future->code = 0;
+    return COVEY_OK;
+}
+
+static void *watch(void *context)
+{
+    struct run *run = context;
+    covey__thread_name(pthread_self(), "covey", "process");
+    struct covey__death death = {.exit = COVEY__UNKNOWN_EXIT};
+    bool heard = hear(run, &death, sizeof death);
+    if (!heard)
+        death.run_ns = covey__now() - run->started;
+    settle(run, !heard);
+    covey__future_end(run->future, record(run, &death));
+    release(run);
+    return NULL;
+}
+
+static int open_stream(struct stream *stream, int *its_end)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return covey__system_error(errno, "make a pipe");
+    stream->fd = covey__own_fd(ends[0]);
+    *its_end = covey__own_fd(ends[1]);
+    if (stream->fd < 0 || *its_end < 0 || fcntl(stream->fd, F_SETFL, O_NONBLOCK) != 0)
+        return covey__system_error(errno, "make a pipe");
+    return COVEY_OK;
+}
+
+/* The input is a file, so that a program that does not read it causes no wait and no SIGPIPE. */
+static int open_stdio(struct run *run, const covey_command *command, int stdio[3])
+{
+    stdio[STDIN_FILENO] = covey__parcel_new(command->input, command->input_size);
+    int status = stdio[STDIN_FILENO] < 0 ? stdio[STDIN_FILENO] : COVEY_OK;
+    for (int i = 0; i < 2 && status == COVEY_OK && !command->inherit_output; i++)
+        status = open_stream(&run->streams[i], &stdio[STDOUT_FILENO + i]);
+    return status;
+}
+
+/* Returns the keeper's pid or a status. */
+static int fork_keeper(struct run *run, const struct covey__body *body,
+                       const covey_command *command)
+{
+    int ends[2];
+    int status = covey_pipe_new(ends, COVEY_BOTH_WAYS);
+    run->line = ends[0];
+    struct covey__charge charge = {
+        *body, covey__proc_open(getpid()), run->mark, ends[1], {-1, -1, -1}};
+    if (status == COVEY_OK && command)
+        status = open_stdio(run, command, charge.stdio);
+    int pid = status == COVEY_OK ? covey__fork() : status;
+    if (pid == 0)
+        covey__keeper_main(&charge);
+    covey__proc_close(&charge.owner);
+    covey__close(&charge.line);
+    for (int i = 0; i < 3; i++)
+        covey__close(&charge.stdio[i]);
+    return pid;
+}
+
+static int launch(struct run *run, const struct covey__body *body, const covey_command *command)
+{
+    run->keeper_pid = fork_keeper(run, body, command);
+    if (run->keeper_pid < 0)
+        return run->keeper_pid;
+    run->keeper = covey__proc_open(run->keeper_pid);
+    struct covey__birth birth;
+    if (!hear(run, &birth, sizeof birth))
+        return covey__error(COVEY_ESYSTEM, "the process was killed as it started");
+    if (birth.pid < 0)
+        return covey__error(birth.pid, "%s", birth.failure);
+    run->pid = birth.pid;
+    if (command)
+        snprintf(run->name, sizeof run->name, "\"%.120s\"", command->argv[0]);
+    else
+        snprintf(run->name, sizeof run->name, "process %d", birth.pid);
+
+    pthread_t thread;
+    int status = covey__thread_start(&thread, watch, run, 0);
+    if (status == COVEY_OK)
+        pthread_detach(thread);
+    else
+        send_order(run, COVEY__ORDER_STOP, true);
+    return status;
+}
+
+int covey__run_start(const struct covey__body *body, const covey_command *command,
+                     covey_future **future)
+{
+    if (body->time_limit_ns < 0)
+        return covey__error(COVEY_EINVAL, "the time limit is negative");
+    int status = covey__count_forks();
+    if (status != COVEY_OK)
+        return status;
+    struct run *run = malloc(sizeof *run);
+    covey_future *made = malloc(sizeof *made);
+    if (!run || !made) {
+        free(run);
+        free(made);
+        return covey__system_error(ENOMEM, "start a process");
+    }
+    *run = (struct run){
+        .source = {&run_ops, 1},
+        .future = made,
+        .mark = covey__family_new_mark(),
+        .started = covey__now(),
+        .time_limit_ns = body->time_limit_ns,
+        .max_output = command ? command->max_output : 0,
+        .unchecked = command && command->unchecked,
+        .streams = {{.fd = -1}, {.fd = -1}},
+        .keeper = COVEY__NO_PROC,
+    };
+    covey__future_init(made, &run->source);
+    status = launch(run, body, command);
+    if (status != COVEY_OK) {
+        settle(run, run->keeper_pid > 0);
+        release(run);
+        free(made);
+    } else if (future) {
+        *future = made;
+    } else {
+        covey_future_free(made);
+    }
+    return status;
+}
+
+int covey_process_start(covey_process_fn *fn, void *context, const covey_process_options *options,
+                        covey_future **future)
+{
+    if (future)
+        *future = NULL;
+    if (!fn)
+        return covey__error(COVEY_EINVAL, "the function is NULL");
+    covey_process_options full;
+    int status = covey__read_options(&full, sizeof full, options, "covey_process_options");
+    struct covey__body body = {
+        NULL, fn, context, {full.keep_fds, full.keep_fd_count}, full.time_limit_ns};
+    if (status == COVEY_OK)
+        status = covey__check_fds(body.kept);
+    return status == COVEY_OK ? covey__run_start(&body, NULL, future) : status;
+}
+
+/* Gives a reference to the run behind a future, or NULL if the future has ended. */
+static int find_run(covey_future *future, struct run **run)
+{
+    *run = NULL;
+    int state = covey_future_state(future);
+    if (state < 0)
+        return state;
+    struct covey__source *source = covey__future_source(future);
+    if (source && source->ops != &run_ops) {
+        covey__source_release(source);
+        return covey__error(COVEY_ENOTSUP,
+                            "the future is not that of a process, and has not ended");
+    }
+    *run = source ? run_of(source) : NULL;
+    return COVEY_OK;
+}
+
+int covey_process_signal(covey_future *future, int signal)
+{
+    if (signal <= 0 || signal >= NSIG)
+        return covey__error(COVEY_EINVAL, "%d is not a signal", signal);
+    struct run *run;
+    int status = find_run(future, &run);
+    if (status != COVEY_OK)
+        return status;
+    bool sent = run && send_order(run, signal, false);
+    if (run)
+        covey__source_release(&run->source);
+    return sent ? COVEY_OK : covey__error(COVEY_ETOOLATE, "the process has ended");
+}
+
+/* Returns false if the run ended meanwhile, so that the figures may be short or another's. */
+static bool measure(struct run *run, covey_process_report *report)
+{
+    *report = (covey_process_report){.pid = run->pid,
+                                     .alive = 1,
+                                     .exit_code = -1,
+                                     .run_ns = covey__now() - run->started,
+                                     .output = "",
+                                     .errors = ""};
+    covey__report_measure(report, run->keeper_pid);
+    covey__lock(&run->lock);
+    bool running = !run->settled;
+    covey__unlock(&run->lock);
+    return running;
+}
+
+int covey_process_info(covey_future *future, covey_process_report *report)
+{
+    struct run *run;
+    int status = find_run(future, &run);
+    if (status != COVEY_OK)
+        return status;
+    covey_process_report full;
+    bool running = run && measure(run, &full);
+    if (run)
+        covey__source_release(&run->source);
+    if (run && !running)
+        covey__future_await_ending(future);
+    if (!running && !covey__report_load(future, &full))
+        return covey__error(COVEY_ENOTSUP, "the future has no report of a process");
+    return covey__write_report(report, &full, sizeof full, "covey_process_report");
+}

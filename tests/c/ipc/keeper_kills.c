@@ -1,0 +1,32 @@
+/* Processes whose keeper is killed. */
+#include "victim.h"
+
+#include "os/proc.h"
+
+static int stay_with_a_child(void *gate)
+{
+    return join(fork_to(arrive_and_stay, gate));
+}
+
+TEST(keeper_killed_from_outside_leaves_nothing)
+{
+    struct gate gate = gate_new();
+    covey_future *future = start_process(stay_with_a_child, &gate);
+    gate_await(gate, 1);
+    struct covey__proc_stat stat;
+    require(covey__proc_stat(process_report(future).pid, &stat) && stat.parent > 1);
+    kill(stat.parent, SIGKILL);
+    assert_ends(future, COVEY_ECRASHED, "died");
+    eventually(process_ended(gate_pid(gate)));
+}
+
+TEST(keeper_killed_at_either_end_is_reported)
+{
+    struct gate gate = gate_new();
+    arm(AT("keeper.started", 1));
+    assert_refused(covey_process_start(stay_with_a_child, &gate, NULL, NULL), COVEY_ESYSTEM,
+                   "killed as it started");
+    arm(AT("keeper.ending", 1));
+    assert_ends(start_process(exit_with, NULL), COVEY_ECRASHED, "died");
+    arm(AT(NULL, 0));
+}
