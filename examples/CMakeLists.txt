@@ -35,3 +35,7 @@ endif()
 if(libuv_FOUND)
   covey_add_example(event_loop LIBRARIES PkgConfig::libuv PRINTS "78498 primes below 1000000")
 endif()
+
+covey_add_example(commands PRINTS "3 of 6 commands succeeded")
+covey_add_example(pipeline PRINTS "add up to 150015000")
+covey_add_example(shared_dict PRINTS "11000 words of 5 lengths")
