@@ -102,7 +102,7 @@ POOL_TEST(wrong_pool_options_are_refused_by_name, LOCAL | EXECS)
     assert_no_pool(OPTIONS(.time_limit_ns = -1), COVEY_EINVAL, "time limit");
     assert_no_pool(OPTIONS(.init_arg_size = 1), COVEY_EINVAL, "NULL");
     assert_no_pool(OPTIONS(.init_arg = "", .init_arg_size = SIZE_MAX), COVEY_ETOOBIG, "memory");
-    assert_no_pool(OPTIONS(.keep_fd_count = 1), COVEY_EINVAL, "keep_fds");
+    assert_no_pool(OPTIONS(.keep_fd_count = 1), COVEY_EINVAL, "descriptors");
     assert_no_pool(OPTIONS(.keep_fds = (int[]){-1}, .keep_fd_count = 1), COVEY_EINVAL, "-1");
     assert_no_pool(OPTIONS(.keep_fds = (int[]){999}, .keep_fd_count = 1), COVEY_EINVAL, "999");
     assert_no_pool(&(covey_pool_options){0}, COVEY_EINVAL, "_INIT");
