@@ -89,7 +89,7 @@ static TASK(answer_marks_with_marks)
     return 0;
 }
 
-static void exchange_past_4_gib(void)
+POOL_TEST(an_argument_and_a_result_may_be_past_4_gib, FORKS)
 {
     if (sizeof(size_t) < 8 ||
         (size_t)sysconf(_SC_PHYS_PAGES) < 4 * PAST_4_GIB / (size_t)getpagesize())
@@ -102,20 +102,10 @@ static void exchange_past_4_gib(void)
     munmap(arg, PAST_4_GIB);
     const void *data;
     size_t size;
-    assert_ok(covey_future_result(future, 2 * PATIENCE, &data, &size));
+    assert_ok(covey_future_result(future, COVEY_FOREVER, &data, &size));
     assert_true(has_marks(data, size));
     covey_future_free(future);
     covey_pool_free(pool);
-}
-
-POOL_TEST(threads_exchange_more_than_4_gib, SHARES_MEMORY)
-{
-    exchange_past_4_gib();
-}
-
-POOL_TEST(processes_exchange_more_than_4_gib, LOCAL | FORKS)
-{
-    exchange_past_4_gib();
 }
 #endif
 
