@@ -3,7 +3,7 @@
 
 void covey__queue_init(struct covey__queue *queue)
 {
-    *queue = (struct covey__queue){0};
+    *queue = (struct covey__queue){.inbox = NULL};
     covey__list_init(&queue->jobs);
 }
 
