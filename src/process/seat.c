@@ -201,7 +201,16 @@ static void clear_lane(struct covey__seat *seat)
 {
     covey__spill_map(&seat->spill, seat->lane_fd, 0, COVEY__READ_ONLY);
     covey__memfd_discard(seat->lane_fd, 0, covey__memfd_size(seat->lane_fd));
-    memset(seat->lane, 0, offsetof(struct covey__lane, message));
+    /* Field by field, since a spinning waiter reads them without the lock. */
+    struct covey__lane *lane = seat->lane;
+    atomic_store(&lane->position, 0);
+    atomic_store(&lane->busy_since, 0);
+    atomic_store(&lane->tasks, 0);
+    atomic_store(&lane->head, 0);
+    atomic_store(&lane->phase, 0);
+    atomic_store(&lane->pid, 0);
+    atomic_store(&lane->consumed, 0);
+    atomic_store(&lane->cramped, 0);
     atomic_store(&seat->consumed, 0);
 }
 
