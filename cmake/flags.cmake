@@ -16,7 +16,8 @@ if(COVEY_SANITIZE)
   add_link_options(-fsanitize=${COVEY_SANITIZE})
 endif()
 if(COVEY_COVERAGE)
-  add_compile_options(--coverage -fprofile-update=atomic)
+  add_compile_options(--coverage -fprofile-update=atomic
+                      "SHELL:-include \"${PROJECT_SOURCE_DIR}/cmake/coverage.h\"")
   add_link_options(--coverage)
 endif()
 
