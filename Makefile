@@ -81,12 +81,13 @@ bench: ## Measure covey beside its peers
 soak: needs-test configure-test ## Run the chaos test for long
 	$(call build,test,soak)
 
+# The tests that step through each instruction are too slow with the counters in.
 coverage: needs-test ## Show which lines of src/ the C tests never run
 	@scripts/install-needs coverage
 	$(call configure,coverage,-DCOVEY_TESTS=ON -DCOVEY_COVERAGE=ON -DCMAKE_BUILD_TYPE=Debug)
 	$(call build,coverage)
 	find build/coverage -name '*.gcda' -delete
-	$(call ctest,coverage)
+	$(call ctest,coverage) -E after_each_store
 	gcovr --filter src/ --print-summary --html-details build/coverage/index.html build/coverage
 
 docs: ## Generate the C reference and the man pages in build/release/docs
