@@ -10,6 +10,7 @@
 
 #include "future/future.h"
 #include "os/proc.h"
+#include "os/spares.h"
 
 #define COVEY__MOST_WORKERS 4096
 
@@ -21,6 +22,9 @@
  * waiter first naps for this long, during which only a worker that runs out of tasks wakes it.
  */
 #define COVEY__NAP_NS INT64_C(500000)
+
+/* How often memory that is kept for reuse, and has not been needed, goes back to the system. */
+#define COVEY__TRIM_NS COVEY_SECONDS(1)
 
 /* How far a pool's shutdown has gone. It only ever rises. */
 enum covey__mode {
@@ -130,7 +134,7 @@ struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
     const struct covey__events *events;
-    struct covey__stash *stash; /* for results; the back end empties it when idle */
+    struct covey__stash *stash; /* for results */
     int workers;
     bool shares_memory; /* whether workers can follow the owner's pointers */
     atomic_int mode;    /* written by the pool */
@@ -187,6 +191,18 @@ struct covey__backend_ops {
 typedef int covey__backend_new_fn(struct covey__backend **backend,
                                   const struct covey__backend *base,
                                   const covey_pool_options *options, void *context);
+
+/* Whether memory is being kept for reuse. The back end must then trim it in due time. */
+static inline bool covey__backend_keeps_memory(struct covey__backend *backend)
+{
+    return covey__stash_in_use(backend->stash) || covey__spares_in_use();
+}
+
+static inline void covey__backend_trim(struct covey__backend *backend)
+{
+    covey__stash_empty(backend->stash);
+    covey__spares_trim(false);
+}
 
 /* The status for a job that the mode ends, by whether it has ever started. */
 static inline int covey__shutdown_status(int mode, bool has_started)

@@ -3,9 +3,9 @@
 
 #include "os/clock.h"
 #include "os/error.h"
+#include "os/spares.h"
 #include "os/thread.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 _Thread_local bool covey__thread_runs_tasks;
@@ -343,6 +343,6 @@ void covey_future_free(covey_future *future)
     /* A sole owner needs no read-modify-write: nobody else can take a reference. */
     if (atomic_load(&future->references) == 1 || atomic_fetch_sub(&future->references, 1) == 1) {
         drop_payload(future);
-        free(future);
+        covey__spare_free(future, future->size_class);
     }
 }

@@ -96,6 +96,7 @@ struct covey_future {
     int16_t exit_code;
     int8_t status;
     uint8_t signal;
+    uint8_t size_class; /* constant: for a block from covey__spare_new(), and otherwise 0 */
 };
 
 /* Somebody to tell when a future ends. */

@@ -9,6 +9,17 @@
 /* Fields this far apart never share a cache line, nor a pair that is prefetched together. */
 #define COVEY__LINE 128
 
+/* Asks for a cache line that is about to be written, so that the write need not wait for it. */
+static inline void covey__prefetch(const void *address)
+{
+#ifdef __x86_64__
+    /* Compilers emit this only for -mprfchw, though every x86-64 processor accepts it. */
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 typedef _Atomic uint32_t covey__futex;
 
 /* Whether a futex is in memory that other processes map. Waker and sleeper must agree. */

@@ -5,6 +5,7 @@
 #include "os/clock.h"
 #include "os/cpus.h"
 #include "os/memory.h"
+#include "os/spares.h"
 #include "process/process.h"
 #include "thread/thread.h"
 
@@ -216,6 +217,7 @@ static void *free_when_finished(void *context)
     pool->backend->ops->join(pool->backend);
     covey__notifier_close(&pool->notifier);
     covey__stash_empty(pool->stash);
+    covey__spares_trim(true);
     covey__source_release(&pool->source);
     return NULL;
 }

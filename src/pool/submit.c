@@ -2,8 +2,8 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/spares.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define MOST_RETRIES 1000
@@ -96,11 +96,15 @@ void covey__job_release(covey_pool *pool, struct covey__job *job)
 static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, size_t arg_size,
                     const covey_submit_options *options)
 {
-    struct covey__job *job = malloc(
-        sizeof *job + (arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size));
+    _Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG <= COVEY__LARGEST_SPARE,
+                   "every job fits in a spare block");
+    size_t held = arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
+    uint8_t size_class = covey__spare_class(sizeof(struct covey__job) + held);
+    struct covey__job *job = covey__spare_new(size_class);
     if (!job)
         return covey__system_error(ENOMEM, "make a task");
     covey__future_init(&job->future, &pool->source);
+    job->future.size_class = size_class;
     job->fn = fn;
     job->shared = options->shared;
     job->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : pool->time_limit_ns;
@@ -120,7 +124,7 @@ static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, si
         status = backend->ops->store(backend, blob);
     }
     if (status != COVEY_OK) {
-        free(job);
+        covey__spare_free(job, job->future.size_class);
         return status;
     }
     covey__shared_ref(job->shared);
@@ -150,7 +154,7 @@ int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size
 void covey__job_abandon(covey_pool *pool, struct covey__job *job)
 {
     covey__job_release(pool, job);
-    free(job);
+    covey__spare_free(job, job->future.size_class);
 }
 
 /*

@@ -13,6 +13,8 @@
 
 /* A submitter collects this often, so that the board has room and results do not pile up. */
 #define SUBMITS_PER_COLLECTION 256
+/* Slots this far ahead are taken back from the caches of the workers who last read them. */
+#define LOOK_AHEAD UINT64_C(4)
 
 static struct covey__job *job_of_link(struct covey__link *link)
 {
@@ -62,6 +64,8 @@ static void place(struct covey__engine *engine, struct covey__job *job)
 {
     uint64_t position = engine->tail++;
     struct covey__descriptor *descriptor = &engine->notice->descriptors[position % COVEY__SLOTS];
+    covey__prefetch(&engine->notice->descriptors[(position + LOOK_AHEAD) % COVEY__SLOTS]);
+    covey__prefetch(covey__word_at(engine, position + 4 * LOOK_AHEAD));
     descriptor->function = covey__function_place(&engine->functions, (covey__code *)job->fn);
     descriptor->shared = job->shared ? job->shared->blob.place : 0;
     descriptor->arg_size = job->arg_size;

@@ -9,7 +9,6 @@
 
 /* Results pile up in the spill to this size before the worker waits for them to be collected. */
 #define SPILL_BUDGET ((size_t)8 << 20)
-#define TRIM_NS COVEY_SECONDS(1)
 #define REMINDER_NS COVEY_MS(100)
 
 int covey__outbox_open(struct covey__outbox *outbox, int lane_fd, int alarm_fd)
@@ -90,7 +89,7 @@ void *covey__outbox_reserve(struct covey__outbox *outbox, size_t size)
         await_collection(outbox, outbox->head - outbox->spill_head);
     size_t end = covey__round_up(outbox->spill_used + size, COVEY__PAGE);
     if (outbox->trim_at == COVEY_FOREVER)
-        outbox->trim_at = covey__deadline(TRIM_NS);
+        outbox->trim_at = covey__deadline(COVEY__TRIM_NS);
     if (grow_spill(outbox, end) != COVEY_OK)
         return NULL;
     if (end > outbox->spill_peak)
@@ -127,5 +126,5 @@ void covey__outbox_trim(struct covey__outbox *outbox)
         outbox->spill_committed = keep;
     }
     outbox->spill_peak = 0;
-    outbox->trim_at = outbox->spill_committed > 0 ? covey__deadline(TRIM_NS) : COVEY_FOREVER;
+    outbox->trim_at = outbox->spill_committed > 0 ? covey__deadline(COVEY__TRIM_NS) : COVEY_FOREVER;
 }

@@ -82,7 +82,7 @@ static void check_board(struct covey__engine *engine, struct watch *watch, int64
 static bool is_idle(struct covey__engine *engine)
 {
     return engine->jobs == 0 && !engine->leader && !engine->closed &&
-           !covey__stash_in_use(engine->base.stash) && !covey__arena_is_warm(&engine->arena);
+           !covey__backend_keeps_memory(&engine->base) && !covey__arena_is_warm(&engine->arena);
 }
 
 /* Called with the lock held, which it lets go meanwhile. */
@@ -91,7 +91,7 @@ static void tick(struct covey__engine *engine, struct watch *watch, int64_t now)
     check_board(engine, watch, now);
     covey__engine_unlock(engine);
     covey__arena_trim(&engine->arena);
-    covey__stash_empty(engine->base.stash);
+    covey__backend_trim(&engine->base);
     covey__lock(&engine->lock);
 
     /* Set before the look, since a block may be freed at any moment without the lock. */

@@ -213,6 +213,7 @@ static int make_team(struct covey__backend **backend, const struct covey__backen
     team->base.shares_memory = true;
     team->crew = (struct covey__crew){&team->roster, base->workers, COVEY__PRIVATE};
     team->hosted = hosted;
+    team->trim_at = covey__deadline(COVEY__TRIM_NS);
     team->pid = getpid();
     team->cpus = covey__usable_cpus();
     team->init = options->init;

@@ -36,7 +36,7 @@ struct covey__thread_worker {
     unsigned streak; /* claims since it last moved on */
     bool was_idle;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
-    int64_t trim_at;
+    bool owes_trim;
     _Atomic uint64_t tasks;
     atomic_int depth; /* tasks on its stack */
 
@@ -62,6 +62,8 @@ struct covey__team {
     void *init_arg;
     size_t init_arg_size;
     int threads; /* started, and not yet joined */
+
+    _Atomic int64_t trim_at;
 
     covey__mutex lock; /* guards `present` and the places */
     int present;

@@ -7,8 +7,6 @@
 
 /* A worker moves on to the next queue after so many claims, so that no submitter starves. */
 #define LONGEST_STREAK 32
-/* How long the stash keeps buffers that may never be asked for again. */
-#define TRIM_NS COVEY_SECONDS(1)
 
 static _Thread_local struct covey__thread_worker *current;
 
@@ -167,25 +165,31 @@ static bool has_news(void *context)
            is_drained(team);
 }
 
-/* Empties the stash a while after it comes into use. Returns when to call again. */
-static int64_t trim(struct covey__thread_worker *worker, int64_t now)
+/* Trims the memory kept for reuse, if that is due. */
+static void trim(struct covey__team *team, int64_t now)
 {
-    struct covey__stash *stash = worker->frame.team->base.stash;
-    if (!covey__stash_in_use(stash)) {
-        worker->trim_at = COVEY_FOREVER;
-    } else if (worker->trim_at == COVEY_FOREVER) {
-        worker->trim_at = covey__deadline(TRIM_NS);
-    } else if ((now != 0 ? now : covey__now()) >= worker->trim_at) {
-        covey__stash_empty(stash);
-        worker->trim_at = COVEY_FOREVER;
-    }
-    return worker->trim_at;
+    int64_t due = atomic_load(&team->trim_at);
+    if (now >= due && atomic_compare_exchange_strong(&team->trim_at, &due, now + COVEY__TRIM_NS))
+        covey__backend_trim(&team->base);
+}
+
+/* A worker that has worked wakes to trim what that left behind; the others sleep on. */
+static void idle(struct covey__thread_worker *worker)
+{
+    struct covey__team *team = worker->frame.team;
+    worker->owes_trim =
+        (worker->owes_trim || !worker->was_idle) && covey__backend_keeps_memory(&team->base);
+    worker->was_idle = true;
+    int64_t deadline = worker->owes_trim ? atomic_load(&team->trim_at) : COVEY_FOREVER;
+    covey__crew_idle(&team->crew, worker->index, has_news, team, deadline);
+    if (worker->owes_trim && !covey__team_has_work(team))
+        trim(team, covey__now());
 }
 
 int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task)
 {
     struct covey__team *team = worker->frame.team;
-    int64_t trim_at = trim(worker, worker->now);
+    trim(team, worker->now);
     struct covey__job *job = claim(worker);
     if (!job) {
         worker->now = 0;
@@ -195,8 +199,7 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
             return COVEY_ETIMEDOUT;
         if (is_drained(team))
             return COVEY_EEND;
-        worker->was_idle = true;
-        covey__crew_idle(&team->crew, worker->index, has_news, team, trim_at);
+        idle(worker);
         if (!(job = claim(worker)))
             return COVEY_ETIMEDOUT;
     }
@@ -230,7 +233,6 @@ struct covey__thread_worker *covey__team_take_place(struct covey__team *team)
         worker->frame.team = team;
         worker->frame.task.reserve = reserve;
         worker->frame.task.stopping = stopping;
-        worker->trim_at = COVEY_FOREVER;
         atomic_store(&worker->tasks, 0);
     }
     covey__unlock(&team->lock);
