@@ -19,6 +19,9 @@ endfunction()
 add_library(covey_demo STATIC demo/demo.c demo/measure.c)
 target_link_libraries(covey_demo PUBLIC covey::covey)
 covey_add_example(demo SOURCES demo/main.c LIBRARIES covey_demo)
+if(COVEY_MPI)
+  covey_add_example(demo_mpi SOURCES demo/main_mpi.c LIBRARIES covey_demo covey::covey_mpi)
+endif()
 
 # The tests need these libraries; without tests, an example whose library is missing is left out.
 if(COVEY_TESTS)

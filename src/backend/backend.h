@@ -142,7 +142,7 @@ struct covey__backend {
 
 /*
  * What a back end fills in. Any thread may call these, also for a job that has ended, and after
- * `join`. Only `wait`, `run_here`, `cancel`, `stop` and `join` may block.
+ * `join`. Only `wait`, `run_here`, `cancel`, `stop`, `worker_stats` and `join` may block.
  */
 struct covey__backend_ops {
     /* Makes room for `blob->size` bytes, which the pool then fills in, and gives it up again. */
@@ -172,7 +172,10 @@ struct covey__backend_ops {
     /* Acts on the mode, and asks `drained` again. Called whenever either may have changed. */
     void (*shut_down)(struct covey__backend *backend);
 
-    /* Fill in `running` and `restarts`, and all of a worker's report but its size. */
+    /*
+     * Fill in `running`, `restarts` and any `retries` that did not go through `lost`; and all of a
+     * worker's report but its size.
+     */
     void (*pool_stats)(struct covey__backend *backend, covey_pool_report *report);
     void (*worker_stats)(struct covey__backend *backend, int index, covey_worker_report *report);
 

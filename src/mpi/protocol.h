@@ -1,0 +1,75 @@
+/*
+ * What the hub, which is the pool's back end on rank 0, and the station on each rank say.
+ *
+ * The hub gives each task that a station holds a slot, and uses it again only after ENDED or
+ * RETURNED. Notes arrive in order, so a slot means the same task to both. All ranks run one build,
+ * so bodies travel as they lie in memory.
+ */
+#ifndef COVEY_MPI_PROTOCOL_H
+#define COVEY_MPI_PROTOCOL_H
+
+#include "mpi/wire.h"
+
+#include <covey.h>
+
+/* A station has so many slots for each of its workers. */
+#define COVEY__SLOTS_PER_WORKER 1024
+
+/* From the hub. The body and the payload, where there are any, are in brackets. */
+enum covey__order_kind {
+    COVEY__RUN,      /* [covey__assignment, the argument] */
+    COVEY__FUNCTION, /* [its key, a covey__symbol] before the first task that needs it */
+    COVEY__SHARE,    /* [its key, the data] likewise */
+    COVEY__UNSHARE,  /* [its key] */
+    COVEY__RECALL,   /* give back what has not started; then RECALLED */
+    COVEY__CANCEL,   /* these three get an ANSWER each */
+    COVEY__STOP,
+    COVEY__INSPECT, /* the slot is the index of a worker */
+    COVEY__GIVE_UP, /* [none, why the pool broke] the slot is a covey__mode; no RUN follows */
+    COVEY__CLOSE,   /* let the workers leave; then CLOSED */
+    COVEY__QUIT     /* [none, why there is no pool] the last; the slot is a negated status */
+};
+
+/* From a station. After CLOSED it only answers. */
+enum covey__report_kind {
+    COVEY__STARTED, /* left out for a task that has ended by the time it is seen */
+    COVEY__ENDED,   /* [covey__ending, the result or message] */
+    COVEY__RETURNED,
+    COVEY__RECALLED,
+    COVEY__ANSWER,         /* [covey_worker_report, for INSPECT] the slot is a covey__verdict */
+    COVEY__COUNTS,         /* [covey__counts] */
+    COVEY__UNFIT_TO_GO_ON, /* [none, why its pool broke] before any task that this has ended */
+    COVEY__CLOSED
+};
+
+enum covey__verdict {
+    COVEY__REFUSED,
+    COVEY__GRANTED,
+    COVEY__NOT_HERE /* an earlier report says what became of the task */
+};
+
+struct covey__assignment {
+    uint64_t function; /* keys */
+    uint64_t shared;   /* 0 for none */
+    int64_t time_limit_ns;
+    uint32_t retries;
+    uint32_t call;
+};
+
+struct covey__ending {
+    int64_t age_ns; /* since its last attempt started: ranks share no clock */
+    int64_t run_ns;
+    int32_t code;
+    int32_t pid;
+    int16_t status;
+    int16_t exit_code;
+    uint16_t attempts;
+    uint16_t signal;
+};
+
+struct covey__counts {
+    uint64_t retries;
+    uint64_t restarts;
+};
+
+#endif
