@@ -5,6 +5,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 # The library with its kill points compiled in. A program that links it defines covey__kill_point().
 add_library(covey_kill_points STATIC EXCLUDE_FROM_ALL ${COVEY_SOURCES})
+set_target_properties(covey_kill_points PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(covey_kill_points PUBLIC COVEY_KILL_POINTS)
 covey_use_internals(covey_kill_points)
 covey_library_interface(covey_kill_points)

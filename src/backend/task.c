@@ -57,7 +57,7 @@ void *covey_return_buffer(covey_task *task, size_t size)
 static bool is_part_of_result(const covey_task *task, const void *data, size_t size)
 {
     uintptr_t offset = (uintptr_t)data - (uintptr_t)task->payload;
-    return task->payload && !task->failed && offset <= task->payload_size &&
+    return data && task->payload && !task->failed && offset <= task->payload_size &&
            size <= task->payload_size - offset;
 }
 

@@ -62,7 +62,7 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
 struct covey__worker;
 
 /* Maps the pool's memory. The ticket's descriptors must stay open. */
-int covey__worker_attach(struct covey__worker **worker, const struct covey__ticket *ticket);
+int covey__worker_attach(struct covey__worker **attached, const struct covey__ticket *ticket);
 
 /* Starts a thread that kills this process, and what its task has started, if the owner dies. */
 int covey__worker_follow_owner(struct covey__worker *worker);

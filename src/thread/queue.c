@@ -36,7 +36,7 @@ static void empty_inbox(struct covey__queue *queue)
 
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
 {
-    if (!job->link.previous)
+    while (!job->link.previous)
         empty_inbox(queue);
     covey__list_remove(&job->link);
     /* Relaxed: a stale `true` only costs a look under the lock. */
