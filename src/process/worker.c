@@ -257,7 +257,14 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
         if (!covey__outbox_has_room(outbox, wait))
             return COVEY_ETIMEDOUT;
     }
+    if (worker->cursor >= worker->tail && covey__pace_is_hasty(&worker->pace)) {
+        if (!wait)
+            return COVEY_ETIMEDOUT;
+        covey__pace_hang_back(&worker->pace);
+        worker->now = 0;
+    }
     if (!claim(worker)) {
+        worker->pace = (struct covey__pace){0};
         if (atomic_load(&worker->notice->closed))
             return leave(worker);
         if (!worker->was_idle)
@@ -326,6 +333,7 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     COVEY__KILL_POINT("worker: done");
     /* Release keeps it after the swap, so a doomed worker never looks idle. */
     atomic_store_explicit(&lane->busy_since, 0, memory_order_release);
+    covey__pace_note(&worker->pace, worker->now - worker->started);
     worker->retiring = should_retire(worker);
     ring(worker, COVEY__BELL_ON_RESULT);
 }

@@ -2,6 +2,7 @@
 #ifndef COVEY_PROCESS_WORKER_H
 #define COVEY_PROCESS_WORKER_H
 
+#include "backend/pace.h"
 #include "process/board.h"
 
 /* A read-only view of the arena, whose segments are mapped as they are first needed. */
@@ -64,6 +65,7 @@ struct covey__worker {
     bool was_idle;
     bool retiring;
     uint64_t tasks;
+    struct covey__pace pace;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
     int64_t weighed_at;
 

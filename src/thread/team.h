@@ -7,6 +7,7 @@
 #ifndef COVEY_THREAD_TEAM_H
 #define COVEY_THREAD_TEAM_H
 
+#include "backend/pace.h"
 #include "backend/roster.h"
 #include "os/thread.h"
 #include "thread/queue.h"
@@ -34,6 +35,7 @@ struct covey__thread_worker {
     int index;
     int queue;       /* where it looks first */
     unsigned streak; /* claims since it last moved on */
+    struct covey__pace pace;
     bool was_idle;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
     bool owes_trim;

@@ -113,6 +113,7 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     future->code = status == COVEY_EFAILED ? frame->task.code : 0;
     add_depth(worker, -1);
     count_task(worker);
+    covey__pace_note(&worker->pace, future->run_ns);
     team->base.events->ended(team->base.pool, job, status);
 }
 
@@ -190,8 +191,14 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
 {
     struct covey__team *team = worker->frame.team;
     trim(team, worker->now);
+    if (wait && covey__pace_is_hasty(&worker->pace) &&
+        !atomic_load(&team->queues[worker->queue].stocked)) {
+        covey__pace_hang_back(&worker->pace);
+        worker->now = 0;
+    }
     struct covey__job *job = claim(worker);
     if (!job) {
+        worker->pace = (struct covey__pace){0};
         worker->now = 0;
         if (atomic_load(&team->dry) & COVEY__SLEEPERS)
             covey__event_signal(&team->dry);
