@@ -63,9 +63,9 @@ if(COVEY_BENCH)
 endif()
 
 # pyproject.toml builds the extension. This target only tells clang-tidy how to read it.
-if(COVEY_LINT)
+file(GLOB sources python/ext/*.c)
+if(COVEY_LINT AND sources)
   find_package(Python3 REQUIRED COMPONENTS Interpreter Development.Module)
-  file(GLOB sources python/ext/*.c)
   add_library(covey_extension OBJECT EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(covey_extension PRIVATE covey_static Python3::Module)
   covey_use_internals(covey_extension)
