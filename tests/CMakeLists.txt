@@ -15,6 +15,9 @@ endif()
 
 covey_add_script(install/installed install/run installed)
 covey_add_script(install/fetched install/run fetched)
+if(COVEY_MPI)
+  covey_add_script(install/mpi install/run mpi)
+endif()
 
 set(include "${PROJECT_SOURCE_DIR}/include")
 file(GLOB_RECURSE covey_headers CONFIGURE_DEPENDS "${include}/*.h")
