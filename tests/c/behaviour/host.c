@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -156,26 +155,6 @@ POOL_TEST(workers_stay_in_the_hosts_group_and_leave_no_zombie, ISOLATES | LOCAL)
     assert_ends(submit_number(pool, task_exit, 1), COVEY_ECRASHED, "");
     covey_pool_free(pool);
     assert_int_equal(waitpid(-1, NULL, WNOHANG | __WALL), -1);
-}
-
-static void copy_file(const char *from, const char *to)
-{
-    int in = open(from, O_RDONLY | O_CLOEXEC);
-    unlink(to);
-    int out = open(to, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
-    assert_true(sendfile(out, in, NULL, INT32_MAX) > 0);
-    close(in);
-    close(out);
-}
-
-static covey_fn *load_task(const char *path, void **library)
-{
-    *library = dlopen(path, RTLD_NOW);
-    assert_non_null(*library);
-    void *symbol = dlsym(*library, "plugin_task");
-    covey_fn *fn;
-    memcpy(&fn, &symbol, sizeof fn);
-    return fn;
 }
 
 POOL_TEST(tasks_may_come_from_libraries_loaded_before_or_after_the_pool, LOCAL)

@@ -1,10 +1,10 @@
 /* A task's way from submit to result: arguments, results, failures and order. */
+#include "support/marks.h"
 #include "support/test.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 static bool is_aligned(const void *data)
@@ -61,50 +61,13 @@ POOL_TEST(arguments_and_results_of_every_size_arrive_whole_and_aligned, ANY_POOL
 }
 
 #ifndef SANITIZED
-#define PAST_4_GIB ((size_t)(UINT64_C(1) << 32) + 4099)
-#define MARK_SIZE 4099
-#define MARK_STRIDE ((size_t)256 << 20)
-
-static void put_marks(char *data)
-{
-    for (size_t at = 0; at < PAST_4_GIB; at += MARK_STRIDE)
-        fill_pattern(data + at, MARK_SIZE, at);
-}
-
-static bool has_marks(const char *data, size_t size)
-{
-    bool whole = size == PAST_4_GIB;
-    for (size_t at = 0; whole && at < size; at += MARK_STRIDE)
-        whole = has_pattern(data + at, MARK_SIZE, at);
-    return whole;
-}
-
-/* Only the marks are written, so that the test's own side of each copy takes no memory. */
-static TASK(answer_marks_with_marks)
-{
-    require(has_marks(arg, size));
-    char *result = covey_return_buffer(task, size);
-    if (result)
-        put_marks(result);
-    return 0;
-}
+#define PAST_4_GIB ((UINT64_C(1) << 32) + 4099)
 
 POOL_TEST(an_argument_and_a_result_may_be_past_4_gib, FORKS)
 {
-    if (sizeof(size_t) < 8 ||
-        (size_t)sysconf(_SC_PHYS_PAGES) < 4 * PAST_4_GIB / (size_t)getpagesize())
-        skip();
+    skip_without_memory_for(4, PAST_4_GIB);
     covey_pool *pool = new_pool(1);
-    char *arg = mmap(NULL, PAST_4_GIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_true(arg != MAP_FAILED);
-    put_marks(arg);
-    covey_future *future = submit(pool, answer_marks_with_marks, arg, PAST_4_GIB);
-    munmap(arg, PAST_4_GIB);
-    const void *data;
-    size_t size;
-    assert_ok(covey_future_result(future, COVEY_FOREVER, &data, &size));
-    assert_true(has_marks(data, size));
-    covey_future_free(future);
+    exchange_marks(pool, (size_t)PAST_4_GIB);
     covey_pool_free(pool);
 }
 #endif

@@ -1,11 +1,10 @@
 /* The main() of the tests that run on rank 0 of a job, and the back end "mpi". */
 #include "ranks.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define MOST_RANKS 16
 
 /* What rank 0 tells the others, followed by the initializer's argument. */
 struct summons {
@@ -15,12 +14,40 @@ struct summons {
     uintptr_t landmark; /* the address of a function on rank 0 */
 };
 
-static int pids[MOST_RANKS];
+static int pids[RANKS];
 
 pid_t pid_of_rank(int rank)
 {
-    require(rank < MOST_RANKS && pids[rank] > 1);
+    require(rank < RANKS && pids[rank] > 1);
     return pids[rank];
+}
+
+pid_t parent_of(pid_t pid)
+{
+    char text[512];
+    snprintf(text, sizeof text, "/proc/%d/status", pid);
+    FILE *file = fopen(text, "re");
+    require(file);
+    while (strncmp(text, "PPid:", 5) != 0)
+        require(fgets(text, sizeof text, file));
+    fclose(file);
+    return (pid_t)strtol(text + 5, NULL, 10);
+}
+
+pid_t worker_pid(covey_pool *pool, int index)
+{
+    covey_worker_report report = COVEY_WORKER_REPORT_INIT;
+    assert_ok(covey_worker_stats(pool, index, &report));
+    return report.pid;
+}
+
+/* Between the two stands the rank's fork server. */
+int rank_of_worker(pid_t worker)
+{
+    int rank = 0;
+    while (pid_of_rank(rank) != parent_of(parent_of(worker)))
+        rank++;
+    return rank;
 }
 
 /* MPI's own waits spin. */
@@ -39,6 +66,17 @@ int pool_on_all_ranks(covey_pool **pool, const covey_pool_options *options,
     broadcast(&summons, sizeof summons);
     broadcast((void *)options->init_arg, options->init_arg_size);
     return covey_mpi_pool_new(pool, MPI_COMM_WORLD, options, mpi_options);
+}
+
+covey_pool *new_remote_pool(void)
+{
+    covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
+    options.workers = 1;
+    covey_mpi_options mpi_options = COVEY_MPI_OPTIONS_INIT;
+    mpi_options.submit_only = 1;
+    covey_pool *pool = NULL;
+    assert_ok(pool_on_all_ranks(&pool, &options, &mpi_options));
+    return pool;
 }
 
 /* Each rank has the program at an address of its own. */
@@ -84,7 +122,7 @@ int main(int argc, char **argv)
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0});
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    require(ranks <= MOST_RANKS);
+    require(ranks == RANKS);
     MPI_Gather(&(int){getpid()}, 1, MPI_INT, pids, 1, MPI_INT, 0, MPI_COMM_WORLD);
     int status = EXIT_SUCCESS;
     if (rank == 0) {

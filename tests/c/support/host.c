@@ -1,11 +1,13 @@
 /* Things that a test does to its own process. */
 #include "support/test.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -54,6 +56,16 @@ void enter_scratch_folder(void)
     require(asprintf(&path, "%s/covey-test-XXXXXX", P_tmpdir) > 0);
     require(mkdtemp(path) && chdir(path) == 0);
     on_exit(remove_folder, path);
+}
+
+void copy_file(const char *from, const char *to)
+{
+    int in = open(from, O_RDONLY | O_CLOEXEC);
+    unlink(to);
+    int out = open(to, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
+    require(sendfile(out, in, NULL, INT32_MAX) > 0);
+    close(in);
+    close(out);
 }
 
 void use_one_cpu(void)

@@ -16,6 +16,9 @@ bool is_readable(int fd, int64_t timeout_ns);
 /* Moves into a new, empty folder, which is removed when the process exits. */
 void enter_scratch_folder(void);
 
+/* Makes `to` a new file with the bytes of `from`. */
+void copy_file(const char *from, const char *to);
+
 /* Narrows the calling thread's CPU affinity to one CPU. */
 void use_one_cpu(void);
 

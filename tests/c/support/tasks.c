@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <inttypes.h>
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,16 @@ TASK(task_until_stopped)
     gate_arrive(gate_in(arg));
     eventually(covey_task_stopping(task));
     return 0;
+}
+
+covey_fn *load_task(const char *path, void **library)
+{
+    *library = dlopen(path, RTLD_NOW);
+    assert_non_null(*library);
+    void *symbol = dlsym(*library, "plugin_task");
+    covey_fn *fn;
+    memcpy(&fn, &symbol, sizeof fn);
+    return fn;
 }
 
 static uint64_t pattern_word(size_t offset, uint64_t seed)

@@ -24,6 +24,9 @@ covey_fn task_arrive;        /* arrives and returns */
 covey_fn task_pass;          /* arrives and returns once it is open */
 covey_fn task_until_stopped; /* arrives and returns once covey_task_stopping() says so */
 
+/* Opens one of the test plugins and gives its task. */
+covey_fn *load_task(const char *path, void **library);
+
 /* For writing tasks. */
 int64_t number_in(const void *arg);
 struct gate gate_in(const void *arg);
