@@ -1,0 +1,49 @@
+"""A drop-in for concurrent.futures and multiprocessing.Pool that survives its workers."""
+
+from concurrent.futures import (
+    ALL_COMPLETED,
+    FIRST_COMPLETED,
+    FIRST_EXCEPTION,
+    BrokenExecutor,
+    CancelledError,
+    InvalidStateError,
+    TimeoutError,
+)
+from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.thread import BrokenThreadPool
+from multiprocessing.pool import MaybeEncodingError
+
+from ._covey import version as __version__
+from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDied
+from ._executor import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from ._future import Future, as_completed, wait
+from ._pool import Pool, ThreadPool
+from ._stats import PoolStats, WorkerStats
+
+__all__ = [
+    "ALL_COMPLETED",
+    "FIRST_COMPLETED",
+    "FIRST_EXCEPTION",
+    "BrokenExecutor",
+    "BrokenProcessPool",
+    "BrokenThreadPool",
+    "CancelledError",
+    "Executor",
+    "Future",
+    "InvalidStateError",
+    "MaybeEncodingError",
+    "Pool",
+    "PoolStats",
+    "ProcessPoolExecutor",
+    "TaskStopped",
+    "ThreadPool",
+    "ThreadPoolExecutor",
+    "TimeLimitExceeded",
+    "TimeoutError",
+    "UnpicklingFailed",
+    "WorkerDied",
+    "WorkerStats",
+    "__version__",
+    "as_completed",
+    "wait",
+]

@@ -1,0 +1,130 @@
+"""The extension's interface. python/ext/core.h explains how the parts work together."""
+
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias, final
+
+version: Final[str]
+MOST_WORKERS: Final[int]
+
+# How much a shutdown gives up.
+DRAIN: Final[int]
+CANCEL: Final[int]
+STOP: Final[int]
+
+# Why the engine ended a task.
+CANCELLED: Final[int]
+STOPPED: Final[int]
+CRASHED: Final[int]
+OVERTIME: Final[int]
+BROKEN: Final[int]
+
+# What a worker was doing when a task failed.
+LOADING: Final[int]
+RUNNING: Final[int]
+DUMPING: Final[int]
+
+# Pickles a value into the parts of a stream and its out-of-band buffers.
+_Dumps: TypeAlias = Callable[[Any], tuple[list[Any], list[Any]]]
+# A worker's place, its owner's pid, the pool's mark, and descriptors.
+_Ticket: TypeAlias = tuple[int, int, int, tuple[int, ...]]
+
+@final
+class Block: ...
+
+class Core:
+    """An engine pool. The subclass defines _grow, _refusal, _explain and _defer_callbacks."""
+
+    started: int
+    def __init__(
+        self,
+        processes: bool,
+        workers: int,
+        breaks: bool,
+        max_pending: int,
+        max_tasks: int,
+        max_memory: int,
+        /,
+    ) -> None: ...
+    @property
+    def broken(self) -> str | None: ...
+    @property
+    def closed(self) -> bool: ...
+    @property
+    def foreign(self) -> bool:
+        """Whether this process is a fork of the pool's owner."""
+    @property
+    def pending(self) -> int: ...
+    @property
+    def backlog(self) -> int:
+        """The tasks whose pickling has been put off."""
+    def shut_down(self, how: int, /) -> None:
+        """Does not wait."""
+    def await_engine(self) -> None:
+        """Waits, after a shutdown, until every worker has left."""
+    def free_engine(self) -> None:
+        """Closes the descriptors of a pool that has finished or never started."""
+    def break_pool(self, message: bytes, /) -> None: ...
+    def live_tasks(self) -> list[Task]: ...
+    def pool_counts(self) -> tuple[int, ...]: ...
+    def worker_counts(self, index: int, /) -> tuple[int, ...]: ...
+
+    # For threads.
+    def serve(self, pause: Callable[[], None], /) -> None: ...
+
+    # For processes: see src/process/process.h.
+    def keep(self) -> None: ...
+    def reserve(self) -> _Ticket | None: ...
+    def adopt(self, index: int, pid: int, /) -> None: ...
+    def supervise(self) -> None: ...
+    def next_ended(self) -> int | None: ...
+    def reaped(self, index: int, signal: int, exit_code: int, /) -> None: ...
+
+@final
+class Lane:
+    def __new__(
+        cls,
+        core: Core,
+        task_type: type[Task],
+        dumps: _Dumps | None,
+        main_names: dict[str, Any],
+        time_limit_ns: int,
+        retries: int,
+        /,
+    ) -> Lane: ...
+    @property
+    def core(self) -> Any: ...
+    def submit(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
+    ) -> Any: ...
+    def for_map(
+        self, function: Callable[..., Any], spread: bool, reusable: bool, dumps: _Dumps | None, /
+    ) -> Lane:
+        """A lane for submit_each(), on which `dumps` sends the function only once."""
+    def submit_each(self, items: list[Any], /) -> list[Task]: ...
+
+class Task:
+    @property
+    def _core(self) -> Any: ...
+    def result(self, timeout: float | None = None) -> Any: ...
+    def exception(self, timeout: float | None = None) -> BaseException | None: ...
+    def done(self) -> bool: ...
+    def running(self) -> bool: ...
+    def cancelled(self) -> bool: ...
+    def cancel(self) -> bool: ...
+    def stop(self) -> bool: ...
+    def _wait(self, timeout: float | None = None) -> bool: ...
+
+    # These four return False, and do nothing, if the task has an outcome.
+    def _add_callback(self, callback: Callable[[Any], object], /) -> bool: ...
+    def _watch(self, watcher: Callable[[Any], object], /) -> bool: ...
+    def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
+    def _impose(self, failed: bool, value: object, /) -> bool: ...
+
+def gather(tasks: list[Task], start: int, results: list[Any], /) -> int:
+    """Appends results up to the first task that has none, and gives that one's index."""
+
+def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
+def ready(worker: object, failure: bytes = ..., /) -> None: ...
+def serve(
+    worker: object, dumps: _Dumps, report: Callable[[int, BaseException, Any], object], /
+) -> None: ...

@@ -1,0 +1,67 @@
+"""The exceptions that covey adds, and how they name a function or another exception."""
+
+import functools
+import pickle
+import traceback
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from ._chunks import run_chunk
+
+
+class WorkerDied(BrokenProcessPool):
+    """The process that ran the task died.
+
+    `pid` is the process, and `function` the name of what it ran. `signal` is the number of the
+    signal that ended it and `exitcode` the code that it exited with; each is None otherwise.
+    """
+
+    __module__ = "covey"
+
+    def __init__(
+        self,
+        *args: object,
+        pid: int | None = None,
+        signal: int | None = None,
+        exitcode: int | None = None,
+        function: str | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.pid = pid
+        self.signal = signal
+        self.exitcode = exitcode
+        self.function = function
+
+
+class UnpicklingFailed(BrokenProcessPool, pickle.UnpicklingError):
+    """A task's call, result or exception could not be unpickled. The pool goes on."""
+
+    __module__ = "covey"
+
+
+class TimeLimitExceeded(Exception):
+    """The task ran past its time limit. A wait that runs out raises TimeoutError instead."""
+
+    __module__ = "covey"
+
+
+class TaskStopped(Exception):
+    """The task was stopped, by its stop() or together with its pool."""
+
+    __module__ = "covey"
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        is_chunk = function.func is run_chunk
+        function = function.args[0] if is_chunk else function.func
+    name = getattr(function, "__qualname__", None)
+    return name if isinstance(name, str) else type(function).__qualname__
+
+
+def summarize(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def for_engine(message: str) -> bytes:
+    return message.replace("\0", r"\0").encode(errors="backslashreplace")

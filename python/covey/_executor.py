@@ -1,0 +1,400 @@
+"""The executors of concurrent.futures."""
+
+import collections
+import concurrent.futures
+import functools
+import itertools
+import multiprocessing
+import os
+import threading
+import time
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.context import BaseContext
+from multiprocessing.process import BaseProcess
+from typing import Any, Literal, ParamSpec, TypeVar, cast
+
+from . import _chunks, _covey, _options, _progress
+from ._core import Core
+from ._future import Future, deadline_after
+from ._options import Limits, OnCrash
+from ._processes import ProcessCore
+from ._stats import PoolStats
+from ._threads import ThreadCore
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SubmitEach = Callable[[list[Any]], Iterable[Any]]
+
+
+def _results(
+    futures: collections.deque[Any], refill: Callable[[], None] | None, deadline: float | None
+) -> Iterator[Any]:
+    """Keeps no reference to a result that it has yielded, and cancels the rest when it ends."""
+    try:
+        while futures:
+            if refill:
+                refill()
+            if deadline is None:
+                outcome = [futures[0].result()]
+            else:
+                outcome = [futures[0].result(deadline - time.monotonic())]
+            futures.popleft()
+            yield outcome.pop()
+    finally:
+        while futures:
+            futures.popleft().cancel()
+
+
+class Executor(concurrent.futures.Executor):
+    """The base of executors. A subclass defines submit()."""
+
+    __module__ = "covey"
+
+    _runs_chunks = False
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        progress: bool = False,
+    ) -> Iterator[T]:
+        """Like the built-in map(), with the calls submitted at once.
+
+        `timeout` is for all results together. With a `chunksize`, worker processes take so many
+        items as one task. `buffersize` bounds the tasks that are submitted and not yet yielded.
+        `progress` shows a tqdm bar.
+        """
+        if self._runs_chunks and chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        _options.check_buffersize(buffersize)
+        deadline = deadline_after(timeout)
+        bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
+
+        # Whoever wraps a process executor's submit() expects a list from each task.
+        chunked = self._runs_chunks and (chunksize > 1 or not self._has_own_submit())
+        spread = len(iterables) != 1
+        items = zip(*iterables, strict=False) if spread else iter(iterables[0])
+        reusable = isinstance(fn, types.FunctionType)
+        if chunked:
+            items = _chunks.chunks(items if spread else zip(items), chunksize)
+            submit_each = self._submitter(_chunks.for_chunks(fn, True), False, reusable)
+        else:
+            submit_each = self._submitter(fn, spread, reusable)
+
+        futures: collections.deque[Any] = collections.deque()
+        at_hand = not chunked and all(map(_chunks.is_at_hand, iterables))
+        first = itertools.islice(items, buffersize)
+        for batch in _chunks.chunks(first, _chunks.BATCH if at_hand else 1):
+            futures.extend(submit_each(batch))
+
+        def refill(_keep_open: Executor = self) -> None:
+            if batch := _chunks.take(items, 1):
+                futures.extend(submit_each(batch))
+
+        results = _results(futures, refill if buffersize else None, deadline)
+        if chunked:
+            results = _chunks.flatten(results)
+        return results if bar is None else _progress.counted(results, bar)
+
+    def _has_own_submit(self) -> bool:
+        """Whether submit() is covey's, and neither overridden nor replaced on the instance."""
+        return False
+
+    def _submitter(self, fn: Callable[..., Any], spread: bool, reusable: bool) -> _SubmitEach:
+        if spread:
+            return lambda items: [self.submit(fn, *item) for item in items]
+        return lambda items: [self.submit(fn, item) for item in items]
+
+
+class _LaneExecutor(Executor):
+    """Submits to a core. That is made on first use, so an unused executor survives a fork."""
+
+    _lane: _covey.Lane | None = None
+
+    def _open_lane(self) -> _covey.Lane:
+        raise NotImplementedError
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Schedule fn(*args, **kwargs), and return its future."""
+        return (self._lane or self._open_lane()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
+
+    def _has_own_submit(self) -> bool:
+        return getattr(self.submit, "__func__", None) is _OWN_SUBMIT
+
+    def _submitter(self, fn: Callable[..., Any], spread: bool, reusable: bool) -> _SubmitEach:
+        if not self._has_own_submit():
+            return super()._submitter(fn, spread, reusable)
+
+        @functools.cache
+        def map_lane() -> _covey.Lane:
+            lane = self._lane or self._open_lane()
+            return cast(Core, lane.core).map_lane(lane, fn, spread, reusable)
+
+        return lambda items: map_lane().submit_each(items)
+
+
+_OWN_SUBMIT = _LaneExecutor.submit
+
+
+class _PoolExecutor(_LaneExecutor):
+    _limits = Limits()
+
+    def _new_core(self) -> Core:
+        raise NotImplementedError
+
+    def _open_lane(self) -> _covey.Lane:
+        core = self._new_core()
+        lane: _covey.Lane = vars(self).setdefault("_lane", core.lane(self._limits))
+        if lane.core is core:
+            core.close_with(self)
+        return lane
+
+    @property
+    def _core(self) -> Any:
+        return (self._lane or self._open_lane()).core
+
+    @property
+    def _broken(self) -> str | bool:  # type: ignore[override]
+        return bool(self._lane) and (self._core.broken or False)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse further calls. `cancel_futures` cancels those that have not started."""
+        core: Core = self._core
+        core.shut_down(_covey.CANCEL if cancel_futures else _covey.DRAIN)
+        if wait:
+            core.join()
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: types.TracebackType | None,
+    ) -> Literal[False]:
+        try:
+            if isinstance(exc_val, KeyboardInterrupt):
+                self._core.abort()
+            self.shutdown(wait=True)
+        except KeyboardInterrupt:
+            self._core.abort()
+            raise
+        return False
+
+    def stats(self) -> PoolStats:
+        """The pool's counts of tasks, and each worker's figures."""
+        return cast(Core, self._core).stats()
+
+
+def _check_workers(max_workers: int) -> int:
+    if max_workers <= 0:
+        raise ValueError("max_workers must be greater than 0")
+    return max_workers
+
+
+def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
+    if not isinstance(max_tasks_per_child, int):
+        raise TypeError("max_tasks_per_child must be an integer")
+    if max_tasks_per_child < 1:
+        raise ValueError("max_tasks_per_child must be >= 1")
+    if start_method == "fork":
+        raise ValueError(
+            "max_tasks_per_child is incompatible with the 'fork' multiprocessing start method"
+        )
+
+
+class ExecutorView(_LaneExecutor):
+    """A process executor with other options for its tasks. Shutting the view down does nothing."""
+
+    _runs_chunks = True
+
+    def __init__(self, executor: "ProcessPoolExecutor", limits: Limits) -> None:
+        self._executor = executor
+        self._limits = limits
+        self._max_workers = executor._max_workers
+
+    def _open_lane(self) -> _covey.Lane:
+        self._lane = cast(Core, self._executor._core).lane(self._limits)
+        return self._lane
+
+    def with_options(
+        self, *, time_limit: float | None = None, retries: int | None = None
+    ) -> "ExecutorView":
+        return ExecutorView(self._executor, self._limits.updated(time_limit, retries))
+
+
+class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
+    """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.
+
+    time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
+    retries: further attempts for a task whose worker dies.
+    on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
+        to isolate, unless `initargs` hold a lock or queue of multiprocessing.
+    max_worker_memory: private bytes at which a worker is replaced, between two tasks.
+    max_pending: the most tasks queued or running; submit() waits for room.
+    """
+
+    __module__ = "covey"
+
+    _runs_chunks = True
+    _max_workers: int
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: BaseContext | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_tasks_per_child: int | None = None,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        on_crash: OnCrash = None,
+        max_worker_memory: int | None = None,
+        max_pending: int | None = None,
+    ) -> None:
+        self._max_workers = _check_workers(
+            _options.cpu_count() if max_workers is None else max_workers
+        )
+        if self._max_workers > _covey.MOST_WORKERS:
+            raise ValueError(f"max_workers must be <= {_covey.MOST_WORKERS}")
+        if mp_context is None:
+            mp_context = multiprocessing.get_context(
+                None if max_tasks_per_child is None else "spawn"
+            )
+        self._start_method = mp_context.get_start_method(allow_none=False)
+        _options.check_initializer(initializer)
+        if max_tasks_per_child is not None:
+            _check_max_tasks(max_tasks_per_child, self._start_method)
+        self._mp_context = mp_context
+        self._initializer = initializer  # type: ignore[assignment]
+        self._initargs = initargs  # type: ignore[assignment]
+        self._max_tasks_per_child = max_tasks_per_child
+        self._limits = Limits().updated(time_limit, retries)
+        self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
+        self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
+        self._max_pending = _options.bound("max_pending", max_pending)
+
+    def _new_core(self) -> ProcessCore:
+        return ProcessCore(
+            is_executor=True,
+            size=self._max_workers,
+            start_method=self._start_method,
+            new_process=self._mp_context.Process,  # type: ignore[union-attr]
+            initializer=self._initializer,
+            initargs=self._initargs,
+            breaks=self._breaks,
+            max_pending=self._max_pending,
+            max_tasks=self._max_tasks_per_child or 0,
+            max_memory=self._max_memory,
+        )
+
+    @property
+    def _processes(self) -> dict[int, BaseProcess]:  # type: ignore[override]
+        return {process.pid: process for process in self._core.workers} if self._lane else {}
+
+    @property
+    def _shutdown_thread(self) -> bool:  # type: ignore[override]
+        return bool(self._lane and self._core.closed)
+
+    def with_options(
+        self, *, time_limit: float | None = None, retries: int | None = None
+    ) -> ExecutorView:
+        """A view whose submit() and map() use these options. math.inf lifts a time limit."""
+        return ExecutorView(self, self._limits.updated(time_limit, retries))
+
+    def terminate_workers(self) -> None:
+        """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
+        self._core.terminate_workers()
+
+    def kill_workers(self) -> None:
+        """Cancel what has not started, and kill every worker. Does not wait."""
+        self._core.kill_workers()
+
+
+def _new_thread(prefix: str, target: Callable[[], None], index: int) -> threading.Thread:
+    return threading.Thread(target=target, name=f"{prefix}_{index}")
+
+
+class _QueueGauge:
+    """Programs watch the standard executor's queue through its private `_work_queue`."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def qsize(self) -> int:
+        return self._core.pool_counts()[1]
+
+    def empty(self) -> bool:
+        return self.qsize() == 0
+
+
+class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor):  # type: ignore[misc]
+    """The standard ThreadPoolExecutor.
+
+    max_pending: the most tasks queued or running; submit() waits for room.
+    """
+
+    __module__ = "covey"
+
+    _numbers = itertools.count()
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_pending: int | None = None,
+    ) -> None:
+        self._max_workers = _check_workers(
+            min(32, _options.cpu_count() + 4) if max_workers is None else max_workers
+        )
+        _options.check_initializer(initializer)
+        self._thread_name_prefix = thread_name_prefix or f"ThreadPoolExecutor-{next(self._numbers)}"
+        self._initializer = initializer  # type: ignore[assignment]
+        self._initargs = initargs  # type: ignore[assignment]
+        self._max_pending = _options.bound("max_pending", max_pending)
+
+    def _new_core(self) -> ThreadCore:
+        _thread_executors[id(self)] = self
+        return ThreadCore(
+            is_executor=True,
+            size=self._max_workers,
+            new_thread=functools.partial(_new_thread, str(self._thread_name_prefix)),
+            initializer=self._initializer,
+            initargs=self._initargs,
+            max_pending=self._max_pending,
+        )
+
+    @property
+    def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
+        return set(self._core.workers) if self._lane else set()
+
+    @property
+    def _shutdown(self) -> bool:  # type: ignore[override]
+        return bool(self._lane and self._core.closed)
+
+    @property
+    def _work_queue(self) -> _QueueGauge:  # type: ignore[override]
+        return _QueueGauge(self._core)
+
+
+_thread_executors: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = (
+    weakref.WeakValueDictionary()
+)
+
+
+def _renew_thread_executors() -> None:
+    """A forked child has none of the threads, and starts its own when it submits."""
+    for executor in list(_thread_executors.values()):
+        if not executor._shutdown:
+            vars(executor).pop("_lane", None)
+
+
+os.register_at_fork(after_in_child=_renew_thread_executors)

@@ -1,0 +1,105 @@
+"""Checking options, and the defaults that depend on the machine or on other options."""
+
+import gc
+import itertools
+import operator
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+OnCrash: TypeAlias = Literal["isolate", "break"] | None
+
+_FOREVER = 2**63 - 1
+_MOST_RETRIES = 1000
+
+
+class Limits(NamedTuple):
+    """A task's options, as the engine takes them."""
+
+    time_limit_ns: int = _FOREVER
+    retries: int = 0
+
+    def updated(self, time_limit: float | None, retries: int | None) -> "Limits":
+        return Limits(
+            self.time_limit_ns if time_limit is None else _nanoseconds(time_limit),
+            self.retries if retries is None else _integer("retries", retries, 0, _MOST_RETRIES),
+        )
+
+
+def _nanoseconds(time_limit: float) -> int:
+    if not hasattr(time_limit, "__float__"):
+        raise TypeError(f"time_limit must be a number of seconds, not {time_limit!r}")
+    if not time_limit > 0:
+        raise ValueError(f"time_limit must be greater than 0, not {time_limit!r}")
+    return _FOREVER if time_limit >= _FOREVER // 10**9 else max(1, int(float(time_limit) * 1e9))
+
+
+def _integer(name: str, value: int, least: int, most: int = _FOREVER) -> int:
+    try:
+        value = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}")
+    return value
+
+
+def bound(name: str, value: int | None) -> int:
+    """A positive integer, or the engine's 0 for None."""
+    return 0 if value is None else _integer(name, value, 1)
+
+
+def check_buffersize(buffersize: int | None) -> None:
+    if buffersize is not None and not isinstance(buffersize, int):
+        raise TypeError("buffersize must be an integer or None")
+    if buffersize is not None and buffersize < 1:
+        raise ValueError("buffersize must be None or > 0")
+
+
+def check_initializer(initializer: Callable[..., object] | None) -> None:
+    if initializer is not None and not callable(initializer):
+        raise TypeError("initializer must be a callable")
+
+
+def cpu_count() -> int:
+    if sys.version_info >= (3, 13):
+        return os.process_cpu_count() or 1
+    else:
+        return len(os.sched_getaffinity(0))
+
+
+def breaks_on_crash(on_crash: OnCrash, *given_to_workers: object) -> bool:
+    """A worker that dies with a shared lock held would hang its siblings."""
+    if on_crash not in (None, "isolate", "break"):
+        raise ValueError(f"on_crash must be 'isolate', 'break' or None, not {on_crash!r}")
+    return _holds_lock(given_to_workers) if on_crash is None else on_crash == "break"
+
+
+def _parts(value: Any) -> Iterable[object]:
+    """What an object holds, without leaving it for the program at large."""
+    if isinstance(value, type | types.ModuleType):
+        return ()
+    if isinstance(value, types.FunctionType):
+        return value.__closure__ or ()
+    if isinstance(value, dict):
+        return dict.values(value)
+    return value if type(value) in (list, tuple, set, frozenset) else gc.get_referents(value)
+
+
+def _holds_lock(roots: Iterable[object], depth: int = 8, breadth: int = 10_000) -> bool:
+    """Every lock, queue, event and synchronized value of multiprocessing has a SemLock inside."""
+    synchronize = sys.modules.get("multiprocessing.synchronize")
+    if synchronize is None:
+        return False
+    level = list(roots)
+    for _ in range(depth):
+        if any(issubclass(type(value), synchronize.SemLock) for value in level):
+            return True
+        share = max(16, breadth // max(1, len(level)))
+        parts = (part for value in level for part in itertools.islice(_parts(value), share))
+        level = list({id(part): part for part in parts if gc.is_tracked(part)}.values())[:breadth]
+    return False

@@ -1,0 +1,335 @@
+"""The pools of multiprocessing."""
+
+import functools
+import multiprocessing
+import multiprocessing.pool
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from multiprocessing.context import BaseContext
+from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
+from typing import Any, TypeVar
+
+from . import _chunks, _covey, _options, _progress
+from ._maps import ListFeed, StreamFeed
+from ._options import Limits, OnCrash
+from ._processes import ProcessCore
+from ._results import (
+    ApplyResult,
+    CallbackResult,
+    ErrorCallback,
+    IMapIterator,
+    IMapUnorderedIterator,
+    MapResult,
+)
+from ._stats import PoolStats
+from ._threads import ThreadCore
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class _Submitting:
+    """The methods that a pool shares with its views.
+
+    Without a `chunksize`, each item of a map is a task of its own. `progress` shows a tqdm bar.
+    `buffersize` bounds the tasks that are submitted and not yet yielded.
+    """
+
+    _lane: _covey.Lane
+
+    def _check_running(self) -> None:
+        raise NotImplementedError
+
+    def apply(
+        self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
+    ) -> T:
+        """Call func(*args, **kwds) in a worker, and wait for its result."""
+        return self.apply_async(func, args, kwds).get()
+
+    def apply_async(
+        self,
+        func: Callable[..., T],
+        args: Iterable[Any] = (),
+        kwds: Mapping[str, Any] = {},
+        callback: Callable[[T], object] | None = None,
+        error_callback: ErrorCallback = None,
+    ) -> ApplyResult[T]:
+        """Like apply(), but return at once."""
+        self._check_running()
+        try:
+            call = func, tuple(args), {**kwds}
+        except TypeError:
+            call = _apply, (func, args, kwds), {}  # the error is the task's
+        task = self._lane.submit(*call)
+        if callback or error_callback:
+            return CallbackResult(task, callback, error_callback)
+        return ApplyResult(task)
+
+    def map(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+    ) -> list[T]:
+        """The list of func(item) for each item."""
+        self._check_running()
+        return ListFeed(self._lane, func, iterable, False, chunksize, progress).run()
+
+    def starmap(
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+    ) -> list[T]:
+        """The list of func(*item) for each item."""
+        self._check_running()
+        return ListFeed(self._lane, func, iterable, True, chunksize, progress).run()
+
+    def map_async(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int | None = None,
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+    ) -> MapResult[T]:
+        """Like map(), but return at once."""
+        self._check_running()
+        feed = ListFeed(self._lane, func, iterable, False, chunksize)
+        return MapResult(feed, callback, error_callback)
+
+    def starmap_async(
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+    ) -> MapResult[T]:
+        """Like starmap(), but return at once."""
+        self._check_running()
+        feed = ListFeed(self._lane, func, iterable, True, chunksize)
+        return MapResult(feed, callback, error_callback)
+
+    def imap(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int = 1,
+        *,
+        buffersize: int | None = None,
+        progress: bool = False,
+    ) -> IMapIterator[T]:
+        """An iterator over func(item) for each item, which another thread reads."""
+        return self._stream(func, iterable, chunksize, buffersize, progress, ordered=True)
+
+    def imap_unordered(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int = 1,
+        *,
+        buffersize: int | None = None,
+        progress: bool = False,
+    ) -> IMapIterator[T]:
+        """Like imap(), in the order in which the calls end."""
+        return self._stream(func, iterable, chunksize, buffersize, progress, ordered=False)
+
+    def _stream(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int,
+        buffersize: int | None,
+        progress: bool,
+        ordered: bool,
+    ) -> IMapIterator[T]:
+        self._check_running()
+        _options.check_buffersize(buffersize)
+        bar = _progress.new_bar(_progress.length_of(iterable)) if progress else None
+        feed = StreamFeed(self._lane, func, iterable, chunksize, buffersize, ordered)
+        kind = IMapIterator if ordered else IMapUnorderedIterator
+        results: Any = kind(feed, None if feed.chunked else bar)
+        feed.start()
+        if feed.chunked:
+            results = _chunks.flatten(results)
+            results = results if bar is None else _progress.counted(results, bar)
+        return results  # type: ignore[no-any-return]
+
+
+def _apply(func: Callable[..., T], args: Any, kwds: Any) -> T:
+    return func(*args, **kwds)
+
+
+class PoolView(_Submitting):
+    """A pool with other options for its tasks."""
+
+    def __init__(self, pool: "Pool", limits: Limits) -> None:
+        self._owner = pool
+        self._limits = limits
+        self._lane = pool._core.lane(limits)
+
+    def _check_running(self) -> None:
+        self._owner._check_running()
+
+    def with_options(
+        self, *, time_limit: float | None = None, retries: int | None = None
+    ) -> "PoolView":
+        return PoolView(self._owner, self._limits.updated(time_limit, retries))
+
+
+def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments: Any) -> Any:
+    process = factory(context, **arguments)
+    process.name = process.name.replace("Process", "PoolWorker")
+    process.daemon = True
+    return process
+
+
+def _new_thread(
+    factory: Callable[..., Any], target: Callable[[], None], _: int
+) -> threading.Thread:
+    thread: threading.Thread = factory(None, target=target)
+    thread.daemon = True
+    return thread
+
+
+class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
+    """The standard Pool, except that a worker's death fails its task instead of hanging it.
+
+    The keyword-only options are those of ProcessPoolExecutor.
+    """
+
+    __module__ = "covey"
+
+    _core: ProcessCore | ThreadCore
+    _state = INIT
+    Process: Callable[..., Any]
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        maxtasksperchild: int | None = None,
+        context: BaseContext | None = None,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        on_crash: OnCrash = None,
+        max_worker_memory: int | None = None,
+        max_pending: int | None = None,
+    ) -> None:
+        self._configure(processes, initializer, initargs)
+        if maxtasksperchild is not None and not (
+            isinstance(maxtasksperchild, int) and maxtasksperchild > 0
+        ):
+            raise ValueError("maxtasksperchild must be a positive int or None")
+        self._maxtasksperchild = maxtasksperchild
+        self._ctx = context or multiprocessing.get_context()
+        limits = Limits().updated(time_limit, retries)
+        core = ProcessCore(
+            is_executor=False,
+            size=self._processes,
+            start_method=self._ctx.get_start_method(allow_none=False),
+            new_process=functools.partial(_new_process, self.Process, self._ctx),
+            initializer=initializer,
+            initargs=initargs,
+            breaks=_options.breaks_on_crash(on_crash, initializer, initargs),
+            max_pending=_options.bound("max_pending", max_pending),
+            max_tasks=maxtasksperchild or 0,
+            max_memory=_options.bound("max_worker_memory", max_worker_memory),
+        )
+        self._start(core, limits)
+
+    def _configure(
+        self,
+        processes: int | None,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+    ) -> None:
+        self._processes = _options.cpu_count() if processes is None else processes
+        if self._processes < 1:
+            raise ValueError("Number of processes must be at least 1")
+        _options.check_initializer(initializer)
+        self._initializer = initializer
+        self._initargs = initargs
+
+    def _start(self, core: ProcessCore | ThreadCore, limits: Limits) -> None:
+        self._core = core
+        self._limits = limits
+        self._lane = core.lane(limits)
+        core.start_all()
+        core.close_with(self)
+        self._state = RUN
+
+    @property
+    def _pool(self) -> list[Any]:
+        return list(self._core.workers) if hasattr(self, "_core") else []
+
+    def _check_running(self) -> None:
+        if self._state != RUN:
+            raise ValueError("Pool not running")
+
+    def with_options(
+        self, *, time_limit: float | None = None, retries: int | None = None
+    ) -> PoolView:
+        """A view whose methods submit with these options. math.inf lifts a time limit."""
+        return PoolView(self, self._limits.updated(time_limit, retries))
+
+    def stats(self) -> PoolStats:
+        """The pool's counts of tasks, and each worker's figures."""
+        return self._core.stats()
+
+    def close(self) -> None:
+        """Refuse further work. The workers leave when the rest is done."""
+        if self._state == RUN:
+            self._state = CLOSE
+            self._core.close()
+
+    def terminate(self) -> None:
+        """Stop the workers now. Unfinished work fails with TaskStopped."""
+        self._state = TERMINATE
+        self._core.terminate()
+
+    def join(self) -> None:
+        """Wait for the workers and the callbacks, after close() or terminate()."""
+        if self._state == RUN:
+            raise ValueError("Pool is still running")
+        self._core.join()
+
+
+class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
+    """The standard ThreadPool.
+
+    max_pending: the most tasks queued or running; submitting waits for room.
+    """
+
+    __module__ = "covey"
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_pending: int | None = None,
+    ) -> None:
+        self._configure(processes, initializer, initargs)
+        core = ThreadCore(
+            is_executor=False,
+            size=self._processes,
+            new_thread=functools.partial(_new_thread, self.Process),
+            initializer=initializer,
+            initargs=initargs,
+            max_pending=_options.bound("max_pending", max_pending),
+        )
+        self._start(core, Limits())
+
+    def with_options(
+        self, *, time_limit: float | None = None, retries: int | None = None
+    ) -> PoolView:
+        raise TypeError("a thread can be neither killed nor replaced: use Pool for these options")

@@ -1,0 +1,146 @@
+"""The life of a worker process, around the extension's loop."""
+
+import functools
+import multiprocessing.reduction
+import multiprocessing.util
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from multiprocessing.pool import MaybeEncodingError
+from typing import Any, NamedTuple
+
+from . import _covey
+from ._errors import for_engine, summarize
+from ._future import LOGGER
+from ._pickling import CallPickler, dumps_exception, dumps_result
+
+_LAST_FINALIZER = -100
+_PATIENCE_FOR_DESCRIPTORS = 2.0
+
+
+class Descriptors(tuple[int, ...]):
+    """They reach the worker with any start method."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive_descriptors, tuple(
+            multiprocessing.reduction.DupFd(fd) if fd >= 0 else None for fd in self
+        )
+
+
+def _receive_descriptors(*handles: Any) -> tuple[int, ...]:
+    fds = tuple(handle.detach() if handle else -1 for handle in handles)
+    for fd in fds:
+        if fd >= 0:
+            os.set_inheritable(fd, False)
+    return fds
+
+
+class Initializer:
+    """Is pickled as calls are, and unpickled only where a failure can be reported."""
+
+    def __init__(self, function: Callable[..., object], args: Iterable[Any], pickler: CallPickler):
+        self._function = function
+        self._args = args
+        self._pickler = pickler
+
+    def __call__(self) -> None:
+        self._function(*self._args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickled = self._pickler.dumps_in_band((self._function, self._args))
+        return _PickledInitializer, (pickled,)
+
+
+class _PickledInitializer:
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __call__(self) -> None:
+        # What the arguments stand for, such as a manager's object, lasts as long as they do.
+        function, self._args = pickle.loads(vars(self).pop("_pickled"))
+        function(*self._args)
+
+
+class Report(NamedTuple):
+    """Why a task failed. All but `pickled` can be read whatever the exception was."""
+
+    pickled: bytes | None  # None if the call could not be unpickled
+    summary: str
+    traceback: str
+
+
+def _format(error: BaseException) -> str:
+    return '\n"""\n' + "".join(traceback.format_exception(error)) + '"""'
+
+
+def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> tuple[Any, ...]:
+    if isinstance(error, SystemExit) and not is_executor:
+        raise error  # as in the standard Pool, it ends the worker and not the owner
+    if stage == _covey.LOADING and not isinstance(error, KeyboardInterrupt):
+        return tuple(Report(None, summarize(error), _format(error)))
+    if stage == _covey.RUNNING:
+        try:
+            return tuple(Report(dumps_exception(error), summarize(error), _format(error)))
+        except BaseException as failure:
+            failure.__context__ = value = error
+            error = failure
+    text = _format(error)
+    if not is_executor and isinstance(error, Exception):
+        error = MaybeEncodingError(error, value)  # type: ignore[call-arg]
+    try:
+        pickled = dumps_exception(error)
+    except Exception:
+        pickled = dumps_exception(pickle.PicklingError(summarize(error)))
+    return tuple(Report(pickled, summarize(error), text))
+
+
+def _report_failed_start(worker: object, error: BaseException) -> None:
+    if not isinstance(error, KeyboardInterrupt):
+        LOGGER.critical("Exception in initializer:", exc_info=error)
+    message = for_engine(f"a worker's initializer failed: {summarize(error)}")
+    # The report gets this process killed, so its queues and streams are flushed first.
+    multiprocessing.util.Finalize(None, _flush_and_report, (worker, message), None, _LAST_FINALIZER)
+
+
+def _flush_and_report(worker: object, message: bytes) -> None:
+    multiprocessing.util._flush_std_streams()  # type: ignore[attr-defined]
+    _covey.ready(worker, message)
+
+
+def _hand_over_descriptors() -> None:
+    """A socket or connection in a result is fetched from this process when it is unpickled."""
+    sharer = sys.modules.get("multiprocessing.resource_sharer")
+    if sharer is not None:
+        deadline = time.monotonic() + _PATIENCE_FOR_DESCRIPTORS
+        while sharer._resource_sharer._cache and time.monotonic() < deadline:
+            time.sleep(0.005)
+        sharer.stop(_PATIENCE_FOR_DESCRIPTORS)
+
+
+def work(
+    place: tuple[int, int, int],
+    fds: tuple[int, ...],
+    initializer: Callable[[], None] | None,
+    is_executor: bool,
+    unblock: set[signal.Signals],
+) -> None:
+    """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
+    worker = _covey.attach(*place, fds)
+    try:
+        try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)
+        except KeyboardInterrupt:
+            pass  # it came while the process was starting
+        if initializer is not None:
+            initializer()
+    except BaseException as error:
+        _report_failed_start(worker, error)
+    else:
+        _covey.ready(worker)
+        _covey.serve(worker, dumps_result, functools.partial(_report, is_executor))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _hand_over_descriptors()

@@ -1,0 +1,69 @@
+/*
+ * Calls as bytes: a function and its arguments.
+ *
+ * A message is a form, then the function's name if the form has one, then one value. A map's
+ * function is a message of its own, in shared data.
+ */
+#ifndef COVEY_EXT_CALL_H
+#define COVEY_EXT_CALL_H
+
+#include "wire.h"
+
+/* Owns its references, or borrows them, as its user says. */
+struct call {
+    PyObject *function;
+    PyObject *arguments; /* a tuple; with `single`, the one argument itself */
+    PyObject *keywords;  /* a dict, or NULL */
+    bool single;
+};
+
+static inline PyObject *call_run(const struct call *call)
+{
+    return call->single ? PyObject_CallOneArg(call->function, call->arguments)
+                        : PyObject_Call(call->function, call->arguments, call->keywords);
+}
+
+static inline void call_clear(struct call *call)
+{
+    Py_CLEAR(call->function);
+    Py_CLEAR(call->arguments);
+    Py_CLEAR(call->keywords);
+}
+
+/* How the owner of a pool encodes. */
+struct sender {
+    struct state *state;
+    PyObject *dumps;
+    PyObject *main_names; /* a dict of what the workers are known to have in their `__main__` */
+};
+
+/* With `shared`, the function is left out. */
+int call_encode(struct parcel *parcel, const struct sender *sender, const struct call *call,
+                bool shared);
+
+/* Encodes a map's function. With `reusable`, one copy may serve many items. */
+int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
+                         bool reusable);
+
+enum {
+    NAME_CACHE_SIZE = 16
+};
+
+/* What a worker keeps from one call to the next. Start all but the first two as zero. */
+struct receiver {
+    struct state *state;
+    struct covey__stash *stash;
+    uint64_t shared_serial;
+    PyObject *shared_function;
+    struct {
+        PyObject *module;
+        PyObject *attribute;
+    } names[NAME_CACHE_SIZE];
+};
+
+/* Fills in a zeroed call, which the caller clears even if this fails. */
+int call_decode(struct receiver *receiver, const covey_task *task, struct call *call);
+
+void receiver_clear(struct receiver *receiver);
+
+#endif

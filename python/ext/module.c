@@ -1,0 +1,145 @@
+/* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
+#include "core.h"
+#include "worker.h"
+
+static struct PyModuleDef definition;
+
+struct state *state_of_type(PyTypeObject *type)
+{
+    return PyModule_GetState(PyType_GetModuleByDef(type, &definition));
+}
+
+PyObject *raise_status(int status)
+{
+    PyObject *type = PyExc_RuntimeError;
+    if (status == COVEY_ENOMEM)
+        type = PyExc_MemoryError;
+    else if (status == COVEY_ESYSTEM)
+        type = PyExc_OSError;
+    else if (status == COVEY_EINVAL || status == COVEY_ETOOBIG || status == COVEY_ENOTSUP)
+        type = PyExc_ValueError;
+    return PyErr_Format(type, "%s", covey_last_error());
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+    *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+static bool import(const char *module_name, const char *name, PyObject **value)
+{
+    PyObject *module = PyImport_ImportModule(module_name);
+    *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return *value != NULL;
+}
+
+static bool add_names(struct state *state)
+{
+#define QUOTE(name) #name,
+    static const char *const texts[] = {NAMES(QUOTE)};
+    for (int i = 0; i < NAME_COUNT; i++) {
+        state->names[i] = PyUnicode_InternFromString(texts[i]);
+        if (!state->names[i])
+            return false;
+    }
+    state->buffers_keyword = Py_BuildValue("(s)", "buffers");
+    return state->buffers_keyword != NULL;
+}
+
+static bool add_constants(PyObject *module)
+{
+    static const struct {
+        const char *name;
+        int value;
+    } constants[] = {
+        {"DRAIN", COVEY_SHUTDOWN_DRAIN}, {"CANCEL", COVEY_SHUTDOWN_CANCEL},
+        {"STOP", COVEY_SHUTDOWN_STOP},   {"CANCELLED", COVEY_ECANCELLED},
+        {"STOPPED", COVEY_ESTOPPED},     {"CRASHED", COVEY_ECRASHED},
+        {"OVERTIME", COVEY_EOVERTIME},   {"BROKEN", COVEY_EBROKEN},
+        {"LOADING", STAGE_LOADING},      {"RUNNING", STAGE_RUNNING},
+        {"DUMPING", STAGE_DUMPING},      {"MOST_WORKERS", COVEY__MOST_WORKERS},
+    };
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++) {
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    }
+    return PyModule_AddStringConstant(module, "version", covey_version()) == 0;
+}
+
+static int execute(PyObject *module)
+{
+    struct state *state = PyModule_GetState(module);
+    bool done = add_names(state) && add_constants(module) &&
+                add_type(module, &block_spec, &state->block_type) &&
+                add_type(module, &core_spec, &state->core_type) &&
+                add_type(module, &lane_spec, &state->lane_type) &&
+                add_type(module, &task_spec, &state->task_type) &&
+                import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
+                import("threading", "Condition", &state->condition_type) &&
+                import("pickle", "loads", &state->loads);
+    return done ? 0 : -1;
+}
+
+static int traverse(PyObject *module, visitproc visit, void *arg)
+{
+    struct state *state = PyModule_GetState(module);
+    Py_VISIT(state->block_type);
+    Py_VISIT(state->core_type);
+    Py_VISIT(state->lane_type);
+    Py_VISIT(state->task_type);
+    Py_VISIT(state->cancelled_error);
+    Py_VISIT(state->condition_type);
+    Py_VISIT(state->loads);
+    return 0;
+}
+
+static int clear(PyObject *module)
+{
+    struct state *state = PyModule_GetState(module);
+    Py_CLEAR(state->block_type);
+    Py_CLEAR(state->core_type);
+    Py_CLEAR(state->lane_type);
+    Py_CLEAR(state->task_type);
+    Py_CLEAR(state->cancelled_error);
+    Py_CLEAR(state->condition_type);
+    Py_CLEAR(state->loads);
+    return 0;
+}
+
+static void free_state(void *module)
+{
+    struct state *state = PyModule_GetState(module);
+    clear(module);
+    Py_CLEAR(state->buffers_keyword);
+    for (int i = 0; i < NAME_COUNT; i++)
+        Py_CLEAR(state->names[i]);
+}
+
+static PyMethodDef functions[] = {
+    {"gather", gather, METH_VARARGS, NULL},
+    {"serve", serve_process, METH_VARARGS, NULL},
+    {"attach", attach_process, METH_VARARGS, NULL},
+    {"ready", report_ready, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef_Slot slots[] = {
+    SLOT(Py_mod_exec, execute),
+#ifdef Py_mod_gil
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,  .m_name = "covey._covey", .m_size = sizeof(struct state),
+    .m_methods = functions, .m_slots = slots,         .m_traverse = traverse,
+    .m_clear = clear,       .m_free = free_state,
+};
+
+PyMODINIT_FUNC PyInit__covey(void)
+{
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,119 @@
+/* The module's state, the differences between Python versions, and what every file here needs. */
+#ifndef COVEY_EXT_MODULE_H
+#define COVEY_EXT_MODULE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+
+#if PY_VERSION_HEX < 0x030C0000
+static inline PyObject *PyErr_GetRaisedException(void)
+{
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback)
+        PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
+#endif
+
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+
+static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **value)
+{
+    *value = Py_XNewRef(PyDict_GetItemWithError(dict, key));
+    if (*value)
+        return 1;
+    return PyErr_Occurred() ? -1 : 0;
+}
+#endif
+
+/* ISO C has no conversion from a function pointer to the `void *` of a slot. */
+#define SLOT(id, function)                                                                         \
+    {                                                                                              \
+        id, __extension__(void *)(function)                                                        \
+    }
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+#define HEAP_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+
+/* The strings that the extension looks things up by. */
+#define NAMES(X)                                                                                   \
+    X(__main__)                                                                                    \
+    X(__module__)                                                                                  \
+    X(__qualname__)                                                                                \
+    X(_defer_callbacks)                                                                            \
+    X(_explain)                                                                                    \
+    X(_grow)                                                                                       \
+    X(_invoke_callbacks)                                                                           \
+    X(_refusal)                                                                                    \
+    X(acquire)                                                                                     \
+    X(add_cancelled)                                                                               \
+    X(add_exception)                                                                               \
+    X(add_result)                                                                                  \
+    X(notify_all)                                                                                  \
+    X(release)                                                                                     \
+    X(PENDING)                                                                                     \
+    X(RUNNING)                                                                                     \
+    X(CANCELLED_AND_NOTIFIED)                                                                      \
+    X(FINISHED)
+
+enum name {
+#define ENUMERATE(name) NAME_##name,
+    NAMES(ENUMERATE)
+#undef ENUMERATE
+    NAME_COUNT
+};
+
+/* Constant once the module has been imported. */
+struct state {
+    PyTypeObject *block_type;
+    PyTypeObject *core_type;
+    PyTypeObject *lane_type;
+    PyTypeObject *task_type;
+    PyObject *cancelled_error;
+    PyObject *condition_type;
+    PyObject *loads;
+    PyObject *buffers_keyword; /* ("buffers",) */
+    PyObject *names[NAME_COUNT];
+};
+
+#define NAME(state, name) ((state)->names[NAME_##name])
+
+/* The state behind one of the module's types, or a subclass of one. */
+struct state *state_of_type(PyTypeObject *type);
+
+/* Raises the exception for a failed engine call, with covey_last_error(). Returns NULL. */
+PyObject *raise_status(int status);
+
+/* A message from the engine, which may have cut it in the middle of a character. */
+static inline PyObject *decode_message(const char *message)
+{
+    return PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+}
+
+/* Takes the result of a call that is made for its effect, and gives 0 or -1. */
+static inline int discard(PyObject *result)
+{
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* Raises an exception object and takes its reference. With NULL, one is set already. */
+static inline PyObject *raise_object(PyObject *exception)
+{
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    return NULL;
+}
+
+#endif

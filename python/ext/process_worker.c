@@ -1,0 +1,166 @@
+/* The loop of a worker process. */
+#include "call.h"
+#include "worker.h"
+
+#include "os/clock.h"
+#include "process/process.h"
+
+#define CAPSULE "covey._covey.worker"
+
+/* After Ctrl-C the owner gets this long to cancel the queue, before the next task starts. */
+#define PAUSE_AFTER_INTERRUPT COVEY_MS(100)
+
+struct server {
+    struct covey__worker *worker;
+    struct receiver receiver;
+    PyObject *dumps;
+    PyObject *report;
+    bool interrupted;
+};
+
+_Static_assert(COVEY__TICKET_FDS == 4, "the formats below list the descriptors");
+
+PyObject *ticket_to_tuple(const struct covey__ticket *ticket)
+{
+    const int32_t *fds = ticket->fds;
+    return Py_BuildValue("iiK(iiii)", ticket->index, ticket->owner,
+                         (unsigned long long)ticket->mark, fds[0], fds[1], fds[2], fds[3]);
+}
+
+PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct covey__ticket ticket;
+    int32_t *fds = ticket.fds;
+    unsigned long long mark;
+    if (!PyArg_ParseTuple(args, "iiK(iiii)", &ticket.index, &ticket.owner, &mark, &fds[0], &fds[1],
+                          &fds[2], &fds[3]))
+        return NULL;
+    ticket.mark = mark;
+    struct covey__worker *worker;
+    int status = covey__worker_attach(&worker, &ticket);
+    if (status == COVEY_OK)
+        status = covey__worker_follow_owner(worker);
+    return status == COVEY_OK ? PyCapsule_New(worker, CAPSULE, NULL) : raise_status(status);
+}
+
+static int to_worker(PyObject *capsule, void *worker)
+{
+    *(struct covey__worker **)worker = PyCapsule_GetPointer(capsule, CAPSULE);
+    return !PyErr_Occurred();
+}
+
+PyObject *report_ready(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct covey__worker *worker;
+    const char *failure = NULL;
+    if (!PyArg_ParseTuple(args, "O&|y", to_worker, &worker, &failure))
+        return NULL;
+    covey__worker_ready(worker, failure);
+    Py_RETURN_NONE;
+}
+
+/* Makes a value the task's result or failure. If there is no room, the engine fails the task. */
+static int deliver(struct server *server, covey_task *task, PyObject *value, bool failed)
+{
+    struct parcel parcel;
+    parcel_init(&parcel);
+    int result = parcel_add_value(&parcel, value, server->dumps);
+    if (result == 0) {
+        void *buffer = failed ? covey__task_fail_buffer(task, CODE_REPORTED, parcel.size)
+                              : covey_return_buffer(task, parcel.size);
+        if (buffer)
+            parcel_write(&parcel, buffer);
+    }
+    parcel_free(&parcel);
+    return result;
+}
+
+/* Fails the task with the exception that is set. Gives -1 if the worker is to exit instead. */
+static int report_failure(struct server *server, covey_task *task, enum stage stage,
+                          PyObject *value)
+{
+    server->interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+    PyObject *exception = PyErr_GetRaisedException();
+    PyObject *report = PyObject_CallFunction(server->report, "iOO", (int)stage, exception,
+                                             value ? value : Py_None);
+    int result = report ? deliver(server, task, report, true) : -1;
+    if (result < 0 && !PyErr_ExceptionMatches(PyExc_SystemExit)) {
+        PyErr_Clear();
+        covey_fail(task, 0, "the task raised %s, which could not be reported",
+                   Py_TYPE(exception)->tp_name);
+        result = 0;
+    }
+    Py_XDECREF(report);
+    Py_DECREF(exception);
+    return result;
+}
+
+static int run(struct server *server, covey_task *task)
+{
+    struct call call = {0};
+    PyObject *value = NULL;
+    int result = 0;
+    if (call_decode(&server->receiver, task, &call) < 0)
+        result = report_failure(server, task, STAGE_LOADING, NULL);
+    else if (!(value = call_run(&call)))
+        result = report_failure(server, task, STAGE_RUNNING, NULL);
+    else if (deliver(server, task, value, false) < 0)
+        result = report_failure(server, task, STAGE_DUMPING, value);
+    if (result == 0)
+        covey__worker_finish(server->worker, task->failed ? task->code : 0);
+    Py_XDECREF(value);
+    call_clear(&call);
+    return result;
+}
+
+static int await_task(struct server *server, covey_task **task)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    if (server->interrupted)
+        covey__sleep(PAUSE_AFTER_INTERRUPT);
+    server->interrupted = false;
+    int status = covey__worker_next(server->worker, true, task);
+    PyEval_RestoreThread(thread);
+    return status;
+}
+
+/* Ctrl-C means nothing to an idle worker: what it means for the pool is the owner's to say. */
+static int handle_idle_signals(void)
+{
+    while (PyErr_CheckSignals() < 0) {
+        if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+            return -1;
+        PyErr_Clear();
+    }
+    return 0;
+}
+
+static int serve(struct server *server)
+{
+    for (;;) {
+        covey_task *task;
+        int status = server->interrupted ? COVEY_ETIMEDOUT
+                                         : covey__worker_next(server->worker, false, &task);
+        if (status == COVEY_ETIMEDOUT) {
+            if (handle_idle_signals() < 0)
+                return -1;
+            status = await_task(server, &task);
+            if (handle_idle_signals() < 0)
+                return -1;
+        }
+        if (status == COVEY_EEND)
+            return 0;
+        if (status == COVEY_OK && run(server, task) < 0)
+            return -1;
+    }
+}
+
+PyObject *serve_process(PyObject *module, PyObject *args)
+{
+    struct server server = {.receiver.state = PyModule_GetState(module)};
+    if (!PyArg_ParseTuple(args, "O&OO", to_worker, &server.worker, &server.dumps, &server.report))
+        return NULL;
+    int result = serve(&server);
+    receiver_clear(&server.receiver);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
+}

@@ -1,0 +1,413 @@
+/* The type Task: the methods of a future, over a job of the engine. */
+#include "core.h"
+
+static struct state *state_of(struct task *task)
+{
+    return task->lane->core->state;
+}
+
+/* A bare Task has no attributes, so the collector need not see it unless its outcome has. */
+struct task *task_new(struct lane *lane)
+{
+    PyTypeObject *type = lane->task_type;
+    struct task *task;
+    if (type == lane->core->state->task_type) {
+        task = PyObject_GC_New(struct task, type);
+        if (task)
+            memset((PyObject *)task + 1, 0, sizeof *task - sizeof(PyObject));
+    } else {
+        task = (struct task *)type->tp_alloc(type, 0);
+    }
+    if (task)
+        task->lane = (struct lane *)Py_NewRef(lane);
+    return task;
+}
+
+static int traverse(struct task *task, visitproc visit, void *arg)
+{
+    Py_VISIT(Py_TYPE(task));
+    Py_VISIT(task->lane);
+    Py_VISIT(task->value);
+    Py_VISIT(task->callbacks);
+    Py_VISIT(task->monitor);
+    return 0;
+}
+
+static int clear(struct task *task)
+{
+    if (task->value)
+        Py_SETREF(task->value, Py_NewRef(Py_None));
+    Py_CLEAR(task->callbacks);
+    Py_CLEAR(task->monitor);
+    return 0;
+}
+
+static void dealloc(struct task *task)
+{
+    PyTypeObject *type = Py_TYPE(task);
+    struct call call = task_call(task);
+    PyObject_GC_UnTrack(task);
+    call_clear(&call);
+    Py_XDECREF(task->value);
+    Py_XDECREF(task->callbacks);
+    Py_XDECREF(task->watchers);
+    Py_XDECREF(task->monitor);
+    Py_DECREF(task->lane);
+    type->tp_free(task);
+    Py_DECREF(type);
+}
+
+/* Waits as a method with one optional argument, `timeout`, does. */
+static int wait_for(struct task *task, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
+{
+    Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
+    if (count + named > 1 || (named && PyUnicode_CompareWithASCIIString(
+                                           PyTuple_GET_ITEM(keywords, 0), "timeout") != 0)) {
+        PyErr_SetString(PyExc_TypeError, "the only argument is 'timeout'");
+        return -1;
+    }
+    if (task->outcome != OUTCOME_NONE)
+        return 1;
+    int64_t deadline;
+    if (read_deadline(count + named ? args[0] : Py_None, &deadline) < 0)
+        return -1;
+    return task_wait(task, deadline);
+}
+
+/* Whether a wait has left the task with a result or an exception. If not, it raises. */
+static bool has_finished(struct task *task, int waited)
+{
+    if (waited == 0)
+        PyErr_SetNone(PyExc_TimeoutError);
+    else if (waited > 0 && task->outcome == OUTCOME_CANCELLED)
+        PyErr_SetNone(state_of(task)->cancelled_error);
+    else
+        return waited > 0;
+    return false;
+}
+
+static PyObject *get_value(struct task *task, enum outcome wanted)
+{
+    return Py_NewRef(task->outcome == wanted ? task->value : Py_None);
+}
+
+static PyObject *result(struct task *task, PyObject *const *args, Py_ssize_t count,
+                        PyObject *keywords)
+{
+    if (!has_finished(task, wait_for(task, args, count, keywords)))
+        return NULL;
+    PyObject *value = Py_NewRef(task->value);
+    return task->outcome == OUTCOME_EXCEPTION ? raise_object(value) : value;
+}
+
+static PyObject *exception(struct task *task, PyObject *const *args, Py_ssize_t count,
+                           PyObject *keywords)
+{
+    if (!has_finished(task, wait_for(task, args, count, keywords)))
+        return NULL;
+    return get_value(task, OUTCOME_EXCEPTION);
+}
+
+static PyObject *boolean(int answer)
+{
+    return answer < 0 ? NULL : PyBool_FromLong(answer);
+}
+
+static PyObject *wait_method(struct task *task, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords)
+{
+    return boolean(wait_for(task, args, count, keywords));
+}
+
+/* Whether a task without an outcome has been started. */
+static bool has_started(struct task *task)
+{
+    covey_future *job = task_job(task);
+    bool started;
+    if (job) {
+        int state = covey_future_state(job);
+        started = state == COVEY_RUNNING || state == COVEY_FINISHED;
+    } else {
+        Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+        started = task->claimed;
+        Py_END_CRITICAL_SECTION();
+    }
+    covey_future_free(job);
+    return started;
+}
+
+/* Brings the task up to date without waiting, and says whether it has an outcome. */
+static int refresh(struct task *task)
+{
+    if (task->outcome != OUTCOME_NONE)
+        return 1;
+    covey_future *job = task_job(task);
+    if (job)
+        covey_future_result(job, 0, NULL, NULL);
+    covey_future_free(job);
+    return task_settle(task, false) < 0 ? -1 : task->outcome != OUTCOME_NONE;
+}
+
+static PyObject *done(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    return boolean(refresh(task));
+}
+
+static PyObject *cancelled(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    return refresh(task) < 0 ? NULL : PyBool_FromLong(task->outcome == OUTCOME_CANCELLED);
+}
+
+static PyObject *running(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    bool started = has_started(task);
+    int ended = refresh(task);
+    return ended < 0 ? NULL : PyBool_FromLong(started && !ended);
+}
+
+/* Cancels the task, or with `stop` also stops it. Says whether it ends in one of those ways. */
+static int withdraw(struct task *task, bool stop)
+{
+    covey_future *job;
+    bool unsent;
+    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    job = covey_future_ref(task->job);
+    unsent = !job && !task->claimed;
+    task->claimed |= unsent;
+    Py_END_CRITICAL_SECTION();
+    if (unsent)
+        return task_end_unsent(task, COVEY_ECANCELLED, true) < 0 ? -1 : 1;
+    if (!job)
+        return task_wait(task, COVEY_FOREVER) < 0 ? -1 : task->withdrawn;
+
+    int status = stop ? covey_future_stop(job) : covey_future_cancel(job);
+    bool never_ran = covey__future_ended(job) && job->attempts == 0;
+    covey_future_free(job);
+    if (!never_ran)
+        return status == COVEY_OK;
+    if (task_settle(task, true) < 0 || task_wait(task, COVEY_FOREVER) < 0)
+        return -1;
+    return task->withdrawn;
+}
+
+static PyObject *cancel(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    if (task->outcome == OUTCOME_NONE && withdraw(task, false) < 0)
+        return NULL;
+    return PyBool_FromLong(task->outcome == OUTCOME_CANCELLED);
+}
+
+/* Nothing can stop a Python thread. */
+static PyObject *stop(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    return boolean(withdraw(task, task->lane->core->processes));
+}
+
+/* Appends to one of the task's lists of listeners, unless it has an outcome. Says if it did. */
+static PyObject *add_listener(struct task *task, PyObject **list, PyObject *listener)
+{
+    PyObject *fresh = task_settle(task, false) < 0 ? NULL : PyList_New(0);
+    if (!fresh)
+        return NULL;
+    int added = 0;
+    int status = COVEY_OK;
+    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    if (task->outcome == OUTCOME_NONE && (status = task_watch(task)) == COVEY_OK) {
+        if (!*list)
+            *list = Py_NewRef(fresh);
+        added = PyList_Append(*list, listener) < 0 ? -1 : 1;
+    }
+    Py_END_CRITICAL_SECTION();
+    Py_DECREF(fresh);
+    return status == COVEY_OK ? boolean(added) : raise_status(status);
+}
+
+static PyObject *add_callback(struct task *task, PyObject *callback)
+{
+    return add_listener(task, &task->callbacks, callback);
+}
+
+static PyObject *watch(struct task *task, PyObject *watcher)
+{
+    return add_listener(task, &task->watchers, watcher);
+}
+
+static PyObject *unwatch(struct task *task, PyObject *watcher)
+{
+    int removed = 0;
+    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    PyObject *list = task->watchers;
+    for (Py_ssize_t i = list ? PyList_GET_SIZE(list) - 1 : -1; i >= 0 && removed == 0; i--) {
+        if (PyList_GET_ITEM(list, i) == watcher)
+            removed = PyList_SetSlice(list, i, i + 1, NULL) < 0 ? -1 : 1;
+    }
+    Py_END_CRITICAL_SECTION();
+    return boolean(removed);
+}
+
+static PyObject *impose(struct task *task, PyObject *args)
+{
+    int failed;
+    PyObject *value;
+    if (!PyArg_ParseTuple(args, "pO", &failed, &value) || refresh(task) < 0)
+        return NULL;
+    enum outcome outcome = failed ? OUTCOME_EXCEPTION : OUTCOME_RESULT;
+    int first = task_publish(task, outcome, Py_NewRef(value), true);
+    return first > 0 && withdraw(task, false) < 0 ? NULL : boolean(first);
+}
+
+static PyObject *existing(struct task *task, PyObject *const *field)
+{
+    PyObject *value;
+    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    value = Py_XNewRef(*field);
+    Py_END_CRITICAL_SECTION();
+    (void)task;
+    return value;
+}
+
+static PyObject *make_monitor(struct task *task)
+{
+    if (refresh(task) < 0)
+        return NULL;
+    PyObject *fresh = Py_BuildValue("(N[])", PyObject_CallNoArgs(state_of(task)->condition_type));
+    if (!fresh)
+        return NULL;
+    int status;
+    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    status = task_watch(task);
+    if (!task->monitor && status == COVEY_OK)
+        task->monitor = Py_NewRef(fresh);
+    Py_END_CRITICAL_SECTION();
+    Py_DECREF(fresh);
+    return status == COVEY_OK ? existing(task, &task->monitor) : raise_status(status);
+}
+
+static PyObject *get_monitor_part(struct task *task, Py_ssize_t index)
+{
+    PyObject *monitor = existing(task, &task->monitor);
+    if (!monitor)
+        monitor = make_monitor(task);
+    PyObject *part = monitor ? Py_NewRef(PyTuple_GET_ITEM(monitor, index)) : NULL;
+    Py_XDECREF(monitor);
+    return part;
+}
+
+static PyObject *get_condition(struct task *task, void *Py_UNUSED(closure))
+{
+    return get_monitor_part(task, 0);
+}
+
+static PyObject *get_waiters(struct task *task, void *Py_UNUSED(closure))
+{
+    return get_monitor_part(task, 1);
+}
+
+/* If there is a condition, the caller may hold it; settling is then left to the keeper. */
+static PyObject *get_state(struct task *task, void *Py_UNUSED(closure))
+{
+    struct state *state = state_of(task);
+    PyObject *monitor = existing(task, &task->monitor);
+    Py_XDECREF(monitor);
+    if (!monitor && refresh(task) < 0)
+        return NULL;
+    if (task->outcome == OUTCOME_NONE)
+        return Py_NewRef(has_started(task) ? NAME(state, RUNNING) : NAME(state, PENDING));
+    return Py_NewRef(task->outcome == OUTCOME_CANCELLED ? NAME(state, CANCELLED_AND_NOTIFIED)
+                                                        : NAME(state, FINISHED));
+}
+
+static PyObject *get_result(struct task *task, void *Py_UNUSED(closure))
+{
+    return get_value(task, OUTCOME_RESULT);
+}
+
+static PyObject *get_exception(struct task *task, void *Py_UNUSED(closure))
+{
+    return get_value(task, OUTCOME_EXCEPTION);
+}
+
+static PyObject *get_callbacks(struct task *task, void *Py_UNUSED(closure))
+{
+    PyObject *callbacks = existing(task, &task->callbacks);
+    return callbacks ? callbacks : PyList_New(0);
+}
+
+static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(task->lane->core);
+}
+
+PyObject *gather(PyObject *module, PyObject *args)
+{
+    struct state *state = PyModule_GetState(module);
+    PyObject *tasks;
+    PyObject *results;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(args, "O!nO!", &PyList_Type, &tasks, &index, &PyList_Type, &results))
+        return NULL;
+    for (; index >= 0 && index < PyList_GET_SIZE(tasks); index++) {
+        struct task *task = (struct task *)PyList_GET_ITEM(tasks, index);
+        if (!Py_IS_TYPE(task, state->task_type))
+            return PyErr_Format(PyExc_TypeError, "item %zd is not a task", index);
+        if (task_settle(task, false) < 0)
+            return NULL;
+        if (task->outcome != OUTCOME_RESULT)
+            break;
+        if (PyList_Append(results, task->value) < 0)
+            return NULL;
+    }
+    return PyLong_FromSsize_t(index);
+}
+
+static PyMethodDef methods[] = {
+    {"result", METHOD(result), METH_FASTCALL | METH_KEYWORDS,
+     "result($self, /, timeout=None)\n--\n\n"
+     "Wait for the call, and return its result or raise its exception."},
+    {"exception", METHOD(exception), METH_FASTCALL | METH_KEYWORDS,
+     "exception($self, /, timeout=None)\n--\n\n"
+     "Wait for the call, and return its exception or None."},
+    {"done", METHOD(done), METH_NOARGS,
+     "done($self, /)\n--\n\nWhether the call has finished or was cancelled."},
+    {"running", METHOD(running), METH_NOARGS,
+     "running($self, /)\n--\n\nWhether the call has started and not finished."},
+    {"cancelled", METHOD(cancelled), METH_NOARGS,
+     "cancelled($self, /)\n--\n\nWhether the call was cancelled."},
+    {"cancel", METHOD(cancel), METH_NOARGS,
+     "cancel($self, /)\n--\n\nCancel the call unless it has started. Return whether it is "
+     "cancelled."},
+    {"stop", METHOD(stop), METH_NOARGS,
+     "stop($self, /)\n--\n\n"
+     "Cancel the call, or kill the process that runs it. Return whether it ends that way."},
+    {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_add_callback", METHOD(add_callback), METH_O, NULL},
+    {"_watch", METHOD(watch), METH_O, NULL},
+    {"_unwatch", METHOD(unwatch), METH_O, NULL},
+    {"_impose", METHOD(impose), METH_VARARGS, NULL},
+    {0},
+};
+
+/* All but `_core` are the standard Future's, which other libraries read. */
+static PyGetSetDef attributes[] = {
+    {.name = "_condition", .get = (getter)get_condition},
+    {.name = "_waiters", .get = (getter)get_waiters},
+    {.name = "_state", .get = (getter)get_state},
+    {.name = "_result", .get = (getter)get_result},
+    {.name = "_exception", .get = (getter)get_exception},
+    {.name = "_done_callbacks", .get = (getter)get_callbacks},
+    {.name = "_core", .get = (getter)get_core},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    SLOT(Py_tp_dealloc, dealloc), SLOT(Py_tp_traverse, traverse), SLOT(Py_tp_clear, clear),
+    {Py_tp_methods, methods},     {Py_tp_getset, attributes},     {0},
+};
+
+PyType_Spec task_spec = {
+    .name = "covey._covey.Task",
+    .basicsize = sizeof(struct task),
+    .flags =
+        HEAP_TYPE | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = slots,
+};

@@ -1,0 +1,164 @@
+/* Decoding values: see wire.h. */
+#include "wire.h"
+
+static PyObject *damaged(void)
+{
+    PyErr_SetString(PyExc_ValueError, "the message from another process is damaged");
+    return NULL;
+}
+
+const unsigned char *reader_take(struct reader *reader, size_t size)
+{
+    if (size > reader->size - reader->position) {
+        damaged();
+        return NULL;
+    }
+    reader->position += size;
+    return reader->data + reader->position - size;
+}
+
+static bool read_word(struct reader *reader, void *word)
+{
+    const unsigned char *bytes = reader_take(reader, sizeof(uint64_t));
+    if (bytes)
+        memcpy(word, bytes, sizeof(uint64_t));
+    return bytes != NULL;
+}
+
+/* Whatever a length counts takes a byte at least, which bounds it. Gives -1 on failure. */
+static Py_ssize_t read_long_length(struct reader *reader)
+{
+    uint64_t length;
+    if (!read_word(reader, &length))
+        return -1;
+    return length <= reader->size ? (Py_ssize_t)length : discard(damaged());
+}
+
+static Py_ssize_t read_length(struct reader *reader)
+{
+    const unsigned char *byte = reader_take(reader, 1);
+    if (!byte)
+        return -1;
+    return *byte < LONG_LENGTH ? *byte : read_long_length(reader);
+}
+
+static const void *take_aligned(struct reader *reader, size_t alignment, size_t size)
+{
+    return reader_take(reader, -reader->position & (alignment - 1)) ? reader_take(reader, size)
+                                                                    : NULL;
+}
+
+static PyObject *read_value(struct reader *reader, int depth);
+
+static PyObject *read_sequence(struct reader *reader, PyObject *sequence, int depth)
+{
+    for (Py_ssize_t i = 0; sequence && i < PySequence_Fast_GET_SIZE(sequence); i++) {
+        PyObject *item = read_value(reader, depth);
+        if (!item)
+            Py_CLEAR(sequence);
+        else if (PyTuple_CheckExact(sequence))
+            PyTuple_SET_ITEM(sequence, i, item);
+        else
+            PyList_SET_ITEM(sequence, i, item);
+    }
+    return sequence;
+}
+
+static PyObject *read_dict(struct reader *reader, Py_ssize_t length, int depth)
+{
+    PyObject *dict = PyDict_New();
+    for (Py_ssize_t i = 0; dict && i < length; i++) {
+        PyObject *key = read_value(reader, depth);
+        PyObject *value = key ? read_value(reader, depth) : NULL;
+        if (!value || PyDict_SetItem(dict, key, value) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(value);
+    }
+    return dict;
+}
+
+static PyObject *read_counted(struct reader *reader, unsigned tag, int depth)
+{
+    Py_ssize_t length = read_length(reader);
+    if (length < 0)
+        return NULL;
+    if (tag == TAG_TUPLE)
+        return read_sequence(reader, PyTuple_New(length), depth + 1);
+    if (tag == TAG_LIST)
+        return read_sequence(reader, PyList_New(length), depth + 1);
+    if (tag == TAG_DICT)
+        return read_dict(reader, length, depth + 1);
+    size_t width = tag == TAG_BYTES ? 1 : (size_t)1 << (tag - TAG_TEXT1);
+    const void *data = take_aligned(reader, width, (size_t)length * width);
+    if (!data)
+        return NULL;
+    return tag == TAG_BYTES ? PyBytes_FromStringAndSize(data, length)
+                            : PyUnicode_FromKindAndData((int)width, data, length);
+}
+
+static PyObject *read_buffers(struct reader *reader)
+{
+    PyObject *buffers = PyList_New(0);
+    while (buffers && reader->position < reader->size) {
+        Py_ssize_t size = read_long_length(reader);
+        const void *data = size < 0 ? NULL : take_aligned(reader, BUFFER_ALIGNMENT, (size_t)size);
+        PyObject *block = data ? block_new(reader, data, (size_t)size) : NULL;
+        if (!block || PyList_Append(buffers, block) < 0)
+            Py_CLEAR(buffers);
+        Py_XDECREF(block);
+    }
+    return buffers;
+}
+
+static PyObject *read_pickle(struct reader *reader)
+{
+    Py_ssize_t size = read_long_length(reader);
+    const unsigned char *data = size < 0 ? NULL : reader_take(reader, (size_t)size);
+    if (!data)
+        return NULL;
+    PyObject *stream = PyMemoryView_FromMemory((char *)data, size, PyBUF_READ);
+    PyObject *buffers = stream ? read_buffers(reader) : NULL;
+    PyObject *value = NULL;
+    if (buffers) {
+        PyObject *arguments[] = {stream, buffers};
+        struct state *state = reader->state;
+        PyObject *keywords = PyList_GET_SIZE(buffers) > 0 ? state->buffers_keyword : NULL;
+        value = PyObject_Vectorcall(state->loads, arguments, 1, keywords);
+    }
+    Py_XDECREF(buffers);
+    Py_XDECREF(stream);
+    return value;
+}
+
+static PyObject *read_value(struct reader *reader, int depth)
+{
+    const unsigned char *tag = reader_take(reader, 1);
+    if (!tag)
+        return NULL;
+    int64_t integer;
+    double real;
+    switch (*tag) {
+    case TAG_NONE:
+        Py_RETURN_NONE;
+    case TAG_FALSE:
+        Py_RETURN_FALSE;
+    case TAG_TRUE:
+        Py_RETURN_TRUE;
+    case TAG_INT:
+        return read_word(reader, &integer) ? PyLong_FromLongLong(integer) : NULL;
+    case TAG_FLOAT:
+        return read_word(reader, &real) ? PyFloat_FromDouble(real) : NULL;
+    case TAG_PICKLE:
+        return depth == 0 ? read_pickle(reader) : damaged();
+    default:
+        if (*tag > TAG_PICKLE || depth > PLAIN_DEPTH)
+            return damaged();
+        return read_counted(reader, *tag, depth);
+    }
+}
+
+PyObject *reader_value(struct reader *reader)
+{
+    return read_value(reader, 0);
+}
