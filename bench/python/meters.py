@@ -44,7 +44,7 @@ def kibibytes(path: str, field: str) -> int:
 
 
 def memory_bytes() -> int:
-    """Private memory, and the machine's shared memory: a pool may hold some that it has not mapped."""
+    """Private memory, and all shared memory: a pool may hold some that it has not mapped."""
     private = sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in family())
     return 1024 * (private + kibibytes("/proc/meminfo", "Shmem"))
 

@@ -68,7 +68,9 @@ def busy_round_trip(contender: str) -> Samples:
 
 
 def map_ints(contender: str) -> Samples:
-    pool, items = warm_pool(contender), list(range(200_000))
+    """Warms up with a map, since mpire's map fails on a pool that has served apply_async."""
+    pool, items = CONTENDERS[contender](WORKERS), list(range(200_000))
+    pool.map(echo, items[:1000], chunksize=100)
 
     def sample(**chunks: int) -> Sample:
         work = partial(pool.map, echo, items, **chunks)
@@ -76,7 +78,7 @@ def map_ints(contender: str) -> Samples:
 
     chunks = {}
     if contender not in OURS:
-        sizes = (2_000, 8_000, 25_000, 100_000)
+        sizes = (4_000, 25_000, 100_000)
         chunks["chunksize"] = max(sizes, key=lambda size: sample(chunksize=size).value)
     while True:
         yield sample(**chunks)
@@ -213,6 +215,7 @@ def parse_library(contender: str) -> Samples:
 
 
 THREADS = ("covey threads", "ThreadPoolExecutor")
+THREAD_SAFE = tuple(name for name in EVERYONE if name != "mpire")
 GROWING = ("covey", "covey threads")
 
 ROWS = {
@@ -246,7 +249,9 @@ ROWS = {
     "pending": Row(
         "a pending future", "bytes", False, {"at_most": 400}, pending_size, OURS + STANDARD, 3
     ),
-    "submitters": Row("8 submitting threads", "tasks/s", True, 1, submitting_threads, rounds=3),
+    "submitters": Row(
+        "8 submitting threads", "tasks/s", True, 1, submitting_threads, THREAD_SAFE, 3
+    ),
     "workers": Row("64 workers", "tasks/s", True, 1, partial(no_op_tasks, workers=64), rounds=3),
     "idle": Row(
         "an idle pool",
