@@ -1,0 +1,101 @@
+"""The fixtures. `make` is chosen by support.on() and support.like_standard()."""
+
+import importlib
+import signal
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Maker, Program
+from tasks import Gate
+
+settings.register_profile(
+    "covey",
+    deadline=None,
+    database=None,
+    derandomize=True,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.register_profile(
+    "long", settings.get_profile("covey"), derandomize=False, max_examples=5000
+)
+settings.load_profile("covey")
+
+# A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+PRELUDE = """\
+import multiprocessing, os, sys, threading, time
+import {library} as library
+from tasks import *
+
+gate = Gate({gate!r})
+
+def make(workers=2, **options):
+    return library.{kind}(workers, **options)
+
+def submit(pool, function, *args):
+    "Gives a function that waits for the result."
+    if hasattr(pool, "submit"):
+        return pool.submit(function, *args).result
+    return pool.apply_async(function, args).get
+
+def drain(pool):
+    pool.shutdown() if hasattr(pool, "submit") else (pool.close(), pool.join())
+
+{definitions}
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method({method!r})
+{main}
+"""
+
+
+@pytest.fixture
+def make(request):
+    library, kind, method = request.param
+    maker = Maker(importlib.import_module(library), kind, method)
+    yield maker
+    maker.close()
+
+
+@pytest.fixture
+def gate(make, tmp_path):
+    """Depends on `make` so that it opens before the pools are ended."""
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts the interpreter with the given arguments."""
+    programs = []
+
+    def start(*arguments):
+        programs.append(Program(tmp_path, *arguments))
+        return programs[-1]
+
+    yield start
+    for program in programs:
+        program.close()
+
+
+@pytest.fixture
+def script(make, gate, python, tmp_path):
+    """Starts a script, in which make(), submit(), drain(), `gate` and all of tasks.py are known."""
+
+    def start(main, definitions="", flags=()):
+        source = PRELUDE.format(
+            library=make.library.__name__,
+            kind=make.kind,
+            method=make.method,
+            gate=gate.path,
+            definitions=textwrap.dedent(definitions),
+            main=textwrap.indent(textwrap.dedent(main), "    "),
+        )
+        (tmp_path / "script.py").write_text(source)
+        return python(*flags, "script.py")
+
+    return start

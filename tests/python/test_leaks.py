@@ -1,0 +1,120 @@
+"""No path leaks references, memory, descriptors or threads, in the owner or in a worker."""
+
+import contextlib
+import gc
+import sys
+import weakref
+
+import covey
+import psutil
+import pytest
+from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, drain, is_pool, on, run, submit
+from tasks import Box, WontPickle, WontUnpickle, arguments, die, echo, eventually, invert
+
+ROUNDS = 200
+
+
+def blocks():
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+def exercise(pool, token):
+    """Goes once down each path that a task can take."""
+    run(pool, arguments, token, 1.5, 2**70, "text", bytes(999), (1.5, "text"), key=token)
+    run(pool, lambda: token)
+    for task in [(invert, 0), (id, WontPickle()), (id, WontUnpickle()), (WontUnpickle,)]:
+        with contextlib.suppress(Exception):
+            run(pool, *task)
+    list(pool.map(echo, [token, 1.5, "text"]))
+    list(pool.map(echo, [token] * 3, chunksize=2))
+    with contextlib.suppress(ZeroDivisionError):
+        list(pool.map(invert, [1, 0, 1]))
+    submit(pool, echo, token).stop()
+    pool.stats()
+    if is_pool(pool):
+        pool.apply_async(echo, [token], callback=id).wait()
+        pool.starmap_async(echo, [[token]], callback=id).wait()
+        list(pool.imap_unordered(echo, iter([token] * 3)))
+        next(pool.imap(echo, [token] * 3, buffersize=2))
+    else:
+        futures = [pool.submit(echo, token) for _ in range(3)]
+        futures[0].add_done_callback(id)
+        covey.wait(futures, return_when=covey.FIRST_COMPLETED)
+        next(covey.as_completed(futures))
+        next(pool.map(echo, [token] * 3, buffersize=2))
+
+
+@on(ALL_KINDS, FORK)
+def test_tasks_leak_no_references(make):
+    pool, token = make(1), Box()
+    references = sys.getrefcount(token)
+
+    def growth():
+        before = blocks(), run(pool, blocks)
+        for _ in range(ROUNDS):
+            exercise(pool, token)
+        return max(run(pool, blocks) - before[1], blocks() - before[0])
+
+    # A leak shows in every run; a cache fills once.
+    assert any(growth() < ROUNDS // 2 for _ in range(4))
+    drain(pool)
+    eventually(lambda: blocks() and sys.getrefcount(token) == references)
+
+
+@on(EXECUTORS, FORK)
+def test_a_future_in_a_cycle_is_collected(make):
+    with make() as pool:
+        future = pool.submit(Box)
+        future.result().value = future.itself = future
+        future.add_done_callback(future.result())
+    reference = weakref.ref(future)
+    del future
+    gc.collect()
+    assert reference() is None
+
+
+@on(ALL_KINDS, FORK)
+def test_a_dropped_result_is_freed_without_the_collector(make):
+    pool = make()
+    gc.disable()
+    try:
+        reference = weakref.ref(run(pool, Box))
+        eventually(lambda: reference() is None)
+    finally:
+        gc.enable()
+
+
+def test_futures_release_their_class():
+    class Mine(covey.Future):
+        pass
+
+    before = sys.getrefcount(Mine)
+    for _ in range(ROUNDS):
+        Mine().set_result(1)
+    gc.collect()
+    assert sys.getrefcount(Mine) == before
+
+
+def holdings():
+    gc.collect()
+    me = psutil.Process()
+    segments = sum("memfd:" in mapping.path for mapping in me.memory_maps(grouped=False))
+    return me.num_fds(), me.num_threads(), segments, len(me.children())
+
+
+@on(ALL_KINDS, FORK)
+def test_pools_leak_no_descriptors_threads_segments_or_zombies(make):
+    def cycle():
+        pool = make()
+        if make.kind in PROCESS_KINDS:
+            with pytest.raises(covey.WorkerDied):
+                run(pool, die)
+        run(pool, echo, bytes(1 << 20))
+        make.close()
+
+    cycle()
+    before = holdings()
+    for _ in range(10):
+        cycle()
+    eventually(lambda: all(now <= then for now, then in zip(holdings(), before, strict=True)))
