@@ -1,4 +1,4 @@
-# libcovey, shared (covey::covey) and static (covey::covey_static), from one set of objects.
+# libcovey, shared (covey::covey) and static (covey::covey_static).
 
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
@@ -33,7 +33,20 @@ target_compile_options(covey_objects PRIVATE -fno-semantic-interposition)
 covey_use_internals(covey_objects)
 covey_library_interface(covey_objects)
 
-add_library(covey SHARED $<TARGET_OBJECTS:covey_objects>)
+# Inlining across files makes a small task about a tenth cheaper. The archive goes without, since
+# only the very same compiler could link it, and so do builds that are instrumented anyway.
+include(CheckIPOSupported)
+if(NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
+  check_ipo_supported(RESULT covey_ipo LANGUAGES C)
+endif()
+if(covey_ipo)
+  add_library(covey SHARED ${COVEY_SOURCES})
+  set_target_properties(covey PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  target_compile_options(covey PRIVATE -fno-semantic-interposition)
+  covey_use_internals(covey)
+else()
+  add_library(covey SHARED $<TARGET_OBJECTS:covey_objects>)
+endif()
 covey_library_interface(covey)
 covey_export(covey "${PROJECT_SOURCE_DIR}/src/covey.map")
 add_library(covey::covey ALIAS covey)

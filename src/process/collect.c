@@ -15,6 +15,8 @@
 
 /* A result of this size is copied without the lock. */
 #define LONG_COPY ((size_t)128 << 10)
+/* Records this far on are fetched from the worker's cache while earlier ones are delivered. */
+#define READ_AHEAD 768
 
 /* A record's payload, checked. */
 struct payload {
@@ -108,6 +110,8 @@ static uint32_t collect_record(struct covey__engine *engine, struct covey__seat 
     /* Copied, so that what is checked is what is used. */
     struct covey__record record;
     const unsigned char *bytes = seat->lane->ring + at % COVEY__RING;
+    if (published > READ_AHEAD)
+        __builtin_prefetch(seat->lane->ring + (at + READ_AHEAD) % COVEY__RING);
     memcpy(&record, bytes, sizeof record);
     atomic_signal_fence(memory_order_seq_cst);
 

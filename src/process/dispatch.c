@@ -14,7 +14,7 @@
 /* A submitter collects this often, so that the board has room and results do not pile up. */
 #define SUBMITS_PER_COLLECTION 256
 /* Slots this far ahead are taken back from the caches of the workers who last read them. */
-#define LOOK_AHEAD UINT64_C(4)
+#define LOOK_AHEAD UINT64_C(8)
 
 static struct covey__job *job_of_link(struct covey__link *link)
 {
