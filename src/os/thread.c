@@ -57,7 +57,8 @@ unsigned covey__thread_number(void)
     return number;
 }
 
-static void count_fork(void)
+/* ThreadSanitizer would set this against reads by the parent's threads, which the child lacks. */
+__attribute__((no_sanitize("thread"))) static void count_fork(void)
 {
     covey__fork_depth++;
 }

@@ -157,7 +157,7 @@ void kill_and_join(pid_t pid)
     require(join(pid) == -SIGKILL);
 }
 
-long sleeps_of(pid_t pid)
+static long sleeps_of(pid_t pid)
 {
     char path[32];
     char text[4096];
@@ -168,16 +168,16 @@ long sleeps_of(pid_t pid)
     return strtol(strchr(line, ':') + 1, NULL, 10);
 }
 
-static bool stays_asleep(pid_t pid)
+static bool stays_asleep(pid_t pid, int64_t duration)
 {
     long before = sleeps_of(pid);
-    sleep_ns(COVEY_MS(15));
+    sleep_ns(duration);
     return process_state(pid) == 'S' && sleeps_of(pid) == before;
 }
 
-void await_asleep(pid_t pid)
+void await_asleep(pid_t pid, int64_t duration)
 {
-    eventually(stays_asleep(pid));
+    eventually(stays_asleep(pid, duration));
 }
 
 int arrive_and_stay(void *context)

@@ -59,11 +59,8 @@ int join(pid_t pid);
 
 void kill_and_join(pid_t pid);
 
-/* Waits until a process sleeps and has stopped waking up. */
-void await_asleep(pid_t pid);
-
-/* How often a process has gone to sleep. */
-long sleeps_of(pid_t pid);
+/* Waits until a process has slept for so long without waking up. One that polls never has. */
+void await_asleep(pid_t pid, int64_t duration);
 
 /* Processes. The first takes a pointer to a gate, at which it arrives and then sleeps for ever. */
 covey_process_fn arrive_and_stay;

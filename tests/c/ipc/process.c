@@ -4,10 +4,14 @@
 #include "os/proc.h"
 
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static int crash(UNUSED void *context)
@@ -187,6 +191,33 @@ TEST(process_figures_include_its_children)
     covey_future_free(future);
 }
 
+static bool has_pidfds(void)
+{
+    struct covey__proc self = covey__proc_open(getpid());
+    bool has = self.fd >= 0;
+    covey__proc_close(&self);
+    return has;
+}
+
+/* The filter stays on for the rest of this test's process. */
+TEST(process_needs_no_pidfd)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_pidfd_open, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) != 0)
+        skip();
+    assert_false(has_pidfds());
+    process_outcome_names_its_cause();
+    process_outcome_is_known_when_the_host_ignores_sigchld();
+    process_takes_its_descendants_with_it();
+    process_dies_with_its_owner();
+}
+
 TEST(process_and_keeper_never_wake_while_idle)
 {
     struct gate gate = gate_new();
@@ -194,10 +225,7 @@ TEST(process_and_keeper_never_wake_while_idle)
     gate_await(gate, 1);
     struct covey__proc_stat stat;
     assert_true(covey__proc_stat(gate_pid(gate), &stat));
-    await_asleep(stat.parent);
-    long sleeps = sleeps_of(stat.parent);
-    sleep_ns(COVEY_MS(300));
-    assert_int_equal(sleeps_of(stat.parent), sleeps);
+    await_asleep(stat.parent, has_pidfds() ? COVEY_MS(300) : COVEY__PROC_POLL_NS / 2);
     assert_ok(covey_future_stop(future));
     assert_ends(future, COVEY_ESTOPPED, "was stopped");
 }

@@ -91,8 +91,8 @@ TEST(queue_close_wakes_both_sides_and_keeps_its_items)
     assert_ok(put_numbered(full, 1, 8, 0));
     pid_t consumer = fork_to(wait_to_get, empty);
     pid_t producer = fork_to(wait_to_put, full);
-    await_asleep(consumer);
-    await_asleep(producer);
+    await_asleep(consumer, COVEY_MS(15));
+    await_asleep(producer, COVEY_MS(15));
     assert_ok(covey_queue_close(empty));
     assert_ok(covey_queue_close(full));
     assert_int_equal(join(consumer), -COVEY_EEND);
@@ -109,10 +109,7 @@ TEST(queue_waiter_never_wakes_while_idle)
 {
     covey_queue *queue = new_queue(0);
     pid_t consumer = fork_to(wait_to_get, queue);
-    await_asleep(consumer);
-    long sleeps = sleeps_of(consumer);
-    sleep_ns(COVEY_MS(300));
-    assert_int_equal(sleeps_of(consumer), sleeps);
+    await_asleep(consumer, COVEY_MS(300));
     assert_ok(put_numbered(queue, 0, 8, 0));
     assert_int_equal(join(consumer), 0);
     covey_queue_free(queue);

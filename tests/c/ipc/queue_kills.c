@@ -1,7 +1,11 @@
 /* Queues whose peers are killed. */
 #include "victim.h"
 
+#include "os/descriptor.h"
+
 #include <stdatomic.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 
 /* What a victim has begun and finished. Items are numbered in the order of their puts. */
 struct ledger {
@@ -111,6 +115,22 @@ static int close_it(void *queue)
     return covey_queue_close(queue) != COVEY_OK;
 }
 
+static bool is_in_futex(pid_t pid)
+{
+    char path[32];
+    char text[32];
+    snprintf(path, sizeof path, "/proc/%d/syscall", pid);
+    require(covey__read_text(path, text, sizeof text));
+    return strtol(text, NULL, 10) == SYS_futex;
+}
+
+static pid_t fork_sleeper(covey_process_fn *sleep, covey_queue *queue)
+{
+    pid_t pid = fork_to(sleep, queue);
+    eventually(is_in_futex(pid));
+    return pid;
+}
+
 /* Whether or not the victim's move took effect, the sleeper must get exactly one. */
 static void kill_the_waker(covey_process_fn *sleep, covey_process_fn *wake, int64_t size)
 {
@@ -119,8 +139,7 @@ static void kill_the_waker(covey_process_fn *sleep, covey_process_fn *wake, int6
     for (long nth = 1; died; nth++) {
         covey_queue *queue = new_queue(1);
         require(size == 0 || put_one(queue) == 0);
-        pid_t sleeper = fork_to(sleep, queue);
-        await_asleep(sleeper);
+        pid_t sleeper = fork_sleeper(sleep, queue);
         died = dies(AT("", nth), wake, queue);
         if (!somebody_died_at("queue.committed"))
             require(wake(queue) == 0);
@@ -144,10 +163,9 @@ TEST(queue_producer_wakes_though_the_consumer_is_killed)
 TEST(queue_consumer_wakes_though_the_closer_is_killed)
 {
     covey_queue *queue = new_queue(0);
-    pid_t sleeper = fork_to(get_one, queue);
-    await_asleep(sleeper);
+    pid_t sleeper = fork_sleeper(get_one, queue);
     assert_true(dies(AT("queue.closing", 1), close_it, queue));
-    await_asleep(sleeper);
+    await_asleep(sleeper, COVEY_MS(15));
     assert_true(dies(AT("queue.closed", 1), close_it, queue));
     assert_int_equal(join(sleeper), 1);
     covey_queue_free(queue);
@@ -159,9 +177,8 @@ TEST(queue_wake_up_is_not_lost_with_a_killed_sleeper)
     assert_true(dies(AT("queue.dozing", 1), get_one, queue));
     assert_true(dies(AT("robust.inherited", 1), put_one, queue));
     pid_t victim = fork_victim(AT("queue.woken", 1), get_one, queue);
-    await_asleep(victim);
-    pid_t sleeper = fork_to(get_one, queue);
-    await_asleep(sleeper);
+    eventually(is_in_futex(victim));
+    pid_t sleeper = fork_sleeper(get_one, queue);
     require(put_one(queue) == 0);
     assert_int_equal(join(victim), -SIGKILL);
     assert_int_equal(join(sleeper), 0);

@@ -26,9 +26,9 @@ bool somebody_died_at(const char *point)
 
 void covey__kill_point(const char *name)
 {
-    if (!armed.point || strncmp(name, armed.point, strlen(armed.point)) != 0 || --armed.nth > 0)
+    if (!armed.point || strncmp(name, armed.point, strlen(armed.point)) != 0 || --armed.nth != 0)
         return;
-    if (!somebody_died_at(name))
+    if (armed.signal == SIGKILL && !somebody_died_at(name))
         graves->points[graves->count++] = name;
     raise(armed.signal);
 }
