@@ -92,6 +92,13 @@ class Core(_covey.Core):
     ) -> _covey.Lane:
         return lane.for_map(function, spread, reusable, None)
 
+    def prefers_chunks(self, first: object, second: object) -> bool:
+        """Whether a map that starts with these items would be much slower item by item."""
+        return False
+
+    def unfinished(self) -> dict[int, _covey.Task]:
+        return dict(enumerate(task for task in self.live_tasks() if not task.done()))
+
     @property
     def task_type(self) -> type[_covey.Task]:
         return PoolFuture if self.is_executor else _covey.Task
@@ -147,6 +154,9 @@ class Core(_covey.Core):
             super().shut_down(how)
             self._hurry()
             self._shut.set()
+
+    def cancel_futures(self) -> None:
+        self.shut_down(_covey.CANCEL)
 
     def _hurry(self) -> None:
         for hold in self._holds.copy():

@@ -59,6 +59,8 @@ class Core:
         """The tasks whose pickling has been put off."""
     def shut_down(self, how: int, /) -> None:
         """Does not wait."""
+    def cancel_waiting(self) -> None:
+        """Refuses further tasks, and cancels those that wait behind another."""
     def await_engine(self) -> None:
         """Waits, after a shutdown, until every worker has left."""
     def free_engine(self) -> None:

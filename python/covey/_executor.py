@@ -166,7 +166,10 @@ class _PoolExecutor(_LaneExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse further calls. `cancel_futures` cancels those that have not started."""
         core: Core = self._core
-        core.shut_down(_covey.CANCEL if cancel_futures else _covey.DRAIN)
+        if cancel_futures:
+            core.cancel_futures()
+        else:
+            core.close()
         if wait:
             core.join()
 
@@ -298,6 +301,10 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         return {process.pid: process for process in self._core.workers} if self._lane else {}
 
     @property
+    def _pending_work_items(self) -> dict[int, Any]:  # type: ignore[override]
+        return cast(Core, self._core).unfinished() if self._lane else {}
+
+    @property
     def _shutdown_thread(self) -> bool:  # type: ignore[override]
         return bool(self._lane and self._core.closed)
 
@@ -383,6 +390,12 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
     @property
     def _work_queue(self) -> _QueueGauge:  # type: ignore[override]
         return _QueueGauge(self._core)
+
+    @_work_queue.setter
+    def _work_queue(self, replacement: Any) -> None:
+        """Programs bound the standard executor by giving it a queue.Queue(maxsize)."""
+        if getattr(replacement, "maxsize", 0) > 0:
+            self._max_pending = replacement.maxsize + self._max_workers
 
 
 _thread_executors: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = (

@@ -89,15 +89,21 @@ class ListFeed(Feed):
         iterable: Iterable[Any],
         spread: bool,
         chunksize: int | None,
-        progress: bool = False,
+        progress: bool,
+        may_chunk: bool,
     ) -> None:
         if chunksize is not None and chunksize < 1:
             raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
         items = iterable if isinstance(iterable, Sized) else list(iterable)
-        super().__init__(lane, function, items, spread, chunksize)
         self.length = len(items)
+        standard_chunksize = max(1, -(-self.length // (4 * lane.core.size)))
+        if chunksize is None and may_chunk and standard_chunksize > 1:
+            samples = items[:2] if isinstance(items, list | tuple) else (0, 0)
+            if lane.core.prefers_chunks(*samples):
+                chunksize = standard_chunksize
+        super().__init__(lane, function, items, spread, chunksize)
         self.error: BaseException | None = None
-        self._chunksize = chunksize or 1
+        self.chunksize = chunksize or 1
         self._bar = _progress.new_bar(self.length) if progress else None
         self._results: list[Any] = []
         self._tasks: list[Task] = []  # submitted and not gathered
@@ -107,8 +113,8 @@ class ListFeed(Feed):
         self._fed = False
         self._stopped = False
 
-        # The standard Pool would make chunks of this size, and give each up at its first failure.
-        self._share = 1 if chunksize else max(1, -(-self.length // (4 * self.core.size)))
+        # The standard Pool gives a chunk up at its first failure, and so does this.
+        self._share = 1 if chunksize else standard_chunksize
         self.core.hold(self)
 
     def feed(self) -> None:
@@ -132,7 +138,7 @@ class ListFeed(Feed):
         if self._taken < self._position:
             collections.deque(itertools.islice(self._items, self._position - self._taken), 0)
             self._taken = self._position
-        batch = _chunks.take(self._items, max(1, self.batch_size // self._chunksize))
+        batch = _chunks.take(self._items, max(1, self.batch_size // self.chunksize))
         self._taken += len(batch)
         return batch
 
@@ -156,7 +162,7 @@ class ListFeed(Feed):
         del tasks[:index]
         self._position += index
         if self._bar is not None:
-            self._bar.update(min(self._position * self._chunksize, self.length) - self._bar.n)
+            self._bar.update(min(self._position * self.chunksize, self.length) - self._bar.n)
 
     def next_unended(self) -> Task | None:
         """After feed(): a task to wait for, or None when the map is over."""
@@ -166,6 +172,9 @@ class ListFeed(Feed):
         if self._tasks:
             return self._tasks[0]
         return self._stragglers[-1] if self._stragglers else None
+
+    def tasks_left(self) -> int:
+        return max(0, -(-self.length // self.chunksize) - self._position)
 
     def results(self) -> list[Any]:
         return list(itertools.chain.from_iterable(self._results)) if self.chunked else self._results

@@ -119,6 +119,19 @@ class CallPickler:
         """Fails for a value that could be unpickled only once."""
         return _dumps(functools.partial(self._reduce, repeatable=True), value)
 
+    def shared_size(self, first: object, second: object) -> int:
+        """The bytes that are saved by pickling two values together."""
+        if type(first) in (int, float) or type(second) in (int, float):
+            return 0
+        try:
+            return self._size([first]) + self._size([second]) - self._size([first, second])
+        except Exception:
+            return 0  # their tasks will say what is wrong
+
+    def _size(self, value: object) -> int:
+        stream, buffers = self.dumps_repeatable(value)
+        return sum(memoryview(part).nbytes for part in stream + buffers)
+
     def token_for(self, cls: type) -> int:
         self._classes.add(cls)
         _sent_classes[id(cls)] = cls

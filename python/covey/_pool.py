@@ -36,6 +36,7 @@ class _Submitting:
     """
 
     _lane: _covey.Lane
+    _limits: Limits
 
     def _check_running(self) -> None:
         raise NotImplementedError
@@ -74,8 +75,7 @@ class _Submitting:
         progress: bool = False,
     ) -> list[T]:
         """The list of func(item) for each item."""
-        self._check_running()
-        return ListFeed(self._lane, func, iterable, False, chunksize, progress).run()
+        return self._list(func, iterable, False, chunksize, progress).run()
 
     def starmap(
         self,
@@ -86,8 +86,7 @@ class _Submitting:
         progress: bool = False,
     ) -> list[T]:
         """The list of func(*item) for each item."""
-        self._check_running()
-        return ListFeed(self._lane, func, iterable, True, chunksize, progress).run()
+        return self._list(func, iterable, True, chunksize, progress).run()
 
     def map_async(
         self,
@@ -98,9 +97,7 @@ class _Submitting:
         error_callback: ErrorCallback = None,
     ) -> MapResult[T]:
         """Like map(), but return at once."""
-        self._check_running()
-        feed = ListFeed(self._lane, func, iterable, False, chunksize)
-        return MapResult(feed, callback, error_callback)
+        return MapResult(self._list(func, iterable, False, chunksize), callback, error_callback)
 
     def starmap_async(
         self,
@@ -111,9 +108,19 @@ class _Submitting:
         error_callback: ErrorCallback = None,
     ) -> MapResult[T]:
         """Like starmap(), but return at once."""
+        return MapResult(self._list(func, iterable, True, chunksize), callback, error_callback)
+
+    def _list(
+        self,
+        func: Callable[..., Any],
+        iterable: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        progress: bool = False,
+    ) -> ListFeed:
         self._check_running()
-        feed = ListFeed(self._lane, func, iterable, True, chunksize)
-        return MapResult(feed, callback, error_callback)
+        may_chunk = self._limits == Limits()  # a time limit and retries are meant for each item
+        return ListFeed(self._lane, func, iterable, spread, chunksize, progress, may_chunk)
 
     def imap(
         self,
@@ -269,6 +276,10 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
     @property
     def _pool(self) -> list[Any]:
         return list(self._core.workers) if hasattr(self, "_core") else []
+
+    @property
+    def _cache(self) -> dict[int, Any]:
+        return self._core.unfinished()
 
     def _check_running(self) -> None:
         if self._state != RUN:

@@ -26,6 +26,9 @@ from ._pickling import CallPickler
 _GRACE_AFTER_SIGTERM = 2.0
 _GRACE_AFTER_CTRL_C = 1.0
 
+# Bytes that cost more to send with each item than a task does.
+_MUCH_IN_COMMON = 2048
+
 # Starting a process polls all others, and two threads must not read one exit status.
 _children_lock = threading.RLock()
 
@@ -91,6 +94,7 @@ class ProcessCore(Core):
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
         )
+        self._recycles = max_tasks > 0
         self._places: dict[int, BaseProcess] = {}
         self._reaper: threading.Thread | None = None
         self._finished = threading.Event()
@@ -117,6 +121,9 @@ class ProcessCore(Core):
         self, lane: _covey.Lane, function: Callable[..., Any], spread: bool, reusable: bool
     ) -> _covey.Lane:
         return lane.for_map(function, spread, reusable, self._pickler.dumps_repeatable)
+
+    def prefers_chunks(self, first: object, second: object) -> bool:
+        return self._recycles or self._pickler.shared_size(first, second) > _MUCH_IN_COMMON
 
     # Starting workers.
 
@@ -247,6 +254,11 @@ class ProcessCore(Core):
         if reaper:
             self._finished.wait()
             reaper.join()
+
+    def cancel_futures(self) -> None:
+        """As in the standard library, a task does not lose its turn because its worker is new."""
+        self.cancel_waiting()
+        self.shut_down(_covey.DRAIN)
 
     def terminate_workers(self) -> None:
         if self.foreign:

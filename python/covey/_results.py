@@ -116,6 +116,15 @@ class MapResult(CallbackResult[list[T]], multiprocessing.pool.MapResult[T]):
         else:
             feed.core.feeder.post(self._start)
 
+    @property
+    def _number_left(self) -> int:
+        """Programs show progress from this and the next, which are private to the standard one."""
+        return self._feed.tasks_left()
+
+    @property
+    def _chunksize(self) -> int:
+        return self._feed.chunksize
+
     def _start(self) -> None:
         self._feed.feed()
         self._advance()

@@ -117,6 +117,33 @@ static PyObject *shut_down(struct core *core, PyObject *argument)
     Py_RETURN_NONE;
 }
 
+/* Called under the lock. The oldest jobs, one for each worker, run or have a worker on its way. */
+static void cancel_waiting_jobs(struct core *core)
+{
+    size_t spared = 0;
+    for (struct covey__link *link = core->live.next; link != &core->live; link = link->next) {
+        covey_future *job = task_at(link)->job;
+        if (spared == core->started)
+            covey_future_cancel(job);
+        else if (covey_future_result(job, 0, NULL, NULL) == COVEY_ETIMEDOUT)
+            spared++;
+    }
+}
+
+static PyObject *cancel_waiting(struct core *core, PyObject *Py_UNUSED(unused))
+{
+    if (is_foreign(core) || !core_enter(core))
+        Py_RETURN_NONE;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    if (core->shutdown < COVEY_SHUTDOWN_CANCEL)
+        core->shutdown = COVEY_SHUTDOWN_CANCEL;
+    cancel_waiting_jobs(core);
+    covey_pool_shutdown(core->pool, COVEY_SHUTDOWN_DRAIN, 0);
+    Py_END_CRITICAL_SECTION();
+    core_leave(core);
+    Py_RETURN_NONE;
+}
+
 static PyObject *await_engine(struct core *core, PyObject *Py_UNUSED(unused))
 {
     int status;
@@ -327,6 +354,7 @@ static int set_started(struct core *core, PyObject *value, void *Py_UNUSED(closu
 
 static PyMethodDef methods[] = {
     {"shut_down", METHOD(shut_down), METH_O, NULL},
+    {"cancel_waiting", METHOD(cancel_waiting), METH_NOARGS, NULL},
     {"await_engine", METHOD(await_engine), METH_NOARGS, NULL},
     {"free_engine", METHOD(free_engine), METH_NOARGS, NULL},
     {"break_pool", METHOD(break_pool), METH_VARARGS, NULL},
