@@ -24,7 +24,7 @@ def is_ours(thing):
 
 
 def plain(function):
-    """Its signature as text, without annotations, and with `...` for a default that is no literal."""
+    """Its signature without annotations, and with `...` for a default that is no literal."""
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
         default = parameter.default

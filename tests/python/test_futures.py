@@ -277,6 +277,7 @@ def test_a_finished_future_cannot_be_set(make):
 
 
 @on(EXECUTORS, FORK)
+@pytest.mark.skipif(not hasattr(cf.Future, "_get_snapshot"), reason="needs Python 3.15")
 def test_the_snapshot_that_asyncio_takes(make, gate):
     pool = make(1)
     good, bad, held = pool.submit(echo, 1), pool.submit(invert, 0), pool.submit(gate.hold)

@@ -31,6 +31,8 @@ from support import (
 )
 from tasks import Box, WontPickle, WontUnpickle, arguments, call, echo, throw
 
+import covey
+
 forked = like_standard(PROCESS_KINDS, FORK)
 ours = on(PROCESS_KINDS, FORK)
 
@@ -281,12 +283,11 @@ def test_an_exception_group_travels(make):
 
 
 @ours
-def test_exit_in_a_task_is_its_exception(make):
+def test_exit_in_a_task_fails_it_with_the_code(make):
     pool = make(1)
-    pid = run(pool, os.getpid)
-    with pytest.raises(BaseException, match="73"):
+    with pytest.raises(covey.WorkerDied if make.kind == "Pool" else SystemExit, match=r"\b73\b"):
         run(pool, sys.exit, 73)
-    assert run(pool, os.getpid) == pid
+    assert run(pool, echo, 1) == 1
 
 
 @forked
