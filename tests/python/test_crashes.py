@@ -82,6 +82,30 @@ def test_a_death_is_seen_though_a_grandchild_lives(make, gate):
         run(make(1), leave_a_child_and_die, gate)
 
 
+SLOW_MODULE = """
+import multiprocessing, time, __main__
+from tasks import die
+
+if multiprocessing.parent_process() is None:
+    __main__.submit(__main__.pool, die)
+    time.sleep(0.5)  # The worker may be replaced now, or once the import is over.
+
+def answer():
+    return 7
+"""
+
+
+@forked
+def test_a_replacement_can_import_what_its_owner_was_importing(script, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_MODULE)
+    program = script("""
+        with make(1) as pool:
+            import slow
+            print(submit(pool, slow.answer)())
+        """)
+    assert program.output() == ["7"]
+
+
 @every_way
 def test_on_crash_break_fails_everything(make, gate):
     pool = make(on_crash="break")

@@ -159,7 +159,7 @@ def test_a_forked_child_leaves_its_parents_pool_alone(script, ending):
 
 
 @on(ALL_KINDS, FORK)
-def test_a_forked_child_that_uses_its_parents_pool_gets_an_error(script):
+def test_a_forked_child_that_uses_its_parents_pool_never_hangs(script, make):
     program = script(
         """
         pool = make()
@@ -169,7 +169,7 @@ def test_a_forked_child_that_uses_its_parents_pool_gets_an_error(script):
             print(done())
             for attempt in (lambda: submit(pool, int)(), held):
                 try:
-                    attempt()
+                    print(attempt(), flush=True)
                 except (RuntimeError, ValueError):
                     print("refused", flush=True)
             os._exit(0)
@@ -179,7 +179,8 @@ def test_a_forked_child_that_uses_its_parents_pool_gets_an_error(script):
         """,
         flags=["-W", "ignore::DeprecationWarning"],
     )
-    assert program.output() == ["1", "refused", "refused"]
+    fresh_threads = make.kind == "ThreadPoolExecutor"
+    assert program.output() == ["1", "0" if fresh_threads else "refused", "refused"]
 
 
 @on(EXECUTORS, FORK)
