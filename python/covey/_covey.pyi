@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Final, TypeAlias, final
 
+from typing_extensions import disjoint_base
+
 version: Final[str]
 MOST_WORKERS: Final[int]
 
@@ -31,6 +33,7 @@ _Ticket: TypeAlias = tuple[int, int, int, tuple[int, ...]]
 @final
 class Block: ...
 
+@disjoint_base
 class Core:
     """An engine pool. The subclass defines _grow, _refusal, _explain and _defer_callbacks."""
 
@@ -104,6 +107,7 @@ class Lane:
         """A lane for submit_each(), on which `dumps` sends the function only once."""
     def submit_each(self, items: list[Any], /) -> list[Task]: ...
 
+@disjoint_base
 class Task:
     @property
     def _core(self) -> Any: ...

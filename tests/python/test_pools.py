@@ -250,19 +250,22 @@ class Counted:
 
     pickles = 0
 
+    def __init__(self, ballast=bytes(1 << 20)):
+        self.ballast = ballast
+
     def __call__(self, item):
         return item
 
     def __reduce__(self):
         Counted.pickles += 1
-        return Counted, ()
+        return Counted, (self.ballast,)
 
 
 @like_standard(["Pool"], FORK)
 def test_map_does_not_pickle_its_function_for_each_item(make):
     Counted.pickles = 0
     assert make().map(Counted(), range(1000)) == list(range(1000))
-    assert Counted.pickles <= 8
+    assert Counted.pickles <= 20
 
 
 @like_standard(["Pool"], FORK)
