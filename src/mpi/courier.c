@@ -52,7 +52,7 @@ static void end_job(struct covey__hub *hub, struct covey__post *post,
     future->signal = (uint8_t)ending->signal;
     if (ending->attempts > 0)
         covey__deal_moved(hub, post, ending->run_ns, now);
-    else if (ending->status == COVEY_ECANCELLED)
+    else if (ending->status == COVEY_ECANCELLED && post->held > post->workers)
         covey__deal_stall(post, now);
     int status = take_payload(hub, note, job, ending->status);
     covey__deal_end(hub, covey__deal_take(post, note->slot), status);
@@ -120,7 +120,7 @@ static void take_report(struct covey__hub *hub, struct covey__post *post,
     case COVEY__COUNTS:
         post->counts = *(const struct covey__counts *)covey__note_body(note);
         break;
-    case COVEY__UNFIT_TO_GO_ON:
+    case COVEY__POOL_BROKE:
         break_pool(hub, note);
         break;
     default:

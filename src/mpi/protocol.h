@@ -36,9 +36,9 @@ enum covey__report_kind {
     COVEY__ENDED,   /* [covey__ending, the result or message] */
     COVEY__RETURNED,
     COVEY__RECALLED,
-    COVEY__ANSWER,         /* [covey_worker_report, for INSPECT] the slot is a covey__verdict */
-    COVEY__COUNTS,         /* [covey__counts] */
-    COVEY__UNFIT_TO_GO_ON, /* [none, why its pool broke] before any task that this has ended */
+    COVEY__ANSWER,     /* [covey_worker_report, for INSPECT] the slot is a covey__verdict */
+    COVEY__COUNTS,     /* [covey__counts] */
+    COVEY__POOL_BROKE, /* [none, why its pool broke] before any task that this has ended */
     COVEY__CLOSED
 };
 

@@ -48,7 +48,7 @@ static void check_health(struct covey__station *station)
     const char *why = covey__pool_broken(station->pool);
     if (why && !station->told_broken) {
         station->told_broken = true;
-        covey__wire_put(&station->wire, 0, COVEY__UNFIT_TO_GO_ON, 0, 0, covey__text_payload(why));
+        covey__wire_put(&station->wire, 0, COVEY__POOL_BROKE, 0, 0, covey__text_payload(why));
     }
     covey_pool_report report = COVEY_POOL_REPORT_INIT;
     covey_pool_stats(station->pool, &report);
