@@ -48,14 +48,16 @@ static void check(bool ok)
 /* Calls `finish_one` over and over, and prints how often that was and what it cost rank 0. */
 static void measure(void (*finish_one)(void *context), void *context)
 {
-    for (double until = now() + WARM_UP_SECONDS; now() < until;)
+    double warm_at = now() + WARM_UP_SECONDS;
+    while (now() < warm_at)
         finish_one(context);
     double start = now();
     double cpu_before = cpu();
     double tasks = 0;
-    for (; now() - start < SECONDS; tasks += 64) {
+    while (now() - start < SECONDS) {
         for (int i = 0; i < 64; i++)
             finish_one(context);
+        tasks += 64;
     }
     printf("{\"rate\": %g, \"cpu_us\": %g}\n", tasks / (now() - start),
            (cpu() - cpu_before) / tasks * 1e6);

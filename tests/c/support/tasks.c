@@ -1,8 +1,8 @@
 /* Task functions that many tests use. */
 #include "support/test.h"
 
-#include <inttypes.h>
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
