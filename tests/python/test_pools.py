@@ -32,6 +32,11 @@ def test_every_way_to_submit(make):
 
 
 @both
+def test_an_empty_map_takes_the_chunksize_that_is_computed_for_it(make):
+    assert make().map(echo, [], 0) == make().starmap_async(echo, [], 0).get() == []
+
+
+@both
 def test_results_are_of_the_standard_classes(make):
     pool = make()
     assert isinstance(pool.apply_async(int), multiprocessing.pool.AsyncResult)
