@@ -40,7 +40,8 @@ def cpu_seconds(pids: list[int]) -> float:
 
 
 def kibibytes(path: str, field: str) -> int:
-    return sum(map(int, re.findall(rf"^{field}: +(\d+)", Path(path).read_text(), re.MULTILINE)))
+    (value,) = re.findall(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)
+    return int(value)
 
 
 def memory_bytes() -> int:
