@@ -86,6 +86,15 @@ void covey__proc_close(struct covey__proc *proc)
     *proc = COVEY__NO_PROC;
 }
 
+/* For when /proc cannot be read, as when no descriptor is free. */
+static bool seems_alive(const struct covey__proc *proc)
+{
+    siginfo_t info = {0};
+    if (waitid(P_PID, (id_t)proc->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
+        return info.si_pid == 0;
+    return kill(proc->pid, 0) == 0 || errno != ESRCH;
+}
+
 bool covey__proc_alive(const struct covey__proc *proc)
 {
     if (proc->pid <= 0)
@@ -96,7 +105,7 @@ bool covey__proc_alive(const struct covey__proc *proc)
     }
     struct covey__proc_stat stat;
     if (!covey__proc_stat(proc->pid, &stat))
-        return !is_gone(errno);
+        return !is_gone(errno) && seems_alive(proc);
     /* A process whose first thread has left shows as a zombie while the others run. */
     bool ended = (stat.state == 'Z' || stat.state == 'X') && stat.threads <= 1;
     return !ended && (proc->born == 0 || stat.born == proc->born);
