@@ -25,6 +25,8 @@ struct hunt {
     pid_t self;
     bool found_more;
     unsigned char *caught; /* a bit for each pid */
+    pid_t lowest;          /* of those caught, but for the heads */
+    pid_t highest;
 };
 
 uint64_t covey__family_new_mark(void)
@@ -58,7 +60,8 @@ static void mark_caught(struct hunt *hunt, pid_t pid)
 static uint64_t tick_at(int64_t moment)
 {
     struct timespec boot;
-    int64_t ago = covey__now() - (moment > 0 ? moment : 0);
+    int64_t now = covey__now();
+    int64_t ago = moment <= 0 ? now : now - covey__sooner(moment, now);
     clock_gettime(CLOCK_BOOTTIME, &boot);
     int64_t then = covey__nanoseconds(boot) - COVEY_MS(1);
     return then <= ago
@@ -95,16 +98,22 @@ static void catch_if_member(int pid, void *context)
         covey__proc_signal(&proc, SIGSTOP);
         mark_caught(hunt, pid);
         hunt->found_more = true;
+        hunt->lowest = pid < hunt->lowest ? pid : hunt->lowest;
+        hunt->highest = pid > hunt->highest ? pid : hunt->highest;
     }
     covey__proc_close(&proc);
 }
 
-/* A stopped process cannot end by itself, and its parent, stopped too, cannot reap it. */
-static void kill_if_caught(int pid, void *context)
+/*
+ * A stopped process cannot end by itself, and its parent, stopped too, cannot reap it. This needs
+ * no descriptor, so nothing that was caught can be left stopped.
+ */
+static void kill_caught(const struct hunt *hunt)
 {
-    const struct hunt *hunt = context;
-    if (is_caught(hunt, pid))
-        kill(pid, SIGKILL);
+    for (pid_t pid = hunt->lowest; pid <= hunt->highest; pid++) {
+        if (is_caught(hunt, pid))
+            kill(pid, SIGKILL);
+    }
 }
 
 static void signal_heads(const struct hunt *hunt, int signal)
@@ -132,15 +141,14 @@ static void kill_members(struct hunt *hunt)
         pid_t head = hunt->families[i].head.pid;
         hunt->caught[head / 8] &= (unsigned char)~(1U << head % 8);
     }
-    if (passes > 0)
-        covey__each_number("/proc", kill_if_caught, hunt);
+    kill_caught(hunt);
 }
 
 void covey__families_kill(const struct covey__family *families, size_t count)
 {
     if (count == 0)
         return;
-    struct hunt hunt = {.families = families, .count = count, .self = getpid()};
+    struct hunt hunt = {.families = families, .count = count, .self = getpid(), .lowest = PIDS};
     signal_heads(&hunt, SIGSTOP);
     void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bits != MAP_FAILED) {
