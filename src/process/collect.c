@@ -24,6 +24,13 @@ struct payload {
     size_t size;
 };
 
+/* Mapping all of the file keeps the remaps few; near a limit, `needed` will have to do. */
+static void map_spill(struct covey__seat *seat, size_t whole, size_t needed)
+{
+    if (covey__spill_map(&seat->spill, seat->lane_fd, whole, COVEY__READ_ONLY) != COVEY_OK)
+        covey__spill_map(&seat->spill, seat->lane_fd, needed, COVEY__READ_ONLY);
+}
+
 /* Returns false if the span is not inside the file, which can grow but never shrink. */
 static bool find_spilled(struct covey__seat *seat, struct covey__segment span,
                          struct payload *payload)
@@ -33,10 +40,10 @@ static bool find_spilled(struct covey__seat *seat, struct covey__segment span,
         return false;
     if (end > seat->spill.size) {
         uint64_t file_size = covey__memfd_size(seat->lane_fd);
-        if (file_size < COVEY__SPILL_OFFSET + end)
+        if (file_size >= COVEY__SPILL_OFFSET + end)
+            map_spill(seat, (size_t)(file_size - COVEY__SPILL_OFFSET), (size_t)end);
+        else if (file_size != 0) /* a length that cannot be read is not the worker's fault */
             return false;
-        covey__spill_map(&seat->spill, seat->lane_fd, (size_t)(file_size - COVEY__SPILL_OFFSET),
-                         COVEY__READ_ONLY);
     }
     payload->data = end <= seat->spill.size ? seat->spill.data + span.offset : NULL;
     payload->size = (size_t)span.size;
@@ -83,7 +90,7 @@ static void deliver(struct covey__engine *engine, struct covey__seat *seat, stru
     future->pid = seat->worker.pid != 0 ? seat->worker.pid : atomic_load(&seat->lane->pid);
     future->queued_ns =
         record->started_ns > job->submitted_ns ? record->started_ns - job->submitted_ns : 0;
-    future->run_ns = record->run_ns;
+    future->run_ns = record->run_ns > 0 ? record->run_ns : 0;
     int status = COVEY_EOVERTIME;
     if (record->run_ns <= job->time_limit_ns) {
         future->code = record->failed ? record->code : 0;

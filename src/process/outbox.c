@@ -54,24 +54,28 @@ static bool is_spill_free(struct covey__outbox *outbox)
     return outbox->spill_used == 0;
 }
 
+static int extend_spill(struct covey__outbox *outbox, size_t size)
+{
+    int status = covey__memfd_grow(outbox->fd, COVEY__SPILL_OFFSET + size);
+    return status == COVEY_OK ? covey__spill_map(&outbox->spill, outbox->fd, size, COVEY__WRITABLE)
+                              : status;
+}
+
 static int grow_spill(struct covey__outbox *outbox, size_t end)
 {
     int status = COVEY_OK;
-    if (end > outbox->spill.size) {
-        /* Doubling keeps the remaps few; near a limit, only what is needed will have to do. */
-        size_t size = 2 * outbox->spill.size;
-        if (size < end || covey__memfd_grow(outbox->fd, COVEY__SPILL_OFFSET + size) != COVEY_OK) {
-            size = end;
-            status = covey__memfd_grow(outbox->fd, COVEY__SPILL_OFFSET + size);
-        }
-        if (status == COVEY_OK)
-            status = covey__spill_map(&outbox->spill, outbox->fd, size, COVEY__WRITABLE);
-    }
-    if (status == COVEY_OK && end > outbox->spill_committed) {
-        status = covey__memfd_commit(outbox->fd, COVEY__SPILL_OFFSET + outbox->spill_committed,
-                                     end - outbox->spill_committed);
+    /* Doubling keeps the remaps few; near a limit, only what is needed will have to do. */
+    size_t doubled = 2 * outbox->spill.size;
+    if (end > outbox->spill.size && (doubled < end || extend_spill(outbox, doubled) != COVEY_OK))
+        status = extend_spill(outbox, end);
+    if (status != COVEY_OK || end <= outbox->spill_committed)
+        return status;
+    uint64_t offset = COVEY__SPILL_OFFSET + outbox->spill_committed;
+    status = covey__memfd_commit(outbox->fd, offset, end - outbox->spill_committed);
+    if (status == COVEY_OK)
         outbox->spill_committed = end;
-    }
+    else
+        covey__memfd_discard(outbox->fd, offset, end - outbox->spill_committed);
     return status;
 }
 
