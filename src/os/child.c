@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdio_ext.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 bool covey__fds_have(struct covey__fds list, int fd)
@@ -63,6 +64,13 @@ void covey__child_unblock_signals(void)
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
+void covey__child_die_with(pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
 }
 
 int covey__placeholder_new(void)

@@ -28,6 +28,12 @@ void covey__child_reset_signals(void);
 
 void covey__child_unblock_signals(void);
 
+/*
+ * Has the kernel kill the caller when `parent`, which has one thread, dies; or exits if it has. A
+ * change of user or group undoes this.
+ */
+void covey__child_die_with(pid_t parent);
+
 /* Opens a descriptor on which reading and writing give EBADF. Returns it or a status. */
 int covey__placeholder_new(void);
 

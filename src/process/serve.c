@@ -61,7 +61,7 @@ static void flush_output(void)
         fflush(stdout);
 }
 
-void covey__worker_main(const struct covey__ticket *ticket)
+void covey__worker_main(const struct covey__ticket *ticket, pid_t server)
 {
     struct covey__worker *worker = NULL;
     if (covey__worker_attach(&worker, ticket) != COVEY_OK)
@@ -71,6 +71,7 @@ void covey__worker_main(const struct covey__ticket *ticket)
     static char message[COVEY__MESSAGE_SIZE];
     covey__code *fini = NULL;
     const char *failure = initialize(worker, &fini, message);
+    covey__child_die_with(server); /* again, since an initializer may drop privileges */
     flush_output();
     covey__worker_ready(worker, failure);
     if (failure)

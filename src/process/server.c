@@ -4,6 +4,7 @@
 #include "os/child.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/kill_point.h"
 #include "process/worker.h"
 
 #include <fcntl.h>
@@ -13,7 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
-#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -63,10 +63,8 @@ static struct covey__family family_of(const struct server *server, int index)
 
 static _Noreturn void become_worker(struct server *server, int index)
 {
-    /* Sound here, where the parent has only the one thread. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != server->pid)
-        _exit(EXIT_FAILURE);
+    COVEY__KILL_POINT("worker: forked");
+    covey__child_die_with(server->pid);
     struct covey__ticket ticket = {
         .index = index, .owner = server->owner.pid, .mark = server->children[index].mark};
     memcpy(ticket.fds, server->fds, sizeof ticket.fds);
@@ -81,7 +79,7 @@ static _Noreturn void become_worker(struct server *server, int index)
     /* Ctrl-C reaches the whole process group, and what it means is the host's to say. */
     signal(SIGINT, SIG_IGN);
     covey__child_unblock_signals();
-    covey__worker_main(&ticket);
+    covey__worker_main(&ticket, server->pid);
 }
 
 static void start_worker(struct server *server, struct covey__order order)
@@ -90,6 +88,7 @@ static void start_worker(struct server *server, struct covey__order order)
     int pid = covey__fork();
     if (pid == 0)
         become_worker(server, order.index);
+    COVEY__KILL_POINT("server: forked a worker");
     if (pid > 0)
         server->children[order.index].pid = pid;
     tell(server, (struct covey__news){.kind = pid > 0 ? COVEY__NEWS_STARTED : COVEY__NEWS_REFUSED,
@@ -104,6 +103,7 @@ static void kill_doomed(struct server *server)
     for (int i = 0; i < server->workers; i++) {
         struct child *child = &server->children[i];
         if (child->pid > 0 && child->doomed && !child->killed) {
+            COVEY__KILL_POINT("server: about to kill");
             child->killed = true;
             server->families[count++] = family_of(server, i);
         }
@@ -123,6 +123,7 @@ static void reap(struct server *server)
             struct child *child = &server->children[i];
             if (child->pid != pid)
                 continue;
+            COVEY__KILL_POINT("server: reaped a worker");
             child->pid = 0;
             struct covey__family orphans = family_of(server, i);
             if (!child->killed)

@@ -76,7 +76,7 @@ struct covey__worker {
 };
 
 /* The whole life of a worker that runs C functions. */
-_Noreturn void covey__worker_main(const struct covey__ticket *ticket);
+_Noreturn void covey__worker_main(const struct covey__ticket *ticket, pid_t server);
 
 /* The family to kill with a worker: nothing of its finished tasks, and all of the present one's. */
 struct covey__family covey__worker_family(struct covey__proc worker, uint64_t mark, int lane_fd);
