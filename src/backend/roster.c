@@ -29,12 +29,17 @@ static int first_sleeper(const struct covey__crew *crew)
     return -1;
 }
 
+void covey__crew_prod(const struct covey__crew *crew, int index)
+{
+    covey__futex_wake_bits(word_of(crew, index), 1, bit_of(index), crew->scope);
+}
+
 static bool wake(const struct covey__crew *crew, int index)
 {
     if (!(atomic_fetch_and(word_of(crew, index), ~bit_of(index)) & bit_of(index)))
         return false;
     COVEY__KILL_POINT("roster: cleared a sleeper's bit");
-    covey__futex_wake_bits(word_of(crew, index), 1, bit_of(index), crew->scope);
+    covey__crew_prod(crew, index);
     return true;
 }
 

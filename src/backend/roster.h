@@ -36,6 +36,9 @@ void covey__crew_wake_some(const struct covey__crew *crew, size_t count);
 /* Wakes every sleeper, whatever the roster says, and forgets the scout. */
 void covey__crew_wake_all(const struct covey__crew *crew);
 
+/* Wakes one worker if it sleeps, whatever the roster says, and changes nothing there. */
+void covey__crew_prod(const struct covey__crew *crew, int index);
+
 /* Spins and then sleeps, until `has_news`, a wake-up, a signal or the deadline. */
 void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
                       void *context, int64_t deadline);

@@ -118,6 +118,12 @@ static bool count_in(struct covey__engine *engine, const struct covey__job *job)
     return true;
 }
 
+/* Whether the first job must set the bell. One may be admitted just before a shutdown begins. */
+static bool is_awaited(struct covey__engine *engine)
+{
+    return engine->followers > 0 || atomic_load(&engine->base.mode) != COVEY__OPEN;
+}
+
 void covey__dispatch_submit(struct covey__backend *backend, struct covey__job *const *jobs,
                             size_t count)
 {
@@ -138,7 +144,7 @@ void covey__dispatch_submit(struct covey__backend *backend, struct covey__job *c
     }
     size_t to_wake = publish(engine, placed);
     engine->submits += (unsigned)count;
-    if ((!had_backlog && placed < count) || (!had_jobs && engine->followers > 0))
+    if ((!had_backlog && placed < count) || (!had_jobs && is_awaited(engine)))
         covey__collect_settle(engine);
     else if (engine->submits >= SUBMITS_PER_COLLECTION)
         covey__collect(engine);

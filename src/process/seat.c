@@ -82,6 +82,12 @@ void covey__seat_end_victim(struct covey__engine *engine, struct covey__seat *se
     covey__dispatch_end(engine, victim, seat->worker.verdict);
 }
 
+static bool is_at_work_on(const struct covey__seat *seat, uint64_t position)
+{
+    return atomic_load(&seat->lane->position) == position &&
+           atomic_load(&seat->lane->busy_since) != 0;
+}
+
 /* Whether a job's word is one that the protocol can have written. It may let the lock go. */
 static bool is_sound(struct covey__engine *engine, uint64_t position)
 {
@@ -94,7 +100,7 @@ static bool is_sound(struct covey__engine *engine, uint64_t position)
         return false;
     struct covey__seat *seat = &engine->seats[index];
     if (word == covey__word(position, index, COVEY__RUNNING))
-        return atomic_load(&seat->lane->position) == position || atomic_load(place) != word;
+        return is_at_work_on(seat, position) || atomic_load(place) != word;
     if (word != covey__word(position, index, COVEY__DONE))
         return false;
     covey__collect_lane(engine, seat);
@@ -109,8 +115,7 @@ static void give_up_on(struct covey__engine *engine, struct covey__job *job)
     for (int i = 0; i < engine->base.workers; i++) {
         struct covey__seat *seat = &engine->seats[i];
         if (word == covey__word(job->position, i, COVEY__RUNNING) ||
-            (atomic_load(&seat->lane->position) == job->position &&
-             atomic_load(&seat->lane->busy_since) != 0)) {
+            is_at_work_on(seat, job->position)) {
             covey__seat_condemn(engine, seat, true);
             death.pid = seat->worker.pid;
         }

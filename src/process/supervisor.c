@@ -13,6 +13,8 @@
 #include <sys/epoll.h>
 
 #define TICK_NS COVEY_SECONDS(1)
+/* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
+#define FINEST_LIMIT_NS COVEY_MS(1)
 /* A killed worker that is still there after this long, as in a hung disk read, is not waited for.
  */
 #define DYING_NS COVEY_SECONDS(10)
@@ -38,7 +40,7 @@ static int64_t check_limit(struct covey__engine *engine, struct covey__seat *sea
     struct covey__tenant *worker = &seat->worker;
     if (worker->seen_at == 0 || worker->seen_position != position) {
         worker->seen_position = position;
-        worker->seen_at = now;
+        worker->seen_at = covey__now(); /* `now` may be from before the task began */
     }
     if (started < job->submitted_ns || started > worker->seen_at)
         started = worker->seen_at;
@@ -53,7 +55,8 @@ static void check_limits(struct covey__engine *engine, int64_t now)
 {
     if (engine->limited_jobs == 0 && engine->check_limits_at != 0)
         engine->shortest_limit = COVEY_FOREVER;
-    int64_t next = covey__after(now, engine->shortest_limit);
+    int64_t shortest = engine->shortest_limit;
+    int64_t next = covey__after(now, shortest > FINEST_LIMIT_NS ? shortest : FINEST_LIMIT_NS);
     for (int i = 0; i < engine->base.workers; i++)
         next = covey__sooner(next, check_limit(engine, &engine->seats[i], now));
     engine->check_limits_at = next;
@@ -66,6 +69,9 @@ static void check_board(struct covey__engine *engine, struct watch *watch, int64
     for (int i = 0; i < engine->base.workers; i++) {
         struct covey__seat *seat = &engine->seats[i];
         atomic_store(&seat->lane->consumed, atomic_load(&seat->consumed));
+        /* One that only looks busy corrects that when it wakes. */
+        if (atomic_load(&seat->lane->busy_since) != 0)
+            covey__crew_prod(&engine->crew, i);
         if (seat->worker.victim && now - seat->worker.since > DYING_NS)
             covey__seat_end_victim(engine, seat);
     }
@@ -76,6 +82,8 @@ static void check_board(struct covey__engine *engine, struct watch *watch, int64
     if (stuck || engine->closed)
         covey__crew_wake_all(&engine->crew);
     watch->floor_at_tick = engine->floor;
+    /* A leader sleeps through its rousing if the bell is set again just as it lies down. */
+    engine->leader_asleep = engine->leader != NULL;
     covey__collect_rouse(engine);
 }
 

@@ -192,6 +192,9 @@ static bool has_news(void *context)
 static void idle(struct covey__worker *worker)
 {
     worker->was_idle = true;
+    /* After a stray write here, a task that nobody runs could pass for this worker's. */
+    if (atomic_load(&worker->outbox.lane->busy_since) != 0)
+        atomic_store(&worker->outbox.lane->busy_since, 0);
     covey__crew_idle(&worker->crew, worker->ticket.index, has_news, worker, worker->outbox.trim_at);
     uint32_t rescans = atomic_load(&worker->notice->rescans);
     if (rescans != worker->rescans) {
