@@ -1,0 +1,262 @@
+/* Workers that write over all the shared memory that they can. The owner must end every future. */
+#include "process/board.h"
+
+#include "faults/common.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define WORKERS 2
+#define BYSTANDERS 200
+#define LONGEST_RESULT 20000
+
+enum ink {
+    ZEROS,
+    ONES,
+    NOISE,
+    PLAUSIBLE, /* values that the protocol uses, in the fields that hold them */
+    INKS
+};
+
+struct scribbler {
+    uint64_t random;
+    enum ink ink;
+    bool spares_its_lane; /* so that the owner cannot tell who does it */
+    bool in_background;
+    int passes;
+};
+
+/* A worker's writable mappings of its pool's memory. */
+struct canvas {
+    struct covey__commons *commons;
+    struct covey__lane *lane;
+    size_t count;
+    struct {
+        void *start;
+        size_t size;
+    } parts[8];
+};
+
+static struct canvas find_canvas(void)
+{
+    struct canvas canvas = {0};
+    FILE *maps = fopen("/proc/self/maps", "re");
+    require(maps);
+    for (char line[512], *rest; fgets(line, sizeof line, maps);) {
+        if (!strstr(line, " rw-s ") || !strstr(line, "memfd:covey"))
+            continue;
+        char *start = (char *)(uintptr_t)strtoull(line, &rest, 16);
+        char *end = (char *)(uintptr_t)strtoull(rest + 1, &rest, 16);
+        if (strstr(line, "covey-commons"))
+            canvas.commons = (void *)start;
+        if (strstr(line, "covey-lane") && strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
+            canvas.lane = (void *)start;
+        require(canvas.count < COUNT(canvas.parts));
+        canvas.parts[canvas.count].start = start;
+        canvas.parts[canvas.count++].size = (size_t)(end - start);
+    }
+    fclose(maps);
+    require(canvas.commons && canvas.lane);
+    return canvas;
+}
+
+/* A number at or near one of the bounds that a check might have. */
+static uint64_t edge(uint64_t *random)
+{
+    return (UINT64_C(2) << random_below(random, 64)) + random_below(random, 3) - 1;
+}
+
+static void forge_commons(struct covey__commons *commons, uint64_t *random)
+{
+    commons->roster.scout = (uint32_t)random_below(random, WORKERS + 2);
+    commons->roster.asleep[0] = (uint32_t)random_below(random, 2 << WORKERS);
+    commons->bell = (uint32_t)random_below(random, 8);
+    for (int i = 0; i < BYSTANDERS / 4; i++) {
+        uint64_t position = random_below(random, 2 * BYSTANDERS);
+        commons->words[position] =
+            covey__word(position, (int)random_below(random, WORKERS + 1),
+                        (enum covey__word_state)random_below(random, COVEY__DOOMED + 1));
+    }
+}
+
+/* Publishes a record for a task that it has not run, with a word to match. */
+static void forge_lane(const struct canvas *canvas, uint64_t *random)
+{
+    struct covey__lane *lane = canvas->lane;
+    int self = covey__word_worker(canvas->commons->words[lane->position % COVEY__SLOTS]);
+    struct covey__segment span = {random_below(random, 2) ? 0 : edge(random), edge(random)};
+    struct covey__record record = {.position = random_below(random, 2 * BYSTANDERS),
+                                   .started_ns = (int64_t)edge(random),
+                                   .run_ns = (int64_t)edge(random),
+                                   .failed = (uint8_t)random_below(random, 2),
+                                   .spilled = (uint8_t)random_below(random, 2)};
+    record.size = (uint16_t)(record.spilled ? sizeof span : edge(random) % 8192);
+    unsigned char *place = lane->ring + lane->head % COVEY__RING;
+    memcpy(place, &record, sizeof record);
+    memcpy(place + sizeof record, &span, sizeof span);
+    canvas->commons->words[record.position] = covey__word(record.position, self, COVEY__DONE);
+    lane->head += covey__record_length(record.size);
+    lane->position = random_below(random, 2 * BYSTANDERS);
+    lane->busy_since = (int64_t)edge(random);
+    lane->phase = COVEY__SERVING + (uint32_t)random_below(random, 3);
+    lane->consumed = (uint32_t)edge(random);
+}
+
+static void paint(void *start, size_t size, struct scribbler *scribbler)
+{
+    if (scribbler->ink == NOISE) {
+        for (size_t i = 0; i < size / sizeof(uint64_t); i++)
+            ((uint64_t *)start)[i] = random_bits(&scribbler->random);
+    } else {
+        memset(start, scribbler->ink == ONES ? 0xff : 0, size);
+    }
+}
+
+static void *scribble(void *context)
+{
+    struct scribbler *scribbler = context;
+    struct canvas canvas = find_canvas();
+    for (int pass = 0; pass < scribbler->passes; pass++) {
+        if (scribbler->ink == PLAUSIBLE && !scribbler->spares_its_lane)
+            forge_lane(&canvas, &scribbler->random);
+        if (scribbler->ink == PLAUSIBLE)
+            forge_commons(canvas.commons, &scribbler->random);
+        for (size_t i = 0; scribbler->ink != PLAUSIBLE && i < canvas.count; i++) {
+            if (!scribbler->spares_its_lane || canvas.parts[i].start == canvas.commons)
+                paint(canvas.parts[i].start, canvas.parts[i].size, scribbler);
+        }
+        sleep_ns(COVEY_MS(2));
+    }
+    return NULL;
+}
+
+static TASK(start_scribbling)
+{
+    static struct scribbler scribbler;
+    scribbler = *(const struct scribbler *)arg;
+    /* A large result gives the worker a spill to write over. */
+    require(covey_return_buffer(task, LONGEST_RESULT));
+    if (scribbler.in_background)
+        pthread_detach(start_thread(scribble, &scribbler));
+    else
+        scribble(&scribbler);
+    return 0;
+}
+
+static size_t result_size_of(int64_t number)
+{
+    return (size_t)(number % 16 == 0 ? LONGEST_RESULT : number);
+}
+
+static TASK(stand_by)
+{
+    sleep_ns(COVEY_MS(0.2));
+    size_t length = result_size_of(number_in(arg));
+    void *result = covey_return_buffer(task, length);
+    if (result)
+        fill_pattern(result, length, (uint64_t)number_in(arg));
+    return 0;
+}
+
+/* Any outcome will do, but a result that is wrong can only come through the scribbler's lane. */
+static void check_bystander(covey_future *future, int64_t number, pid_t *liar)
+{
+    const void *data;
+    size_t size;
+    int status = covey_future_result(future, PATIENCE, &data, &size);
+    require(status != COVEY_ETIMEDOUT);
+    covey_future_report report = COVEY_FUTURE_REPORT_INIT;
+    require(covey_future_info(future, &report) == COVEY_OK);
+    require(report.queued_ns >= 0 && report.run_ns >= 0);
+    require(status == COVEY_OK || strlen(covey_future_message(future)) < COVEY__RING);
+    if (status == COVEY_OK &&
+        (size != result_size_of(number) || !has_pattern(data, size, (uint64_t)number))) {
+        require(*liar == 0 || *liar == report.pid);
+        *liar = report.pid;
+    }
+    covey_future_free(future);
+}
+
+/* It has a pool and a thread of its own, since a recovery is mostly waiting. */
+static void *endure(void *scribbler)
+{
+    covey_pool *pool = require_pool(WORKERS);
+    covey_future *futures[BYSTANDERS];
+    for (int64_t i = 0; i < BYSTANDERS; i++) {
+        if (i == BYSTANDERS / 4)
+            require(covey_submit(pool, start_scribbling, scribbler, sizeof(struct scribbler),
+                                 NULL) == COVEY_OK);
+        require(covey_submit(pool, stand_by, &i, sizeof i, &futures[i]) == COVEY_OK);
+    }
+    pid_t liar = 0;
+    for (int64_t i = 0; i < BYSTANDERS; i++)
+        check_bystander(futures[i], i, &liar);
+    require(covey_pool_stats(pool, NULL) == COVEY_OK);
+    eventually(status_of(pool, task_square, 3) == COVEY_OK);
+    require(covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, PATIENCE) == COVEY_OK);
+    covey_pool_free(pool);
+    return NULL;
+}
+
+POOL_TEST(a_worker_that_scribbles_neither_crashes_nor_hangs_the_owner, EXECS)
+{
+    uint64_t seed = choose_seed();
+    struct scribbler scribblers[INKS * 2 * 2 * 2];
+    pthread_t threads[COUNT(scribblers)];
+    for (size_t i = 0; i < COUNT(scribblers); i++) {
+        scribblers[i] = (struct scribbler){.random = random_bits(&seed),
+                                           .ink = (enum ink)(i / 8),
+                                           .spares_its_lane = i & 4,
+                                           .in_background = i & 2,
+                                           .passes = i & 1 ? 600 : 1};
+        threads[i] = start_thread(endure, &scribblers[i]);
+    }
+    for (size_t i = 0; i < COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+}
+
+struct forgery {
+    struct gate gate;
+    bool looks_busy;
+};
+
+/* Once its worker sleeps, makes the task after its own look like that worker's present one. */
+static void *forge_a_claim(void *context)
+{
+    const struct forgery *forgery = context;
+    struct canvas canvas = find_canvas();
+    eventually(canvas.commons->roster.asleep[0] != 0 && process_state(getpid()) == 'S');
+    canvas.commons->roster.scout = 1; /* so that the submit wakes nobody */
+    gate_pass(forgery->gate);
+    uint64_t position = canvas.lane->position + 1;
+    canvas.lane->position = position;
+    canvas.lane->busy_since = forgery->looks_busy ? now_ns() : 0;
+    canvas.commons->words[position] = covey__word(position, 0, COVEY__RUNNING);
+    return NULL;
+}
+
+static TASK(start_forging)
+{
+    static struct forgery forgery;
+    forgery = *(const struct forgery *)arg;
+    return pthread_detach(start_thread(forge_a_claim, &forgery));
+}
+
+POOL_TEST(a_task_that_only_looks_claimed_still_ends, EXECS)
+{
+    for (int looks_busy = 0; looks_busy < 2; looks_busy++) {
+        covey_pool *pool = new_pool(1);
+        struct forgery forgery = {gate_new(), looks_busy};
+        assert_succeeds(submit(pool, start_forging, &forgery, sizeof forgery));
+        gate_await(forgery.gate, 1);
+        covey_future *future = submit(pool, task_nothing, NULL, 0);
+        gate_open(forgery.gate);
+        /* It succeeds if the supervisor wakes the worker before the forger has struck. */
+        int status = report_of(future).status;
+        assert_ends(future, status, status == COVEY_OK ? "" : "wrote over");
+        covey_pool_free(pool);
+    }
+}
