@@ -89,7 +89,7 @@ static struct folder list_folder(char *top)
 
 static void show_progress(const char *run, size_t done, size_t count)
 {
-    if (done == count || (done % 64 == 0 && isatty(STDOUT_FILENO))) {
+    if (done == count || (done % (count / 25 + 1) == 0 && isatty(STDOUT_FILENO))) {
         printf("\r%-7s %zu of %zu files", run, done, count);
         fflush(stdout);
     }
