@@ -73,8 +73,8 @@ int64_t read_clock(clockid_t clock);
 void *room_for(size_t size);
 
 /* Ends the benchmark, naming the condition, unless that holds. */
-#define CHECK(condition) check_that((condition), #condition)
-void check_that(int holds, const char *condition);
+#define CHECK(condition) ((condition) ? (void)0 : check_failed(#condition))
+__attribute__((noreturn)) void check_failed(const char *condition);
 
 #ifdef __cplusplus
 }

@@ -7,12 +7,10 @@
 #include <string.h>
 #include <zlib.h>
 
-void check_that(int holds, const char *condition)
+void check_failed(const char *condition)
 {
-    if (!holds) {
-        fprintf(stderr, "bench: this does not hold: %s\n", condition);
-        exit(EXIT_FAILURE);
-    }
+    fprintf(stderr, "bench: this does not hold: %s\n", condition);
+    exit(EXIT_FAILURE);
 }
 
 int64_t read_clock(clockid_t clock)
