@@ -18,6 +18,8 @@ from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDie
 from ._executor import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from ._future import Future, as_completed, wait
 from ._pool import Pool, ThreadPool
+from ._queue import Queue
+from ._shared_dict import SharedDict
 from ._stats import PoolStats, WorkerStats
 
 __all__ = [
@@ -35,6 +37,8 @@ __all__ = [
     "Pool",
     "PoolStats",
     "ProcessPoolExecutor",
+    "Queue",
+    "SharedDict",
     "TaskStopped",
     "ThreadPool",
     "ThreadPoolExecutor",

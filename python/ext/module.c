@@ -1,5 +1,6 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
 #include "core.h"
+#include "ipc.h"
 #include "worker.h"
 
 static struct PyModuleDef definition;
@@ -71,7 +72,7 @@ static bool add_constants(PyObject *module)
 static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
-    bool done = add_names(state) && add_constants(module) &&
+    bool done = add_names(state) && add_constants(module) && add_ipc(module) &&
                 add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &lane_spec, &state->lane_type) &&

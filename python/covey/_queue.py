@@ -1,0 +1,83 @@
+"""A queue between processes, in shared memory."""
+
+import operator
+from multiprocessing.reduction import ForkingPickler
+from queue import Empty, Full
+from typing import Any, Generic, TypeVar
+
+from ._covey import RawQueue, decode, encode
+from ._travel import Traveller
+
+T = TypeVar("T")
+
+
+def _dumps(value: object) -> tuple[list[Any], list[Any]]:
+    return [ForkingPickler.dumps(value)], []
+
+
+class Queue(Traveller[RawQueue], Generic[T]):
+    """`multiprocessing.Queue` with no feeder thread, which survives a killed peer.
+
+    An item is pickled and in the queue by the time that `put` returns. One that a killed consumer
+    had already taken is lost. With a `maxsize` of zero or less, the queue has no bound.
+    """
+
+    def __init__(self, maxsize: int = 0) -> None:
+        self._maxsize = max(operator.index(maxsize), 0)
+        self._closed = False
+        self._hold(RawQueue(self._maxsize))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        if self._closed:
+            raise self._refusal()
+        return super().__getstate__()
+
+    def _refusal(self) -> ValueError:
+        return ValueError(f"Queue {self!r} is closed")
+
+    def put(self, obj: T, block: bool = True, timeout: float | None = None) -> None:
+        """Add an item, or raise `queue.Full`. One that cannot be pickled raises here."""
+        if self._closed:
+            raise self._refusal()
+        if not self._raw.put(encode(obj, _dumps), timeout if block else 0):
+            raise Full
+
+    def get(self, block: bool = True, timeout: float | None = None) -> T:
+        """Take the oldest item, or raise `queue.Empty`."""
+        if self._closed:
+            raise self._refusal()
+        data = self._raw.get(timeout if block else 0)
+        if data is None:
+            raise Empty
+        item: T = decode(data)
+        return item
+
+    def put_nowait(self, obj: T) -> None:
+        """Add an item if there is room, or raise `queue.Full`."""
+        self.put(obj, False)
+
+    def get_nowait(self) -> T:
+        """Take the oldest item if there is one, or raise `queue.Empty`."""
+        return self.get(False)
+
+    def qsize(self) -> int:
+        """The number of items at this moment."""
+        return self._raw.size()
+
+    def empty(self) -> bool:
+        """Whether there is no item at this moment."""
+        return self._raw.size() == 0
+
+    def full(self) -> bool:
+        """Whether there is no room at this moment."""
+        return 0 < self._maxsize <= self._raw.size()
+
+    def close(self) -> None:
+        """Refuse further calls of `put` and `get` on this object. Other processes go on."""
+        self._closed = True
+
+    def join_thread(self) -> None:
+        """Do nothing: there is no feeder thread to wait for."""
+
+    def cancel_join_thread(self) -> None:
+        """Do nothing: a process that has put items can always exit at once."""
