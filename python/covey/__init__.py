@@ -11,7 +11,7 @@ from concurrent.futures import (
 )
 from concurrent.futures.process import BrokenProcessPool
 from concurrent.futures.thread import BrokenThreadPool
-from multiprocessing.pool import MaybeEncodingError
+from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 
 from ._covey import version as __version__
 from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDied

@@ -1,4 +1,4 @@
-"""Cutting a map's input into batches, which are only submitted together, and chunks, which run so."""
+"""Cutting a map's input into batches, submitted together, and chunks, run as one task."""
 
 import collections
 import functools
@@ -6,14 +6,19 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-BATCH = 512
+BATCH = 1024
 
 _CONTAINERS = {list, tuple, range, set, frozenset, dict, str, bytes, collections.deque}
 
 
 def is_at_hand(iterable: Iterable[Any]) -> bool:
-    """Whether reading an item takes no time. Otherwise each is submitted before the next is read."""
+    """Whether reading an item takes no time. If not, each is submitted as it is read."""
     return type(iterable) in _CONTAINERS
+
+
+def standard_size(length: int, workers: int) -> int:
+    """The chunk size that the standard Pool.map() chooses."""
+    return max(1, -(-length // (4 * workers)))
 
 
 def take(items: Iterator[Any], count: int) -> list[Any]:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from typing import Any, ClassVar, Protocol
 
@@ -92,9 +92,9 @@ class Core(_covey.Core):
     ) -> _covey.Lane:
         return lane.for_map(function, spread, reusable, None)
 
-    def prefers_chunks(self, first: object, second: object) -> bool:
-        """Whether a map that starts with these items would be much slower item by item."""
-        return False
+    def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
+        """A chunk size, for a Pool.map() that would be slower than the standard one without."""
+        return None
 
     def unfinished(self) -> dict[int, _covey.Task]:
         return dict(enumerate(task for task in self.live_tasks() if not task.done()))
@@ -128,7 +128,17 @@ class Core(_covey.Core):
         return TaskStopped(f"{name_of(function)} was stopped before it started")
 
     def _defer_callbacks(self, future: Any) -> None:
-        self.callbacks.post(future._invoke_callbacks)
+        def call_back() -> None:
+            try:
+                future._invoke_callbacks()
+            finally:
+                future._calling_back = False
+
+        self.callbacks.post(call_back)
+
+    def _await_callbacks(self, future: _covey.Task) -> None:
+        if not self.foreign:
+            self.callbacks.wait_while_brisk(lambda: not future._calling_back)
 
     # Shutting down. A finalizer or a signal handler may call all but join().
 

@@ -35,7 +35,7 @@ class Block: ...
 
 @disjoint_base
 class Core:
-    """An engine pool. The subclass defines _grow, _refusal, _explain and _defer_callbacks."""
+    """An engine pool. The subclass defines the methods that the extension calls."""
 
     started: int
     def __init__(
@@ -109,6 +109,7 @@ class Lane:
 
 @disjoint_base
 class Task:
+    _calling_back: bool
     @property
     def _core(self) -> Any: ...
     def result(self, timeout: float | None = None) -> Any: ...
@@ -128,6 +129,12 @@ class Task:
 
 def gather(tasks: list[Task], start: int, results: list[Any], /) -> int:
     """Appends results up to the first task that has none, and gives that one's index."""
+
+def pop_result(tasks: list[Task], /) -> Any:
+    """The last task's result(). If it has one, the task leaves the list."""
+
+def is_plain(value: object, /) -> bool:
+    """Whether it travels without pickle."""
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
 def ready(worker: object, failure: bytes = ..., /) -> None: ...

@@ -1,14 +1,20 @@
 """A thread that runs errands one at a time, in order."""
 
+import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 from ._future import LOGGER
 
+# Seconds after which an errand counts as blocked, and that a wait for errands may take in all.
+_STALL = 0.05
+_PATIENCE = 1.0
+
 
 class Errands:
-    """The thread starts on first need. Once there can be none, an errand runs where it is posted."""
+    """The thread starts on first need. Without one, an errand runs where it is posted."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -16,6 +22,8 @@ class Errands:
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._closed = False
+        self._busy_since: float | None = None
+        self._listeners: set[queue.SimpleQueue[None]] = set()
 
     def post(self, errand: Callable[[], object]) -> None:
         with self._lock:
@@ -29,6 +37,23 @@ class Errands:
         with self._lock:
             self._closed = True
             self._queue.put(None)
+
+    def wait_while_brisk(self, is_done: Callable[[], bool]) -> None:
+        """Waits for an errand's effect, but not behind one that blocks."""
+        if self._thread is threading.current_thread():
+            return
+        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._listeners.add(bell)
+        try:
+            began = now = time.monotonic()
+            while not is_done() and now - began < _PATIENCE:
+                if now - (self._busy_since or now) > _STALL:
+                    return
+                with contextlib.suppress(queue.Empty):
+                    bell.get(timeout=_STALL)
+                now = time.monotonic()
+        finally:
+            self._listeners.remove(bell)
 
     def join(self, timeout: float | None = None) -> None:
         if self._thread and self._thread is not threading.current_thread():
@@ -45,8 +70,12 @@ class Errands:
 
     def _serve(self) -> None:
         while errand := self._queue.get():
+            self._busy_since = time.monotonic()
             _run(errand)
             del errand
+            self._busy_since = None
+            for bell in self._listeners.copy():
+                bell.put(None)
 
 
 def _run(errand: Callable[[], object]) -> None:

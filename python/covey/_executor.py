@@ -48,6 +48,16 @@ def _results(
             futures.popleft().cancel()
 
 
+def _results_of_tasks(tasks: list[_covey.Task]) -> Iterator[Any]:
+    """The same for a lane's own tasks, last first, with less work for each."""
+    try:
+        while tasks:
+            yield _covey.pop_result(tasks)
+    finally:
+        while tasks:
+            tasks.pop().cancel()
+
+
 class Executor(concurrent.futures.Executor):
     """The base of executors. A subclass defines submit()."""
 
@@ -97,7 +107,10 @@ class Executor(concurrent.futures.Executor):
             if batch := _chunks.take(items, 1):
                 futures.extend(submit_each(batch))
 
-        results = _results(futures, refill if buffersize else None, deadline)
+        if buffersize or deadline is not None or not self._has_own_submit():
+            results = _results(futures, refill if buffersize else None, deadline)
+        else:
+            results = _results_of_tasks(list(reversed(futures)))
         if chunked:
             results = _chunks.flatten(results)
         return results if bar is None else _progress.counted(results, bar)
@@ -160,7 +173,7 @@ class _PoolExecutor(_LaneExecutor):
         return (self._lane or self._open_lane()).core
 
     @property
-    def _broken(self) -> str | bool:  # type: ignore[override]
+    def _broken(self) -> str | bool:
         return bool(self._lane) and (self._core.broken or False)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -388,7 +401,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         return bool(self._lane and self._core.closed)
 
     @property
-    def _work_queue(self) -> _QueueGauge:  # type: ignore[override]
+    def _work_queue(self) -> Any:
         return _QueueGauge(self._core)
 
     @_work_queue.setter

@@ -30,7 +30,7 @@ def unreadable_result(function: object, cause: BaseException) -> UnpicklingFaile
 def remote_error(function: object, report: Report, is_executor: bool) -> BaseException:
     error = _rebuild(function, report)
     if is_executor:
-        error.__cause__ = concurrent.futures.process._RemoteTraceback(report.traceback)
+        error.__cause__ = concurrent.futures.process._RemoteTraceback(report.traceback)  # type: ignore[arg-type]
     else:
         error.__cause__ = multiprocessing.pool.RemoteTraceback(report.traceback)  # type: ignore[attr-defined]
     return error

@@ -70,7 +70,7 @@ def time_left(deadline: float | None) -> float | None:
 
 def _has_ended(future: AnyFuture) -> bool:
     if isinstance(future, Task):
-        return future.done()
+        return future._wait(0)
     return future._state in (CANCELLED_AND_NOTIFIED, FINISHED)
 
 
@@ -89,7 +89,8 @@ class _Arrivals:
     def expect(self, future: AnyFuture) -> bool:
         """Returns False if the future has ended already."""
         if isinstance(future, Task):
-            expected = future._watch(self.add_result)
+            if not (expected := future._watch(self.add_result)):
+                future._wait()  # for its callbacks
         else:
             with future._condition:
                 if expected := not _has_ended(future):
@@ -102,7 +103,10 @@ class _Arrivals:
         """Raises queue.Empty at the deadline."""
         future = self._queue.get(timeout=time_left(deadline))
         self.pending.remove(future)
-        self._forget(future)
+        if isinstance(future, Task):
+            future._wait()  # for its callbacks
+        else:
+            self._forget(future)
         return future
 
     def close(self) -> None:

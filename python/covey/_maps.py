@@ -27,10 +27,11 @@ class Feed:
         function: Callable[..., Any],
         iterable: Iterable[Any],
         spread: bool,
-        chunksize: int | None,
+        chunksize: int,
+        reusable: bool,
     ) -> None:
         self.core: Core = lane.core
-        self.chunked = chunksize is not None and chunksize > 1
+        self.chunked = chunksize > 1
         self.batch_size = max(_chunks.BATCH, 16 * self.core.size)
         self.is_short = (_chunks.is_at_hand(iterable) and isinstance(iterable, Sized)) and len(
             iterable
@@ -40,10 +41,10 @@ class Feed:
         self._unmarked = 0
 
         # Where the caller sets the tasks, each gets a function of its own, as it always has.
-        reusable = chunksize is None or isinstance(function, types.FunctionType)
+        reusable = reusable or isinstance(function, types.FunctionType)
         if self.chunked:
             function, spread = _chunks.for_chunks(function, spread), False
-        self._lane = self.core.map_lane(lane, function, spread, reusable)
+        self._lane: Lane = self.core.map_lane(lane, function, spread, reusable)
 
     def hurry(self) -> None:
         pass
@@ -92,16 +93,17 @@ class ListFeed(Feed):
         progress: bool,
         may_chunk: bool,
     ) -> None:
-        if chunksize is not None and chunksize < 1:
-            raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
         items = iterable if isinstance(iterable, Sized) else list(iterable)
         self.length = len(items)
-        standard_chunksize = max(1, -(-self.length // (4 * lane.core.size)))
-        if chunksize is None and may_chunk and standard_chunksize > 1:
-            samples = items[:2] if isinstance(items, list | tuple) else (0, 0)
-            if lane.core.prefers_chunks(*samples):
-                chunksize = standard_chunksize
-        super().__init__(lane, function, items, spread, chunksize)
+        if self.length == 0:
+            chunksize = 1
+        elif chunksize is not None and chunksize < 1:
+            raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
+        share = 1 if chunksize else _chunks.standard_size(self.length, lane.core.size)
+        reusable = chunksize is None
+        if chunksize is None and may_chunk:
+            chunksize = lane.core.needs_chunks(items, self.length)
+        super().__init__(lane, function, items, spread, chunksize or 1, reusable)
         self.error: BaseException | None = None
         self.chunksize = chunksize or 1
         self._bar = _progress.new_bar(self.length) if progress else None
@@ -114,7 +116,7 @@ class ListFeed(Feed):
         self._stopped = False
 
         # The standard Pool gives a chunk up at its first failure, and so does this.
-        self._share = 1 if chunksize else standard_chunksize
+        self._share = share if chunksize is None else 1
         self.core.hold(self)
 
     def feed(self) -> None:
@@ -229,7 +231,7 @@ class StreamFeed(Feed):
     ) -> None:
         if chunksize < 1:
             raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
-        super().__init__(lane, function, iterable, False, chunksize)
+        super().__init__(lane, function, iterable, False, chunksize, False)
         self.arrivals: queue.SimpleQueue[Task | BaseException | int] = queue.SimpleQueue()
         self._ordered = ordered
         self._step = self.batch_size if _chunks.is_at_hand(iterable) and not self.chunked else 1

@@ -50,7 +50,7 @@ class _Stream(list[Any]):
 
 
 class _Pickler(pickle.Pickler):
-    reducer_override: Callable[[Any], Any]  # type: ignore[assignment]
+    reducer_override: Callable[[Any], Any]
 
 
 def _dumps(reduce: Callable[[Any], Any], value: Any) -> Pickled:

@@ -31,7 +31,8 @@ T = TypeVar("T")
 class _Submitting:
     """The methods that a pool shares with its views.
 
-    Without a `chunksize`, each item of a map is a task of its own. `progress` shows a tqdm bar.
+    Without a `chunksize`, each item is a task of its own, unless that would make map() or starmap()
+    slower than the standard ones. `progress` shows a tqdm bar.
     `buffersize` bounds the tasks that are submitted and not yet yielded.
     """
 

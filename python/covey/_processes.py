@@ -10,12 +10,13 @@ import multiprocessing.resource_tracker
 import os
 import signal
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _covey, _failures, _worker
+from . import _chunks, _covey, _failures, _imports, _worker
 from ._core import Core
 from ._errors import TaskStopped, TimeLimitExceeded, for_engine, name_of, summarize
 from ._main_module import InheritedNames
@@ -28,17 +29,25 @@ _GRACE_AFTER_CTRL_C = 1.0
 
 # Bytes that cost more to send with each item than a task does.
 _MUCH_IN_COMMON = 2048
+# Items over which the fixed cost of a pickle is spread thinly enough.
+_LEAST_CHUNK = 32
 
 # Starting a process polls all others, and two threads must not read one exit status.
 _children_lock = threading.RLock()
 
 
-def _renew_children_lock() -> None:
+_workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
+
+
+def _disown_workers() -> None:
+    """At its exit, a forked child would terminate the daemons that it takes for its own."""
     global _children_lock
     _children_lock = threading.RLock()
+    multiprocessing.process._children.difference_update(_workers)  # type: ignore[attr-defined]
+    _workers.clear()
 
 
-os.register_at_fork(after_in_child=_renew_children_lock)
+os.register_at_fork(after_in_child=_disown_workers)
 
 
 @contextlib.contextmanager
@@ -94,6 +103,7 @@ class ProcessCore(Core):
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
         )
+        self._imports: frozenset[str] = frozenset()
         self._recycles = max_tasks > 0
         self._places: dict[int, BaseProcess] = {}
         self._reaper: threading.Thread | None = None
@@ -122,8 +132,16 @@ class ProcessCore(Core):
     ) -> _covey.Lane:
         return lane.for_map(function, spread, reusable, self._pickler.dumps_repeatable)
 
-    def prefers_chunks(self, first: object, second: object) -> bool:
-        return self._recycles or self._pickler.shared_size(first, second) > _MUCH_IN_COMMON
+    def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
+        standard = _chunks.standard_size(length, self.size)
+        if standard == 1:
+            return None
+        samples = _chunks.take(iter(items), 2) if _chunks.is_at_hand(items) else []
+        if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
+            return standard
+        if standard < _LEAST_CHUNK or (samples and all(map(_covey.is_plain, samples))):
+            return None
+        return max(_LEAST_CHUNK, standard // 16)
 
     # Starting workers.
 
@@ -142,6 +160,7 @@ class ProcessCore(Core):
         """Forking is safest before there are threads, so then all workers start at once."""
         forks = self._start_method == "fork"
         self._pickler.inherited = InheritedNames(forks)
+        self._imports = _imports.under_way()
         self._start_workers(self.size if forks else wanted)
         keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
         reaper = threading.Thread(
@@ -171,7 +190,7 @@ class ProcessCore(Core):
                 with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
                     args = ticket[:3], _worker.Descriptors(ticket[3]), self._initializer
                     process = self._new_process(
-                        target=_worker.work, args=(*args, self.is_executor, blocked)
+                        target=_worker.work, args=(*args, self.is_executor, blocked, self._imports)
                     )
                     process.start()
                     started[index] = process
@@ -181,6 +200,7 @@ class ProcessCore(Core):
         for index, worker in started.items():
             assert worker and worker.pid
             self._places[index] = worker
+            _workers.add(worker)
             self.adopt(index, worker.pid)
 
     def _discard(self, started: dict[int, BaseProcess | None]) -> None:
@@ -218,6 +238,9 @@ class ProcessCore(Core):
                 self.reaped(index, 0, -1)
             else:
                 self.reaped(index, max(0, -code), max(-1, code))
+        if self._start_method == "fork" and (self.pending or not self.closed):
+            _imports.await_others(self._imports)
+        with self._lock:
             try:
                 self._start_workers(1)
             except Exception as error:

@@ -1,5 +1,6 @@
 """The life of a worker process, around the extension's loop."""
 
+import contextlib
 import functools
 import multiprocessing.reduction
 import multiprocessing.util
@@ -10,10 +11,10 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
-from multiprocessing.pool import MaybeEncodingError
+from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 
-from . import _covey
+from . import _covey, _imports
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._pickling import CallPickler, dumps_exception, dumps_result
@@ -90,7 +91,7 @@ def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> 
             error = failure
     text = _format(error)
     if not is_executor and isinstance(error, Exception):
-        error = MaybeEncodingError(error, value)  # type: ignore[call-arg]
+        error = MaybeEncodingError(error, value)
     try:
         pickled = dumps_exception(error)
     except Exception:
@@ -127,14 +128,14 @@ def work(
     initializer: Callable[[], None] | None,
     is_executor: bool,
     unblock: set[signal.Signals],
+    enclosing_imports: frozenset[str],
 ) -> None:
     """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
     worker = _covey.attach(*place, fds)
+    _imports.abandon_others(enclosing_imports)
     try:
-        try:
+        with contextlib.suppress(KeyboardInterrupt):  # one that came while it was starting
             signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)
-        except KeyboardInterrupt:
-            pass  # it came while the process was starting
         if initializer is not None:
             initializer()
     except BaseException as error:

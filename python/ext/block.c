@@ -1,6 +1,8 @@
 /* The memory behind an array that has arrived out of band. */
 #include "wire.h"
 
+#include "os/stash.h"
+
 struct block {
     PyObject ob_base;
     void *data;
@@ -17,7 +19,7 @@ PyObject *block_new(const struct reader *reader, const void *data, size_t size)
 
     /* A small array is copied, or keeping it would keep a large message alive. */
     block->owner = size >= reader->size / 4 ? covey_future_ref(reader->owner) : NULL;
-    block->data = block->owner ? (void *)data : covey__buffer_new(reader->stash, size);
+    block->data = block->owner ? (void *)data : covey__buffer_new(NULL, size);
     if (!block->data) {
         Py_DECREF(block);
         return PyErr_NoMemory();

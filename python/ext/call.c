@@ -12,7 +12,8 @@ enum form {
     FORM_SHARED_SINGLE,  /* the one argument */
 
     /* In shared data. */
-    FORM_NAME_ONLY,
+    FORM_REUSABLE_NAME,
+    FORM_FRESH_NAME,
     FORM_REUSABLE,
     FORM_FRESH
 };
@@ -121,7 +122,7 @@ int call_encode(struct parcel *parcel, const struct sender *sender, const struct
 int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
                          bool reusable)
 {
-    if (add_name(parcel, sender, function, FORM_NAME_ONLY))
+    if (add_name(parcel, sender, function, reusable ? FORM_REUSABLE_NAME : FORM_FRESH_NAME))
         return 0;
     parcel_add_byte(parcel, reusable ? FORM_REUSABLE : FORM_FRESH);
     return parcel_add_value(parcel, function, sender->dumps);
@@ -169,7 +170,7 @@ static PyObject *read_name(struct receiver *receiver, struct reader *reader)
 static enum form begin(struct reader *reader, const struct receiver *receiver, const void *data,
                        size_t size)
 {
-    *reader = (struct reader){receiver->state, data, size, .position = 1, .stash = receiver->stash};
+    *reader = (struct reader){receiver->state, data, size, .position = 1};
     return (enum form)reader->data[0];
 }
 
@@ -179,10 +180,9 @@ static PyObject *read_shared_function(struct receiver *receiver, const covey_tas
         return Py_NewRef(receiver->shared_function);
     struct reader reader;
     enum form form = begin(&reader, receiver, task->shared, task->shared_size);
-    if (form == FORM_NAME_ONLY)
-        return read_name(receiver, &reader);
-    PyObject *function = reader_value(&reader);
-    if (form == FORM_REUSABLE)
+    bool named = form == FORM_REUSABLE_NAME || form == FORM_FRESH_NAME;
+    PyObject *function = named ? read_name(receiver, &reader) : reader_value(&reader);
+    if (form == FORM_REUSABLE || form == FORM_REUSABLE_NAME)
         receiver->shared_function = Py_XNewRef(function);
     return function;
 }

@@ -49,10 +49,9 @@ enum {
     NAME_CACHE_SIZE = 16
 };
 
-/* What a worker keeps from one call to the next. Start all but the first two as zero. */
+/* What a worker keeps from one call to the next. Start all but the first as zero. */
 struct receiver {
     struct state *state;
-    struct covey__stash *stash;
     uint64_t shared_serial;
     PyObject *shared_function;
     struct {

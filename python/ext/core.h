@@ -97,8 +97,10 @@ struct task {
     PyObject *monitor;   /* (condition, waiters), for the standard wait() and as_completed() */
     uint32_t kibibytes;  /* its part of `live_bytes` */
     _Atomic uint8_t outcome;
-    bool claimed; /* somebody is settling it, or has; nobody else touches the call or frees `job` */
-    bool watched;
+    atomic_bool calling_back; /* its callbacks have gone to their thread, and have not yet run */
+    bool claimed : 1; /* somebody is settling it, or has; nobody else touches the call or frees
+                         `job` */
+    bool watched : 1;
     bool withdrawn; /* it was cancelled or stopped; written by its claimant, before the outcome */
 };
 
@@ -165,7 +167,9 @@ extern PyType_Spec task_spec;
 
 struct task *task_new(struct lane *lane);
 
+/* Both take a list that no other thread changes. */
 PyObject *gather(PyObject *module, PyObject *args);
+PyObject *pop_result(PyObject *module, PyObject *tasks);
 
 /* lane.c */
 

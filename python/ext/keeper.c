@@ -36,10 +36,20 @@ static size_t take_ended(struct core *core, struct task *ended[HANDFUL])
     return count;
 }
 
+/* The engine collects at its leisure what nobody asks for. */
+static void catch_up(struct core *core)
+{
+    static covey__futex unchanging;
+    struct covey__wait poll = covey__event_wait(&unchanging, 0);
+    if (core->live_count > 0)
+        core->backend->ops->wait(core->backend, &poll, false);
+}
+
 int sweep(struct core *core)
 {
     struct task *ended[HANDFUL];
     int total = 0;
+    catch_up(core);
     for (size_t count = HANDFUL; count == HANDFUL && total < MOST_AT_ONCE; total += (int)count) {
         count = take_ended(core, ended);
         int result = 0;

@@ -120,6 +120,8 @@ static void free_state(void *module)
 
 static PyMethodDef functions[] = {
     {"gather", gather, METH_VARARGS, NULL},
+    {"pop_result", pop_result, METH_O, NULL},
+    {"is_plain", is_plain, METH_O, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
     {"ready", report_ready, METH_VARARGS, NULL},

@@ -50,6 +50,7 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(__main__)                                                                                    \
     X(__module__)                                                                                  \
     X(__qualname__)                                                                                \
+    X(_await_callbacks)                                                                            \
     X(_defer_callbacks)                                                                            \
     X(_explain)                                                                                    \
     X(_grow)                                                                                       \

@@ -160,6 +160,7 @@ PyObject *serve_process(PyObject *module, PyObject *args)
     struct server server = {.receiver.state = PyModule_GetState(module)};
     if (!PyArg_ParseTuple(args, "O&OO", to_worker, &server.worker, &server.dumps, &server.report))
         return NULL;
+    covey__worker_heed_signals(server.worker);
     int result = serve(&server);
     receiver_clear(&server.receiver);
     return result < 0 ? NULL : Py_NewRef(Py_None);

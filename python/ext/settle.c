@@ -57,6 +57,7 @@ struct news {
     PyObject *value;
     PyObject *monitor; /* whose condition this thread holds */
     PyObject *watchers;
+    bool here;
     bool is_first;
 };
 
@@ -75,6 +76,8 @@ static bool commit(struct task *task, struct news *news)
         news->watchers = task->watchers;
         task->watchers = NULL;
         task->value = news->value;
+        if (task->callbacks && !news->here)
+            task->calling_back = true;
         /* Release pairs with every load of `outcome`. */
         atomic_store_explicit(&task->outcome, (uint8_t)news->outcome, memory_order_release);
     }
@@ -110,10 +113,10 @@ static void commit_with_monitor(struct task *task, struct news *news)
     check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, release)));
 }
 
-static int run_callbacks(struct task *task, bool here)
+static int run_callbacks(struct task *task)
 {
     struct core *core = task->lane->core;
-    if (here || !core->processes) {
+    if (!task->calling_back) {
         return discard(
             PyObject_CallMethodNoArgs((PyObject *)task, NAME(core->state, _invoke_callbacks)));
     }
@@ -123,7 +126,7 @@ static int run_callbacks(struct task *task, bool here)
 
 int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool here)
 {
-    struct news news = {.outcome = outcome, .value = value};
+    struct news news = {outcome, value, .here = here || !task->lane->core->processes};
     if (!commit(task, &news))
         commit_with_monitor(task, &news);
     if (!news.is_first) {
@@ -140,7 +143,7 @@ int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool 
         }
         Py_DECREF(news.watchers);
     }
-    return task->callbacks && run_callbacks(task, here) < 0 ? -1 : 1;
+    return task->callbacks && run_callbacks(task) < 0 ? -1 : 1;
 }
 
 /* Takes a claimed task off its list, and lets go of all that it needed to run. */

@@ -11,6 +11,7 @@
 
 #define BUDGET ((size_t)64 << 20)
 #define BATCH 128
+#define PICKLED_BATCH 32 /* idle workers wait for the batch to be pickled */
 
 /* Jobs that are published together, with one wake-up. */
 struct batch {
@@ -167,8 +168,8 @@ static int add_to_batch(struct core *core, struct batch *batch, struct task *tas
     task->kibibytes = (uint32_t)(parcel->size >> 10);
     batch->jobs[batch->count] = job;
     batch->tasks[batch->count++] = task;
-    bool is_cheap = !parcel->pickled && parcel->size < PLAIN_SIZE;
-    return is_cheap && batch->count < BATCH ? 0 : flush(core, batch);
+    size_t most = parcel->pickled ? PICKLED_BATCH : BATCH;
+    return parcel->size < PLAIN_SIZE && batch->count < most ? 0 : flush(core, batch);
 }
 
 static int send_now(struct core *core, struct batch *batch, struct task *task)

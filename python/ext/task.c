@@ -57,6 +57,16 @@ static void dealloc(struct task *task)
     Py_DECREF(type);
 }
 
+/* Programs count on a future's callbacks having run when a wait for it returns. Gives 1 or -1. */
+static int await_callbacks(struct task *task)
+{
+    if (!task->calling_back)
+        return 1;
+    PyObject *core = (PyObject *)task->lane->core;
+    PyObject *name = NAME(state_of(task), _await_callbacks);
+    return discard(PyObject_CallMethodOneArg(core, name, (PyObject *)task)) < 0 ? -1 : 1;
+}
+
 /* Waits as a method with one optional argument, `timeout`, does. */
 static int wait_for(struct task *task, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
@@ -67,11 +77,12 @@ static int wait_for(struct task *task, PyObject *const *args, Py_ssize_t count, 
         return -1;
     }
     if (task->outcome != OUTCOME_NONE)
-        return 1;
+        return await_callbacks(task);
     int64_t deadline;
     if (read_deadline(count + named ? args[0] : Py_None, &deadline) < 0)
         return -1;
-    return task_wait(task, deadline);
+    int waited = task_wait(task, deadline);
+    return waited > 0 ? await_callbacks(task) : waited;
 }
 
 /* Whether a wait has left the task with a result or an exception. If not, it raises. */
@@ -293,9 +304,10 @@ static PyObject *get_monitor_part(struct task *task, Py_ssize_t index)
     return part;
 }
 
+/* The standard wait() asks for this once more before it returns. */
 static PyObject *get_condition(struct task *task, void *Py_UNUSED(closure))
 {
-    return get_monitor_part(task, 0);
+    return await_callbacks(task) < 0 ? NULL : get_monitor_part(task, 0);
 }
 
 static PyObject *get_waiters(struct task *task, void *Py_UNUSED(closure))
@@ -333,6 +345,17 @@ static PyObject *get_callbacks(struct task *task, void *Py_UNUSED(closure))
     return callbacks ? callbacks : PyList_New(0);
 }
 
+static PyObject *get_calling_back(struct task *task, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(task->calling_back);
+}
+
+static int set_calling_back(struct task *task, PyObject *value, void *Py_UNUSED(closure))
+{
+    task->calling_back = value == Py_True;
+    return 0;
+}
+
 static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
 {
     return Py_NewRef(task->lane->core);
@@ -358,6 +381,18 @@ PyObject *gather(PyObject *module, PyObject *args)
             return NULL;
     }
     return PyLong_FromSsize_t(index);
+}
+
+PyObject *pop_result(PyObject *module, PyObject *tasks)
+{
+    struct state *state = PyModule_GetState(module);
+    Py_ssize_t last = PyList_Check(tasks) ? PyList_GET_SIZE(tasks) - 1 : -1;
+    if (last < 0 || !Py_IS_TYPE(PyList_GET_ITEM(tasks, last), state->task_type))
+        return PyErr_Format(PyExc_TypeError, "pop_result() takes a list that ends with a task");
+    PyObject *value = result((struct task *)PyList_GET_ITEM(tasks, last), NULL, 0, NULL);
+    if (value && PyList_SetSlice(tasks, last, last + 1, NULL) < 0)
+        Py_CLEAR(value);
+    return value;
 }
 
 static PyMethodDef methods[] = {
@@ -387,7 +422,7 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-/* All but `_core` are the standard Future's, which other libraries read. */
+/* All but the last two are the standard Future's, which other libraries read. */
 static PyGetSetDef attributes[] = {
     {.name = "_condition", .get = (getter)get_condition},
     {.name = "_waiters", .get = (getter)get_waiters},
@@ -395,6 +430,7 @@ static PyGetSetDef attributes[] = {
     {.name = "_result", .get = (getter)get_result},
     {.name = "_exception", .get = (getter)get_exception},
     {.name = "_done_callbacks", .get = (getter)get_callbacks},
+    {.name = "_calling_back", .get = (getter)get_calling_back, .set = (setter)set_calling_back},
     {.name = "_core", .get = (getter)get_core},
     {0},
 };

@@ -11,8 +11,6 @@
 
 #include "module.h"
 
-#include "os/stash.h"
-
 #include <covey.h>
 
 enum tag {
@@ -93,6 +91,8 @@ static inline bool parcel_add_byte(struct parcel *parcel, unsigned value)
  */
 int parcel_add_value(struct parcel *parcel, PyObject *value, PyObject *dumps);
 
+PyObject *is_plain(PyObject *module, PyObject *value);
+
 /* Fills `parcel->size` bytes. */
 void parcel_write(const struct parcel *parcel, void *destination);
 
@@ -104,8 +104,7 @@ struct reader {
     const unsigned char *data;
     size_t size;
     size_t position;
-    covey_future *owner;        /* if the message is its private payload, which arrays may alias */
-    struct covey__stash *stash; /* for copies; may be NULL */
+    covey_future *owner; /* if the message is its private payload, which arrays may alias */
 };
 
 /* The next `size` bytes, or NULL with an exception set. */

@@ -181,6 +181,15 @@ static bool add_plain(struct parcel *parcel, PyObject *value, int depth)
            add_mutable(parcel, value, depth + 1);
 }
 
+PyObject *is_plain(PyObject *Py_UNUSED(module), PyObject *value)
+{
+    struct parcel parcel;
+    parcel_init(&parcel);
+    bool plain = add_plain(&parcel, value, 0);
+    parcel_free(&parcel);
+    return PyBool_FromLong(plain);
+}
+
 static int add_buffers(struct parcel *parcel, PyObject *list, bool framed)
 {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++) {

@@ -100,7 +100,12 @@ void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news
         if (has_news(context))
             return;
     }
+    covey__crew_sleep(crew, index, has_news, context, deadline);
+}
 
+void covey__crew_sleep(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
+                       void *context, int64_t deadline)
+{
     covey__futex *word = word_of(crew, index);
     uint32_t seen = atomic_fetch_or(word, bit_of(index)) | bit_of(index);
     covey__crew_resign(crew, index);

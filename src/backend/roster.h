@@ -43,6 +43,10 @@ void covey__crew_prod(const struct covey__crew *crew, int index);
 void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
                       void *context, int64_t deadline);
 
+/* The same without the spin. */
+void covey__crew_sleep(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
+                       void *context, int64_t deadline);
+
 /* Ends a worker's idleness. It must then look for more work, and wake one if there is any. */
 void covey__crew_resign(const struct covey__crew *crew, int index);
 

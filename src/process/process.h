@@ -67,6 +67,12 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__ti
 /* Starts a thread that kills this process, and what its task has started, if the owner dies. */
 int covey__worker_follow_owner(struct covey__worker *worker);
 
+/*
+ * For a host that acts on signals between calls of covey__worker_next(): a call that has spun then
+ * returns soon, and one that sleeps for long does not spin first.
+ */
+void covey__worker_heed_signals(struct covey__worker *worker);
+
 /* Ends the worker's start-up. A `failure`, cut at 4,000 bytes, breaks the pool. */
 void covey__worker_ready(struct covey__worker *worker, const char *failure);
 

@@ -15,6 +15,8 @@
 #define WEIGHING_NS 100000
 /* How long a doomed worker waits to be killed with its family before it leaves by itself. */
 #define DOOM_NS COVEY_SECONDS(30)
+/* A signal that comes during a spin interrupts no sleep, so it is noticed after this long. */
+#define NAP_NS COVEY_MS(20)
 
 static void *reserve(covey_task *task, size_t size)
 {
@@ -118,6 +120,11 @@ int covey__worker_follow_owner(struct covey__worker *worker)
     return status;
 }
 
+void covey__worker_heed_signals(struct covey__worker *worker)
+{
+    worker->heeds_signals = true;
+}
+
 static void ring(struct covey__worker *worker, uint32_t when)
 {
     covey__futex *bell = &worker->commons->bell;
@@ -191,11 +198,19 @@ static bool has_news(void *context)
 
 static void idle(struct covey__worker *worker)
 {
+    bool has_spun = worker->heeds_signals && worker->was_idle;
     worker->was_idle = true;
     /* After a stray write here, a task that nobody runs could pass for this worker's. */
     if (atomic_load(&worker->outbox.lane->busy_since) != 0)
         atomic_store(&worker->outbox.lane->busy_since, 0);
-    covey__crew_idle(&worker->crew, worker->ticket.index, has_news, worker, worker->outbox.trim_at);
+    int64_t deadline = worker->outbox.trim_at;
+    if (has_spun) {
+        covey__crew_sleep(&worker->crew, worker->ticket.index, has_news, worker, deadline);
+    } else {
+        if (worker->heeds_signals)
+            deadline = covey__sooner(deadline, covey__deadline(NAP_NS));
+        covey__crew_idle(&worker->crew, worker->ticket.index, has_news, worker, deadline);
+    }
     uint32_t rescans = atomic_load(&worker->notice->rescans);
     if (rescans != worker->rescans) {
         worker->rescans = rescans;

@@ -63,6 +63,7 @@ struct covey__worker {
     uint64_t tail;   /* when it last looked */
     uint32_t rescans;
     bool was_idle;
+    bool heeds_signals;
     bool retiring;
     uint64_t tasks;
     struct covey__pace pace;
