@@ -176,7 +176,10 @@ STAND_IN(fcntl64, int, (int fd, int command, ...))
 
 REGISTER(pidfd_open, EMFILE, true)
 REGISTER(futex_wait, EINTR, false)
-__attribute__((no_sanitize("address"))) STAND_IN(syscall, long, (long number, ...))
+/* The sanitizer would object to reading the last of these from the stack. */
+long __wrap_syscall(long number, ...) __attribute__((no_sanitize("address")));
+
+STAND_IN(syscall, long, (long number, ...))
 {
     long a[6];
     va_list list;
