@@ -222,7 +222,7 @@ ROWS = {
     "noop": Row("no-op tasks", "tasks/s", True, 15, no_op_tasks),
     "trip": Row("round trip", "µs", False, 20, round_trip),
     "busy": Row("round trip, every core busy", "µs", False, 1, busy_round_trip),
-    "map": Row("map over 200,000 ints", "items/s", True, 1, map_ints),
+    "map": Row("map over 200,000 ints", "items/s", True, 1, map_ints, rounds=3),
     "bytes": Row("echo of 1 MiB of bytes", "GB/s", True, 10, echo_bytes),
     "array": Row("echo of a 64 MiB array", "GB/s", True, 8, echo_array, rounds=3),
     "efficiency": Row("efficiency on 100 µs tasks", "%", True, {"at_least": 90}, efficiency),

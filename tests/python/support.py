@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import traceback
 from pathlib import Path
@@ -16,6 +17,8 @@ from tasks import PATIENCE, eventually
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
+
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 METHODS = ["fork", "forkserver", "spawn"]
 PROCESS_KINDS = ["ProcessPoolExecutor", "Pool"]

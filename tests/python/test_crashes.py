@@ -5,10 +5,11 @@ import pickle
 import signal
 import subprocess
 
-import covey
 import pytest
 from support import FORK, PROCESS_KINDS, lazy_map, on, result, run, story, submit
 from tasks import alive, die, die_at_first, die_if_negative, echo, eventually, invert, remember
+
+import covey
 
 every_way = on(PROCESS_KINDS)
 forked = on(PROCESS_KINDS, FORK)

@@ -9,7 +9,6 @@ import sys
 import threading
 import weakref
 
-import covey
 import pytest
 from support import (
     ALL_KINDS,
@@ -24,6 +23,8 @@ from support import (
     submit,
 )
 from tasks import PATIENCE, Box, alive, arguments, call, echo, eventually, invert, throw
+
+import covey
 
 both = like_standard(EXECUTORS, FORK)
 threads = like_standard(["ThreadPoolExecutor"])

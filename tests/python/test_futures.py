@@ -5,10 +5,11 @@ import gc
 import threading
 import weakref
 
-import covey
 import pytest
 from support import EXECUTORS, FORK, like_standard, on, story
 from tasks import PATIENCE, Box, echo, eventually, invert, throw
+
+import covey
 
 both = like_standard(EXECUTORS, FORK)
 

@@ -6,11 +6,12 @@ import inspect
 import subprocess
 import sys
 
-import covey
 import pytest
 import signatures
 import standard
 from support import ROOT
+
+import covey
 
 
 def test_no_change_breaks_a_caller():

@@ -5,11 +5,23 @@ import gc
 import sys
 import weakref
 
-import covey
 import psutil
 import pytest
-from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, drain, is_pool, on, run, submit
+from support import (
+    ALL_KINDS,
+    EXECUTORS,
+    FORK,
+    FREE_THREADED,
+    PROCESS_KINDS,
+    drain,
+    is_pool,
+    on,
+    run,
+    submit,
+)
 from tasks import Box, WontPickle, WontUnpickle, arguments, die, echo, eventually, invert
+
+import covey
 
 ROUNDS = 200
 
@@ -75,6 +87,7 @@ def test_a_future_in_a_cycle_is_collected(make):
 
 
 @on(ALL_KINDS, FORK)
+@pytest.mark.skipif(FREE_THREADED, reason="an idle thread's objects wait for the collector")
 def test_a_dropped_result_is_freed_without_the_collector(make):
     pool = make()
     gc.disable()

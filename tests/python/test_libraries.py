@@ -5,10 +5,11 @@ import math
 import operator
 import re
 
-import covey
 import pytest
 from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, lazy_map, on, run
 from tasks import PATIENCE, die, echo, invert
+
+import covey
 
 
 @on(EXECUTORS)

@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 
-import covey
 import psutil
 import pytest
 from support import (
@@ -22,6 +21,8 @@ from support import (
     submit,
 )
 from tasks import PATIENCE, die, echo, eventually, invert, remember
+
+import covey
 
 forked = on(PROCESS_KINDS, FORK)
 all_kinds = on(ALL_KINDS, FORK)

@@ -6,13 +6,14 @@
 import concurrent.futures as cf
 import operator
 
-import covey
 import standard
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from support import ALL_KINDS, FORK, POOLS, PROCESS_KINDS, Maker, lazy_map, on, run
 from tasks import arguments, echo, invert
+
+import covey
 
 scalars = st.one_of(
     st.none(),

@@ -6,11 +6,12 @@ import threading
 import weakref
 from unittest import mock
 
-import covey
 import pytest
 import standard
 from support import ALL_KINDS, EXECUTORS, FORK, POOLS, like_standard, run
 from tasks import PATIENCE, echo
+
+import covey
 
 libraries = pytest.mark.parametrize("library", [covey, standard], ids=["covey", "standard"])
 

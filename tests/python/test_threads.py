@@ -3,13 +3,13 @@
 import concurrent.futures as cf
 import contextlib
 import sys
-import sysconfig
 import threading
 
-import covey
 import pytest
-from support import ALL_KINDS, EXECUTORS, FORK, lazy_map, on, result, run, submit
+from support import ALL_KINDS, EXECUTORS, FORK, FREE_THREADED, lazy_map, on, result, run, submit
 from tasks import PATIENCE, echo
+
+import covey
 
 THREADS = 8
 
@@ -25,7 +25,7 @@ def together(function):
         sys.setswitchinterval(interval)
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
+@pytest.mark.skipif(not FREE_THREADED, reason="needs free threading")
 def test_importing_covey_leaves_the_gil_off(python):
     assert python("-c", "import sys, covey; print(sys._is_gil_enabled())").output() == ["False"]
 
