@@ -59,6 +59,8 @@ class Feed:
 
     def _await_room(self, tasks: list[Task], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Waits for an earlier batch, unless a slow task in it would leave workers idle."""
+        if self.is_short:
+            return  # this is the caller's thread, and there are no more items
         self._unmarked += len(tasks)
         if self._unmarked >= self.batch_size:
             self._unmarked = 0

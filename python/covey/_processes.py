@@ -161,23 +161,23 @@ class ProcessCore(Core):
         forks = self._start_method == "fork"
         self._pickler.inherited = InheritedNames(forks)
         self._imports = _imports.under_way()
-        self._start_workers(self.size if forks else wanted)
         keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
         reaper = threading.Thread(
             target=self._reap, args=[keeper], name="covey-reaper", daemon=True
         )
-        self._register_for_exit()
+        self._start_workers(self.size if forks else wanted)
         try:
+            self._register_for_exit()
             self.supervise()
-            with _ctrl_c_deferred("fork"):
-                keeper.start()
-                reaper.start()
+            keeper.start()
+            reaper.start()
+            self._reaper = reaper
+        except BaseException as error:
+            if reaper in threading.enumerate():  # Ctrl-C came while it was starting
                 self._reaper = reaper
-        except Exception as error:
-            self._give_up(error)
-            for process in self.workers:
-                process.kill()
-            self._reap(keeper)
+            else:
+                self._give_up(error)
+                self._reap(keeper)
             raise
 
     def _start_workers(self, count: int) -> None:
@@ -212,7 +212,7 @@ class ProcessCore(Core):
         for index in started:
             self.adopt(index, 0)
 
-    def _give_up(self, error: Exception) -> None:
+    def _give_up(self, error: BaseException) -> None:
         self.break_pool(for_engine(f"no worker could be started: {summarize(error)}"))
 
     # The reaper.
