@@ -323,7 +323,7 @@ typedef struct covey_shared covey_shared;
 /** What the workers are. */
 enum covey_kind {
     COVEY_PROCESSES = 0, /**< Processes: a task can crash, leak or be killed. */
-    COVEY_THREADS = 1    /**< Threads: a task sees the program's memory. */
+    COVEY_THREADS = 1 /**< Threads: a task sees the program's memory, and no signal but faults. */
 };
 
 /** Where worker processes come from. */
