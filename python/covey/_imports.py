@@ -14,15 +14,21 @@ _PATIENCE = 2.0
 _locks: dict[str, Any] = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
 
 
-def under_way() -> frozenset[str]:
-    return frozenset(_locks.copy())
+class Imports:
+    """Made when a pool starts. The imports under way then may enclose its whole life."""
 
+    def __init__(self) -> None:
+        self.enclosing = frozenset(_locks.copy())
+        self._not_worth_waiting_for: frozenset[str] = frozenset()
 
-def await_others(enclosing: frozenset[str]) -> None:
-    """Waits a while for all imports but those that enclose the use of the pool."""
-    deadline = time.monotonic() + _PATIENCE
-    while not under_way() <= enclosing and time.monotonic() < deadline:
-        time.sleep(0.002)
+    def wait(self) -> None:
+        """Waits a while for a moment without any."""
+        deadline = time.monotonic() + _PATIENCE
+        while not self._not_worth_waiting_for.issuperset(_locks.copy()):
+            if time.monotonic() > deadline:
+                self._not_worth_waiting_for = self.enclosing
+                return
+            time.sleep(0.002)
 
 
 def abandon_others(enclosing: frozenset[str]) -> None:

@@ -103,7 +103,7 @@ class ProcessCore(Core):
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
         )
-        self._imports: frozenset[str] = frozenset()
+        self._imports = _imports.Imports()
         self._recycles = max_tasks > 0
         self._places: dict[int, BaseProcess] = {}
         self._reaper: threading.Thread | None = None
@@ -160,7 +160,7 @@ class ProcessCore(Core):
         """Forking is safest before there are threads, so then all workers start at once."""
         forks = self._start_method == "fork"
         self._pickler.inherited = InheritedNames(forks)
-        self._imports = _imports.under_way()
+        self._imports = _imports.Imports()
         keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
         reaper = threading.Thread(
             target=self._reap, args=[keeper], name="covey-reaper", daemon=True
@@ -190,7 +190,8 @@ class ProcessCore(Core):
                 with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
                     args = ticket[:3], _worker.Descriptors(ticket[3]), self._initializer
                     process = self._new_process(
-                        target=_worker.work, args=(*args, self.is_executor, blocked, self._imports)
+                        target=_worker.work,
+                        args=(*args, self.is_executor, blocked, self._imports.enclosing),
                     )
                     process.start()
                     started[index] = process
@@ -239,7 +240,7 @@ class ProcessCore(Core):
             else:
                 self.reaped(index, max(0, -code), max(-1, code))
         if self._start_method == "fork" and (self.pending or not self.closed):
-            _imports.await_others(self._imports)
+            self._imports.wait()
         with self._lock:
             try:
                 self._start_workers(1)
