@@ -27,6 +27,7 @@ ROUNDS = 200
 
 
 def blocks():
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     gc.collect()
     return sys.getallocatedblocks()
 
@@ -68,8 +69,18 @@ def test_tasks_leak_no_references(make):
             exercise(pool, token)
         return max(run(pool, blocks) - before[1], blocks() - before[0])
 
+    def growth_once_its_threads_have_ended():
+        """Without the GIL, some blocks are counted until the thread that allocated them ends."""
+        before, other = blocks(), make.unmanaged(1)
+        for _ in range(ROUNDS):
+            exercise(other, token)
+        drain(other)
+        del other
+        return blocks() - before
+
+    measure = growth_once_its_threads_have_ended if FREE_THREADED and not make.method else growth
     # A leak shows in every run; a cache fills once.
-    assert any(growth() < ROUNDS // 2 for _ in range(4))
+    assert any(measure() < ROUNDS // 2 for _ in range(6))
     drain(pool)
     eventually(lambda: blocks() and sys.getrefcount(token) == references)
 
