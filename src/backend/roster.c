@@ -89,6 +89,13 @@ void covey__crew_wake_all(const struct covey__crew *crew)
     }
 }
 
+/* Its bit goes first, or a submit could name it as the scout just after the post is cleared. */
+void covey__crew_forget(const struct covey__crew *crew, int index)
+{
+    atomic_fetch_and(word_of(crew, index), ~bit_of(index));
+    covey__crew_wake_all(crew);
+}
+
 void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
                       void *context, int64_t deadline)
 {

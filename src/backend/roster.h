@@ -36,6 +36,9 @@ void covey__crew_wake_some(const struct covey__crew *crew, size_t count);
 /* Wakes every sleeper, whatever the roster says, and forgets the scout. */
 void covey__crew_wake_all(const struct covey__crew *crew);
 
+/* The same after a worker's death, which may have used up a wake-up. */
+void covey__crew_forget(const struct covey__crew *crew, int index);
+
 /* Wakes one worker if it sleeps, whatever the roster says, and changes nothing there. */
 void covey__crew_prod(const struct covey__crew *crew, int index);
 

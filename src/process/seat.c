@@ -249,6 +249,6 @@ void covey__seat_bury(struct covey__engine *engine, struct covey__seat *seat,
     /* It may have died holding the scout's post, or between taking the bell and ringing it. */
     covey__dispatch_sweep(engine);
     covey__dispatch_refill(engine);
-    covey__crew_wake_all(&engine->crew);
+    covey__crew_forget(&engine->crew, seat->index);
     covey__collect_rouse(engine);
 }

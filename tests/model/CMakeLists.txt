@@ -1,0 +1,31 @@
+# Spin checks the protocol in each scenario, and must find the fault in each broken variant.
+
+if(COVEY_SANITIZE OR COVEY_COVERAGE)
+  return()
+endif()
+
+function(covey_add_model name verdict)
+  list(TRANSFORM ARGN PREPEND -D)
+  add_test(NAME model/${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check" "${verdict}" ${ARGN})
+  set_tests_properties(model/${name} PROPERTIES TIMEOUT 400)
+endfunction()
+
+set(sound "errors: 0")
+covey_add_model(a_death_and_a_cancel_or_a_stop ${sound} MEDDLING DEATH)
+covey_add_model(the_roster_and_the_bell ${sound} ROSTER BELL)
+covey_add_model(the_roster_with_a_death ${sound} ROSTER DEATH)
+covey_add_model(the_roster_with_a_cancel_or_a_stop ${sound} ROSTER MEDDLING)
+covey_add_model(the_bell_with_a_death ${sound} BELL DEATH)
+covey_add_model(the_bell_with_a_cancel_or_a_stop ${sound} BELL MEDDLING)
+covey_add_model(the_bell_with_two_waiters ${sound} BELL TWO_WAITERS)
+
+set(hangs "invalid end state .at depth")
+covey_add_model(rejects_a_claim_without_a_swap "errors: 1" CLAIM_WITHOUT_SWAP)
+covey_add_model(rejects_a_finish_without_a_swap "violated.*shots" MEDDLING FINISH_WITHOUT_SWAP)
+covey_add_model(rejects_a_sleep_without_a_last_look ${hangs} ROSTER SLEEP_WITHOUT_LOOKING)
+covey_add_model(rejects_a_scout_who_wakes_no_successor ${hangs} ROSTER NO_SUCCESSOR)
+covey_add_model(rejects_a_burial_that_wakes_no_worker ${hangs} ROSTER DEATH BURIAL_WAKES_NO_WORKER)
+covey_add_model(rejects_a_burial_that_leaves_the_bit ${hangs} ROSTER DEATH BURIAL_LEAVES_THE_BIT)
+covey_add_model(rejects_a_bell_set_after_the_look ${hangs} BELL BELL_AFTER_LOOKING)
+covey_add_model(rejects_a_leader_who_leaves_no_bell ${hangs} BELL TWO_WAITERS LEADER_LEAVES_NO_BELL)
+covey_add_model(rejects_a_burial_that_wakes_no_leader ${hangs} BELL DEATH BURIAL_WAKES_NO_LEADER)
