@@ -197,7 +197,7 @@ def test_an_unused_executor_serves_the_child_that_inherits_it(script):
     assert program.output() == ["child", "parent"]
 
 
-@like_standard(ALL_KINDS, FORK)
+@on(ALL_KINDS, FORK)
 def test_a_process_of_multiprocessing_may_end_with_a_pool_open(script):
     program = script("""
         def child():
@@ -249,12 +249,15 @@ def assert_one_traceback(program):
 
 BUSY = "jobs = [submit(pool, gate.hold) for _ in range(8)]; gate.arrivals(2)"
 IDLE = "submit(pool, int)()"
+SETTLED = f"{BUSY}; gate.open(); [job() for job in jobs]"
 
 
 @on(PROCESS_KINDS)
 @pytest.mark.parametrize("block", ["with make() as pool:", "if pool := make():"], ids=["in", "out"])
 @pytest.mark.parametrize("work", [BUSY, IDLE], ids=["busy", "idle"])
-def test_one_ctrl_c_ends_the_program_with_one_traceback(script, block, work):
+def test_one_ctrl_c_ends_the_program_with_one_traceback(script, make, block, work):
+    if make.method == "forkserver" and work == IDLE:
+        work = SETTLED  # A fork server's child takes Ctrl-C as usual until covey's code runs in it.
     program = script(f"""
         {block}
             {work}
