@@ -6,6 +6,7 @@
 #include "os/error.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -58,17 +59,13 @@ static int find(const covey_locator *locator)
     return fd >= 0 ? fd : covey__system_error(errno, "open shared memory");
 }
 
-/* The segment's descriptor, or a status. A child that shed it at its fork gets it back. */
-static int descriptor(struct covey__segment *segment)
+/* The segment's descriptor, or a status if the program has closed it, as a daemon might. */
+static int descriptor(const struct covey__segment *segment)
 {
-    int fd = atomic_load(&segment->fd);
-    if (has_inode(fd, &segment->origin))
-        return fd;
-    int found = open_through_proc(&segment->origin);
-    if (found < 0 || atomic_compare_exchange_strong(&segment->fd, &fd, found) || found == fd)
-        return found;
-    covey__close(&found);
-    return fd;
+    if (has_inode(segment->origin.fd, &segment->origin))
+        return segment->origin.fd;
+    return covey__error(COVEY_EINVAL, "descriptor %d, which holds a queue or dict, has been closed",
+                        (int)segment->origin.fd);
 }
 
 /* Takes over a descriptor, or passes on the status that stands in its place. */
@@ -83,14 +80,15 @@ static int attach(struct covey__segment *segment, int fd)
         covey__close(&fd);
         return status;
     }
-    atomic_init(&segment->fd, fd);
-    segment->origin = (covey_locator){.pid = getpid(), .fd = fd, .inode = file.st_ino};
+    segment->origin = (covey_locator){.fd = fd, .inode = file.st_ino};
     return COVEY_OK;
 }
 
 int covey__segment_new(struct covey__segment *segment, const char *kind, uint64_t size)
 {
-    int status = attach(segment, covey__memfd_new(kind, size));
+    char name[64];
+    snprintf(name, sizeof name, COVEY__HERITABLE "%s", kind);
+    int status = attach(segment, covey__memfd_new(name, size));
     if (status != COVEY_OK)
         return status;
     struct covey__label *label = segment->header;
@@ -133,9 +131,8 @@ void covey__segment_close(struct covey__segment *segment)
 {
     if (!segment->header)
         return;
-    int fd = atomic_load(&segment->fd);
-    if (has_inode(fd, &segment->origin))
-        covey__close(&fd);
+    if (has_inode(segment->origin.fd, &segment->origin))
+        close(segment->origin.fd);
     covey__unmap(segment->header, COVEY__PAGE);
 }
 

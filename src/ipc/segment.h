@@ -11,19 +11,16 @@
 
 #include <covey/ipc.h>
 
-#include <stdatomic.h>
-
 /* The start of every header. Constant once the segment is made. */
 struct covey__label {
     char kind[24]; /* names the layout too, so that another version of covey is refused */
     uint64_t id;
 };
 
-/* A process's hold on a segment. Only `fd` changes, when a fork has lost the descriptor. */
+/* A process's hold on a segment. Constant, and as good in a fork. */
 struct covey__segment {
     void *header;
-    atomic_int fd;
-    covey_locator origin;
+    covey_locator origin; /* without a pid */
 };
 
 /* A mapping of the file from its start. Some lock in the header guards it. Start it zeroed. */

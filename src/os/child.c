@@ -3,6 +3,7 @@
 
 #include "os/descriptor.h"
 #include "os/error.h"
+#include "os/memory.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -89,7 +90,7 @@ static void shed_fd(int fd, void *context)
 {
     const struct shedding *shedding = context;
     if (fd <= STDERR_FILENO || fd == shedding->placeholder || covey__fds_have(shedding->kept, fd) ||
-        covey__fds_have(shedding->own, fd))
+        covey__fds_have(shedding->own, fd) || covey__memfd_is_heritable(fd))
         return;
     if (dup3(shedding->placeholder, fd, O_CLOEXEC) < 0)
         close(fd); /* it lies above a lowered limit, so its number is never given out again */

@@ -38,8 +38,9 @@ void covey__child_die_with(pid_t parent);
 int covey__placeholder_new(void);
 
 /*
- * Puts a placeholder on each descriptor but 0, 1, 2, the user's `kept` and the library's `own`, so
- * that a stale number never comes to mean another file. Drops what the host had buffered in stdio.
+ * Puts a placeholder on each descriptor but 0, 1, 2, the user's `kept`, the library's `own` and the
+ * heritable memory files, so that a stale number never comes to mean another file. Drops what the
+ * host had buffered in stdio.
  */
 int covey__child_shed_files(struct covey__fds kept, struct covey__fds own);
 

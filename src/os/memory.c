@@ -6,6 +6,7 @@
 #include "os/sync.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -45,6 +46,17 @@ int covey__memfd_new(const char *name, uint64_t size)
         return status;
     }
     return fd;
+}
+
+bool covey__memfd_is_heritable(int fd)
+{
+    static const char start[] = "/memfd:" COVEY__HERITABLE;
+    if (fcntl(fd, F_GET_SEALS) < 0)
+        return false;
+    char path[64];
+    char name[sizeof start] = "";
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    return readlink(path, name, sizeof name - 1) > 0 && strcmp(name, start) == 0;
 }
 
 uint64_t covey__memfd_size(int fd)

@@ -26,6 +26,10 @@ size_t covey__machine_memory(void);
  */
 int covey__memfd_new(const char *name, uint64_t size);
 
+/* A file whose name starts so is mapped in every fork, and stays open there so that it can grow. */
+#define COVEY__HERITABLE "covey-heritable:"
+bool covey__memfd_is_heritable(int fd);
+
 /* Lengthens the file to at least `size` bytes. Past RLIMIT_FSIZE it fails without SIGXFSZ. */
 int covey__memfd_grow(int fd, uint64_t size);
 

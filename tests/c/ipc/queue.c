@@ -243,19 +243,69 @@ POOL_TEST(queue_reaches_workers_through_a_kept_descriptor, ISOLATES | LOCAL)
     covey_queue_free(queue);
 }
 
-static int grow_and_free(void *queue)
+struct legacy {
+    covey_queue *queue;
+    covey_dict *dict;
+    struct gate freed;
+};
+
+static int grow_what_was_inherited(void *context)
 {
-    int status = put_numbered(queue, 7, 3 * MIB, 0);
-    covey_queue_free(queue);
-    return -status;
+    const struct legacy *legacy = context;
+    gate_pass(legacy->freed);
+    require(put_numbered(legacy->queue, 7, 3 * MIB, 0) == COVEY_OK);
+    require(get_numbered(legacy->queue, 0) == 7);
+    require(set_numbered(legacy->dict, 1, 8, 3 * MIB) == COVEY_OK);
+    require(numbered_at(legacy->dict, 1) == 8);
+    covey_queue_free(legacy->queue);
+    covey_dict_free(legacy->dict);
+    return 0;
 }
 
-TEST(queue_handle_works_in_a_process_that_shed_its_descriptor)
+static void free_legacy(const struct legacy *legacy)
+{
+    covey_queue_free(legacy->queue);
+    covey_dict_free(legacy->dict);
+    gate_open(legacy->freed);
+}
+
+TEST(queue_and_dict_stay_usable_in_a_process_after_the_host_frees_them)
+{
+    struct legacy legacy = {new_queue(0), new_dict(), gate_new()};
+    covey_future *future = start_process(grow_what_was_inherited, &legacy);
+    free_legacy(&legacy);
+    assert_succeeds(future);
+}
+
+static TASK(grow_in_a_worker)
+{
+    return grow_what_was_inherited((void *)arg);
+}
+
+POOL_TEST(queue_and_dict_stay_usable_in_a_worker_after_the_host_frees_them, FORKS)
+{
+    struct legacy legacy = {new_queue(0), new_dict(), gate_new()};
+    covey_pool *pool = new_pool(1);
+    free_legacy(&legacy);
+    assert_succeeds(submit(pool, grow_in_a_worker, &legacy, sizeof legacy));
+    covey_pool_free(pool);
+}
+
+TEST(queue_whose_descriptor_was_closed_leaves_the_next_file_alone)
 {
     covey_queue *queue = new_queue(0);
-    assert_succeeds(start_process(grow_and_free, queue));
-    assert_int_equal(get_numbered(queue, 0), 7);
+    covey_locator locator;
+    assert_ok(covey_queue_locate(queue, &locator));
+    covey_queue *other = new_queue(0);
+    covey_locator others;
+    assert_ok(covey_queue_locate(other, &others));
+    require(dup2(others.fd, locator.fd) == locator.fd);
+    size_t held = bytes_held(others);
+    assert_refused(put_numbered(queue, 7, 3 * MIB, 0), COVEY_EINVAL, "has been closed");
     covey_queue_free(queue);
+    assert_int_equal(bytes_held(others), held);
+    assert_int_equal(close(locator.fd), 0);
+    covey_queue_free(other);
 }
 
 TEST(queue_outlives_its_first_handle_and_is_never_mistaken)
