@@ -5,9 +5,6 @@
 #include "os/clock.h"
 #include "os/error.h"
 
-/* Memory that was kept warm for large payloads goes back after so long a silence. */
-#define COOLING_NS COVEY_SECONDS(1)
-
 /* Gives the job's status. It lets the lock go for a large payload. */
 static int take_payload(struct covey__hub *hub, const struct covey__note *note,
                         struct covey__job *job, int status)
@@ -200,6 +197,7 @@ void *covey__courier_run(void *context)
 {
     struct covey__hub *hub = context;
     struct covey__pace pace = {0};
+    int64_t trim_at = covey__deadline(COVEY__TRIM_NS);
     for (;;) {
         struct covey__wait alarm = covey__event_wait(&hub->alarm, COVEY_FOREVER);
         bool active = read_reports(hub);
@@ -208,8 +206,10 @@ void *covey__courier_run(void *context)
         active |= covey__wire_flush(&hub->rank->orders);
         if (hub->posts[0].workers > 0)
             active |= covey__station_step(&hub->rank->station);
-        if (pace.quiet_since != 0 && covey__passed(pace.quiet_since + COOLING_NS))
-            covey__stash_empty(hub->base.stash);
+        if (covey__passed(trim_at)) {
+            covey__backend_trim(&hub->base);
+            trim_at = covey__deadline(COVEY__TRIM_NS);
+        }
         covey__pace_rest(&pace, active, &alarm);
     }
     covey__rank_dismiss_all(hub->rank, COVEY_OK);

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -30,6 +31,19 @@ POOL_TEST(a_payload_arrives_whole_at_the_edges_of_its_pieces, ISOLATES)
         assert_gives(futures[i], data[i], sizes[i]);
         free(data[i]);
     }
+    covey_pool_free(pool);
+}
+
+/* Rank 0 has no local pool here, whose supervisor would see to it. */
+POOL_TEST(rank_0_gives_back_the_memory_of_a_burst, ISOLATES)
+{
+    covey_pool *pool = new_remote_pool();
+    struct gate busy = occupy(pool);
+    size_t before = mallinfo2().uordblks;
+    for (int i = 0; i < 100000; i++)
+        assert_ok(covey_submit(pool, task_nothing, NULL, 0, NULL));
+    gate_open(busy);
+    eventually(mallinfo2().uordblks < before + 4 * MIB);
     covey_pool_free(pool);
 }
 
