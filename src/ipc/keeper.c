@@ -61,10 +61,11 @@ static int prepare(struct keeper *keeper)
 static int start_function(struct keeper *keeper)
 {
     struct covey__charge charge = *keeper->charge;
+    pid_t parent = getpid();
     int pid = covey__fork();
     if (pid != 0)
         return pid;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    covey__child_die_with(parent);
     covey__close(&keeper->deaths);
     covey__close(&charge.line);
     covey__proc_close(&charge.owner);
