@@ -15,6 +15,7 @@ from ._errands import Errands
 from ._errors import TaskStopped, name_of
 from ._future import PoolFuture
 from ._options import Limits
+from ._signals import is_interruption
 from ._stats import PoolStats, WorkerStats
 
 # The standard Pool's place among the finalizers of multiprocessing: before queues and managers.
@@ -23,6 +24,8 @@ _EXIT_PRIORITY = 15
 
 class Hold(Protocol):
     """A map that is still submitting. It keeps a closed pool from draining."""
+
+    thread: int | None  # the one that is submitting
 
     def hurry(self) -> None:
         """Stop waiting for the consumer: somebody is waiting for the pool to end."""
@@ -105,6 +108,8 @@ class Core(_covey.Core):
 
     # What the extension asks for.
 
+    _is_interruption = staticmethod(is_interruption)
+
     def _refusal(self) -> Exception:
         if self.foreign:
             return RuntimeError("the pool belongs to the process that this one was forked from")
@@ -140,7 +145,7 @@ class Core(_covey.Core):
         if not self.foreign:
             self.callbacks.wait_while_brisk(lambda: not future._calling_back)
 
-    # Shutting down. A finalizer or a signal handler may call all but join().
+    # Shutting down. A finalizer or a signal handler may call these, in whichever thread.
 
     def hold(self, hold: Hold) -> None:
         self._holds.add(hold)
@@ -174,11 +179,14 @@ class Core(_covey.Core):
 
     def join(self) -> None:
         """Waits for the workers and the callbacks of a pool that is closed."""
-        if not self.foreign:
-            self._hurry()
-            self._shut.wait()
-            self._await_workers()
-            self.callbacks.join()
+        if self.foreign or sys.is_finalizing():  # no other thread runs any more
+            return
+        if not self.closed and threading.get_ident() in [h.thread for h in self._holds.copy()]:
+            raise RuntimeError("cannot wait for a pool in the middle of submitting a map to it")
+        self._hurry()
+        self._shut.wait()
+        self._await_workers()
+        self.callbacks.join()
 
     def close_with(self, owner: object) -> None:
         """Has the pool closed when its public object is collected."""

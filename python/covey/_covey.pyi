@@ -56,6 +56,9 @@ class Core:
     def foreign(self) -> bool:
         """Whether this process is a fork of the pool's owner."""
     @property
+    def settling(self) -> bool:
+        """Whether this thread is in the middle of giving one of the tasks its outcome."""
+    @property
     def pending(self) -> int: ...
     @property
     def backlog(self) -> int:
@@ -105,7 +108,7 @@ class Lane:
         self, function: Callable[..., Any], spread: bool, reusable: bool, dumps: _Dumps | None, /
     ) -> Lane:
         """A lane for submit_each(), on which `dumps` sends the function only once."""
-    def submit_each(self, items: list[Any], /) -> list[Task]: ...
+    def submit_each(self, function: Callable[..., Any], items: list[Any], /) -> list[Task]: ...
 
 @disjoint_base
 class Task:

@@ -56,7 +56,7 @@ class Errands:
             self._listeners.remove(bell)
 
     def join(self, timeout: float | None = None) -> None:
-        if self._thread and self._thread is not threading.current_thread():
+        if self._closed and self._thread and self._thread is not threading.current_thread():
             self._thread.join(timeout)
 
     def _start(self) -> bool:

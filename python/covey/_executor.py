@@ -149,7 +149,7 @@ class _LaneExecutor(Executor):
             lane = self._lane or self._open_lane()
             return cast(Core, lane.core).map_lane(lane, fn, spread, reusable)
 
-        return lambda items: map_lane().submit_each(items)
+        return lambda items: map_lane().submit_each(fn, items)
 
 
 _OWN_SUBMIT = _LaneExecutor.submit

@@ -5,6 +5,7 @@ import multiprocessing.pool
 import pickle
 
 from ._errors import UnpicklingFailed, WorkerDied, name_of, summarize
+from ._signals import is_interruption
 from ._worker import Report
 
 
@@ -44,6 +45,8 @@ def _rebuild(function: object, report: Report) -> BaseException:
     try:
         error = pickle.loads(report.pickled)
     except (Exception, SystemExit) as failure:
+        if is_interruption(failure):
+            raise
         cause = summarize(failure)
     else:
         if isinstance(error, BaseException):

@@ -12,6 +12,7 @@ from . import _chunks, _covey, _progress
 from ._core import Core
 from ._covey import Lane, Task
 from ._errors import TaskStopped
+from ._signals import is_interruption
 
 _BATCHES_AHEAD = 2
 _SHORTEST_PAUSE = 0.001
@@ -31,6 +32,7 @@ class Feed:
         reusable: bool,
     ) -> None:
         self.core: Core = lane.core
+        self.thread: int | None = None
         self.chunked = chunksize > 1
         self.batch_size = max(_chunks.BATCH, 16 * self.core.size)
         self.is_short = (_chunks.is_at_hand(iterable) and isinstance(iterable, Sized)) and len(
@@ -44,14 +46,19 @@ class Feed:
         reusable = reusable or isinstance(function, types.FunctionType)
         if self.chunked:
             function, spread = _chunks.for_chunks(function, spread), False
+        self._function = function
         self._lane: Lane = self.core.map_lane(lane, function, spread, reusable)
 
     def hurry(self) -> None:
         pass
 
+    def _let_go(self) -> None:
+        self.core.release(self)  # first, since what is dropped next may wait for the pool's end
+        del self._lane, self._function, self._items
+
     def _submit(self, batch: list[Any]) -> list[Task]:
         try:
-            return self._lane.submit_each(batch)
+            return self._lane.submit_each(self._function, batch)
         except ValueError:
             if not self.core.closed:
                 raise
@@ -121,7 +128,16 @@ class ListFeed(Feed):
         self._share = share if chunksize is None else 1
         self.core.hold(self)
 
-    def feed(self) -> None:
+    def feed(self, then: Callable[[], None] = lambda: None) -> None:
+        """The pool stays open until `then` has returned too."""
+        self.thread = threading.get_ident()
+        try:
+            self._submit_all()
+            then()
+        finally:
+            self._let_go()
+
+    def _submit_all(self) -> None:
         try:
             while not self._stopped and (batch := self._next_batch()):
                 tasks = self._submit(batch)
@@ -132,11 +148,11 @@ class ListFeed(Feed):
                 self._stop_tasks()
                 raise TaskStopped("the map was stopped")
         except Exception as error:
+            if is_interruption(error):
+                raise
             self._fail(error)
         finally:
             self._fed = True
-            del self._lane, self._items  # the lane keeps the pool's descriptors open
-            self.core.release(self)
 
     def _next_batch(self) -> list[Any]:
         if self._taken < self._position:
@@ -274,6 +290,7 @@ class StreamFeed(Feed):
     def _feed(self) -> None:
         put = self.arrivals.put
         count = 0
+        self.thread = threading.get_ident()
         try:
             while batch := self._next_batch():
                 tasks = self._submit(batch)
@@ -286,9 +303,8 @@ class StreamFeed(Feed):
         except BaseException as error:
             put(error)
             count += 1
-            if not isinstance(error, Exception):
+            if not isinstance(error, Exception) or is_interruption(error):
                 raise
         finally:
-            del self._lane, self._items
             put(count)
-            self.core.release(self)
+            self._let_go()

@@ -11,6 +11,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
 from ._main_module import InheritedNames
+from ._signals import is_interruption
 
 Pickled: TypeAlias = tuple[list[Any], list[pickle.PickleBuffer]]
 
@@ -125,7 +126,9 @@ class CallPickler:
             return 0
         try:
             return self._size([first]) + self._size([second]) - self._size([first, second])
-        except Exception:
+        except Exception as error:
+            if is_interruption(error):
+                raise
             return 0  # their tasks will say what is wrong
 
     def _size(self, value: object) -> int:

@@ -107,6 +107,8 @@ class ProcessCore(Core):
         self._recycles = max_tasks > 0
         self._places: dict[int, BaseProcess] = {}
         self._reaper: threading.Thread | None = None
+        self._keeper: threading.Thread | None = None
+        self._deserted = threading.Event()  # the last worker has left
         self._finished = threading.Event()
         self._signal_sent: signal.Signals | None = None
         super().__init__(
@@ -161,7 +163,7 @@ class ProcessCore(Core):
         forks = self._start_method == "fork"
         self._pickler.inherited = InheritedNames(forks)
         self._imports = _imports.Imports()
-        keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
+        self._keeper = keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
         reaper = threading.Thread(
             target=self._reap, args=[keeper], name="covey-reaper", daemon=True
         )
@@ -222,6 +224,7 @@ class ProcessCore(Core):
         while (index := self.next_ended()) is not None:
             self._replace(index)
         self.await_engine()
+        self._deserted.set()
         if keeper.is_alive():
             keeper.join()
         self._initializer = None
@@ -274,10 +277,20 @@ class ProcessCore(Core):
         with self._lock:
             reaper = self._reaper
             if not reaper:
+                self._initializer = None
                 self.free_engine()
-        if reaper:
-            self._finished.wait()
+        if reaper and self._await_end(None):
             reaper.join()
+
+    def _await_end(self, timeout: float | None) -> bool:
+        """Waits for as much of the pool's end as does not itself wait for this thread."""
+        is_helper = threading.current_thread() in (self._keeper, self._reaper)
+        if is_helper or self._lock._is_owned():  # type: ignore[attr-defined]
+            return False
+        if self.settling:
+            self._deserted.wait(timeout)
+            return False
+        return self._finished.wait(timeout)
 
     def cancel_futures(self) -> None:
         """As in the standard library, a task does not lose its turn because its worker is new."""
@@ -301,7 +314,7 @@ class ProcessCore(Core):
         if self.foreign or not self._reaper:
             return
         try:
-            self._finished.wait(grace)
+            self._await_end(grace)
         finally:
             self.shut_down(_covey.STOP)
         self._await_workers()

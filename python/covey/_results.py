@@ -126,8 +126,7 @@ class MapResult(CallbackResult[list[T]], multiprocessing.pool.MapResult[T]):
         return self._feed.chunksize
 
     def _start(self) -> None:
-        self._feed.feed()
-        self._advance()
+        self._feed.feed(then=self._advance)
 
     def _advance(self, _task: object = None) -> None:
         while task := self._feed.next_unended():

@@ -74,6 +74,10 @@ class ThreadCore(Core):
             if self._left == len(self.workers):
                 self._retire()
 
+    def _retire(self) -> None:
+        super()._retire()
+        self._initializer, self._initargs = None, ()  # they may refer to the pool's owner
+
     def _cancel_queue(self) -> None:
         """Nobody else settles the tasks that no worker will take."""
         for task in self.live_tasks():

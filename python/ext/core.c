@@ -323,6 +323,11 @@ static PyObject *get_foreign(struct core *core, void *Py_UNUSED(closure))
     return PyBool_FromLong(is_foreign(core));
 }
 
+static PyObject *get_settling(struct core *core, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(is_settling(core));
+}
+
 static PyObject *get_pending(struct core *core, void *Py_UNUSED(closure))
 {
     uint64_t pending = core->backlog_count;
@@ -375,6 +380,7 @@ static PyGetSetDef attributes[] = {
     {.name = "broken", .get = (getter)get_broken},
     {.name = "closed", .get = (getter)get_closed},
     {.name = "foreign", .get = (getter)get_foreign},
+    {.name = "settling", .get = (getter)get_settling},
     {.name = "pending", .get = (getter)get_pending},
     {.name = "backlog", .get = (getter)get_backlog},
     {.name = "started", .get = (getter)get_started, .set = (setter)set_started},

@@ -64,15 +64,15 @@ static inline void count_down(atomic_size_t *count, size_t step)
     atomic_store_explicit(count, *count - step, memory_order_relaxed);
 }
 
-/* One way to submit to a core. Constant. */
+/* One way to submit to a core. Constant. Bare tasks hide it from the collector, so it holds nothing
+ * of the program's. */
 struct lane {
     PyObject ob_base;
     struct core *core;
     PyTypeObject *task_type;
     struct sender sender;
     covey_submit_options options;
-    PyObject *function; /* of a map */
-    bool single;        /* each item of the map is one argument */
+    bool single; /* each item of a map is one argument */
 };
 
 enum outcome {
@@ -133,6 +133,12 @@ int core_refuse(struct core *core);
 int read_deadline(PyObject *timeout, int64_t *deadline);
 
 /* settle.c. Those that return int give -1 with an exception set. */
+
+/* Whether this thread is in the middle of settling a task, which the pool's end waits for. */
+bool is_settling(const struct core *core);
+
+/* Whether the exception that is set came from a signal handler, and so is no task's outcome. */
+bool is_interruption(struct core *core);
 
 /* Takes the right to settle a task. With `ended`, only if its job has ended. */
 bool task_claim(struct task *task, bool ended);

@@ -1,4 +1,5 @@
-/* The type Lane: a core together with the options, and perhaps the function, for its tasks. */
+/* The type Lane: a core together with the options, and perhaps a map's shared data, for its tasks.
+ */
 #include "core.h"
 
 static struct lane *lane_new(struct core *core, PyTypeObject *task_type, PyObject *dumps,
@@ -47,7 +48,6 @@ static int traverse(struct lane *lane, visitproc visit, void *arg)
     Py_VISIT(lane->task_type);
     Py_VISIT(lane->sender.dumps);
     Py_VISIT(lane->sender.main_names);
-    Py_VISIT(lane->function);
     return 0;
 }
 
@@ -56,7 +56,6 @@ static void dealloc(struct lane *lane)
     PyTypeObject *type = Py_TYPE(lane);
     PyObject_GC_UnTrack(lane);
     covey_shared_free(lane->options.shared);
-    Py_XDECREF(lane->function);
     Py_DECREF(lane->sender.main_names);
     Py_DECREF(lane->sender.dumps);
     Py_DECREF(lane->task_type);
@@ -67,7 +66,7 @@ static void dealloc(struct lane *lane)
 
 static PyObject *submit(struct lane *lane, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 3 || !PyTuple_CheckExact(args[1]) || !PyDict_CheckExact(args[2]) || lane->function)
+    if (count != 3 || !PyTuple_CheckExact(args[1]) || !PyDict_CheckExact(args[2]) || lane->single)
         return PyErr_Format(PyExc_TypeError, "submit() takes a function, a tuple and a dict");
     struct task *task = task_new(lane);
     if (!task)
@@ -92,16 +91,16 @@ static int share(struct lane *lane, const struct parcel *parcel)
 }
 
 /* If the function cannot be sent once, each task takes it along, or fails for that reason. */
-static int share_function(struct lane *lane, PyObject *dumps, bool reusable)
+static int share_function(struct lane *lane, PyObject *function, PyObject *dumps, bool reusable)
 {
     struct sender sender = {lane->sender.state, dumps, lane->sender.main_names};
     struct parcel parcel;
     parcel_init(&parcel);
-    int result = call_encode_function(&parcel, &sender, lane->function, reusable);
+    int result = call_encode_function(&parcel, &sender, function, reusable);
     if (result == 0)
         result = share(lane, &parcel);
     parcel_free(&parcel);
-    if (result < 0 && !PyErr_ExceptionMatches(PyExc_Exception))
+    if (result < 0 && (!PyErr_ExceptionMatches(PyExc_Exception) || is_interruption(lane->core)))
         return -1;
     PyErr_Clear();
     return 0;
@@ -122,11 +121,10 @@ static PyObject *for_map(struct lane *origin, PyObject *args)
         return NULL;
     lane->options = origin->options;
     lane->options.shared = NULL;
-    lane->function = Py_NewRef(function);
     lane->single = !spread;
     int result = begin_submit(core);
     if (result == 0) {
-        result = core->processes ? share_function(lane, dumps, reusable) : 0;
+        result = core->processes ? share_function(lane, function, dumps, reusable) : 0;
         core_leave(core);
     }
     if (result < 0)
@@ -134,26 +132,28 @@ static PyObject *for_map(struct lane *origin, PyObject *args)
     return (PyObject *)lane;
 }
 
-static PyObject *task_for_item(struct lane *lane, PyObject *item)
+static PyObject *task_for_item(struct lane *lane, PyObject *function, PyObject *item)
 {
     struct task *task = task_new(lane);
     if (!task)
         return NULL;
-    task->function = Py_NewRef(lane->function);
+    task->function = Py_NewRef(function);
     task->arguments = lane->single ? Py_NewRef(item) : PySequence_Tuple(item);
     if (!task->arguments && reject_task(task) < 0)
         Py_CLEAR(task);
     return (PyObject *)task;
 }
 
-static PyObject *submit_each(struct lane *lane, PyObject *items)
+static PyObject *submit_each(struct lane *lane, PyObject *args)
 {
-    if (!PyList_CheckExact(items) || !lane->function)
-        return PyErr_Format(PyExc_TypeError, "submit_each() takes a list, on a map's lane");
+    PyObject *function;
+    PyObject *items;
+    if (!PyArg_ParseTuple(args, "OO!", &function, &PyList_Type, &items))
+        return NULL;
     Py_ssize_t count = PyList_GET_SIZE(items);
     PyObject *tasks = PyList_New(count);
     for (Py_ssize_t i = 0; tasks && i < count; i++) {
-        PyObject *task = task_for_item(lane, PyList_GET_ITEM(items, i));
+        PyObject *task = task_for_item(lane, function, PyList_GET_ITEM(items, i));
         if (task)
             PyList_SET_ITEM(tasks, i, task);
         else
@@ -173,7 +173,7 @@ static PyObject *get_core(struct lane *lane, void *Py_UNUSED(closure))
 static PyMethodDef methods[] = {
     {"submit", METHOD(submit), METH_FASTCALL, NULL},
     {"for_map", METHOD(for_map), METH_VARARGS, NULL},
-    {"submit_each", METHOD(submit_each), METH_O, NULL},
+    {"submit_each", METHOD(submit_each), METH_VARARGS, NULL},
     {0},
 };
 

@@ -21,6 +21,11 @@ static inline PyObject *PyErr_GetRaisedException(void)
     Py_XDECREF(traceback);
     return value;
 }
+
+static inline void PyErr_SetRaisedException(PyObject *value)
+{
+    PyErr_Restore(Py_NewRef(Py_TYPE(value)), value, PyException_GetTraceback(value));
+}
 #endif
 
 #if PY_VERSION_HEX < 0x030D0000
@@ -54,6 +59,7 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_defer_callbacks)                                                                            \
     X(_explain)                                                                                    \
     X(_grow)                                                                                       \
+    X(_is_interruption)                                                                            \
     X(_invoke_callbacks)                                                                           \
     X(_refusal)                                                                                    \
     X(acquire)                                                                                     \

@@ -11,6 +11,15 @@
 /* Other threads only look up to see whether the outcome was set by hand. */
 #define QUIET_INTERVAL COVEY_MS(500)
 
+/* Signal handlers, finalizers and callbacks run in the middle of settling, and may make any call.
+ */
+static _Thread_local const struct core *settling;
+
+bool is_settling(const struct core *core)
+{
+    return settling == core;
+}
+
 static bool on_main_thread(void)
 {
     return syscall(SYS_gettid) == getpid();
@@ -195,10 +204,20 @@ static PyObject *explain(struct task *task, int status, PyObject *detail)
     return exception;
 }
 
-/* Ctrl-C is for the thread that it reaches, and not the outcome of the task at hand. */
-static bool interrupted(void)
+bool is_interruption(struct core *core)
 {
-    return PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) && on_main_thread();
+    if (!on_main_thread())
+        return false;
+    PyObject *error = PyErr_GetRaisedException();
+    PyObject *name = NAME(core->state, _is_interruption);
+    PyObject *answer = PyObject_CallMethodOneArg((PyObject *)core, name, error);
+    bool interrupted = answer != Py_False;
+    if (answer)
+        PyErr_SetRaisedException(error);
+    else
+        Py_DECREF(error);
+    Py_XDECREF(answer);
+    return interrupted;
 }
 
 /* Ends a task with what explain() gave, or leaves it for another try if that was interrupted. */
@@ -206,7 +225,7 @@ static int fail(struct task *task, PyObject *exception, bool here)
 {
     if (exception == Py_None)
         return task_end(task, OUTCOME_CANCELLED, exception, here);
-    if (exception || !interrupted())
+    if (exception || !is_interruption(task->lane->core))
         return task_end(task, OUTCOME_EXCEPTION, exception ? exception : PyErr_GetRaisedException(),
                         here);
     Py_BEGIN_CRITICAL_SECTION(task->lane->core);
@@ -225,13 +244,15 @@ int task_end_unsent(struct task *task, int status, bool here)
     Py_END_CRITICAL_SECTION();
     const char *message =
         status == COVEY_EBROKEN ? covey__pool_broken(core->pool) : covey_strerror(status);
-    return fail(task, explain(task, status, decode_message(message)), here);
+    const struct core *outer = settling;
+    settling = core;
+    int result = fail(task, explain(task, status, decode_message(message)), here);
+    settling = outer;
+    return result;
 }
 
-int task_settle(struct task *task, bool here)
+static int end_as_its_job_did(struct task *task, bool here)
 {
-    if (!task_claim(task, true))
-        return 0;
     covey_future *job = task->job;
     int status = (int)job->status;
     if (status != COVEY_OK && (status != COVEY_EFAILED || job->code != CODE_REPORTED))
@@ -241,9 +262,20 @@ int task_settle(struct task *task, bool here)
     PyObject *value = reader_value(&reader);
     if (value && status == COVEY_OK)
         return task_end(task, OUTCOME_RESULT, value, here);
-    if (!value && !interrupted())
+    if (!value && !is_interruption(task->lane->core))
         value = PyErr_GetRaisedException();
     return fail(task, explain(task, status, value), here);
+}
+
+int task_settle(struct task *task, bool here)
+{
+    if (!task_claim(task, true))
+        return 0;
+    const struct core *outer = settling;
+    settling = task->lane->core;
+    int result = end_as_its_job_did(task, here);
+    settling = outer;
+    return result;
 }
 
 /* Waits for the task's job or, if it has none to wait for, for any task to move on. */

@@ -125,7 +125,7 @@ static int await_job(struct covey__job **job, struct lane *lane, const struct pa
 int reject_task(struct task *task)
 {
     struct core *core = task->lane->core;
-    if (!PyErr_ExceptionMatches(PyExc_Exception))
+    if (!PyErr_ExceptionMatches(PyExc_Exception) || is_interruption(core))
         return -1;
     Py_BEGIN_CRITICAL_SECTION(core);
     core->unsent_failed++;

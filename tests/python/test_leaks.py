@@ -15,6 +15,7 @@ from support import (
     PROCESS_KINDS,
     drain,
     is_pool,
+    lazy_map,
     on,
     run,
     submit,
@@ -142,3 +143,19 @@ def test_pools_leak_no_descriptors_threads_segments_or_zombies(make):
     for _ in range(10):
         cycle()
     eventually(lambda: all(now <= then for now, then in zip(holdings(), before, strict=True)))
+
+
+@on(ALL_KINDS, FORK)
+@pytest.mark.parametrize("through", ["initializer", "unread map"])
+def test_an_object_whose_method_a_pool_has_run_is_collected(make, through):
+    owner = Box()
+    if through == "initializer":
+        pool = owner.pool = make.unmanaged(1, initializer=owner.get)
+        run(pool, int)
+    else:
+        pool = make.unmanaged(1)
+        owner.results = lazy_map(pool)(owner, range(3))
+    drain(pool)
+    reference = weakref.ref(owner)
+    del owner, pool
+    eventually(lambda: gc.collect() is not None and reference() is None)

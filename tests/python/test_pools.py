@@ -8,10 +8,13 @@ import os
 import pickle
 import queue
 import threading
+import time
 
 import pytest
 from support import FORK, POOLS, drain, like_standard, on, story
 from tasks import PATIENCE, Box, WontPickle, alive, arguments, call, echo, eventually, invert, throw
+
+from covey._results import MapResult
 
 both = like_standard(POOLS, FORK)
 
@@ -279,3 +282,13 @@ def test_starmap_does_not_pickle_a_shared_argument_for_each_item(make):
     items = zip(itertools.repeat(Counted()), range(1000))
     assert make().starmap(call, items) == list(range(1000))
     assert Counted.pickles <= 100
+
+
+@on(POOLS, FORK)
+def test_join_waits_for_the_callback_of_a_map_whose_feeder_is_slow(make, monkeypatch):
+    advance = MapResult._advance
+    monkeypatch.setattr(MapResult, "_advance", lambda *args: (time.sleep(0.2), advance(*args)))
+    pool, lists = make(), []
+    pool.map_async(abs, {0: 0, 1: 1}.keys(), callback=lists.append)
+    drain(pool)
+    assert lists == [[0, 1]]

@@ -1,0 +1,197 @@
+"""Signal handlers, finalizers and callbacks, which run in the middle of a pool's own work."""
+
+import pytest
+from support import EXECUTORS, FORK, POOLS, PROCESS_KINDS, like_standard, on
+
+# ring() runs the handler at once, in the main thread. The standard pools never call it there.
+RINGERS = """
+    import signal
+
+    def ring():
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGUSR1)
+        return 7
+
+    class RingsWhenPickled:
+        def __call__(self, *_):
+            pass
+
+        def __reduce__(self):
+            return int, (ring(),)
+
+    class RingsWhenUnpickled:
+        def __reduce__(self):
+            return ring, ()
+
+    def throw_ringer():
+        raise KeyError(RingsWhenUnpickled())
+
+    def until_rung(pool, function):
+        "Another thread may get to an outcome first. Gives the last wait, and what it raised."
+        while True:
+            get = submit(pool, function)
+            try:
+                get()
+            except KeyError:
+                pass
+            except BaseException as error:
+                return get, type(error).__name__
+    """
+
+
+@on(PROCESS_KINDS, FORK)
+@pytest.mark.parametrize("kind", ["SystemExit", "TimeoutError"])
+def test_a_handlers_exception_does_not_take_the_place_of_an_outcome(script, kind):
+    program = script(
+        f"""
+        pool = make()
+        for function in RingsWhenUnpickled, throw_ringer:
+            signal.signal(signal.SIGUSR1, lambda *_: throw({kind}()))
+            get, raised = until_rung(pool, function)
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+            try:
+                print(raised, get())
+            except KeyError as error:
+                print(raised, repr(error))
+        drain(pool)
+        """,
+        RINGERS,
+    )
+    assert program.output() == [f"{kind} 7", f"{kind} KeyError(7)"]
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_handlers_exception_is_no_pickling_error(script):
+    program = script(
+        """
+        def expire(number, frame):
+            raise TimeoutError
+
+        pool = make()
+        signal.signal(signal.SIGUSR1, expire)
+        lazy_map = getattr(pool, "imap", pool.map)
+        for attempt in (
+            lambda: submit(pool, echo, RingsWhenPickled()),
+            lambda: lazy_map(echo, [RingsWhenPickled()]),
+            lambda: lazy_map(RingsWhenPickled(), [1]),
+        ):
+            try:
+                attempt()
+            except TimeoutError:
+                print("expired")
+        drain(pool)
+        """,
+        RINGERS,
+    )
+    assert program.output() == ["expired"] * 3
+
+
+@like_standard(POOLS, FORK)
+def test_an_alarm_ends_a_long_map_at_once(script):
+    program = script("""
+        import signal
+        signal.signal(signal.SIGALRM, lambda *_: throw(TimeoutError()))
+        with make() as pool:
+            threading.Thread(target=lambda: gate.arrivals() and signal.alarm(1)).start()
+            try:
+                pool.map(gate.hold, range(10_000), 1)
+            except TimeoutError:
+                print("expired")
+        """)
+    assert program.output() == ["expired"]
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_handler_can_end_the_pool_while_a_result_is_unpickled(script):
+    program = script(
+        """
+        def leave(*_):
+            pool.__exit__(None, None, None)
+            print(multiprocessing.active_children())
+            sys.exit()
+
+        pool = make()
+        signal.signal(signal.SIGUSR1, leave)
+        print(until_rung(pool, RingsWhenUnpickled)[1])
+        """,
+        RINGERS,
+    )
+    assert program.output() == ["[]", "SystemExit"]
+
+
+@on(["Pool"], FORK)
+def test_a_handler_that_would_wait_for_the_map_that_it_interrupts_is_refused(script):
+    program = script(
+        """
+        pool = make()
+        signal.signal(signal.SIGUSR1, lambda *_: drain(pool))
+        try:
+            pool.map(echo, [RingsWhenPickled()])
+        except RuntimeError as error:
+            print(error)
+        pool.join()
+        """,
+        RINGERS,
+    )
+    assert "in the middle of submitting" in program.output()[0]
+
+
+@like_standard(EXECUTORS, FORK)
+def test_the_callback_of_a_cancelled_future_can_shut_the_pool_down(script):
+    program = script("""
+        pool = make(1)
+        *others, last = [pool.submit(gate.hold) for _ in range(6)]
+        last.add_done_callback(lambda _: (gate.open(), pool.shutdown()))
+        print(last.cancel(), [future.result() for future in others])
+        """)
+    assert program.output() == [f"True {[None] * 5}"]
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_task_may_hold_the_last_reference_to_an_object_that_ends_the_pool(script):
+    program = script(
+        """
+        owner = Owner()
+        owner.pool = make(1)
+        submit(owner.pool, owner.work)
+        del owner
+        gate.open()
+        eventually(recall)
+        """,
+        """
+        class Owner:
+            def __reduce__(self):
+                return Owner, ()
+
+            def work(self):
+                gate.hold()
+
+            def __del__(self):
+                if hasattr(self, "pool"):
+                    drain(self.pool)
+                    remember(True)
+        """,
+    )
+    assert program.output() == []
+
+
+@on(["ThreadPool"])
+def test_a_finalizer_can_join_a_pool_while_the_interpreter_exits(script):
+    """The worker is a daemon thread, which never runs again."""
+    program = script(
+        """
+        client = Client()
+        submit(client.pool, Gate(gate.path).hold)
+        gate.arrivals()
+        """,
+        """
+        class Client:
+            def __init__(self):
+                self.pool = make()
+
+            def __del__(self):
+                drain(self.pool)
+                print("joined")
+        """,
+    )
+    assert program.output() == ["joined"]
