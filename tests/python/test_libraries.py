@@ -97,6 +97,9 @@ def test_a_map_over_a_numpy_array(make):
 def test_tqdm_maps_with_a_bar(make, capsys, monkeypatch):
     helpers = pytest.importorskip("tqdm.contrib.concurrent")
     made = []
+    # On a loaded machine, a callback can look as if it had blocked.
+    for limit in ("_STALL", "_PATIENCE"):
+        monkeypatch.setattr(f"covey._errands.{limit}", PATIENCE)
 
     class Noted(make.cls):
         def __init__(self, *args, **kwargs):
@@ -106,8 +109,8 @@ def test_tqdm_maps_with_a_bar(make, capsys, monkeypatch):
     monkeypatch.setattr(f"concurrent.futures.{make.kind}", Noted)
     mapper = helpers.process_map if make.kind in PROCESS_KINDS else helpers.thread_map
     assert mapper(abs, range(-37, 0), max_workers=2) == list(range(37, 0, -1))
-    # It counts in callbacks, and the last of them races with the closing of the bar.
-    assert re.findall(r"(\d+)/37", capsys.readouterr().err)[-1] in ("35", "36", "37")
+    # The bar counts in callbacks. A worker thread runs its last one as the bar closes.
+    assert int(re.findall(r"(\d+)/37", capsys.readouterr().err)[-1]) >= 37 - 2 * (not make.method)
     assert made[0].stats().succeeded == 37
 
 
