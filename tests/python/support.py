@@ -69,7 +69,8 @@ class Maker:
         while self.made:
             pool = self.made.pop()
             if is_pool(pool):
-                pool.terminate()
+                # A standard Pool can hang in terminate() while results are on their way.
+                pool.terminate() if hasattr(pool, "stats") else pool.close()
                 pool.join()
             else:
                 pool.shutdown(cancel_futures=True)

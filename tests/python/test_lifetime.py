@@ -74,7 +74,7 @@ def test_an_executor_refuses_work_from_an_exit_handler(script):
     assert program.output() == ["refused"]
 
 
-@like_standard(ALL_KINDS, FORK)
+@on(ALL_KINDS, FORK)
 def test_daemon_threads_may_use_a_pool_during_the_exit(script):
     program = script("""
         import contextlib

@@ -139,7 +139,7 @@ def test_imap_reads_in_the_background(make, method):
     assert list(results) == []
 
 
-@both
+@on(POOLS, FORK)
 def test_imap_takes_an_endless_input(make):
     with make() as pool:
         assert list(itertools.islice(pool.imap(echo, itertools.count()), 9)) == list(range(9))
