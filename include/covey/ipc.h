@@ -203,7 +203,7 @@ int covey_queue_put(covey_queue *queue, const void *data, size_t size, int64_t t
 int covey_queue_get(covey_queue *queue, int64_t timeout_ns, void **data, size_t *size);
 
 /** The number of items at this moment, or a negative status. */
-int64_t covey_queue_size(covey_queue *queue);
+int64_t covey_queue_count(covey_queue *queue);
 
 /**
  * Refuses further puts, in every process, and lets consumers take what is left. Blocks while a peer
@@ -260,7 +260,7 @@ int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_siz
                                size_t size);
 
 /** The number of keys, or a negative status. */
-int64_t covey_dict_size(covey_dict *dict);
+int64_t covey_dict_count(covey_dict *dict);
 
 /**
  * Copies every entry as it is at one instant, in the order in which the keys were added. The copy

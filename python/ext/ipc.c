@@ -159,7 +159,7 @@ static PyObject *queue_get(struct raw *self, PyObject *timeout)
 
 static PyObject *queue_size(struct raw *self, PyObject *Py_UNUSED(nothing))
 {
-    return PyLong_FromLongLong(covey_queue_size(self->queue));
+    return PyLong_FromLongLong(covey_queue_count(self->queue));
 }
 
 static int try_look_up(struct request *request, const struct covey__patience *patience)
@@ -200,7 +200,7 @@ static PyObject *dict_edit(struct raw *self, PyObject *const *arguments, Py_ssiz
 
 static int try_count(struct request *request, const struct covey__patience *patience)
 {
-    int64_t size = covey__dict_size(request->raw->dict, patience);
+    int64_t size = covey__dict_count(request->raw->dict, patience);
     request->count = (size_t)size;
     return size < 0 ? (int)size : COVEY_OK;
 }

@@ -317,7 +317,7 @@ int covey__dict_get(covey_dict *dict, struct covey__bytes key, struct covey__sin
     return at ? status : COVEY_ENOTFOUND;
 }
 
-int64_t covey__dict_size(covey_dict *dict, const struct covey__patience *patience)
+int64_t covey__dict_count(covey_dict *dict, const struct covey__patience *patience)
 {
     int status = enter(dict, patience);
     if (status != COVEY_OK)
@@ -458,9 +458,9 @@ int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_siz
     return covey__dict_edit(dict, &edit, &endless);
 }
 
-int64_t covey_dict_size(covey_dict *dict)
+int64_t covey_dict_count(covey_dict *dict)
 {
-    return covey__dict_size(dict, &endless);
+    return covey__dict_count(dict, &endless);
 }
 
 int covey_dict_snapshot(covey_dict *dict, covey_dict_item **items, size_t *count)

@@ -31,7 +31,7 @@ int covey__dict_get(covey_dict *dict, struct covey__bytes key, struct covey__sin
                     const struct covey__patience *patience);
 int covey__dict_edit(covey_dict *dict, const struct covey__edit *edit,
                      const struct covey__patience *patience);
-int64_t covey__dict_size(covey_dict *dict, const struct covey__patience *patience);
+int64_t covey__dict_count(covey_dict *dict, const struct covey__patience *patience);
 
 /* The sink gets `*count` covey_dict_items, and then the bytes that they point at. */
 int covey__dict_snapshot(covey_dict *dict, struct covey__selection selection,

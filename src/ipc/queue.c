@@ -412,7 +412,7 @@ int covey_queue_get(covey_queue *queue, int64_t timeout_ns, void **data, size_t 
     return covey__sink_hand_out(&sink, status, data, size);
 }
 
-int64_t covey_queue_size(covey_queue *queue)
+int64_t covey_queue_count(covey_queue *queue)
 {
     int status = check_queue(queue);
     return status == COVEY_OK ? (int64_t)length_of(header_of(queue)) : status;

@@ -83,7 +83,7 @@ TEST(dict_behaves_as_a_table)
         }
         assert_int_equal(numbered_at(dict, key),
                          row->number ? (int64_t)row->number : COVEY_ENOTFOUND);
-        assert_int_equal(covey_dict_size(dict), model.count);
+        assert_int_equal(covey_dict_count(dict), model.count);
         if (model.clock % 1000 == 0)
             check_snapshot(dict, &model);
     }
@@ -207,10 +207,10 @@ TEST(dict_refuses_bad_arguments)
     assert_refused(covey_dict_get(dict, NULL, 1, NULL, NULL), COVEY_EINVAL, "a key");
     assert_refused(covey_dict_compare_and_set(dict, "", 0, NULL, 1, "", 0), COVEY_EINVAL,
                    "an expected value");
-    assert_int_equal(covey_dict_size(NULL), COVEY_EINVAL);
+    assert_int_equal(covey_dict_count(NULL), COVEY_EINVAL);
     assert_status(covey_dict_snapshot(NULL, NULL, NULL), COVEY_EINVAL);
     assert_status(covey_dict_locate(NULL, NULL), COVEY_EINVAL);
-    assert_int_equal(covey_dict_size(dict), 0);
+    assert_int_equal(covey_dict_count(dict), 0);
     covey_dict_free(NULL);
     covey_dict_free(dict);
 }

@@ -39,7 +39,7 @@ static void read_all(covey_dict *dict, uint64_t numbers[KEYS])
     size_t count;
     memset(numbers, 0, KEYS * sizeof *numbers);
     assert_ok(covey_dict_snapshot(dict, &items, &count));
-    assert_int_equal(covey_dict_size(dict), count);
+    assert_int_equal(covey_dict_count(dict), count);
     for (size_t i = 0; i < count; i++) {
         uint64_t key = number_of(items[i].key, items[i].key_size);
         assert_int_equal(numbers[key], 0);
@@ -79,7 +79,7 @@ static void check_survivors(const struct ledger *ledger)
 
 static int count_keys(void *dict)
 {
-    return covey_dict_size(dict) < 0;
+    return covey_dict_count(dict) < 0;
 }
 
 /* Takes the first `safe` steps itself. A second victim dies somewhere in the repair. */
@@ -184,7 +184,7 @@ TEST(dict_gets_back_what_killed_writers_had_taken)
     for (int i = 0; i < 10; i++)
         assert_true(dies(AT("dict.committing", 1), set_a_megabyte, dict));
     assert_true(bytes_held(locator) < 3 * MIB);
-    assert_int_equal(covey_dict_size(dict), 0);
+    assert_int_equal(covey_dict_count(dict), 0);
     covey_dict_free(dict);
 }
 

@@ -22,7 +22,7 @@ static void run_against_a_list(uint64_t *random, size_t capacity)
             assert_int_equal(get_numbered(queue, 0),
                              put > taken ? (int64_t)taken++ : COVEY_ETIMEDOUT);
         }
-        assert_int_equal(covey_queue_size(queue), put - taken);
+        assert_int_equal(covey_queue_count(queue), put - taken);
     }
     covey_queue_free(queue);
 }
@@ -59,7 +59,7 @@ TEST(queue_takes_empty_items_and_null_outputs)
     assert_int_equal(size, 0);
     free(data);
     assert_ok(covey_queue_get(queue, 0, NULL, NULL));
-    assert_int_equal(covey_queue_size(queue), 0);
+    assert_int_equal(covey_queue_count(queue), 0);
     covey_queue_free(queue);
 }
 
@@ -343,7 +343,7 @@ TEST(queue_refuses_bad_arguments)
     assert_refused(covey_queue_put(queue, NULL, 1, 0), COVEY_EINVAL, "is NULL");
     assert_refused(covey_queue_put(queue, "", SIZE_MAX, 0), COVEY_ETOOBIG, "memory");
     assert_int_equal(get_numbered(NULL, 0), COVEY_EINVAL);
-    assert_int_equal(covey_queue_size(NULL), COVEY_EINVAL);
+    assert_int_equal(covey_queue_count(NULL), COVEY_EINVAL);
     assert_status(covey_queue_close(NULL), COVEY_EINVAL);
     assert_status(covey_queue_locate(NULL, NULL), COVEY_EINVAL);
     covey_queue_free(NULL);

@@ -39,7 +39,7 @@ static int follow_script(void *context)
 static void check_survivors(const struct ledger *ledger)
 {
     const uint64_t later = 1000;
-    int64_t count = covey_queue_size(ledger->queue);
+    int64_t count = covey_queue_count(ledger->queue);
     for (uint64_t i = 0; i < 3; i++)
         assert_ok(put_numbered(ledger->queue, later + i, 70 * KIB, 0));
     int64_t number = get_numbered(ledger->queue, 0);
@@ -144,7 +144,7 @@ static void kill_the_waker(covey_process_fn *sleep, covey_process_fn *wake, int6
         if (!somebody_died_at("queue.committed"))
             require(wake(queue) == 0);
         assert_int_equal(join(sleeper), 0);
-        assert_int_equal(covey_queue_size(queue), size);
+        assert_int_equal(covey_queue_count(queue), size);
         covey_queue_free(queue);
     }
     assert_true(somebody_died_at("queue.waking") && somebody_died_at("queue.woke"));
