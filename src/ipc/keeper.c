@@ -100,14 +100,14 @@ static bool reap(struct keeper *keeper)
     return pid == 0;
 }
 
-/* Passes the host's signals on. Returns false if the host wants it stopped or has hung up. */
+/* Passes the host's signals on. Returns false if the host has hung up. */
 static bool obey(const struct keeper *keeper)
 {
     for (int order;;) {
         ssize_t length = recv(keeper->charge->line, &order, sizeof order, MSG_DONTWAIT);
         if (length < 0 && errno == EAGAIN)
             return true;
-        if (length != sizeof order || order == COVEY__ORDER_STOP)
+        if (length != sizeof order)
             return false;
         kill(keeper->child, order);
     }

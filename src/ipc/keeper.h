@@ -4,7 +4,8 @@
  * The host may ignore SIGCHLD or reap with waitpid(-1), so it cannot be relied on to learn how a
  * child ended, and once it is killed it can clean nothing up. The keeper does both. It adopts the
  * process's orphans, holds it to its time limit, and is the only one to signal it, so a reused pid
- * is never hit. It talks to the host in packets over `line`.
+ * is never hit. It talks to the host in packets over `line`. Each of the host's is an int, a
+ * signal to pass on; to have the process killed the host hangs up, which needs no room on the line.
  */
 #ifndef COVEY_IPC_KEEPER_H
 #define COVEY_IPC_KEEPER_H
@@ -30,9 +31,6 @@ struct covey__charge {
     int line;
     int stdio[3]; /* the process's 0, 1 and 2, or -1 for the host's */
 };
-
-/* The host's packets are ints: a signal to pass on, or this. */
-#define COVEY__ORDER_STOP 0
 
 /* The keeper's first packet. After a failure it is the last. */
 struct covey__birth {

@@ -64,17 +64,37 @@ static struct run *run_of(struct covey__source *source)
     return COVEY__CONTAINER(source, struct run, source);
 }
 
-/* Returns false if the outcome is already fixed. */
-static bool send_order(struct run *run, int order, bool stopping)
+/* Has the process killed, as a stop if `stopping`. Returns false if the outcome is already fixed.
+ */
+static bool hang_up(struct run *run, bool stopping)
 {
     covey__lock(&run->lock);
     bool in_time = !run->settled;
     if (in_time) {
         run->stopped |= stopping;
-        TEMP_FAILURE_RETRY(send(run->line, &order, sizeof order, MSG_NOSIGNAL));
+        shutdown(run->line, SHUT_WR);
     }
     covey__unlock(&run->lock);
     return in_time;
+}
+
+static int too_late(void)
+{
+    return covey__error(COVEY_ETOOLATE, "the process has ended");
+}
+
+/* A line that is broken or hung up is no failure: the process is about to end. */
+static int send_signal(struct run *run, int signal)
+{
+    int status = COVEY_OK;
+    covey__lock(&run->lock);
+    if (run->settled)
+        status = too_late();
+    else if (send(run->line, &signal, sizeof signal, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+             errno != EPIPE && errno != ECONNRESET)
+        status = covey__system_error(errno, "pass a signal on");
+    covey__unlock(&run->lock);
+    return status;
 }
 
 static bool cancel(struct covey__source *source, covey_future *future)
@@ -86,7 +106,7 @@ static bool cancel(struct covey__source *source, covey_future *future)
 
 static bool stop(struct covey__source *source, covey_future *future)
 {
-    if (send_order(run_of(source), COVEY__ORDER_STOP, true))
+    if (hang_up(run_of(source), true))
         return true;
     covey__future_await_ending(future);
     return false;
@@ -142,7 +162,7 @@ static bool capture(struct run *run, struct stream *stream)
         run->overflow = COVEY_ETOOBIG;
     }
     if (run->overflow != COVEY_OK)
-        send_order(run, COVEY__ORDER_STOP, false);
+        hang_up(run, false);
     return length > 0;
 }
 
@@ -169,7 +189,7 @@ static bool hear(struct run *run, void *packet, size_t size)
         ssize_t length = recv(run->line, packet, size, MSG_DONTWAIT);
         if (length > 0)
             return true;
-        /* Orders that it left unread cause one reset, ahead of its last packet. */
+        /* Signals that it left unread cause one reset, ahead of its last packet. */
         if (length < 0 && errno == ECONNRESET)
             continue;
         if (!alive)
@@ -361,7 +381,7 @@ static int launch(struct run *run, const struct covey__body *body, const covey_c
     if (status == COVEY_OK)
         pthread_detach(thread);
     else
-        send_order(run, COVEY__ORDER_STOP, true);
+        hang_up(run, true);
     return status;
 }
 
@@ -446,10 +466,11 @@ int covey_process_signal(covey_future *future, int signal)
     int status = find_run(future, &run);
     if (status != COVEY_OK)
         return status;
-    bool sent = run && send_order(run, signal, false);
-    if (run)
-        covey__source_release(&run->source);
-    return sent ? COVEY_OK : covey__error(COVEY_ETOOLATE, "the process has ended");
+    if (!run)
+        return too_late();
+    status = send_signal(run, signal);
+    covey__source_release(&run->source);
+    return status;
 }
 
 /* Returns false if the run ended meanwhile, so that the figures may be short or another's. */

@@ -30,3 +30,21 @@ TEST(keeper_killed_at_either_end_is_reported)
     assert_ends(start_process(exit_with, NULL), COVEY_ECRASHED, "died");
     arm(AT(NULL, 0));
 }
+
+TEST(keeper_that_is_suspended_holds_up_no_signal_and_no_stop)
+{
+    struct gate gate = gate_new();
+    covey_future *future = start_process(arrive_and_stay, &gate);
+    gate_await(gate, 1);
+    struct covey__proc_stat stat;
+    require(covey__proc_stat(gate_pid(gate), &stat) && stat.parent > 1);
+    kill(stat.parent, SIGSTOP);
+    eventually(process_state(stat.parent) == 'T');
+    int status;
+    while ((status = covey_process_signal(future, SIGURG)) == COVEY_OK)
+        continue;
+    assert_refused(status, COVEY_ESYSTEM, "pass a signal on");
+    assert_ok(covey_future_stop(future));
+    kill(stat.parent, SIGCONT);
+    assert_ends(future, COVEY_ESTOPPED, "was stopped");
+}
