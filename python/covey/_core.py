@@ -31,6 +31,13 @@ class Hold(Protocol):
         """Stop waiting for the consumer: somebody is waiting for the pool to end."""
 
 
+def _check_threads() -> None:
+    """A green thread that waited in the engine would stop all others for ever."""
+    patcher = str(getattr(threading.get_ident, "__module__", "")).partition(".")[0]
+    if patcher in ("gevent", "eventlet"):
+        raise RuntimeError(f"covey's pools need real threads, which {patcher} has replaced")
+
+
 class Core(_covey.Core):
     """A pool's workers and helper threads.
 
@@ -52,6 +59,7 @@ class Core(_covey.Core):
         max_tasks: int = 0,
         max_memory: int = 0,
     ) -> None:
+        _check_threads()
         # Threads start on demand, so a huge size is a common way to say "no limit".
         self.size = math.ceil(size if processes else min(size, _covey.MOST_WORKERS))
         if self.size > _covey.MOST_WORKERS:
@@ -135,7 +143,8 @@ class Core(_covey.Core):
     def _defer_callbacks(self, future: Any) -> None:
         def call_back() -> None:
             try:
-                future._invoke_callbacks()
+                if future._calling_back:  # an interrupted hand-over is repeated
+                    future._invoke_callbacks()
             finally:
                 future._calling_back = False
 
@@ -147,11 +156,16 @@ class Core(_covey.Core):
 
     # Shutting down. A finalizer or a signal handler may call these, in whichever thread.
 
-    def hold(self, hold: Hold) -> None:
-        self._holds.add(hold)
-        if self._closing:
+    def hold(self, hold: Hold, start: Callable[[], None]) -> None:
+        """Keeps the pool open until release(), unless `start` fails, as by Ctrl-C."""
+        try:
+            self._holds.add(hold)
+            if self._closing:
+                raise self._refusal()
+            start()
+        except BaseException:
             self.release(hold)
-            raise self._refusal()
+            raise
 
     def release(self, hold: Hold) -> None:
         self._holds.discard(hold)

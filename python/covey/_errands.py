@@ -69,6 +69,9 @@ class Errands:
         return True
 
     def _serve(self) -> None:
+        with self._lock:
+            if self._thread is not threading.current_thread():
+                return  # its start was interrupted
         while errand := self._queue.get():
             self._busy_since = time.monotonic()
             _run(errand)

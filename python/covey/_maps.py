@@ -126,7 +126,6 @@ class ListFeed(Feed):
 
         # The standard Pool gives a chunk up at its first failure, and so does this.
         self._share = share if chunksize is None else 1
-        self.core.hold(self)
 
     def feed(self, then: Callable[[], None] = lambda: None) -> None:
         """The pool stays open until `then` has returned too."""
@@ -201,7 +200,7 @@ class ListFeed(Feed):
 
     def run(self) -> list[Any]:
         try:
-            self.feed()
+            self.core.hold(self, self.feed)
             if self._tasks:
                 self._tasks[-1]._wait(_SHORTEST_PAUSE)  # one wake-up for many small tasks
             while task := self.next_unended():
@@ -255,7 +254,6 @@ class StreamFeed(Feed):
         self._step = self.batch_size if _chunks.is_at_hand(iterable) and not self.chunked else 1
         self._credit = buffersize
         self._permits: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self.core.hold(self)
 
     def allow_one_more(self) -> None:
         if self._credit is not None:
@@ -280,6 +278,9 @@ class StreamFeed(Feed):
         return batch
 
     def start(self) -> None:
+        self.core.hold(self, self._start)
+
+    def _start(self) -> None:
         if self._credit is not None:  # it waits for its consumer, and must hold up no other map
             threading.Thread(target=self._feed, name="covey-feeder", daemon=True).start()
         elif self.is_short:

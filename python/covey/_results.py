@@ -111,10 +111,8 @@ class MapResult(CallbackResult[list[T]], multiprocessing.pool.MapResult[T]):
         self._value: list[T] = []
         # The standard Pool calls nobody back for an empty map.
         self._set_up(feed.core.callbacks.post, callback if feed.length else None, error_callback)
-        if feed.is_short:
-            self._start()
-        else:
-            feed.core.feeder.post(self._start)
+        core = feed.core
+        core.hold(feed, self._start if feed.is_short else lambda: core.feeder.post(self._start))
 
     @property
     def _number_left(self) -> int:
@@ -160,7 +158,8 @@ class IMapIterator(multiprocessing.pool.IMapIterator, Generic[T]):  # type: igno
         self._total: int | None = None
 
     def __del__(self) -> None:
-        self._feed.abandon()
+        if hasattr(self, "_feed"):
+            self._feed.abandon()
 
     def __iter__(self) -> Self:
         return self

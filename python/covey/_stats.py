@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class WorkerStats:
     """One worker's figures, since it started."""
 
+    __module__ = "covey"
+
     pid: int
     """Its process id, or for a thread its native id."""
     busy: bool
@@ -22,6 +24,8 @@ class WorkerStats:
 @dataclass(frozen=True)
 class PoolStats:
     """A pool's counts. While tasks flow they are read one after another, not at one instant."""
+
+    __module__ = "covey"
 
     workers: tuple[WorkerStats, ...]
     """Those that exist now."""

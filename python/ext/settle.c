@@ -122,6 +122,13 @@ static void commit_with_monitor(struct task *task, struct news *news)
     check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, release)));
 }
 
+static PyObject *defer_callbacks(struct task *task)
+{
+    struct core *core = task->lane->core;
+    return PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _defer_callbacks),
+                                     (PyObject *)task);
+}
+
 static int run_callbacks(struct task *task)
 {
     struct core *core = task->lane->core;
@@ -129,8 +136,14 @@ static int run_callbacks(struct task *task)
         return discard(
             PyObject_CallMethodNoArgs((PyObject *)task, NAME(core->state, _invoke_callbacks)));
     }
-    return discard(PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _defer_callbacks),
-                                             (PyObject *)task));
+    if (discard(defer_callbacks(task)) == 0)
+        return 0;
+
+    /* Ctrl-C is for this thread, and must not cost the task its callbacks. */
+    PyObject *interruption = PyErr_GetRaisedException();
+    check_listener(task, defer_callbacks(task));
+    PyErr_SetRaisedException(interruption);
+    return -1;
 }
 
 int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool here)

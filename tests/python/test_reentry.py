@@ -1,7 +1,14 @@
 """Signal handlers, finalizers and callbacks, which run in the middle of a pool's own work."""
 
+import itertools
+import sys
+import threading
+
 import pytest
-from support import EXECUTORS, FORK, POOLS, PROCESS_KINDS, like_standard, on
+from support import EXECUTORS, FORK, POOLS, PROCESS_KINDS, drain, like_standard, on
+from tasks import PATIENCE, eventually
+
+from covey._errands import Errands
 
 # ring() runs the handler at once, in the main thread. The standard pools never call it there.
 RINGERS = """
@@ -195,3 +202,81 @@ def test_a_finalizer_can_join_a_pool_while_the_interpreter_exits(script):
         """,
     )
     assert program.output() == ["joined"]
+
+
+def interrupted_at(step, function, *args):
+    """Raises KeyboardInterrupt as the call enters its nth function of covey's, if it has one."""
+    steps = itertools.count()
+
+    def profile(frame, event, _):
+        is_ours = frame.f_globals["__name__"].startswith("covey.")
+        if event == "call" and is_ours and next(steps) == step:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        _outlives_the_profile = function(*args)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@on(["ThreadPool"])
+@pytest.mark.parametrize("method", ["map", "map_async", "imap"])
+@pytest.mark.parametrize("items", [[1, 2], {1: 1}.keys()], ids=["caller", "feeder"])
+def test_a_pool_can_be_joined_wherever_ctrl_c_has_ended_a_map(make, method, items):
+    for step in itertools.count():
+        pool = make(1)
+        interrupted = interrupted_at(step, getattr(pool, method), abs, items)
+        joiner = threading.Thread(target=drain, args=[pool], daemon=True)
+        joiner.start()
+        joiner.join(PATIENCE)
+        assert not joiner.is_alive(), step
+        if not interrupted:
+            break
+    assert step > 5
+
+
+@on(["ProcessPoolExecutor"], FORK)
+@pytest.mark.parametrize("posted", [False, True], ids=["before", "after"])
+def test_ctrl_c_in_the_hand_over_of_callbacks_leaves_them_to_run_once(make, monkeypatch, posted):
+    post, interrupts = Errands.post, [KeyboardInterrupt]
+
+    def interrupted_post(self, errand):
+        due = interrupts and threading.current_thread() is threading.main_thread()
+        if posted or not due:
+            post(self, errand)
+        if due:
+            raise interrupts.pop()
+
+    monkeypatch.setattr(Errands, "post", interrupted_post)
+    pool, futures, calls = make(1), [], []
+    with pytest.raises(KeyboardInterrupt):
+        while True:  # Another thread may get to an outcome first.
+            futures.append(pool.submit(int))
+            futures[-1].add_done_callback(calls.append)
+            futures[-1].result()
+    pool.shutdown()
+    assert len(calls) == len(futures) and set(calls) == set(futures)
+
+
+def test_ctrl_c_in_the_start_of_a_helper_thread_leaves_only_one(monkeypatch):
+    start, threads = threading.Thread.start, []
+
+    def interrupted_start(thread):
+        start(thread)
+        threads.append(thread)
+        if len(threads) == 1:
+            raise KeyboardInterrupt
+
+    errands, servers = Errands("errands"), []
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", interrupted_start)
+        with pytest.raises(KeyboardInterrupt):
+            errands.post(int)
+        errands.post(lambda: servers.append(threading.current_thread()))
+    errands.close()
+    eventually(lambda: not any(thread.is_alive() for thread in threads))
+    assert servers == threads[1:]

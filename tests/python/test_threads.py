@@ -2,6 +2,7 @@
 
 import concurrent.futures as cf
 import contextlib
+import functools
 import sys
 import threading
 
@@ -104,3 +105,13 @@ def test_threads_share_one_iterator(make, method):
     results = getattr(make(), method)(echo, range(5000))
     shares = together(lambda _: list(results))
     assert sorted(item for share in shares for item in share) == list(range(5000))
+
+
+@on(ALL_KINDS, FORK)
+def test_green_threads_are_refused(make, monkeypatch):
+    """As after gevent.monkey.patch_all(), where a pool would hang the program."""
+    get_ident = functools.partial(threading.get_ident)
+    get_ident.__module__ = "gevent.thread"
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="gevent has replaced"):
+        patch.setattr(threading, "get_ident", get_ident)
+        run(make(), int)
