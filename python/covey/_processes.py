@@ -29,8 +29,8 @@ _GRACE_AFTER_CTRL_C = 1.0
 
 # Bytes that cost more to send with each item than a task does.
 _MUCH_IN_COMMON = 2048
-# Items over which the fixed cost of a pickle is spread thinly enough.
-_LEAST_CHUNK = 32
+# Items for each worker from which a pickle for each adds up to a delay that anybody notices.
+_VERY_MANY = 4096
 
 # Starting a process polls all others, and two threads must not read one exit status.
 _children_lock = threading.RLock()
@@ -141,9 +141,9 @@ class ProcessCore(Core):
         samples = _chunks.take(iter(items), 2) if _chunks.is_at_hand(items) else []
         if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
             return standard
-        if standard < _LEAST_CHUNK or (samples and all(map(_covey.is_plain, samples))):
+        if length < _VERY_MANY * self.size or (samples and all(map(_covey.is_plain, samples))):
             return None
-        return max(_LEAST_CHUNK, standard // 16)
+        return standard // 16
 
     # Starting workers.
 

@@ -179,7 +179,7 @@ struct covey__backend_ops {
     void (*pool_stats)(struct covey__backend *backend, covey_pool_report *report);
     void (*worker_stats)(struct covey__backend *backend, int index, covey_worker_report *report);
 
-    /* After `finished`: waits for the back end's threads and closes what it can. Called once. */
+    /* After `finished`: waits for the back end's threads. Called once. */
     void (*join)(struct covey__backend *backend);
 
     /* Frees the rest, when no future or shared data needs it any more. */

@@ -247,6 +247,22 @@ def test_maxtasksperchild_does_not_start_a_worker_for_each_item_of_a_map(make):
     assert len(set(make(2, maxtasksperchild=1).map(call, [os.getpid] * 200))) <= 8
 
 
+@on(["Pool"], FORK)
+def test_no_item_of_a_map_waits_behind_a_slow_one_though_it_needs_pickle(make, gate):
+    job = make(2).map_async(call, [gate.hold] + [gate.sign] * 2000)
+    gate.arrivals(2001)
+    gate.open()
+    assert job.get(PATIENCE) == [None] * 2001
+
+
+@on(["Pool"], FORK)
+def test_very_many_items_that_need_pickle_go_in_chunks(make):
+    pool = make(2)
+    items = [range(number) for number in range(8192)]
+    assert pool.map(len, items) == list(range(8192))
+    assert pool.stats().submitted == 128
+
+
 @like_standard(["Pool"], FORK)
 def test_a_result_that_cannot_be_pickled_is_a_maybe_encoding_error(make):
     with pytest.raises(multiprocessing.pool.MaybeEncodingError, match="quince"):
