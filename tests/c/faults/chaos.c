@@ -428,6 +428,8 @@ POOL_TEST(soak, EXECS)
     static const int64_t leeway[FIGURES] = {
         [HEAP] = 512, [RESIDENT] = 4096, [SERVER_RESIDENT] = 512};
     int64_t figures[10][FIGURES];
+    /* malloc_trim() reaches the top of the main heap only, and each part has new threads. */
+    mallopt(M_ARENA_MAX, 1);
     struct chaos *chaos = chaos_new(2000);
     printf("%12s%12s%12s%12s%12s%12s\n", "tasks", "owner fds", "server fds", "heap KiB",
            "owner KiB", "server KiB");
