@@ -185,7 +185,9 @@ class Core(_covey.Core):
             self._shut.set()
 
     def cancel_futures(self) -> None:
-        self.shut_down(_covey.CANCEL)
+        """As in the standard library, a task does not lose its turn because its worker is new."""
+        self.cancel_waiting()
+        self.shut_down(_covey.DRAIN)
 
     def _hurry(self) -> None:
         for hold in self._holds.copy():

@@ -292,11 +292,6 @@ class ProcessCore(Core):
             return False
         return self._finished.wait(timeout)
 
-    def cancel_futures(self) -> None:
-        """As in the standard library, a task does not lose its turn because its worker is new."""
-        self.cancel_waiting()
-        self.shut_down(_covey.DRAIN)
-
     def terminate_workers(self) -> None:
         if self.foreign:
             return

@@ -88,6 +88,12 @@ class ThreadCore(Core):
         if how != _covey.DRAIN and not self.foreign:
             self._cancel_queue()
 
+    def cancel_futures(self) -> None:
+        super().cancel_futures()
+        if not self.foreign:
+            for task in self.live_tasks():
+                task.done()  # settles one that was cancelled
+
     def _await_workers(self) -> None:
         if threading.current_thread() in self.workers:
             raise RuntimeError("cannot join current thread")

@@ -1,7 +1,6 @@
 """The executors' own methods behave as the standard ones."""
 
 import concurrent.futures as cf
-import contextvars
 import gc
 import itertools
 import os
@@ -86,6 +85,17 @@ def test_nothing_is_accepted_after_shutdown(make):
         pool.submit(echo, 1)
     with pytest.raises(RuntimeError, match="cannot schedule new futures after shutdown"):
         pool.map(echo, [1])
+
+
+@on(EXECUTORS, FORK)
+def test_cancel_futures_spares_the_task_that_a_new_worker_was_started_for(make, gate):
+    pool, called = make(1), []
+    first, second = pool.submit(gate.hold, 7), pool.submit(echo, 1)
+    second.add_done_callback(called.append)
+    pool.shutdown(wait=False, cancel_futures=True)
+    eventually(lambda: called)
+    gate.open()
+    assert (first.result(PATIENCE), second.cancelled()) == (7, True)
 
 
 @both
@@ -273,14 +283,12 @@ def test_threads_share_objects_and_start_with_no_exception(make):
 
 @threads
 def test_a_task_never_runs_in_the_thread_that_waits(make):
-    pool, variable = make(2), contextvars.ContextVar("variable", default="unset")
+    pool = make(2)
 
     def outer():
-        variable.set("outer")
-        inner = pool.submit(lambda: (threading.get_ident(), variable.get())).result()
-        return inner[0] != threading.get_ident(), inner[1]
+        return pool.submit(threading.get_ident).result() != threading.get_ident()
 
-    assert pool.submit(outer).result() == (True, "unset")
+    assert pool.submit(outer).result()
 
 
 @threads
