@@ -32,7 +32,7 @@ def test_an_executor_finishes_its_work_and_callbacks_at_exit(script, ending):
     assert program.output() == ["0", "1", "2"]
 
 
-@like_standard(POOLS)
+@on(POOLS)
 def test_an_open_pool_does_not_hold_up_the_exit(script):
     program = script("""
         pool = make()
@@ -43,7 +43,7 @@ def test_an_open_pool_does_not_hold_up_the_exit(script):
     assert (program.wait(), program.err.read_text()) == (3, "")
 
 
-@like_standard(POOLS, FORK)
+@on(POOLS, FORK)
 def test_a_pool_serves_threads_and_exit_handlers_that_outlast_main(script):
     program = script("""
         import atexit

@@ -12,7 +12,7 @@ import threading
 
 import pytest
 from support import FORK, PROCESS_KINDS, drain, like_standard, on, result, run, submit
-from tasks import PATIENCE, call, echo, look, recall, remember, tell_remembered, throw
+from tasks import PATIENCE, call, echo, eventually, look, recall, remember, tell_remembered, throw
 
 every_way = like_standard(PROCESS_KINDS)
 forked = like_standard(PROCESS_KINDS, FORK)
@@ -90,7 +90,7 @@ def draw():
 def use_an_alarm():
     signal.signal(signal.SIGALRM, lambda *_: throw(TimeoutError("rang")))
     signal.setitimer(signal.ITIMER_REAL, 0.01)
-    threading.Event().wait(PATIENCE)
+    eventually(bool)
 
 
 @forked
@@ -278,8 +278,9 @@ def test_the_default_start_method_is_the_programs(script):
 @forked
 def test_a_pool_works_under_a_limit_on_address_space(script):
     program = script("""
-        import resource
-        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+        import psutil, resource
+        limit = psutil.Process().memory_info().vms + (1 << 30)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
         with make(4) as pool:
             print(len(submit(pool, echo, bytes(1 << 20))()))
         """)
