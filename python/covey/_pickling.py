@@ -164,6 +164,8 @@ class CallPickler:
         return _reduce_instance(value)
 
     def _reduce(self, value: Any, repeatable: bool = False) -> Any:
+        if not (repeatable or callable(value)):  # the short way, for each instance in the data
+            return _reduce_instance(value)
         if not self.goes_by_value(value):
             return self.reduce_instance(value, repeatable)
         from ._by_value import dumps_by_value

@@ -33,6 +33,12 @@ def blocks():
     return sys.getallocatedblocks()
 
 
+def tracked_objects():
+    """Free-threaded 3.14 goes on counting a block for each __dict__ that its collector frees."""
+    gc.collect()
+    return len(gc.get_objects())
+
+
 def exercise(pool, token):
     """Goes once down each path that a task can take."""
     run(pool, arguments, token, 1.5, 2**70, "text", bytes(999), (1.5, "text"), key=token)
@@ -65,10 +71,11 @@ def test_tasks_leak_no_references(make):
     references = sys.getrefcount(token)
 
     def growth():
-        before = blocks(), run(pool, blocks)
+        here = tracked_objects if FREE_THREADED else blocks
+        before = here(), run(pool, blocks)
         for _ in range(ROUNDS):
             exercise(pool, token)
-        return max(run(pool, blocks) - before[1], blocks() - before[0])
+        return max(run(pool, blocks) - before[1], here() - before[0])
 
     def growth_once_its_threads_have_ended():
         """Without the GIL, some blocks are counted until the thread that allocated them ends."""
