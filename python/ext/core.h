@@ -136,6 +136,7 @@ int read_deadline(PyObject *timeout, int64_t *deadline);
 
 /* Whether this thread is in the middle of settling a task, which the pool's end waits for. */
 bool is_settling(const struct core *core);
+bool task_is_ending_here(const struct task *task);
 
 /* Whether the exception that is set came from a signal handler, and so is no task's outcome. */
 bool is_interruption(struct core *core);

@@ -13,11 +13,16 @@
 
 /* Signal handlers, finalizers and callbacks run in the middle of settling, and may make any call.
  */
-static _Thread_local const struct core *settling;
+static _Thread_local const struct task *settling;
 
 bool is_settling(const struct core *core)
 {
-    return settling == core;
+    return settling && settling->lane->core == core;
+}
+
+bool task_is_ending_here(const struct task *task)
+{
+    return settling == task;
 }
 
 static bool on_main_thread(void)
@@ -257,8 +262,8 @@ int task_end_unsent(struct task *task, int status, bool here)
     Py_END_CRITICAL_SECTION();
     const char *message =
         status == COVEY_EBROKEN ? covey__pool_broken(core->pool) : covey_strerror(status);
-    const struct core *outer = settling;
-    settling = core;
+    const struct task *outer = settling;
+    settling = task;
     int result = fail(task, explain(task, status, decode_message(message)), here);
     settling = outer;
     return result;
@@ -284,8 +289,8 @@ int task_settle(struct task *task, bool here)
 {
     if (!task_claim(task, true))
         return 0;
-    const struct core *outer = settling;
-    settling = task->lane->core;
+    const struct task *outer = settling;
+    settling = task;
     int result = end_as_its_job_did(task, here);
     settling = outer;
     return result;
@@ -320,6 +325,11 @@ int task_wait(struct task *task, int64_t deadline)
             return 1;
         if (core->fork_depth != covey__fork_depth)
             return core_refuse(core);
+        if (task_is_ending_here(task) && deadline == COVEY_FOREVER) {
+            PyErr_SetString(PyExc_RuntimeError,
+                            "cannot wait for a task in the middle of receiving its outcome");
+            return -1;
+        }
         if (time_is_up)
             return 0;
         if (round == 1 && !on_main_thread())

@@ -179,6 +179,8 @@ static PyObject *running(struct task *task, PyObject *Py_UNUSED(unused))
 /* Cancels the task, or with `stop` also stops it. Says whether it ends in one of those ways. */
 static int withdraw(struct task *task, bool stop)
 {
+    if (task_is_ending_here(task))
+        return task->withdrawn;
     covey_future *job;
     bool unsent;
     Py_BEGIN_CRITICAL_SECTION(task->lane->core);

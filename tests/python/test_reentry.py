@@ -280,3 +280,46 @@ def test_ctrl_c_in_the_start_of_a_helper_thread_leaves_only_one(monkeypatch):
     errands.close()
     eventually(lambda: not any(thread.is_alive() for thread in threads))
     assert servers == threads[1:]
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_handler_never_waits_for_the_future_that_its_own_thread_is_ending(script):
+    program = script(
+        """
+        def meddle(*_):
+            print(future.stop())
+            try:
+                future.result()
+            except RuntimeError:
+                print("refused")
+            remember(True)
+
+        pool = make()
+        signal.signal(signal.SIGUSR1, meddle)
+        while not recall():
+            future = pool.submit(RingsWhenUnpickled)
+            value = future.result()
+        print(value)
+        """,
+        RINGERS,
+    )
+    assert program.output() == ["False", "refused", "7"]
+
+
+@on(EXECUTORS, FORK)
+def test_a_handler_can_cancel_the_future_that_is_being_cancelled(script):
+    program = script("""
+        pool = make(1)
+        _, future = [pool.submit(gate.hold) for _ in range(2)]
+
+        def handler(frame, event, _):
+            if event == "call":
+                future.cancel()
+
+        sys.setprofile(handler)  # Like a signal handler, it runs where a function starts.
+        cancelled = future.cancel()
+        sys.setprofile(None)
+        gate.open()
+        print(cancelled)
+        """)
+    assert program.output() == ["True"]
