@@ -259,6 +259,8 @@ def test_starting_a_pool_warns_of_nothing(script):
             pool = make()
             submit(pool, int)()
             drain(pool)
+            # Before Python 3.13, the system may still count a thread that has been joined.
+            eventually(lambda: len(os.listdir("/proc/self/task")) == 1)
         """,
         flags=["-X", "dev"],
     )
