@@ -20,3 +20,5 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS seam.c)
 file(STRINGS seam.c wrapped REGEX "^(REFUSABLE|STAND_IN)\\(")
 list(TRANSFORM wrapped REPLACE "^[A-Z_]+\\(([a-z_0-9]+),.*" "LINKER:--wrap=\\1")
 target_link_options(test_refusals PRIVATE ${wrapped})
+# clang's ThreadSanitizer is linked in statically, and calls one of them before it is ready.
+set_source_files_properties(seam.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

@@ -13,6 +13,12 @@
 #define BYSTANDERS 200
 #define LONGEST_RESULT 20000
 
+/* A thread that scribbles races with its worker on purpose. Any other race is still reported. */
+const char *__tsan_default_suppressions(void) // NOLINT: the sanitizer chose the name
+{
+    return "race:^scribble$\nrace:^forge_a_claim$\n";
+}
+
 enum ink {
     ZEROS,
     ONES,
