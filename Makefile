@@ -30,7 +30,8 @@ all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 
 install: all ## Install under PREFIX, with the manual if `make docs` has built it
 	cmake --install build/release --prefix "$$PREFIX"
-	@if [ -z "$$DESTDIR" ] && [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi
+	@case "$$DESTDIR$$PREFIX" in /usr | /usr/local) \
+		if [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi ;; esac
 
 demo: ## Work through every file of DIR in a process pool, then survive a crash
 	@scripts/install-needs build

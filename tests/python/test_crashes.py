@@ -120,6 +120,23 @@ def test_on_crash_break_fails_everything(make, gate):
     eventually(lambda: not alive(pid))
 
 
+@on(PROCESS_KINDS, FORK)
+@pytest.mark.parametrize("error", [covey.TimeLimitExceeded, covey.TaskStopped])
+def test_a_kill_breaks_a_pool_whose_workers_share_a_lock(make, gate, error):
+    pool = make(initializer=id, initargs=(multiprocessing.get_context("fork").Lock(),))
+    if error is covey.TaskStopped:
+        job = submit(pool, gate.hold)
+        gate.arrivals()
+        job.stop()
+    else:
+        job = pool.with_options(time_limit=0.05)
+        job = job.apply_async(gate.hold) if hasattr(job, "apply_async") else job.submit(gate.hold)
+    with pytest.raises(error):
+        result(job)
+    with pytest.raises(covey.BrokenProcessPool, match="was killed"):
+        run(pool, echo, 1)
+
+
 class Holder:
     def __init__(self, lock):
         self.lock = lock
