@@ -1,5 +1,6 @@
 """The death of a worker costs one task, unless the pool has to break."""
 
+import multiprocessing
 import os
 import pickle
 import signal
