@@ -252,12 +252,17 @@ IDLE = "submit(pool, int)()"
 SETTLED = f"{BUSY}; gate.open(); [job() for job in jobs]"
 
 
+def at_rest(make):
+    """A fork server's child takes Ctrl-C as usual until covey's code runs in it."""
+    return SETTLED if make.method == "forkserver" else IDLE
+
+
 @on(PROCESS_KINDS)
 @pytest.mark.parametrize("block", ["with make() as pool:", "if pool := make():"], ids=["in", "out"])
 @pytest.mark.parametrize("work", [BUSY, IDLE], ids=["busy", "idle"])
 def test_one_ctrl_c_ends_the_program_with_one_traceback(script, make, block, work):
-    if make.method == "forkserver" and work == IDLE:
-        work = SETTLED  # A fork server's child takes Ctrl-C as usual until covey's code runs in it.
+    if work == IDLE:
+        work = at_rest(make)
     program = script(f"""
         {block}
             {work}
@@ -330,10 +335,10 @@ def test_every_blocking_call_releases_the_gil_and_can_be_interrupted(script, mak
 
 
 @on(PROCESS_KINDS)
-def test_a_program_that_catches_ctrl_c_keeps_its_pool(script):
-    program = script("""
+def test_a_program_that_catches_ctrl_c_keeps_its_pool(script, make):
+    program = script(f"""
         with make() as pool:
-            submit(pool, int)()
+            {at_rest(make)}
             try:
                 print("ready", flush=True)
                 while True:
