@@ -1,6 +1,6 @@
 """The extension's interface. python/ext/core.h explains how the parts work together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeAlias, final
 
 from typing_extensions import disjoint_base
@@ -109,6 +109,14 @@ class Lane:
     ) -> Lane:
         """A lane for submit_each(), on which `dumps` sends the function only once."""
     def submit_each(self, function: Callable[..., Any], items: list[Any], /) -> list[Task]: ...
+    def sprint(
+        self, function: Callable[..., Any], items: Iterator[Any], /
+    ) -> tuple[list[Any], list[Any]]:
+        """Submits items for as long as they are tiny, which may be none.
+
+        Gives an entry for each, which is its result or its task; the last is a task. Gives also
+        the items that it has read and not submitted.
+        """
 
 @disjoint_base
 class Task:
@@ -130,11 +138,11 @@ class Task:
     def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _impose(self, failed: bool, value: object, /) -> bool: ...
 
-def gather(tasks: list[Task], start: int, results: list[Any], /) -> int:
+def gather(entries: list[Any], start: int, results: list[Any], /) -> int:
     """Appends results up to the first task that has none, and gives that one's index."""
 
-def pop_result(tasks: list[Task], /) -> Any:
-    """The last task's result(). If it has one, the task leaves the list."""
+def pop_results(entries: list[Any], /) -> list[Any]:
+    """Takes some entries that are results off the end of the list, last first."""
 
 def is_plain(value: object, /) -> bool:
     """Whether it travels without pickle."""

@@ -13,9 +13,9 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
-from typing import Any, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
-from . import _chunks, _covey, _options, _progress
+from . import _chunks, _covey, _entries, _options, _progress
 from ._core import Core
 from ._future import Future, deadline_after
 from ._options import Limits, OnCrash
@@ -27,6 +27,20 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _SubmitEach = Callable[[list[Any]], Iterable[Any]]
+
+
+class _Calls(NamedTuple):
+    """A map's work."""
+
+    function: Callable[..., Any]
+    items: Iterator[Any]
+    spread: bool  # each item is a tuple of arguments
+    reusable: bool  # one copy of the function may serve many items
+    at_hand: bool
+
+    def batches(self, most: int | None = None) -> Iterator[list[Any]]:
+        size = _chunks.BATCH if self.at_hand else 1
+        return _chunks.chunks(itertools.islice(self.items, most), size)
 
 
 def _results(
@@ -46,16 +60,6 @@ def _results(
     finally:
         while futures:
             futures.popleft().cancel()
-
-
-def _results_of_tasks(tasks: list[_covey.Task]) -> Iterator[Any]:
-    """The same for a lane's own tasks, last first, with less work for each."""
-    try:
-        while tasks:
-            yield _covey.pop_result(tasks)
-    finally:
-        while tasks:
-            tasks.pop().cancel()
 
 
 class Executor(concurrent.futures.Executor):
@@ -93,36 +97,36 @@ class Executor(concurrent.futures.Executor):
         reusable = isinstance(fn, types.FunctionType)
         if chunked:
             items = _chunks.chunks(items if spread else zip(items), chunksize)
-            submit_each = self._submitter(_chunks.for_chunks(fn, True), False, reusable)
+            calls = _Calls(_chunks.for_chunks(fn, True), items, False, reusable, False)
         else:
-            submit_each = self._submitter(fn, spread, reusable)
-
-        futures: collections.deque[Any] = collections.deque()
-        at_hand = not chunked and all(map(_chunks.is_at_hand, iterables))
-        first = itertools.islice(items, buffersize)
-        for batch in _chunks.chunks(first, _chunks.BATCH if at_hand else 1):
-            futures.extend(submit_each(batch))
-
-        def refill(_keep_open: Executor = self) -> None:
-            if batch := _chunks.take(items, 1):
-                futures.extend(submit_each(batch))
-
-        if buffersize or deadline is not None or not self._has_own_submit():
-            results = _results(futures, refill if buffersize else None, deadline)
-        else:
-            results = _results_of_tasks(list(reversed(futures)))
+            calls = _Calls(fn, items, spread, reusable, all(map(_chunks.is_at_hand, iterables)))
+        results = self._start_map(calls, buffersize, deadline)
         if chunked:
             results = _chunks.flatten(results)
         return results if bar is None else _progress.counted(results, bar)
+
+    def _start_map(
+        self, calls: _Calls, buffersize: int | None, deadline: float | None
+    ) -> Iterator[Any]:
+        submit_each = self._submitter(calls)
+        futures: collections.deque[Any] = collections.deque()
+        for batch in calls.batches(buffersize):
+            futures.extend(submit_each(batch))
+
+        def refill(_keep_open: Executor = self) -> None:
+            if batch := _chunks.take(calls.items, 1):
+                futures.extend(submit_each(batch))
+
+        return _results(futures, refill if buffersize else None, deadline)
 
     def _has_own_submit(self) -> bool:
         """Whether submit() is covey's, and neither overridden nor replaced on the instance."""
         return False
 
-    def _submitter(self, fn: Callable[..., Any], spread: bool, reusable: bool) -> _SubmitEach:
-        if spread:
-            return lambda items: [self.submit(fn, *item) for item in items]
-        return lambda items: [self.submit(fn, item) for item in items]
+    def _submitter(self, calls: _Calls) -> _SubmitEach:
+        if calls.spread:
+            return lambda items: [self.submit(calls.function, *item) for item in items]
+        return lambda items: [self.submit(calls.function, item) for item in items]
 
 
 class _LaneExecutor(Executor):
@@ -140,16 +144,36 @@ class _LaneExecutor(Executor):
     def _has_own_submit(self) -> bool:
         return getattr(self.submit, "__func__", None) is _OWN_SUBMIT
 
-    def _submitter(self, fn: Callable[..., Any], spread: bool, reusable: bool) -> _SubmitEach:
-        if not self._has_own_submit():
-            return super()._submitter(fn, spread, reusable)
+    def _map_lane(self, calls: _Calls) -> Callable[[], _covey.Lane]:
+        """The lane is made on first use, so that an empty map asks nothing of the pool."""
 
         @functools.cache
         def map_lane() -> _covey.Lane:
             lane = self._lane or self._open_lane()
-            return cast(Core, lane.core).map_lane(lane, fn, spread, reusable)
+            core: Core = lane.core
+            return core.map_lane(lane, calls.function, calls.spread, calls.reusable)
 
-        return lambda items: map_lane().submit_each(fn, items)
+        return map_lane
+
+    def _submitter(self, calls: _Calls) -> _SubmitEach:
+        if not self._has_own_submit():
+            return super()._submitter(calls)
+        lane = self._map_lane(calls)
+        return lambda items: lane().submit_each(calls.function, items)
+
+    def _start_map(
+        self, calls: _Calls, buffersize: int | None, deadline: float | None
+    ) -> Iterator[Any]:
+        if buffersize or deadline is not None or not self._has_own_submit():
+            return super()._start_map(calls, buffersize, deadline)
+        lane = self._map_lane(calls)
+        entries: list[Any] = []
+        for batch in calls.batches():
+            entries += lane().submit_each(calls.function, batch)
+            while len(batch) >= _chunks.BATCH:
+                batch = _entries.submit_batch(lane(), calls.function, calls.items, _chunks.BATCH)
+                entries += batch
+        return _entries.results(entries)
 
 
 _OWN_SUBMIT = _LaneExecutor.submit

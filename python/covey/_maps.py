@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
-from . import _chunks, _covey, _progress
+from . import _chunks, _covey, _entries, _progress
 from ._core import Core
 from ._covey import Lane, Task
 from ._errors import TaskStopped
@@ -56,9 +56,9 @@ class Feed:
         self.core.release(self)  # first, since what is dropped next may wait for the pool's end
         del self._lane, self._function, self._items
 
-    def _submit(self, batch: list[Any]) -> list[Task]:
+    def _submit(self, how: Callable[..., list[Any]], *items: Any) -> list[Any]:
         try:
-            return self._lane.submit_each(self._function, batch)
+            return how(self._lane, self._function, *items)
         except ValueError:
             if not self.core.closed:
                 raise
@@ -117,10 +117,11 @@ class ListFeed(Feed):
         self.chunksize = chunksize or 1
         self._bar = _progress.new_bar(self.length) if progress else None
         self._results: list[Any] = []
-        self._tasks: list[Task] = []  # submitted and not gathered
+        self._entries: list[Any] = []  # submitted and not gathered
         self._stragglers: list[Task] = []  # still running, after a failure next to them
-        self._position = 0  # of the first of `_tasks`, among all
+        self._position = 0  # of the first of `_entries`, among all
         self._taken = 0
+        self._may_sprint = _chunks.is_at_hand(items) and not self.chunked
         self._fed = False
         self._stopped = False
 
@@ -138,10 +139,9 @@ class ListFeed(Feed):
 
     def _submit_all(self) -> None:
         try:
-            while not self._stopped and (batch := self._next_batch()):
-                tasks = self._submit(batch)
-                self._tasks += tasks
-                self._await_room(tasks, self._gather)
+            while not self._stopped and (entries := self._submit_batch()):
+                self._entries += entries
+                self._await_room(entries, self._gather)
                 self._gather()
             if self._stopped:
                 self._stop_tasks()
@@ -153,32 +153,36 @@ class ListFeed(Feed):
         finally:
             self._fed = True
 
-    def _next_batch(self) -> list[Any]:
+    def _submit_batch(self) -> list[Any]:
         if self._taken < self._position:
             collections.deque(itertools.islice(self._items, self._position - self._taken), 0)
             self._taken = self._position
-        batch = _chunks.take(self._items, max(1, self.batch_size // self.chunksize))
-        self._taken += len(batch)
-        return batch
+        size = max(1, self.batch_size // self.chunksize)
+        if self._may_sprint and 0 < self._taken < self.length:
+            entries = self._submit(_entries.submit_batch, self._items, size)
+        else:
+            batch = _chunks.take(self._items, size)
+            entries = self._submit(Lane.submit_each, batch) if batch else []
+        self._taken += len(entries)
+        return entries
 
     def _fail(self, error: BaseException) -> None:
         if self.error is None:
             self.error = error
 
     def _gather(self) -> None:
-        tasks = self._tasks
+        entries = self._entries
         index = 0
-        while (index := _covey.gather(tasks, index, self._results)) < len(tasks):
-            if not tasks[index].done():
+        while (index := _covey.gather(entries, index, self._results)) < len(entries):
+            if not entries[index].done():
                 break
-            if (error := tasks[index].exception()) is not None:
+            if (error := entries[index].exception()) is not None:
                 self._fail(error)
                 end = index + self._share - (self._position + index) % self._share
-                self._stragglers += [
-                    task for task in tasks[index:end] if not (task.cancel() or task.done())
-                ]
+                tasks = _entries.tasks_among(entries[index:end])
+                self._stragglers += [task for task in tasks if not (task.cancel() or task.done())]
                 index = end
-        del tasks[:index]
+        del entries[:index]
         self._position += index
         if self._bar is not None:
             self._bar.update(min(self._position * self.chunksize, self.length) - self._bar.n)
@@ -188,8 +192,8 @@ class ListFeed(Feed):
         self._gather()
         while self._stragglers and self._stragglers[-1].done():
             self._stragglers.pop()
-        if self._tasks:
-            return self._tasks[0]
+        if self._entries:
+            return self._entries[0]  # type: ignore[no-any-return]
         return self._stragglers[-1] if self._stragglers else None
 
     def tasks_left(self) -> int:
@@ -201,12 +205,12 @@ class ListFeed(Feed):
     def run(self) -> list[Any]:
         try:
             self.core.hold(self, self.feed)
-            if self._tasks:
-                self._tasks[-1]._wait(_SHORTEST_PAUSE)  # one wake-up for many small tasks
+            if self._entries:
+                self._entries[-1]._wait(_SHORTEST_PAUSE)  # one wake-up for many small tasks
             while task := self.next_unended():
                 task._wait()
         finally:
-            for task in self._tasks:
+            for task in _entries.tasks_among(self._entries):
                 task.cancel()
             if self._bar is not None:
                 self._bar.close()
@@ -219,7 +223,8 @@ class ListFeed(Feed):
 
     def _stop_tasks(self) -> bool:
         """The last go first, or they would start in the place of those that are stopped."""
-        stopped = [task.stop() for task in reversed(self._stragglers + self._tasks)]
+        tasks = _entries.tasks_among(self._stragglers + self._entries)
+        stopped = [task.stop() for task in reversed(tasks)]
         return any(stopped)
 
     def stop(self) -> bool:
@@ -294,7 +299,7 @@ class StreamFeed(Feed):
         self.thread = threading.get_ident()
         try:
             while batch := self._next_batch():
-                tasks = self._submit(batch)
+                tasks = self._submit(Lane.submit_each, batch)
                 del batch
                 for task in tasks:
                     if self._ordered or not task._watch(put):

@@ -174,9 +174,10 @@ extern PyType_Spec task_spec;
 
 struct task *task_new(struct lane *lane);
 
-/* Both take a list that no other thread changes. */
+/* entries.c. Both take a list that no other thread changes. */
+
 PyObject *gather(PyObject *module, PyObject *args);
-PyObject *pop_result(PyObject *module, PyObject *tasks);
+PyObject *pop_results(PyObject *module, PyObject *entries);
 
 /* lane.c */
 
@@ -187,6 +188,19 @@ extern PyType_Spec lane_spec;
 /* Enters an open pool, and starts its first workers: pickling depends on what they have. */
 int begin_submit(struct core *core);
 
+/* Whether a task may be pickled now. */
+bool within_budget(const struct core *core);
+
+/* Makes a job that holds the parcel, without waiting for room. Gives a status. */
+int make_job(struct covey__job **job, struct lane *lane, const struct parcel *parcel);
+
+/* Raises the exception for a status of make_job() or covey__pool_enqueue(). Gives -1. */
+int raise_submit_error(struct core *core, int status);
+
+/* Both take over a job that was submitted without a task. The second cancels it, if it can. */
+PyObject *task_for_job(struct lane *lane, PyObject *function, struct covey__job *job);
+void drop_job(struct covey__job *job);
+
 /* Fails a new task with the exception that is set, unless that is an interruption. */
 int reject_task(struct task *task);
 
@@ -195,6 +209,10 @@ int submit_tasks(struct core *core, struct task *const *tasks, size_t count);
 
 /* Gives jobs to the backlog's tasks while there is room. Returns whether any left it. */
 bool drain_backlog(struct core *core);
+
+/* sprint.c */
+
+PyObject *run_sprint(struct lane *lane, PyObject *args);
 
 /* keeper.c */
 

@@ -174,6 +174,7 @@ static PyMethodDef methods[] = {
     {"submit", METHOD(submit), METH_FASTCALL, NULL},
     {"for_map", METHOD(for_map), METH_VARARGS, NULL},
     {"submit_each", METHOD(submit_each), METH_VARARGS, NULL},
+    {"sprint", METHOD(run_sprint), METH_VARARGS, NULL},
     {0},
 };
 

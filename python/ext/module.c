@@ -120,7 +120,7 @@ static void free_state(void *module)
 
 static PyMethodDef functions[] = {
     {"gather", gather, METH_VARARGS, NULL},
-    {"pop_result", pop_result, METH_O, NULL},
+    {"pop_results", pop_results, METH_O, NULL},
     {"is_plain", is_plain, METH_O, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},

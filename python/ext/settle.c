@@ -160,7 +160,9 @@ int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool 
         Py_XDECREF(value);
         return 0;
     }
-    if (value && PyType_IS_GC(Py_TYPE(value)) && !PyObject_GC_IsTracked((PyObject *)task))
+    /* A bare Task has no attributes, so only its outcome can lead back to it. */
+    if (!Py_IS_TYPE(task, task->lane->core->state->task_type) ||
+        (value && PyType_IS_GC(Py_TYPE(value))))
         PyObject_GC_Track(task);
     covey__event_signal(&task->lane->core->progress);
     if (news.watchers) {

@@ -21,12 +21,12 @@ struct batch {
 };
 
 /* However large the tasks are, each worker gets one, and two more stand ready. */
-static bool within_budget(const struct core *core)
+bool within_budget(const struct core *core)
 {
     return core->live_bytes < BUDGET || core->live_count < core->workers + 2;
 }
 
-static int raise_submit_error(struct core *core, int status)
+int raise_submit_error(struct core *core, int status)
 {
     if (status == COVEY_ECLOSED || status == COVEY_EBROKEN || status == COVEY_EFORKED)
         return core_refuse(core);
@@ -66,6 +66,34 @@ static int enqueue(struct core *core, const struct batch *batch)
     return status;
 }
 
+void drop_job(struct covey__job *job)
+{
+    covey__future_try_cancel(&job->future);
+    covey_future_free(&job->future);
+}
+
+/* A shutdown has passed the job over, and the keeper may have left: this makes up for both. */
+PyObject *task_for_job(struct lane *lane, PyObject *function, struct covey__job *job)
+{
+    struct core *core = lane->core;
+    struct task *task = task_new(lane);
+    if (!task) {
+        drop_job(job);
+        return NULL;
+    }
+    task->function = Py_NewRef(function);
+    task->kibibytes = (uint32_t)(job->arg_size >> 10);
+    Py_BEGIN_CRITICAL_SECTION(core);
+    make_live(core, (struct task *)Py_NewRef(task), job);
+    alert_keeper(core);
+    if (core->shutdown >= COVEY_SHUTDOWN_CANCEL)
+        covey__future_try_cancel(task->job);
+    Py_END_CRITICAL_SECTION();
+    if (core->finished && task_settle(task, false) < 0)
+        Py_CLEAR(task);
+    return (PyObject *)task;
+}
+
 static int grow(struct core *core, size_t wanted)
 {
     if (core->started >= wanted || core->started == core->workers)
@@ -98,7 +126,7 @@ static int encode(struct parcel *parcel, struct task *task, const struct call *c
     return call_encode(parcel, &lane->sender, call, lane->options.shared != NULL);
 }
 
-static int make_job(struct covey__job **job, struct lane *lane, const struct parcel *parcel)
+int make_job(struct covey__job **job, struct lane *lane, const struct parcel *parcel)
 {
     int status = covey__job_new(job, lane->core->pool, NULL, parcel->size, &lane->options);
     if (status == COVEY_OK)

@@ -6,7 +6,10 @@ static struct state *state_of(struct task *task)
     return task->lane->core->state;
 }
 
-/* A bare Task has no attributes, so the collector need not see it unless its outcome has. */
+/*
+ * The collector sees no task until task_publish(): the core holds it until then, and looking
+ * through a million of them again and again would double the cost of each.
+ */
 struct task *task_new(struct lane *lane)
 {
     PyTypeObject *type = lane->task_type;
@@ -17,6 +20,8 @@ struct task *task_new(struct lane *lane)
             memset((PyObject *)task + 1, 0, sizeof *task - sizeof(PyObject));
     } else {
         task = (struct task *)type->tp_alloc(type, 0);
+        if (task)
+            PyObject_GC_UnTrack(task);
     }
     if (task)
         task->lane = (struct lane *)Py_NewRef(lane);
@@ -361,40 +366,6 @@ static int set_calling_back(struct task *task, PyObject *value, void *Py_UNUSED(
 static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
 {
     return Py_NewRef(task->lane->core);
-}
-
-PyObject *gather(PyObject *module, PyObject *args)
-{
-    struct state *state = PyModule_GetState(module);
-    PyObject *tasks;
-    PyObject *results;
-    Py_ssize_t index;
-    if (!PyArg_ParseTuple(args, "O!nO!", &PyList_Type, &tasks, &index, &PyList_Type, &results))
-        return NULL;
-    for (; index >= 0 && index < PyList_GET_SIZE(tasks); index++) {
-        struct task *task = (struct task *)PyList_GET_ITEM(tasks, index);
-        if (!Py_IS_TYPE(task, state->task_type))
-            return PyErr_Format(PyExc_TypeError, "item %zd is not a task", index);
-        if (task_settle(task, false) < 0)
-            return NULL;
-        if (task->outcome != OUTCOME_RESULT)
-            break;
-        if (PyList_Append(results, task->value) < 0)
-            return NULL;
-    }
-    return PyLong_FromSsize_t(index);
-}
-
-PyObject *pop_result(PyObject *module, PyObject *tasks)
-{
-    struct state *state = PyModule_GetState(module);
-    Py_ssize_t last = PyList_Check(tasks) ? PyList_GET_SIZE(tasks) - 1 : -1;
-    if (last < 0 || !Py_IS_TYPE(PyList_GET_ITEM(tasks, last), state->task_type))
-        return PyErr_Format(PyExc_TypeError, "pop_result() takes a list that ends with a task");
-    PyObject *value = result((struct task *)PyList_GET_ITEM(tasks, last), NULL, 0, NULL);
-    if (value && PyList_SetSlice(tasks, last, last + 1, NULL) < 0)
-        Py_CLEAR(value);
-    return value;
 }
 
 static PyMethodDef methods[] = {

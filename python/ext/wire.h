@@ -91,12 +91,21 @@ static inline bool parcel_add_byte(struct parcel *parcel, unsigned value)
  */
 int parcel_add_value(struct parcel *parcel, PyObject *value, PyObject *dumps);
 
+/* The same for a plain value. For any other it returns false, and the parcel is spoilt. */
+bool parcel_add_plain(struct parcel *parcel, PyObject *value);
+
 PyObject *is_plain(PyObject *module, PyObject *value);
 
 /* Fills `parcel->size` bytes. */
 void parcel_write(const struct parcel *parcel, void *destination);
 
 void parcel_free(struct parcel *parcel);
+
+/* Whether reading a value from these bytes needs no pickle. */
+static inline bool is_plain_message(const unsigned char *data, size_t size)
+{
+    return size > 0 && data[0] != TAG_PICKLE;
+}
 
 /* A message being read. Its sender may have gone wrong, so every length is checked. */
 struct reader {

@@ -181,11 +181,16 @@ static bool add_plain(struct parcel *parcel, PyObject *value, int depth)
            add_mutable(parcel, value, depth + 1);
 }
 
+bool parcel_add_plain(struct parcel *parcel, PyObject *value)
+{
+    return add_plain(parcel, value, 0);
+}
+
 PyObject *is_plain(PyObject *Py_UNUSED(module), PyObject *value)
 {
     struct parcel parcel;
     parcel_init(&parcel);
-    bool plain = add_plain(&parcel, value, 0);
+    bool plain = parcel_add_plain(&parcel, value);
     parcel_free(&parcel);
     return PyBool_FromLong(plain);
 }
@@ -220,7 +225,7 @@ static int add_pickle(struct parcel *parcel, PyObject *stream, PyObject *buffers
 int parcel_add_value(struct parcel *parcel, PyObject *value, PyObject *dumps)
 {
     size_t start = parcel->head_size;
-    if (add_plain(parcel, value, 0))
+    if (parcel_add_plain(parcel, value))
         return 0;
     drop_pieces(parcel);
     parcel->size = parcel->head_size = start;

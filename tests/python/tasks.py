@@ -80,6 +80,10 @@ def invert(number):
     return 1 / number
 
 
+def unless(special, function, number):
+    return function() if number == special else number
+
+
 def remember(value):
     state["value"] = value
 
