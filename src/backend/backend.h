@@ -203,7 +203,7 @@ static inline bool covey__backend_keeps_memory(struct covey__backend *backend)
 
 static inline void covey__backend_trim(struct covey__backend *backend)
 {
-    covey__stash_empty(backend->stash);
+    covey__stash_trim(backend->stash, false);
     covey__spares_trim(false);
 }
 

@@ -23,7 +23,9 @@ struct covey__stash {
     atomic_size_t references; /* its owner, and each large buffer that is out */
     atomic_bool in_use;       /* written under `lock` */
     covey__mutex lock;        /* guards the rest */
+    bool asked;               /* for a buffer, since the last trim */
     int count;
+    int unneeded; /* so many of the first have lain here since the last trim */
     struct header *kept[MOST_KEPT];
 };
 
@@ -46,21 +48,36 @@ bool covey__stash_in_use(struct covey__stash *stash)
     return atomic_load(&stash->in_use);
 }
 
-void covey__stash_empty(struct covey__stash *stash)
+static struct header *remove_kept(struct covey__stash *stash, int index)
+{
+    struct header *header = stash->kept[index];
+    stash->unneeded -= index < stash->unneeded;
+    stash->count--;
+    for (int i = index; i < stash->count; i++)
+        stash->kept[i] = stash->kept[i + 1];
+    return header;
+}
+
+void covey__stash_trim(struct covey__stash *stash, bool all)
 {
     covey__lock(&stash->lock);
-    atomic_store(&stash->in_use, false);
-    while (stash->count > 0) {
-        struct header *header = stash->kept[--stash->count];
+    if (all || !stash->asked) {
+        atomic_store(&stash->in_use, false);
+        stash->unneeded = stash->count;
+    }
+    while (stash->unneeded > 0) {
+        struct header *header = remove_kept(stash, 0);
         munmap(header, header->mapped);
     }
+    stash->unneeded = stash->count;
+    stash->asked = false;
     covey__unlock(&stash->lock);
 }
 
 void covey__stash_free(struct covey__stash *stash)
 {
     if (stash) {
-        covey__stash_empty(stash);
+        covey__stash_trim(stash, true);
         release(stash);
     }
 }
@@ -71,11 +88,10 @@ static struct header *take(struct covey__stash *stash, size_t length)
     struct header *found = NULL;
     covey__lock(&stash->lock);
     atomic_store(&stash->in_use, true);
+    stash->asked = true;
     for (int i = stash->count - 1; i >= 0 && !found; i--) {
-        if (stash->kept[i]->mapped >= length && stash->kept[i]->mapped / 2 <= length) {
-            found = stash->kept[i];
-            stash->kept[i] = stash->kept[--stash->count];
-        }
+        if (stash->kept[i]->mapped >= length && stash->kept[i]->mapped / 2 <= length)
+            found = remove_kept(stash, i);
     }
     covey__unlock(&stash->lock);
     return found;
@@ -86,13 +102,7 @@ static struct header *keep(struct covey__stash *stash, struct header *header)
 {
     covey__lock(&stash->lock);
     if (atomic_load(&stash->in_use)) {
-        struct header *displaced = NULL;
-        if (stash->count == MOST_KEPT) {
-            displaced = stash->kept[0];
-            stash->count--;
-            for (int i = 0; i < stash->count; i++)
-                stash->kept[i] = stash->kept[i + 1];
-        }
+        struct header *displaced = stash->count == MOST_KEPT ? remove_kept(stash, 0) : NULL;
         stash->kept[stash->count++] = header;
         header = displaced;
     }

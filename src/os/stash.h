@@ -14,11 +14,14 @@ struct covey__stash;
 
 struct covey__stash *covey__stash_new(void);
 
-/* Whether it has handed out a large buffer since it was last emptied. */
+/* Whether it keeps buffers, or would: it then needs another trim. */
 bool covey__stash_in_use(struct covey__stash *stash);
 
-/* Frees what it keeps, and keeps nothing more until the next large buffer is asked for. */
-void covey__stash_empty(struct covey__stash *stash);
+/*
+ * Frees the buffers that have not been needed since the last trim. With `all`, or if none has been,
+ * it frees all and keeps nothing more until the next large buffer is asked for.
+ */
+void covey__stash_trim(struct covey__stash *stash, bool all);
 
 void covey__stash_free(struct covey__stash *stash);
 

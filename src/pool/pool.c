@@ -216,7 +216,7 @@ static void *free_when_finished(void *context)
     covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, COVEY_FOREVER);
     pool->backend->ops->join(pool->backend);
     covey__notifier_close(&pool->notifier);
-    covey__stash_empty(pool->stash);
+    covey__stash_trim(pool->stash, true);
     covey__spares_trim(true);
     covey__source_release(&pool->source);
     return NULL;
