@@ -12,13 +12,12 @@ _Thread_local bool covey__thread_runs_tasks;
 
 void covey__future_init(covey_future *future, struct covey__source *source)
 {
-    *future = (covey_future){
-        .references = 2,
-        .source = source,
-        .payload = future->small,
-        .fork_depth = covey__fork_depth,
-        .exit_code = -1,
-    };
+    /* For a literal gcc emits `rep stos`, which takes longer to start than this takes to copy. */
+    static const covey_future blank = {.references = 2, .exit_code = -1};
+    memcpy(future, &blank, sizeof blank);
+    future->source = source;
+    future->payload = future->small;
+    future->fork_depth = covey__fork_depth;
 }
 
 static void drop_payload(covey_future *future)

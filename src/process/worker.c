@@ -17,6 +17,8 @@
 #define DOOM_NS COVEY_SECONDS(30)
 /* A signal that comes during a spin interrupts no sleep, so it is noticed after this long. */
 #define NAP_NS COVEY_MS(20)
+/* The descriptor this far on is fetched from the owner's cache while the present task runs. */
+#define LOOK_AHEAD 4
 
 static void *reserve(covey_task *task, size_t size)
 {
@@ -234,6 +236,9 @@ static int load_task(struct covey__worker *worker)
 {
     const struct covey__descriptor *descriptor = worker->descriptor =
         &worker->notice->descriptors[worker->position % COVEY__SLOTS];
+    if (worker->position + LOOK_AHEAD < worker->tail)
+        __builtin_prefetch(
+            &worker->notice->descriptors[(worker->position + LOOK_AHEAD) % COVEY__SLOTS]);
     worker->started = descriptor->has_time_limit ? covey__now() : worker->now;
     if (descriptor->has_time_limit)
         atomic_store(&worker->outbox.lane->busy_since, worker->started);
