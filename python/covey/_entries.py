@@ -1,4 +1,4 @@
-"""A map's entries: one for each item, which is its task or, if that came back at once, its result."""
+"""A map's entries: for each item its task or, if that came back at once, its result."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from ._covey import Lane, Task
 def submit_batch(
     lane: Lane, function: Callable[..., Any], items: Iterator[Any], size: int
 ) -> list[Any]:
-    """Submits `size` items that are at hand, and more if they are tiny. The last entry is a task."""
+    """Submits `size` items at hand, and more if they are tiny. The last entry is a task."""
     entries, batch = lane.sprint(function, items)
     batch += _chunks.take(items, max(0, size - len(entries) - len(batch)))
     if batch:
@@ -23,7 +23,7 @@ def tasks_among(entries: Iterable[Any]) -> list[Task]:
 
 
 def results(entries: list[Any]) -> Iterator[Any]:
-    """Keeps no reference to a task's result that it has yielded, and cancels the rest at its end."""
+    """Keeps no reference to a result that it has yielded, and cancels the rest at its end."""
     entries.reverse()
     try:
         while entries:
