@@ -51,7 +51,7 @@ static int show(const char *name, covey_future *future)
     covey_process_report report = COVEY_PROCESS_REPORT_INIT;
     check(covey_process_info(future, &report));
     printf("%-6s %6.1f ms of CPU %6.1f MB  %-33s %.*s\n", name, (double)report.cpu_ns / 1e6,
-           (double)report.peak_memory / 1e6, covey_strerror(report.status),
+           (double)report.peak_resident / 1e6, covey_strerror(report.status),
            (int)strcspn(report.output, "\n"), report.output);
     return report.status == COVEY_OK;
 }

@@ -70,9 +70,9 @@ int main(void)
         check(covey_process_start(consume, &line, NULL, &consumers[i]));
     }
     join_all(producers);
-    check(covey_queue_close(line.numbers));
+    check(covey_queue_shutdown(line.numbers));
     join_all(consumers);
-    check(covey_queue_close(line.sums));
+    check(covey_queue_shutdown(line.sums));
 
     printf("the consumers' sums add up to %ld\n", add_up(line.sums));
     covey_queue_free(line.numbers);

@@ -21,8 +21,8 @@ static int increment(covey_dict *counts, size_t key)
         if (status != COVEY_OK && status != COVEY_ENOTFOUND)
             break;
         long count = old ? *(long *)old + 1 : 1;
-        status =
-            covey_dict_compare_and_set(counts, &key, sizeof key, old, size, &count, sizeof count);
+        status = covey_dict_compare_and_set(counts, &key, sizeof key, old,
+                                            old ? size : COVEY_ABSENT, &count, sizeof count);
         free(old);
     } while (status == COVEY_ECHANGED);
     return status;

@@ -12,7 +12,8 @@
  * - Durations are nanoseconds on the monotonic clock. A wait of zero or less polls.
  * - A pointer through which a call only reports something may be NULL. Freeing NULL does nothing.
  * - Option and report structs start with their size, and zero means the default. Start each from
- *   its `_INIT` macro. An option that the pool cannot honour is refused with COVEY_ENOTSUP.
+ *   its `_INIT` macro. An option that the pool cannot honour is refused with COVEY_ENOTSUP. An
+ *   older library leaves the fields of a report that it lacks zero, and lowers `size` to say so.
  * - A handle belongs to the process that made it. In a forked child, calls on it give
  *   COVEY_EFORKED and freeing it does nothing; only a future that had ended stays readable.
  */
@@ -80,7 +81,6 @@ enum covey_status {
 };
 
 #define COVEY_FOREVER INT64_MAX                       /**< A wait or a limit that never runs out. */
-#define COVEY_NO_WAIT INT64_C(-1)                     /**< No wait, where zero means the default. */
 #define COVEY_MS(n) ((int64_t)((n)*INT64_C(1000000))) /**< Milliseconds as a duration. */
 #define COVEY_SECONDS(n) ((int64_t)((n)*INT64_C(1000000000))) /**< Seconds as a duration. */
 
@@ -100,7 +100,8 @@ const char *covey_last_error(void);
 /**
  * Lets process pools start their workers from a fresh run of the program instead of a fork, which
  * is the safe way in a program that has threads. Make it the first statement of `main`. It returns
- * at once in the program itself; in the fresh run it serves the pool and never returns.
+ * at once in the program itself; in the fresh run it serves the pool and never returns. In a
+ * program that has gained rights, as through set-uid, it does nothing, and pools fork.
  */
 void covey_main(void);
 
@@ -116,7 +117,8 @@ typedef struct covey_task covey_task;
 /**
  * A task: bytes in, bytes out, so that one function runs on every kind of pool. `arg` is a
  * read-only copy, aligned for any type, that lasts until the function returns. Return zero for
- * success; any other value fails the future with COVEY_EFAILED and becomes its code.
+ * success; any other value fails the future with COVEY_EFAILED and becomes its code. Keep to
+ * positive codes: where covey itself fails a task, the code is a #covey_status.
  */
 typedef int covey_fn(covey_task *task, const void *arg, size_t size);
 
@@ -135,7 +137,8 @@ void *covey_return_buffer(covey_task *task, size_t size);
 
 /**
  * Fails the task with a code and a printf-style message, which is cut at 4,000 bytes. Gives the
- * value for the task to return: `code`, or COVEY_EFAILED if that is zero.
+ * value for the task to return: `code`, or COVEY_EFAILED if that is zero. The task fails even if
+ * it returns zero, unless it goes on to set a result.
  */
 int covey_fail(covey_task *task, int code, const char *format, ...) COVEY__PRINTF(3, 4);
 
@@ -164,17 +167,16 @@ typedef struct covey_future covey_future;
 
 /** Where a future is in its life. */
 enum covey_state {
-    COVEY_PENDING = 0,   /**< Not started; it can be cancelled. */
-    COVEY_RUNNING = 1,   /**< Started, or between two attempts. */
-    COVEY_CANCELLED = 2, /**< Ended with COVEY_ECANCELLED. */
-    COVEY_FINISHED = 3   /**< Ended in any other way. */
+    COVEY_QUEUED = 0,  /**< Not started; it can be cancelled. */
+    COVEY_RUNNING = 1, /**< Started, or between two attempts. */
+    COVEY_DONE = 2     /**< Ended, in whichever way. */
 };
 
-/** A future's outcome as data. Until the future ends, only `state` is set. */
+/** A future's outcome as data. Until it ends, `exit_code` is -1 and the rest from `code` on 0. */
 typedef struct covey_future_report {
     uint64_t size;     /**< The size of this struct. */
     int32_t state;     /**< A #covey_state. */
-    int32_t status;    /**< What covey_future_result() returns. */
+    int32_t status;    /**< What a poll with covey_future_result() returns. */
     int32_t code;      /**< With COVEY_EFAILED, the task's own code. */
     int32_t signal;    /**< The signal that ended the task's process, or 0. */
     int32_t exit_code; /**< The exit code, if the task's process exited under it; else -1. */
@@ -192,7 +194,8 @@ typedef struct covey_future_report {
  * is the result, aligned for any type and valid until the future is freed; otherwise it is NULL.
  *
  * A worker thread that waits for an unstarted task of its own pool runs that task itself, however
- * long it takes, so recursion cannot deadlock. A poll never does.
+ * long it takes, so recursion cannot deadlock. The two tasks then share one covey_task_context().
+ * A poll never runs a task. The same holds for the waits on sets and maps.
  */
 int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size);
 
@@ -218,7 +221,8 @@ int covey_future_cancel(covey_future *future);
  * Cancels the task or, if it has started, stops it: a worker process is killed together with the
  * programs that the task started, and a thread sees covey_task_stopping(). Does not wait. After
  * COVEY_OK the future ends with COVEY_ECANCELLED or, once the task no longer runs, with
- * COVEY_ESTOPPED. COVEY_ETOOLATE means that it ends, or has ended, in some other way.
+ * COVEY_ESTOPPED. COVEY_ETOOLATE means that it ends, or has ended, in some other way. A promise
+ * that has started gives COVEY_ENOTSUP.
  */
 int covey_future_stop(covey_future *future);
 
@@ -247,7 +251,7 @@ void covey_future_free(covey_future *future);
 /** The right to end one future. */
 typedef struct covey_promise covey_promise;
 
-/** Makes a pending future and its promise. The caller frees both. */
+/** Makes a queued future and its promise. The caller frees both. */
 int covey_promise_new(covey_promise **promise, covey_future **future);
 
 /**
@@ -290,7 +294,6 @@ int covey_set_add(covey_set *set, covey_future *future, void *tag);
 /**
  * Waits for a member to end and takes it out of the set. The caller frees `*future`. Returns
  * COVEY_OK whatever that future's outcome, COVEY_ETIMEDOUT, or COVEY_EEND if the set is empty.
- * A worker thread runs unstarted members of its own pool, as in covey_future_result().
  */
 int covey_set_next(covey_set *set, int64_t timeout_ns, covey_future **future, void **tag);
 
@@ -333,7 +336,10 @@ enum covey_start {
     COVEY_START_EXEC = 2  /**< A fresh run of the program, as far as its covey_main(). */
 };
 
-/** What the death of a worker process costs. */
+/**
+ * What the death of a worker process costs. Break the pool if its workers share a lock that a death
+ * could leave held. A kill for a stop or a time limit can do that too, and so counts as a death.
+ */
 enum covey_on_crash {
     COVEY_CRASH_ISOLATE = 0, /**< Its task fails, and the worker is replaced. */
     COVEY_CRASH_BREAK = 1    /**< Its task fails, and all others end with COVEY_EBROKEN. */
@@ -341,7 +347,7 @@ enum covey_on_crash {
 
 /** How much covey_pool_shutdown() gives up. */
 enum covey_shutdown {
-    COVEY_SHUTDOWN_DRAIN = 0,  /**< Nothing: all tasks run, and may still submit subtasks. */
+    COVEY_SHUTDOWN_DRAIN = 0,  /**< Nothing: all tasks run. They may still submit; callbacks not. */
     COVEY_SHUTDOWN_CANCEL = 1, /**< Tasks that have not started are cancelled. */
     COVEY_SHUTDOWN_STOP = 2    /**< Running tasks are stopped too, and processes killed. */
 };
@@ -384,12 +390,11 @@ typedef struct covey_pool_options {
 
 /** How to run one task. */
 typedef struct covey_submit_options {
-    uint64_t size;           /**< The size of this struct. */
-    int64_t time_limit_ns;   /**< From the task's start. Default: the pool's. Or COVEY_FOREVER. */
-    int64_t room_timeout_ns; /**< The wait for room in a bounded pool. Default: COVEY_FOREVER. */
-    int64_t retries;         /**< Processes only: further attempts after a crash, up to 1,000. */
-    covey_shared *shared;    /**< What covey_task_shared() gives the task. */
-    void *reserved;          /**< NULL. */
+    uint64_t size;         /**< The size of this struct. */
+    int64_t time_limit_ns; /**< From the task's start. Default: the pool's. Or COVEY_FOREVER. */
+    int64_t retries;       /**< Processes only: further attempts after a crash, up to 1,000. */
+    covey_shared *shared;  /**< What covey_task_shared() gives the task. */
+    void *reserved;        /**< NULL. */
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */
@@ -419,8 +424,9 @@ typedef struct covey_pool_report {
 /** One worker's figures, since it started. All are zero while its place is empty. */
 typedef struct covey_worker_report {
     uint64_t size;   /**< The size of this struct. */
-    int32_t pid;     /**< Its process id, or for a thread its thread id. */
-    int32_t busy;    /**< 1 while it runs a task. */
+    int32_t pid;     /**< Its process id, which for a thread is the program's. */
+    int32_t tid;     /**< The id of the thread that runs its tasks. */
+    int64_t busy;    /**< 1 while it runs a task. */
     uint64_t tasks;  /**< The tasks that it has finished. */
     int64_t cpu_ns;  /**< The CPU time that it has used. */
     uint64_t memory; /**< Its private resident bytes; 0 for a thread. */
@@ -438,7 +444,8 @@ int covey_pool_new(covey_pool **pool, const covey_pool_options *options);
 /**
  * Submits `fn` with a copy of `arg`. The caller frees `*future`; pass NULL to do without one.
  * Blocks only while a pool with a bound is full, and never in a task of the same pool. One
- * thread's tasks start in the order submitted.
+ * thread's tasks start in the order submitted. A pool that has been shut down gives COVEY_ECLOSED,
+ * and one that has broken COVEY_EBROKEN.
  *
  * For worker processes, `fn` must be in the program or in a shared library, and `arg` must hold
  * no pointer to memory that the workers lack.
@@ -446,9 +453,13 @@ int covey_pool_new(covey_pool **pool, const covey_pool_options *options);
 int covey_submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
                  covey_future **future);
 
-/** As covey_submit(), with options. COVEY_ETIMEDOUT means that the pool stayed full. */
+/**
+ * As covey_submit(), with options, which may be NULL. If a pool with a bound is still full after
+ * `room_timeout_ns`, it gives COVEY_ETIMEDOUT. That wait is no limit on the task.
+ */
 int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                      const covey_submit_options *options, covey_future **future);
+                      const covey_submit_options *options, int64_t room_timeout_ns,
+                      covey_future **future);
 
 /**
  * Refuses further submits with COVEY_ECLOSED, gives up what the #covey_shutdown `how` says, and
@@ -497,7 +508,7 @@ typedef struct covey_map_options {
     int32_t order;      /**< A #covey_order. */
     int32_t read_ahead; /**< The most items submitted and not yet handed back. Default: 512 for
                              each worker, and fewer once they hold 64 MiB. */
-    const covey_submit_options *submit; /**< For every task; `room_timeout_ns` must be 0. */
+    const covey_submit_options *submit; /**< For every task. */
     void *reserved;                     /**< NULL. */
 } covey_map_options;
 
@@ -506,7 +517,7 @@ typedef struct covey_map_options {
 
 /**
  * Yields a map's next item, which must stay valid until the next call. Returns COVEY_OK,
- * COVEY_EEND when there are no more, or a failure of its own. It runs in the thread that makes
+ * COVEY_EEND when there are no more, or any other value to fail. It runs in the thread that makes
  * the map or calls covey_map_next(), and need never end.
  */
 typedef int covey_generator_fn(void *context, const void **item, size_t *size);
@@ -526,8 +537,8 @@ int covey_map_generator(covey_map **map, covey_pool *pool, covey_fn *fn,
 /**
  * Waits for the next future to end, and gives it with the index of its item. The caller frees
  * `*future`. Returns COVEY_OK whatever that future's outcome, COVEY_ETIMEDOUT, or COVEY_EEND after
- * the last. If the generator or a submit fails, the futures before it come first, and then that
- * status in the place of COVEY_EEND.
+ * the last. If the generator or a submit fails, the futures before it come first. Then comes, in
+ * the place of COVEY_EEND, COVEY_EFAILED for the generator or the submit's own status.
  */
 int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, size_t *index);
 
@@ -541,17 +552,27 @@ void covey_map_free(covey_map *map);
  */
 typedef int covey_range_fn(covey_task *task, size_t first, size_t count, const void *in, void *out);
 
+/** How to run a loop. */
+typedef struct covey_for_options {
+    uint64_t size;                      /**< The size of this struct. */
+    const covey_submit_options *submit; /**< For every range. */
+    void *reserved;                     /**< NULL. */
+} covey_for_options;
+
+/** The initial value of a covey_for_options. */
+#define COVEY_FOR_OPTIONS_INIT COVEY__SIZED(covey_for_options)
+
 /**
  * Runs `fn` over `count` items, in ranges whose length it chooses, and blocks until all are done.
- * `in` and `out` are arrays with items of `in_size` and `out_size` bytes; they may be the same,
- * and either may be NULL with a size of 0. Threads work on them in place, and processes on copies.
- * `options` apply to each range.
+ * `in` and `out` are arrays of `count` items; they may be the same, and either may be NULL with an
+ * item size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
  *
  * Returns COVEY_OK, or the outcome of the first range that failed with its message in
  * covey_last_error(); `out` is then only partly written. No range runs after the call returns.
  */
-int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in, size_t in_size,
-              void *out, size_t out_size, const covey_submit_options *options);
+int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in,
+              size_t in_item_size, void *out, size_t out_item_size,
+              const covey_for_options *options);
 
 /** @} */
 

@@ -27,6 +27,7 @@ struct folder {
     struct file *files;
     size_t count;
     size_t submitted;
+    size_t unlisted; /* entries that could not be looked into */
 };
 
 static void check(int status)
@@ -78,6 +79,7 @@ static struct folder list_folder(char *top)
             entry->fts_info == FTS_DNR || entry->fts_info == FTS_NS || entry->fts_info == FTS_ERR;
         if (failed && entry->fts_level == FTS_ROOTLEVEL)
             errx(1, "%s: %s", top, strerror(entry->fts_errno));
+        folder.unlisted += failed;
         if (failed)
             complain(entry->fts_path, strerror(entry->fts_errno));
         if (entry->fts_info == FTS_F)
@@ -167,8 +169,8 @@ static void print_answer(const struct folder *folder)
         total.bytes += file->measure.bytes;
         total.packed_bits += file->measure.packed_bits;
     }
-    printf("%" PRIu64 " bytes would pack into %" PRIu64 "; unreadable files: %zu.\n", total.bytes,
-           (total.packed_bits + 7) / 8, unreadable);
+    printf("%" PRIu64 " bytes would pack into %" PRIu64 "; could not read: %zu.\n", total.bytes,
+           (total.packed_bits + 7) / 8, unreadable + folder->unlisted);
 }
 
 static bool show_speed(covey_pool *pool, char *top)
@@ -177,6 +179,10 @@ static bool show_speed(covey_pool *pool, char *top)
     check(covey_pool_stats(pool, &report));
     printf("How far would the files in %s compress?\n", top);
     struct folder folder = list_folder(top);
+    if (folder.count == 0) {
+        puts("There are none.");
+        return true;
+    }
 
     double serial = run_serially(&folder);
     printf(" in %.2f s\n", serial);

@@ -69,7 +69,7 @@ typedef struct covey_command {
     int32_t unchecked;       /**< If 1, the future succeeds however it ends, unless stopped. */
     const char *const *argv; /**< Ends with NULL. A first word with no slash is sought in PATH. */
     const char *const *env;  /**< All its "NAME=value", then NULL. Default: the caller's. */
-    const char *folder;      /**< Its working folder. Default: the caller's. */
+    const char *cwd;         /**< Its working folder. Default: the caller's. */
     const void *input;       /**< What it reads as standard input. Default: nothing. */
     size_t input_size;       /**< The size of `input`. */
     void *reserved;          /**< NULL. */
@@ -80,7 +80,7 @@ typedef struct covey_command {
 
 /**
  * Runs a program, never through a shell, with no descriptors but 0, 1 and 2. PATH is that of `env`
- * or else the caller's, and a relative path starts in `folder`. Blocks until the program has been
+ * or else the caller's, and a relative path starts in `cwd`. Blocks until the program has been
  * loaded. COVEY_ENOTFOUND means that it or its folder is missing. The caller frees `*future`.
  */
 int covey_command_start(const covey_command *command, covey_future **future);
@@ -99,27 +99,27 @@ int covey_command_task(covey_task *task, const void *arg, size_t size);
 
 /**
  * Sends a signal to the process alone: SIGTERM asks it to leave. Does not wait. COVEY_ETOOLATE if
- * it has ended, and COVEY_ENOTSUP for the future of a task.
+ * the future has ended, and otherwise COVEY_ENOTSUP if it is not that of a process.
  */
 int covey_process_signal(covey_future *future, int signal);
 
 /** A process as data. Its figures include the programs that it started. */
 typedef struct covey_process_report {
-    uint64_t size;        /**< The size of this struct. */
-    int32_t pid;          /**< Its process id. */
-    int32_t alive;        /**< 1 until its future ends. */
-    int32_t exit_code;    /**< Its exit code, if it has exited; else -1. */
-    int32_t signal;       /**< The signal that ended it, or 0. */
-    int32_t status;       /**< Once it has ended, its outcome as if `unchecked` were 0. */
-    int32_t truncated;    /**< 1 if it wrote more than `max_output`. */
-    int64_t run_ns;       /**< How long it has run. */
-    int64_t cpu_ns;       /**< The CPU time that it has used. */
-    uint64_t memory;      /**< Its resident bytes now; 0 once it has ended. */
-    uint64_t peak_memory; /**< The most resident bytes that any one of its processes has had. */
-    const char *output;   /**< Once it has ended, its standard output and a zero byte; else "". */
-    size_t output_size;   /**< The size of `output`, without that byte. */
-    const char *errors;   /**< The same for its standard error. */
-    size_t errors_size;   /**< The size of `errors`. */
+    uint64_t size;          /**< The size of this struct. */
+    int32_t pid;            /**< Its process id. */
+    int32_t alive;          /**< 1 until its future ends. */
+    int32_t exit_code;      /**< Its exit code, if it has exited; else -1. */
+    int32_t signal;         /**< The signal that ended it, or 0. */
+    int32_t status;         /**< Its outcome as if `unchecked` were 0, or COVEY_ETIMEDOUT. */
+    int32_t truncated;      /**< 1 if it wrote more than `max_output`. */
+    int64_t run_ns;         /**< How long it has run. */
+    int64_t cpu_ns;         /**< The CPU time that it has used. */
+    uint64_t resident;      /**< Its resident bytes now; 0 once it has ended. */
+    uint64_t peak_resident; /**< The most resident bytes that any one of its processes has had. */
+    const char *output;     /**< Once it has ended, its standard output and a zero byte; else "". */
+    size_t output_size;     /**< The size of `output`, without that byte. */
+    const char *error_output; /**< The same for its standard error. */
+    size_t error_output_size; /**< The size of `error_output`. */
 } covey_process_report;
 
 /** The initial value of a covey_process_report. */
@@ -175,10 +175,10 @@ int covey_pipe_receive(int end, int64_t timeout_ns, void **data, size_t *size);
  * fit for the argument of a task, and good until the handle that gave it is freed.
  */
 typedef struct covey_locator {
-    int32_t pid;    /**< The process that has the handle. */
-    int32_t fd;     /**< Its descriptor. List it in `keep_fds` if /proc/PID/fd is out of bounds. */
-    uint64_t inode; /**< Private. */
-    uint64_t id;    /**< The same for all handles on one queue or dict. */
+    int32_t pid; /**< The process that has the handle. */
+    int32_t fd;  /**< Its descriptor. List it in `keep_fds` if /proc/PID/fd is out of bounds. */
+    uint64_t id; /**< The same for all handles on one queue or dict. */
+    uint64_t opaque[4]; /**< Private. */
 } covey_locator;
 
 /** A handle on items in shared memory, first in, first out, for any number of processes. */
@@ -197,8 +197,8 @@ int covey_queue_open(covey_queue **queue, const covey_locator *locator);
 int covey_queue_put(covey_queue *queue, const void *data, size_t size, int64_t timeout_ns);
 
 /**
- * Waits for an item and takes it: COVEY_OK, COVEY_ETIMEDOUT, or COVEY_EEND once the queue is closed
- * and empty. The caller frees `*data`.
+ * Waits for an item and takes it: COVEY_OK, COVEY_ETIMEDOUT, or COVEY_EEND once the queue is
+ * shut down and empty. The caller frees `*data`.
  */
 int covey_queue_get(covey_queue *queue, int64_t timeout_ns, void **data, size_t *size);
 
@@ -209,7 +209,7 @@ int64_t covey_queue_count(covey_queue *queue);
  * Refuses further puts, in every process, and lets consumers take what is left. Blocks while a peer
  * copies an item. It may be repeated.
  */
-int covey_queue_close(covey_queue *queue);
+int covey_queue_shutdown(covey_queue *queue);
 
 /** Frees the handle. The queue goes with the last one, however its process ends. */
 void covey_queue_free(covey_queue *queue);
@@ -232,6 +232,9 @@ typedef struct covey_dict_item {
     size_t value_size; /**< The size of `value`. */
 } covey_dict_item;
 
+/** The size of a value that is not there, for covey_dict_compare_and_set(). */
+#define COVEY_ABSENT SIZE_MAX
+
 /** Makes an empty dict. The caller frees it. */
 int covey_dict_new(covey_dict **dict);
 
@@ -252,8 +255,9 @@ int covey_dict_set(covey_dict *dict, const void *key, size_t key_size, const voi
 int covey_dict_delete(covey_dict *dict, const void *key, size_t key_size);
 
 /**
- * Sets a key only if its value is `expected`, and otherwise gives COVEY_ECHANGED. Here NULL stands
- * for no entry: a NULL `expected` asks that the key be absent, and a NULL `value` removes it.
+ * Sets a key only if its value is `expected`, and otherwise gives COVEY_ECHANGED. An
+ * `expected_size` of COVEY_ABSENT asks that the key be absent, and a `size` of COVEY_ABSENT removes
+ * it.
  */
 int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_size,
                                const void *expected, size_t expected_size, const void *value,

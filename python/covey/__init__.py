@@ -15,10 +15,11 @@ from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined
 
 from ._covey import version as __version__
 from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDied
-from ._executor import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
 from ._future import Future, as_completed, wait
-from ._pool import Pool, ThreadPool
+from ._pool import Pool, PoolView, ThreadPool
 from ._queue import Queue
+from ._results import AsyncResult
 from ._shared_dict import SharedDict
 from ._stats import PoolStats, WorkerStats
 
@@ -26,16 +27,19 @@ __all__ = [
     "ALL_COMPLETED",
     "FIRST_COMPLETED",
     "FIRST_EXCEPTION",
+    "AsyncResult",
     "BrokenExecutor",
     "BrokenProcessPool",
     "BrokenThreadPool",
     "CancelledError",
     "Executor",
+    "ExecutorView",
     "Future",
     "InvalidStateError",
     "MaybeEncodingError",
     "Pool",
     "PoolStats",
+    "PoolView",
     "ProcessPoolExecutor",
     "Queue",
     "SharedDict",

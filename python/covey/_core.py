@@ -1,5 +1,6 @@
 """What the cores of process and thread pools share: their face, their shutdown and their exit."""
 
+import dataclasses
 import math
 import multiprocessing.util
 import os
@@ -231,11 +232,14 @@ class Core(_covey.Core):
         counts = self.pool_counts()
         places = map(self.worker_counts, range(self.size))
         workers = tuple(
-            WorkerStats(pid, bool(busy), tasks, cpu_ns / 1e9, memory)
-            for pid, busy, tasks, cpu_ns, memory in places
+            WorkerStats(
+                pid=pid, tid=tid, busy=bool(busy), tasks=tasks, cpu_time=cpu_ns / 1e9, memory=memory
+            )
+            for pid, tid, busy, tasks, cpu_ns, memory in places
             if pid
         )
-        return PoolStats(workers, *counts)
+        names = [field.name for field in dataclasses.fields(PoolStats)][1:]
+        return PoolStats(workers=workers, **dict(zip(names, counts, strict=True)))
 
 
 _executors: weakref.WeakSet[Core] = weakref.WeakSet()

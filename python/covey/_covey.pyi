@@ -155,7 +155,7 @@ def serve(
 
 # Queues and dicts of bytes: python/ext/ipc.c. With a locator, a constructor opens what that names.
 
-_Locator: TypeAlias = tuple[int, int, int, int]
+_Locator: TypeAlias = tuple[int, int, bytes, int]
 
 def encode(value: object, dumps: Callable[[Any], tuple[list[Any], list[Any]]], /) -> bytes: ...
 def decode(data: bytes, /) -> Any: ...

@@ -46,7 +46,7 @@ class TimeLimitExceeded(Exception):
 
 
 class TaskStopped(Exception):
-    """The task was stopped, by its stop() or together with its pool."""
+    """The task was stopped while it ran or, in a Pool, withdrawn before it started."""
 
     __module__ = "covey"
 

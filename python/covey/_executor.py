@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Literal, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
 
 from . import _chunks, _covey, _entries, _options, _progress
 from ._core import Core
@@ -250,12 +250,17 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
 class ExecutorView(_LaneExecutor):
     """A process executor with other options for its tasks. Shutting the view down does nothing."""
 
+    __module__ = "covey"
+
     _runs_chunks = True
 
     def __init__(self, executor: "ProcessPoolExecutor", limits: Limits) -> None:
         self._executor = executor
         self._limits = limits
         self._max_workers = executor._max_workers
+
+    def __enter__(self) -> NoReturn:
+        raise TypeError("a view has no workers to wait for: put its executor in the with statement")
 
     def _open_lane(self) -> _covey.Lane:
         self._lane = cast(Core, self._executor._core).lane(self._limits)

@@ -14,7 +14,7 @@ from ._maps import ListFeed, StreamFeed
 from ._options import Limits, OnCrash
 from ._processes import ProcessCore
 from ._results import (
-    ApplyResult,
+    AsyncResult,
     CallbackResult,
     ErrorCallback,
     IMapIterator,
@@ -55,7 +55,7 @@ class _Submitting:
         kwds: Mapping[str, Any] = {},
         callback: Callable[[T], object] | None = None,
         error_callback: ErrorCallback = None,
-    ) -> ApplyResult[T]:
+    ) -> AsyncResult[T]:
         """Like apply(), but return at once."""
         self._check_running()
         try:
@@ -65,7 +65,7 @@ class _Submitting:
         task = self._lane.submit(*call)
         if callback or error_callback:
             return CallbackResult(task, callback, error_callback)
-        return ApplyResult(task)
+        return AsyncResult(task)
 
     def map(
         self,
@@ -175,6 +175,8 @@ def _apply(func: Callable[..., T], args: Any, kwds: Any) -> T:
 
 class PoolView(_Submitting):
     """A pool with other options for its tasks."""
+
+    __module__ = "covey"
 
     def __init__(self, pool: "Pool", limits: Limits) -> None:
         self._owner = pool

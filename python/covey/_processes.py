@@ -111,7 +111,6 @@ class ProcessCore(Core):
         self._deserted = threading.Event()  # the last worker has left
         self._finished = threading.Event()
         self._signal_sent: signal.Signals | None = None
-        self._breaks = breaks
         super().__init__(
             is_executor=is_executor,
             processes=True,
@@ -260,9 +259,6 @@ class ProcessCore(Core):
             return _failures.remote_error(function, _worker.Report(*detail), self.is_executor)
         if isinstance(detail, BaseException):
             return _failures.unreadable_result(function, detail)
-        if self._breaks and status in (_covey.OVERTIME, _covey.STOPPED) and not self._signal_sent:
-            # A killed worker leaves its locks held, just as a crashed one does.
-            self.break_pool(for_engine(f"the pool is broken: worker {pid} was killed: {detail}"))
         if status == _covey.OVERTIME:
             return TimeLimitExceeded(f"{name_of(function)}: {detail}")
         if status not in (_covey.CRASHED, _covey.STOPPED):

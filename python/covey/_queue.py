@@ -22,6 +22,8 @@ class Queue(Traveller[RawQueue], Generic[T]):
     had already taken is lost. With a `maxsize` of zero or less, the queue has no bound.
     """
 
+    __module__ = "covey"
+
     def __init__(self, maxsize: int = 0) -> None:
         self._maxsize = max(operator.index(maxsize), 0)
         self._closed = False

@@ -17,8 +17,10 @@ T = TypeVar("T")
 ErrorCallback: TypeAlias = Callable[[BaseException], object] | None
 
 
-class ApplyResult(multiprocessing.pool.ApplyResult[T]):
-    """The outcome of apply_async()."""
+class AsyncResult(multiprocessing.pool.ApplyResult[T]):
+    """The outcome of apply_async(), and the base of that of map_async()."""
+
+    __module__ = "covey"
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -56,7 +58,7 @@ class ApplyResult(multiprocessing.pool.ApplyResult[T]):
         return self._task.stop()
 
 
-class CallbackResult(ApplyResult[T]):
+class CallbackResult(AsyncResult[T]):
     """Is ready only after its callback has run."""
 
     def __init__(

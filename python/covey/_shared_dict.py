@@ -32,6 +32,8 @@ class SharedDict(Traveller[RawDict], MutableMapping[K, V]):
     It comes back as the plainest value that equals it: `True` and `1.0` as `1`.
     """
 
+    __module__ = "covey"
+
     def __init__(self, items: Mapping[K, V] | Iterable[tuple[K, V]] = (), /, **named: V) -> None:
         self._hold(RawDict(0))
         self.update(items, **named)

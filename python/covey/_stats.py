@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class WorkerStats:
     """One worker's figures, since it started."""
 
     __module__ = "covey"
 
     pid: int
-    """Its process id, or for a thread its native id."""
+    """Its process id, which for a thread is the program's."""
+    tid: int
+    """The native id of the thread that runs its tasks."""
     busy: bool
     """Whether it is running a task."""
     tasks: int
@@ -21,7 +23,7 @@ class WorkerStats:
     """Its private resident bytes; 0 for a thread."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PoolStats:
     """A pool's counts. While tasks flow they are read one after another, not at one instant."""
 

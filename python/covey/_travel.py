@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from ._covey import RawDict, RawQueue
 
 Raw = TypeVar("Raw", RawQueue, RawDict)
-Locator = tuple[int, int, int, int]  # pid, descriptor, inode, id
+Locator = tuple[int, int, bytes, int]  # pid, descriptor, the private part, id
 
 
 class Traveller(Generic[Raw]):

@@ -238,7 +238,8 @@ static PyObject *worker_counts(struct core *core, PyObject *args)
         status = covey_worker_stats(core->pool, index, &r);
         core_leave(core);
     }
-    uint64_t counts[] = {(uint64_t)r.pid, (uint64_t)r.busy, r.tasks, (uint64_t)r.cpu_ns, r.memory};
+    uint64_t counts[] = {(uint64_t)r.pid, (uint64_t)r.tid,    (uint64_t)r.busy,
+                         r.tasks,         (uint64_t)r.cpu_ns, r.memory};
     return status == COVEY_OK ? tuple_of(counts, sizeof counts / sizeof *counts)
                               : raise_status(status);
 }

@@ -251,8 +251,8 @@ static PyObject *locate(struct raw *self, PyObject *Py_UNUSED(nothing))
                              : covey_dict_locate(self->dict, &locator);
     if (status != COVEY_OK)
         return raise_status(status);
-    return Py_BuildValue("iiKK", locator.pid, locator.fd, (unsigned long long)locator.inode,
-                         (unsigned long long)locator.id);
+    return Py_BuildValue("iiy#K", locator.pid, locator.fd, (const char *)locator.opaque,
+                         (Py_ssize_t)sizeof locator.opaque, (unsigned long long)locator.id);
 }
 
 /* Opens what a locator names or, without one, makes something new. */
@@ -260,11 +260,14 @@ static PyObject *make(PyTypeObject *type, PyObject *arguments, bool is_queue)
 {
     Py_ssize_t capacity = 0;
     covey_locator locator = {.fd = -1};
-    unsigned long long inode = 0;
+    const char *opaque = NULL;
+    Py_ssize_t opaque_size = 0;
     unsigned long long id = 0;
-    if (!PyArg_ParseTuple(arguments, "n|(iiKK)", &capacity, &locator.pid, &locator.fd, &inode, &id))
+    if (!PyArg_ParseTuple(arguments, "n|(iiy#K)", &capacity, &locator.pid, &locator.fd, &opaque,
+                          &opaque_size, &id))
         return NULL;
-    locator.inode = inode;
+    if (opaque_size == sizeof locator.opaque)
+        memcpy(locator.opaque, opaque, sizeof locator.opaque);
     locator.id = id;
     struct raw *self = (struct raw *)type->tp_alloc(type, 0);
     if (!self)

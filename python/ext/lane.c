@@ -33,10 +33,8 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     /* _options.py has checked the limits. */
     struct lane *lane = lane_new(core, task_type, dumps, main_names);
     if (lane) {
-        lane->options = (covey_submit_options){.size = sizeof lane->options,
-                                               .time_limit_ns = time_limit_ns,
-                                               .room_timeout_ns = COVEY_NO_WAIT,
-                                               .retries = retries};
+        lane->options = (covey_submit_options){
+            .size = sizeof lane->options, .time_limit_ns = time_limit_ns, .retries = retries};
     }
     return (PyObject *)lane;
 }

@@ -128,7 +128,7 @@ static int encode(struct parcel *parcel, struct task *task, const struct call *c
 
 int make_job(struct covey__job **job, struct lane *lane, const struct parcel *parcel)
 {
-    int status = covey__job_new(job, lane->core->pool, NULL, parcel->size, &lane->options);
+    int status = covey__job_new(job, lane->core->pool, NULL, parcel->size, &lane->options, 0);
     if (status == COVEY_OK)
         parcel_write(parcel, covey__job_arg(*job));
     return status;
@@ -137,12 +137,11 @@ int make_job(struct covey__job **job, struct lane *lane, const struct parcel *pa
 /* As make_job(), but it waits for room in a bounded pool. COVEY_ETIMEDOUT has an exception set. */
 static int await_job(struct covey__job **job, struct lane *lane, const struct parcel *parcel)
 {
-    covey_submit_options options = lane->options;
-    options.room_timeout_ns = SIGNAL_INTERVAL;
     int status;
     do {
         PyThreadState *thread = PyEval_SaveThread();
-        status = covey__job_new(job, lane->core->pool, NULL, parcel->size, &options);
+        status = covey__job_new(job, lane->core->pool, NULL, parcel->size, &lane->options,
+                                SIGNAL_INTERVAL);
         PyEval_RestoreThread(thread);
     } while (status == COVEY_ETIMEDOUT && PyErr_CheckSignals() == 0);
     if (status == COVEY_OK)

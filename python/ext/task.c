@@ -142,7 +142,8 @@ static bool has_started(struct task *task)
     bool started;
     if (job) {
         int state = covey_future_state(job);
-        started = state == COVEY_RUNNING || state == COVEY_FINISHED;
+        started =
+            state == COVEY_RUNNING || (state == COVEY_DONE && job->status != COVEY_ECANCELLED);
     } else {
         Py_BEGIN_CRITICAL_SECTION(task->lane->core);
         started = task->claimed;

@@ -71,7 +71,7 @@ struct covey__job {
     uint16_t retries;
     uint8_t call;
     _Atomic uint8_t stage;
-    uint32_t function;
+    uint32_t holder; /* the worker or rank that has it */
     struct covey__link link;
     uint64_t position;
     alignas(max_align_t) unsigned char arg[]; /* the argument, or a struct covey__blob with it */
@@ -113,7 +113,10 @@ struct covey__events {
     /* The job's worker died under it. Returns true to have it queued again; otherwise it ends. */
     bool (*lost)(covey_pool *pool, struct covey__job *job, const struct covey__death *death);
 
-    /* A worker died, with or without a job. Reported before `lost`. It may raise the mode. */
+    /*
+     * A worker died, with or without a job, or was killed for one. Reported before the job's end.
+     * It may raise the mode.
+     */
     void (*worker_lost)(covey_pool *pool, const struct covey__death *death);
 
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
@@ -149,7 +152,7 @@ struct covey__backend_ops {
     int (*store)(struct covey__backend *backend, struct covey__blob *blob);
     void (*discard)(struct covey__backend *backend, struct covey__blob *blob);
 
-    /* Optional: checks a job before it is admitted, and may set its `function`. */
+    /* Optional: checks a job before it is admitted. */
     int (*prepare)(struct covey__backend *backend, struct covey__job *job);
 
     /* Queues jobs in order. It cannot fail. */

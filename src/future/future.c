@@ -265,17 +265,18 @@ int covey_future_state(covey_future *future)
         started = source->ops->started(source, future);
         covey__source_release(source);
     }
-    if (!covey__future_ended(future))
-        return started ? COVEY_RUNNING : COVEY_PENDING;
-    return future->status == COVEY_ECANCELLED ? COVEY_CANCELLED : COVEY_FINISHED;
+    if (covey__future_ended(future))
+        return COVEY_DONE;
+    return started ? COVEY_RUNNING : COVEY_QUEUED;
 }
 
 int covey_future_info(covey_future *future, covey_future_report *report)
 {
-    covey_future_report full = {.state = covey_future_state(future)};
+    covey_future_report full = {
+        .state = covey_future_state(future), .status = COVEY_ETIMEDOUT, .exit_code = -1};
     if (full.state < 0)
         return full.state;
-    if (full.state == COVEY_CANCELLED || full.state == COVEY_FINISHED) {
+    if (full.state == COVEY_DONE) {
         full.status = (int)future->status;
         full.code = future->code;
         full.signal = future->signal;

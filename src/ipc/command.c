@@ -80,7 +80,7 @@ static size_t write_command(char *block, const covey_command *command)
     size_t size = sizeof packed;
     packed.arguments = write_words(block, &size, command->argv);
     packed.variables = write_words(block, &size, command->env);
-    write_words(block, &size, (const char *const[]){command->folder, NULL});
+    write_words(block, &size, (const char *const[]){command->cwd, NULL});
     if (block)
         memcpy(block, &packed, sizeof packed);
     if (block && command->input_size > 0)
@@ -135,7 +135,7 @@ static int start_packed(const char *arg, size_t size, covey_future **future)
     covey_command command = packed.command;
     bool whole = read_words(&at, end, argv, packed.arguments) &&
                  read_words(&at, end, env, packed.variables) &&
-                 read_words(&at, end, &command.folder, command.folder != NULL) &&
+                 read_words(&at, end, &command.cwd, command.cwd != NULL) &&
                  command.input_size == (size_t)(end - at);
     command.size = sizeof command;
     command.argv = argv;

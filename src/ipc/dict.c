@@ -438,10 +438,20 @@ int covey_dict_get(covey_dict *dict, const void *key, size_t key_size, void **va
     return covey__sink_hand_out(&sink, status, value, size);
 }
 
+static struct covey__bytes present(const void *data, size_t size)
+{
+    return (struct covey__bytes){size > 0 ? data : "", size};
+}
+
+static struct covey__bytes present_or_not(const void *data, size_t size)
+{
+    return size == COVEY_ABSENT ? (struct covey__bytes){0} : present(data, size);
+}
+
 int covey_dict_set(covey_dict *dict, const void *key, size_t key_size, const void *value,
                    size_t size)
 {
-    struct covey__edit edit = {.key = {key, key_size}, .value = {size > 0 ? value : "", size}};
+    struct covey__edit edit = {.key = {key, key_size}, .value = present(value, size)};
     return covey__dict_edit(dict, &edit, &endless);
 }
 
@@ -454,7 +464,10 @@ int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_siz
                                const void *expected, size_t expected_size, const void *value,
                                size_t size)
 {
-    struct covey__edit edit = {{key, key_size}, {value, size}, true, {expected, expected_size}};
+    struct covey__edit edit = {{key, key_size},
+                               present_or_not(value, size),
+                               true,
+                               present_or_not(expected, expected_size)};
     return covey__dict_edit(dict, &edit, &endless);
 }
 

@@ -155,7 +155,7 @@ static void report_death(struct keeper *keeper)
     struct rusage usage = {0};
     getrusage(RUSAGE_CHILDREN, &usage);
     keeper->death.cpu_ns = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
-    keeper->death.peak_memory = (uint64_t)usage.ru_maxrss * 1024;
+    keeper->death.peak_resident = (uint64_t)usage.ru_maxrss * 1024;
     send(keeper->charge->line, &keeper->death, sizeof keeper->death, MSG_NOSIGNAL);
 }
 

@@ -43,7 +43,7 @@ struct covey__death {
     struct covey__exit exit;
     int64_t run_ns;
     int64_t cpu_ns;
-    uint64_t peak_memory;
+    uint64_t peak_resident;
     int64_t overtime;
 };
 

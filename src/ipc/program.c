@@ -81,7 +81,7 @@ static char **add_paths(struct filler *filler, const char *path, const char *nam
 int covey__program_new(struct covey__program **program, const covey_command *command)
 {
     const char *const *env = command->env ? command->env : (const char *const *)environ;
-    const char *const folder[] = {command->folder, NULL};
+    const char *const folder[] = {command->cwd, NULL};
     const char *path = search_path(command);
     size_t places = 1;
     for (const char *at = path; *at; at++)

@@ -418,7 +418,7 @@ int64_t covey_queue_count(covey_queue *queue)
     return status == COVEY_OK ? (int64_t)length_of(header_of(queue)) : status;
 }
 
-int covey_queue_close(covey_queue *queue)
+int covey_queue_shutdown(covey_queue *queue)
 {
     int status = check_queue(queue);
     if (status != COVEY_OK)

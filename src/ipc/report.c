@@ -57,10 +57,10 @@ static void count_if_descendant(int pid, void *context)
     snprintf(path, sizeof path, "/proc/%d/status", pid);
     if (!covey__read_text(path, status, sizeof status))
         return;
-    report->memory += bytes_in(status, "\nVmRSS:");
+    report->resident += bytes_in(status, "\nVmRSS:");
     uint64_t peak = bytes_in(status, "\nVmHWM:");
-    if (peak > report->peak_memory)
-        report->peak_memory = peak;
+    if (peak > report->peak_resident)
+        report->peak_resident = peak;
 }
 
 void covey__report_measure(covey_process_report *report, pid_t keeper)
@@ -84,14 +84,14 @@ bool covey__report_store(covey_future *future, const covey_process_report *repor
                          const char *message)
 {
     struct trailer trailer = {*report, SEAL};
-    trailer.report.output = trailer.report.errors = NULL;
-    size_t texts = strlen(message) + 1 + report->output_size + 1 + report->errors_size + 1;
+    trailer.report.output = trailer.report.error_output = NULL;
+    size_t texts = strlen(message) + 1 + report->output_size + 1 + report->error_output_size + 1;
     char *at = covey__future_reserve(future, NULL, texts + sizeof trailer);
     if (!at)
         return false;
     at = append(at, message, strlen(message));
     at = append(at, report->output, report->output_size);
-    at = append(at, report->errors, report->errors_size);
+    at = append(at, report->error_output, report->error_output_size);
     memcpy(at, &trailer, sizeof trailer);
     return true;
 }
@@ -115,7 +115,7 @@ bool covey__report_load(const covey_future *future, covey_process_report *report
     if (memcmp(trailer.seal, SEAL, sizeof SEAL) != 0)
         return false;
     *report = trailer.report;
-    report->errors = take_last(future->payload, &left, report->errors_size);
+    report->error_output = take_last(future->payload, &left, report->error_output_size);
     report->output = take_last(future->payload, &left, report->output_size);
-    return report->errors && report->output;
+    return report->error_output && report->output;
 }

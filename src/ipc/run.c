@@ -278,11 +278,11 @@ static int record(struct run *run, const struct covey__death *death)
         .truncated = run->overflow != COVEY_OK,
         .run_ns = death->run_ns,
         .cpu_ns = death->cpu_ns,
-        .peak_memory = death->peak_memory,
+        .peak_resident = death->peak_resident,
         .output = run->streams[0].data,
         .output_size = run->streams[0].size,
-        .errors = run->streams[1].data,
-        .errors_size = run->streams[1].size,
+        .error_output = run->streams[1].data,
+        .error_output_size = run->streams[1].size,
     };
     covey_future *future = run->future;
     future->attempts = 1;
@@ -479,9 +479,10 @@ static bool measure(struct run *run, covey_process_report *report)
     *report = (covey_process_report){.pid = run->pid,
                                      .alive = 1,
                                      .exit_code = -1,
+                                     .status = COVEY_ETIMEDOUT,
                                      .run_ns = covey__now() - run->started,
                                      .output = "",
-                                     .errors = ""};
+                                     .error_output = ""};
     covey__report_measure(report, run->keeper_pid);
     covey__lock(&run->lock);
     bool running = !run->settled;

@@ -14,13 +14,14 @@
 #include <unistd.h>
 
 #define MAP_FLAGS (COVEY__WRITABLE | COVEY__INHERITED)
+#define INODE 0 /* its place in a locator's opaque words */
 
 /* Whether a descriptor could be the segment. Nothing else is ever opened, read or closed. */
 static bool has_inode(int fd, const covey_locator *locator)
 {
     struct stat status;
     return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0 &&
-           status.st_ino == locator->inode && (uint64_t)status.st_size >= COVEY__PAGE;
+           status.st_ino == locator->opaque[INODE] && (uint64_t)status.st_size >= COVEY__PAGE;
 }
 
 static int gone(const covey_locator *locator)
@@ -80,7 +81,7 @@ static int attach(struct covey__segment *segment, int fd)
         covey__close(&fd);
         return status;
     }
-    segment->origin = (covey_locator){.fd = fd, .inode = file.st_ino};
+    segment->origin = (covey_locator){.fd = fd, .opaque[INODE] = file.st_ino};
     return COVEY_OK;
 }
 
@@ -94,7 +95,7 @@ int covey__segment_new(struct covey__segment *segment, const char *kind, uint64_
     struct covey__label *label = segment->header;
     snprintf(label->kind, sizeof label->kind, "%s", kind);
     if (getrandom(&label->id, sizeof label->id, GRND_NONBLOCK) != sizeof label->id)
-        label->id = (uint64_t)covey__now() ^ segment->origin.inode << 32;
+        label->id = (uint64_t)covey__now() ^ segment->origin.opaque[INODE] << 32;
     segment->origin.id = label->id;
     return COVEY_OK;
 }
@@ -123,7 +124,8 @@ int covey__segment_locate(struct covey__segment *segment, covey_locator *locator
     if (fd < 0)
         return fd;
     if (locator)
-        *locator = (covey_locator){getpid(), fd, segment->origin.inode, segment->origin.id};
+        *locator = (covey_locator){getpid(), fd, segment->origin.id,
+                                   .opaque[INODE] = segment->origin.opaque[INODE]};
     return COVEY_OK;
 }
 

@@ -152,7 +152,7 @@ static void ask_questions(struct covey__hub *hub)
             answer(hub, question, COVEY__NOT_HERE);
             continue;
         }
-        int rank = job ? (int)job->function : question->rank;
+        int rank = job ? (int)job->holder : question->rank;
         uint32_t slot = job ? (uint32_t)job->position : (uint32_t)question->worker;
         covey__wire_put(&hub->rank->orders, rank, question->kind, slot, 0, COVEY__NO_PAYLOAD);
         covey__list_insert(&hub->posts[rank].questions, &question->link);

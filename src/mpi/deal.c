@@ -91,7 +91,7 @@ static void deal_one(struct covey__hub *hub, int rank, int64_t now)
         post->free_count > 0 ? post->free_slots[--post->free_count] : (uint32_t)post->held;
     covey__list_remove(&job->link);
     covey__hub_stage(job, COVEY__DEALT);
-    job->function = (uint32_t)rank;
+    job->holder = (uint32_t)rank;
     job->position = slot;
     if (post->held == post->running)
         restart_clock(hub, post, now);

@@ -173,7 +173,8 @@ static void admit(struct covey__station *station, const struct covey__note *note
     struct covey__job *job = NULL;
     int status = covey__depot_find(&station->depot, assignment, &fn, &options.shared);
     if (status == COVEY_OK)
-        status = covey__job_new(&job, station->pool, fn, (size_t)note->payload_size, &options);
+        status = covey__job_new(&job, station->pool, fn, (size_t)note->payload_size, &options,
+                                COVEY_FOREVER);
     covey__wire_take(&station->wire, note, status == COVEY_OK ? covey__job_arg(job) : NULL);
     if (status != COVEY_OK) {
         refuse(station, note->slot, status);

@@ -184,9 +184,9 @@ int covey__write_report(void *given, const void *report, size_t size, const char
     int status = read_size(given, type, &given_size);
     if (status != COVEY_OK)
         return status;
-    const size_t skip = sizeof(uint64_t);
-    memset((char *)given + skip, 0, given_size - skip);
-    memcpy((char *)given + skip, (const char *)report + skip,
-           (given_size < size ? given_size : size) - skip);
+    uint64_t filled = given_size < size ? given_size : size;
+    memset(given, 0, given_size);
+    memcpy(given, report, (size_t)filled);
+    memcpy(given, &filled, sizeof filled);
     return COVEY_OK;
 }

@@ -91,7 +91,7 @@ static int submit_range(struct loop *loop, struct flight *flight)
     size_t copied = loop->in_place ? 0 : flight->count * loop->in_size;
     struct covey__job *job;
     int status = covey__job_new(&job, loop->pool, (covey_fn *)(void (*)(void))loop->fn,
-                                sizeof range + copied, &loop->options);
+                                sizeof range + copied, &loop->options, COVEY_FOREVER);
     if (status != COVEY_OK)
         return status;
     job->call = COVEY__CALL_RANGE;
@@ -130,7 +130,7 @@ static void launch(struct loop *loop)
     flight->count = next_length(loop);
     int status = submit_range(loop, flight);
     if (status != COVEY_OK) {
-        fail(loop, status, status == COVEY_ETIMEDOUT ? "the pool stayed full" : covey_last_error());
+        fail(loop, status, covey_last_error());
         return;
     }
     loop->free = flight->next_free;
@@ -163,25 +163,37 @@ static void run(struct loop *loop)
     }
 }
 
-int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in, size_t in_size,
-              void *out, size_t out_size, const covey_submit_options *options)
+static int configure(struct loop *loop, const covey_for_options *given)
+{
+    covey_for_options options;
+    int status = covey__read_options(&options, sizeof options, given, "covey_for_options");
+    if (status != COVEY_OK)
+        return status;
+    if (options.reserved)
+        return covey__error(COVEY_ENOTSUP, "a covey_for_options sets its reserved field");
+    return covey__submit_options(&loop->options, loop->pool, options.submit);
+}
+
+int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in,
+              size_t in_item_size, void *out, size_t out_item_size,
+              const covey_for_options *options)
 {
     struct loop loop = {.pool = pool,
                         .fn = fn,
                         .count = count,
                         .in = in,
-                        .in_size = in_size,
+                        .in_size = in_item_size,
                         .out = out,
-                        .out_size = out_size};
+                        .out_size = out_item_size};
     int status = covey__check_handle(pool, "the pool");
     if (status == COVEY_OK && !fn)
         status = covey__error(COVEY_EINVAL, "the loop's function is NULL");
     if (status == COVEY_OK)
-        status = covey__check_array(in, count, in_size, "the input array");
+        status = covey__check_array(in, count, in_item_size, "the input array");
     if (status == COVEY_OK)
-        status = covey__check_array(out, count, out_size, "the output array");
+        status = covey__check_array(out, count, out_item_size, "the output array");
     if (status == COVEY_OK)
-        status = covey__submit_options(&loop.options, pool, options);
+        status = configure(&loop, options);
     if (status == COVEY_OK)
         status = covey_set_new(&loop.set);
     if (status != COVEY_OK)

@@ -77,9 +77,8 @@ static int submit_item(covey_map *map, int64_t room_timeout_ns)
     if (!entry)
         return covey__system_error(ENOMEM, "submit a map's item");
     *entry = (struct entry){.index = map->next_index, .size = map->item_size};
-    map->options.room_timeout_ns = room_timeout_ns > 0 ? room_timeout_ns : COVEY_NO_WAIT;
-    int status =
-        covey__submit(map->pool, map->fn, map->item, map->item_size, &map->options, &entry->future);
+    int status = covey__submit(map->pool, map->fn, map->item, map->item_size, &map->options,
+                               room_timeout_ns, &entry->future);
     if (status == COVEY_OK && map->set)
         status = covey_set_add(map->set, entry->future, entry);
     if (status != COVEY_OK) {
@@ -103,7 +102,7 @@ static bool advance(covey_map *map, int64_t deadline)
     int status =
         map->has_item ? COVEY_OK : map->generator(map->context, &map->item, &map->item_size);
     if (status != COVEY_OK) {
-        map->end = status;
+        map->end = status == COVEY_EEND ? COVEY_EEND : COVEY_EFAILED;
         snprintf(map->why, sizeof map->why, "the map's generator failed with %d", status);
         return false;
     }
@@ -194,9 +193,6 @@ static int configure(covey_map *map, const covey_map_options *given)
         return status;
     if (options.reserved)
         return covey__error(COVEY_ENOTSUP, "a covey_map_options sets its reserved field");
-    if (map->options.room_timeout_ns != 0)
-        return covey__error(COVEY_ENOTSUP, "a map waits for room in covey_map_next(), so it takes "
-                                           "no room_timeout_ns");
     if (options.order != COVEY_IN_ORDER && options.order != COVEY_AS_COMPLETED)
         return covey__error(COVEY_EINVAL, "%d is not a value for the option order", options.order);
     if (options.read_ahead < 0)

@@ -19,7 +19,7 @@ struct covey__backend *covey__pool_backend(covey_pool *pool);
  * start, so a caller that keeps jobs back must not wait for room meanwhile.
  */
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
-                   const covey_submit_options *options);
+                   const covey_submit_options *options, int64_t room_timeout_ns);
 void covey__job_abandon(covey_pool *pool, struct covey__job *job);
 
 /*

@@ -90,7 +90,8 @@ int covey__pool_check_open(covey_pool *pool);
 
 /* covey_submit_with(), for options that are NULL or come from covey__submit_options(). */
 int covey__submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                  const covey_submit_options *options, covey_future **future);
+                  const covey_submit_options *options, int64_t room_timeout_ns,
+                  covey_future **future);
 
 /* Gives back what a job holds: its argument, its shared data and its room. */
 void covey__job_release(covey_pool *pool, struct covey__job *job);

@@ -70,7 +70,7 @@ static void return_room(struct covey__room *room, size_t size)
 /* A task of the pool itself goes past the bound, since it might be waiting for its own room. */
 static int await_room(covey_pool *pool, size_t size, int64_t timeout_ns)
 {
-    int64_t deadline = covey__deadline(timeout_ns == 0 ? COVEY_FOREVER : timeout_ns);
+    int64_t deadline = covey__deadline(timeout_ns);
     for (bool last_try = false;; last_try = covey__passed(deadline)) {
         struct covey__wait wait = covey__event_wait(&pool->room.freed, deadline);
         int status = covey__pool_check_open(pool);
@@ -112,7 +112,7 @@ static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, si
     job->retries = (uint16_t)options->retries;
     job->call = COVEY__CALL_PLAIN;
     atomic_init(&job->stage, 0);
-    job->function = 0;
+    job->holder = 0;
     job->link = (struct covey__link){0};
     job->position = 0;
 
@@ -133,7 +133,7 @@ static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, si
 }
 
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
-                   const covey_submit_options *options)
+                   const covey_submit_options *options, int64_t room_timeout_ns)
 {
     if (!options)
         options = &default_options;
@@ -141,7 +141,7 @@ int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size
     if (status == COVEY_OK && arg_size > COVEY__INLINE_ARG)
         status = covey__check_size(arg_size, "an argument");
     if (status == COVEY_OK)
-        status = pool->bounded ? await_room(pool, arg_size, options->room_timeout_ns)
+        status = pool->bounded ? await_room(pool, arg_size, room_timeout_ns)
                                : covey__pool_check_open(pool);
     if (status != COVEY_OK)
         return status;
@@ -195,7 +195,8 @@ int covey__pool_enqueue(covey_pool *pool, struct covey__job *const *jobs, size_t
 }
 
 int covey__submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                  const covey_submit_options *options, covey_future **future)
+                  const covey_submit_options *options, int64_t room_timeout_ns,
+                  covey_future **future)
 {
     if (future)
         *future = NULL;
@@ -204,7 +205,7 @@ int covey__submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
     if (!arg && size > 0)
         return covey__check_bytes(arg, size, "an argument");
     struct covey__job *job;
-    int status = covey__job_new(&job, pool, fn, size, options);
+    int status = covey__job_new(&job, pool, fn, size, options, room_timeout_ns);
     if (status != COVEY_OK)
         return status;
     if (size > 0)
@@ -220,11 +221,12 @@ int covey__submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
 int covey_submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
                  covey_future **future)
 {
-    return covey__submit(pool, fn, arg, size, NULL, future);
+    return covey__submit(pool, fn, arg, size, NULL, COVEY_FOREVER, future);
 }
 
 int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                      const covey_submit_options *options, covey_future **future)
+                      const covey_submit_options *options, int64_t room_timeout_ns,
+                      covey_future **future)
 {
     if (future)
         *future = NULL;
@@ -232,5 +234,6 @@ int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t si
     int status = covey__check_handle(pool, "the pool");
     if (status == COVEY_OK)
         status = covey__submit_options(&full, pool, options);
-    return status == COVEY_OK ? covey__submit(pool, fn, arg, size, &full, future) : status;
+    return status == COVEY_OK ? covey__submit(pool, fn, arg, size, &full, room_timeout_ns, future)
+                              : status;
 }

@@ -27,7 +27,7 @@ static bool is_ready(struct covey__engine *engine, uint64_t position)
            atomic_load(covey__word_at(engine, position)) == covey__word(position, 0, COVEY__READY);
 }
 
-static void raise_floor(struct covey__engine *engine)
+void covey__dispatch_raise_floor(struct covey__engine *engine)
 {
     uint64_t floor = engine->floor;
     while (floor < engine->tail && !is_ready(engine, floor))
@@ -41,7 +41,7 @@ static void raise_floor(struct covey__engine *engine)
 
 bool covey__dispatch_is_deep(struct covey__engine *engine)
 {
-    raise_floor(engine);
+    covey__dispatch_raise_floor(engine);
     return engine->tail - engine->floor > (uint64_t)engine->base.workers;
 }
 
@@ -50,7 +50,7 @@ static bool find_room(struct covey__engine *engine)
 {
     for (int skipped = 0; skipped < COVEY__SLOTS; skipped++, engine->tail++) {
         if (engine->tail - engine->floor == COVEY__SLOTS) {
-            raise_floor(engine);
+            covey__dispatch_raise_floor(engine);
             if (engine->tail - engine->floor == COVEY__SLOTS)
                 return false;
         }
@@ -235,7 +235,7 @@ bool covey__dispatch_condemn(struct covey__engine *engine, struct covey__job *jo
                                         covey__word(job->position, index, COVEY__DOOMED)))
         return false;
     covey__set_stage(job, COVEY__CONDEMNED);
-    job->function = (uint32_t)index;
+    job->holder = (uint32_t)index;
     seat->worker.victim = job;
     seat->worker.verdict = verdict;
     covey__seat_condemn(engine, seat, false);
@@ -251,7 +251,7 @@ bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job
         covey__dispatch_end(engine, job, job->future.attempts ? COVEY_ESTOPPED : COVEY_ECANCELLED);
         covey__dispatch_refill(engine);
     } else if (atomic_load(&job->stage) == COVEY__CONDEMNED) {
-        stopped = engine->seats[job->function].worker.verdict == COVEY_ESTOPPED;
+        stopped = engine->seats[job->holder].worker.verdict == COVEY_ESTOPPED;
     } else {
         stopped = covey__dispatch_condemn(engine, job, COVEY_ESTOPPED);
     }

@@ -87,7 +87,7 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
     const struct covey__seat *seat = &engine->seats[index];
     covey__lock(&engine->lock);
     if (seat->worker.state == COVEY__OCCUPIED) {
-        report->pid = seat->worker.pid;
+        report->pid = report->tid = seat->worker.pid;
         report->busy = is_busy(engine, seat);
         report->tasks = atomic_load(&seat->lane->tasks);
     }

@@ -174,6 +174,9 @@ bool covey__dispatch_started(struct covey__backend *backend, struct covey__job *
 /* Moves jobs from the backlog to the board. */
 void covey__dispatch_refill(struct covey__engine *engine);
 
+/* Moves the floor past the jobs that have been claimed or withdrawn. */
+void covey__dispatch_raise_floor(struct covey__engine *engine);
+
 /* Whether so many jobs are unclaimed that no worker will be idle after its present task. */
 bool covey__dispatch_is_deep(struct covey__engine *engine);
 

@@ -184,6 +184,17 @@ static void count_start(struct covey__engine *engine, struct covey__seat *seat,
     engine->base.events->broken(engine->base.pool, message);
 }
 
+/* It leaves the program's locks held, as a crash does. That is nothing to a pool that is stopping.
+ */
+static void report_kill(struct covey__engine *engine, const struct covey__tenant *worker,
+                        struct covey__death death)
+{
+    death.cause = worker->verdict == COVEY_EOVERTIME ? "was killed at its task's time limit"
+                                                     : "was killed to stop its task";
+    if (atomic_load(&engine->base.mode) < COVEY__STOPPING)
+        engine->base.events->worker_lost(engine->base.pool, &death);
+}
+
 /* Tells the pool what the death means for it, before any task hears of it. */
 static void report(struct covey__engine *engine, struct covey__seat *seat,
                    const struct covey__death *death, bool had_task)
@@ -193,7 +204,10 @@ static void report(struct covey__engine *engine, struct covey__seat *seat,
     seat->worker.has_worked |= had_task || worker->victim;
     if (phase == COVEY__UNFIT && !worker->has_worked) {
         report_unfit(engine, seat);
-    } else if ((worker->condemned && (worker->verdict != 0 || !worker->damaged)) ||
+    } else if (worker->verdict != 0) {
+        seat->failed_starts = 0;
+        report_kill(engine, worker, *death);
+    } else if ((worker->condemned && !worker->damaged) ||
                (!had_task && (phase == COVEY__LEAVING || engine->closed))) {
         seat->failed_starts = 0;
     } else {

@@ -75,7 +75,7 @@ static void check_board(struct covey__engine *engine, struct watch *watch, int64
         if (seat->worker.victim && now - seat->worker.since > DYING_NS)
             covey__seat_end_victim(engine, seat);
     }
-    covey__dispatch_is_deep(engine);
+    covey__dispatch_raise_floor(engine);
     bool stuck = engine->floor < engine->tail && engine->floor == watch->floor_at_tick;
     if (stuck)
         atomic_fetch_add(&engine->notice->rescans, 1);

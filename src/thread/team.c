@@ -143,7 +143,8 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
     struct timespec used;
     covey__lock(&team->lock);
     if (worker->tid != 0 && clock_gettime(worker->cpu_clock, &used) == 0) {
-        report->pid = worker->tid;
+        report->pid = getpid();
+        report->tid = worker->tid;
         report->busy = atomic_load(&worker->depth) > 0;
         report->tasks = atomic_load(&worker->tasks);
         report->cpu_ns = covey__nanoseconds(used);

@@ -18,7 +18,8 @@ int main()
     const void *result;
     int seven = 7;
     if (covey_pool_new(&pool, &options) != COVEY_OK ||
-        covey_submit_with(pool, square, &seven, sizeof seven, &each, &future) != COVEY_OK ||
+        covey_submit_with(pool, square, &seven, sizeof seven, &each, COVEY_FOREVER, &future) !=
+            COVEY_OK ||
         covey_future_result(future, COVEY_FOREVER, &result, nullptr) != COVEY_OK)
         return 1;
     std::printf("covey %s: %d\n", covey_version(), *static_cast<const int *>(result));

@@ -17,6 +17,7 @@ import covey
 RECORD = Path(__file__).with_suffix(".txt")
 PROTOCOLS = {"__enter__", "__exit__", "__iter__", "__next__", "__len__", "__contains__"}
 PROTOCOLS |= {"__getitem__", "__setitem__", "__delitem__"}
+MADE_BY_POOLS = {"AsyncResult", "ExecutorView", "PoolView"}  # their constructors are private
 
 
 def is_ours(thing):
@@ -39,7 +40,7 @@ def members(name, cls):
     ours = [base for base in cls.__mro__ if is_ours(base)]
     is_data = dataclasses.is_dataclass(cls)
     has_init = any(inspect.isfunction(vars(base).get("__init__")) for base in ours)
-    yield name, plain(cls) if has_init and not is_data else ""
+    yield name, plain(cls) if has_init and not is_data and name not in MADE_BY_POOLS else ""
     for field in dataclasses.fields(cls) if is_data else ():
         yield f"{name}.{field.name}", ""
     for member in {member for base in ours for member in vars(base)}:
@@ -53,14 +54,10 @@ def members(name, cls):
 
 def returned_classes():
     """Classes that callers are handed, and never name."""
-    with covey.ThreadPool(1) as pool, covey.Pool(1) as processes:
-        yield "Pool.apply_async()", type(pool.apply_async(int))
+    with covey.ThreadPool(1) as pool:
         yield "Pool.map_async()", type(pool.map_async(int, "1"))
         yield "Pool.imap()", type(pool.imap(int, "1"))
         yield "Pool.imap_unordered()", type(pool.imap_unordered(int, "1"))
-        yield "Pool.with_options()", type(processes.with_options(retries=1))
-    with covey.ProcessPoolExecutor(1) as executor:
-        yield "ProcessPoolExecutor.with_options()", type(executor.with_options(retries=1))
 
 
 def current():

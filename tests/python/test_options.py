@@ -124,13 +124,22 @@ def test_stats_count_tasks_and_describe_workers(make, gate):
     assert (worker.busy, worker.tasks) == (True, 2)
     assert 0 < worker.cpu_time < PATIENCE
     if make.kind in PROCESS_KINDS:
-        assert worker.pid == pid
         assert worker.memory > 0
+    assert worker.pid == pid
+    assert (worker.tid == pid) == (make.kind in PROCESS_KINDS)
     with pytest.raises(dataclasses.FrozenInstanceError):
         stats.queued = 0
     gate.open()
     drain(pool)
     assert (pool.stats().succeeded, pool.stats().running) == (4, 0)
+
+
+def test_a_view_refuses_a_with_statement_that_would_wait_for_nothing():
+    with covey.ProcessPoolExecutor(1) as executor:
+        view = executor.with_options(retries=1)
+        assert isinstance(view, covey.ExecutorView)
+        with pytest.raises(TypeError, match="its executor"), view:
+            pass
 
 
 @all_kinds

@@ -229,13 +229,37 @@ POOL_TEST(a_crash_breaks_a_pool_that_asked_for_that, ISOLATES)
     assert_true(process_ended(gate_pid(other)));
 }
 
-POOL_TEST(a_stop_is_no_crash, ISOLATES)
+POOL_TEST(a_stop_breaks_such_a_pool_too, ISOLATES)
 {
     covey_pool *pool = new_brittle_pool();
     covey_future *future = start_at(pool, task_pass, gate_new());
+    covey_future *other = start_at(pool, task_pass, gate_new());
     assert_ok(covey_future_stop(future));
     assert_ends(future, COVEY_ESTOPPED, "");
-    gate_open(occupy(pool));
-    assert_succeeds(submit(pool, task_nothing, NULL, 0));
+    assert_ends(other, COVEY_EBROKEN, "killed to stop its task");
+    covey_pool_free(pool);
+}
+
+POOL_TEST(a_time_limit_breaks_such_a_pool_too, ISOLATES)
+{
+    covey_pool *pool = new_brittle_pool();
+    covey_future *other = start_at(pool, task_pass, gate_new());
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.time_limit_ns = A_MOMENT;
+    struct gate shut = gate_new();
+    assert_ends(submit_with(pool, task_pass, &shut, sizeof shut, &options), COVEY_EOVERTIME, "");
+    assert_ends(other, COVEY_EBROKEN, "time limit");
+    covey_pool_free(pool);
+}
+
+POOL_TEST(a_shutdown_that_stops_all_breaks_nothing, ISOLATES)
+{
+    covey_pool *pool = new_brittle_pool();
+    covey_future *one = start_at(pool, task_pass, gate_new());
+    covey_future *other = start_at(pool, task_pass, gate_new());
+    assert_ok(covey_pool_shutdown(pool, COVEY_SHUTDOWN_STOP, PATIENCE));
+    assert_ends(one, COVEY_ESTOPPED, "");
+    assert_ends(other, COVEY_ESTOPPED, "");
+    assert_status(covey_submit(pool, task_nothing, NULL, 0, NULL), COVEY_ECLOSED);
     covey_pool_free(pool);
 }

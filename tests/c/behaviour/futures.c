@@ -13,7 +13,7 @@ POOL_TEST(a_future_shows_its_state_and_its_times, ANY_POOL)
     int64_t start = now_ns();
     covey_future *future = submit(pool, task_pass, &gate, sizeof gate);
     assert_status(covey_future_result(future, A_MOMENT, NULL, NULL), COVEY_ETIMEDOUT);
-    assert_int_equal(covey_future_state(future), COVEY_PENDING);
+    assert_int_equal(covey_future_state(future), COVEY_QUEUED);
 
     gate_open(busy);
     gate_await(gate, 1);
@@ -24,11 +24,13 @@ POOL_TEST(a_future_shows_its_state_and_its_times, ANY_POOL)
     covey_future_report report = COVEY_FUTURE_REPORT_INIT;
     assert_ok(covey_future_info(future, &report));
     assert_int_equal(report.state, COVEY_RUNNING);
+    assert_int_equal(report.status, COVEY_ETIMEDOUT);
+    assert_int_equal(report.exit_code, -1);
     assert_int_equal(report.attempts, 0);
 
     gate_open(gate);
     report = report_of(future);
-    assert_int_equal(report.state, COVEY_FINISHED);
+    assert_int_equal(report.state, COVEY_DONE);
     assert_int_equal(report.status, COVEY_OK);
     assert_int_equal(report.exit_code, -1);
     assert_int_equal(report.attempts, 1);
@@ -50,7 +52,7 @@ POOL_TEST(a_queued_task_can_be_cancelled_wherever_it_waits, ANY_POOL)
         futures[i] = submit(pool, task_arrive, &ran, sizeof ran);
     for (size_t i = 0; i < COUNT(futures); i += 3) {
         assert_ok(i % 2 ? covey_future_cancel(futures[i]) : covey_future_stop(futures[i]));
-        assert_int_equal(covey_future_state(futures[i]), COVEY_CANCELLED);
+        assert_int_equal(covey_future_state(futures[i]), COVEY_DONE);
     }
     covey_future_report report = report_of(futures[0]);
     assert_int_equal(report.attempts, 0);

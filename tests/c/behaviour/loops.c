@@ -62,6 +62,12 @@ static RANGE(add_shared)
     return 0;
 }
 
+#define EACH(options)                                                                              \
+    &(covey_for_options)                                                                           \
+    {                                                                                              \
+        .size = sizeof(covey_for_options), .submit = &(options)                                    \
+    }
+
 static covey_submit_options sharing(covey_pool *pool, const void *data, size_t size)
 {
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
@@ -74,7 +80,7 @@ POOL_TEST(a_loop_works_with_no_input_and_in_place, ANY_POOL)
     covey_pool *pool = new_pool(2);
     covey_submit_options options = sharing(pool, &(int64_t){5}, 8);
     assert_ok(covey_for(pool, write_indices, ITEMS, NULL, 0, sums, 8, NULL));
-    assert_ok(covey_for(pool, add_shared, ITEMS, sums, 8, sums, 8, &options));
+    assert_ok(covey_for(pool, add_shared, ITEMS, sums, 8, sums, 8, EACH(options)));
     for (size_t i = 0; i < ITEMS; i++)
         assert_int_equal(sums[i], i + 5);
     covey_shared_free(options.shared);
@@ -109,7 +115,7 @@ POOL_TEST(a_loop_of_few_items_still_runs_them_side_by_side, ANY_POOL)
     covey_pool *pool = new_pool(2);
     struct gate gate = gate_new();
     covey_submit_options options = sharing(pool, &gate, sizeof gate);
-    assert_ok(covey_for(pool, meet, 2, NULL, 0, NULL, 0, &options));
+    assert_ok(covey_for(pool, meet, 2, NULL, 0, NULL, 0, EACH(options)));
     assert_int_equal(gate_arrivals(gate), 2);
     covey_shared_free(options.shared);
     covey_pool_free(pool);
@@ -126,8 +132,8 @@ POOL_TEST(a_loop_reports_a_failure_and_leaves_nothing_running, ANY_POOL)
     covey_pool *pool = new_pool(2);
     struct gate ranges = gate_new();
     covey_submit_options options = sharing(pool, &ranges, sizeof ranges);
-    assert_refused(covey_for(pool, fail_at_1000, ITEMS, NULL, 0, NULL, 0, &options), COVEY_EFAILED,
-                   "bad item 1000");
+    assert_refused(covey_for(pool, fail_at_1000, ITEMS, NULL, 0, NULL, 0, EACH(options)),
+                   COVEY_EFAILED, "bad item 1000");
     int ran = gate_arrivals(ranges);
     assert_int_equal(stats_of(pool).queued + stats_of(pool).running, 0);
     covey_shared_free(options.shared);
@@ -150,7 +156,7 @@ POOL_TEST(a_loop_reports_a_crash_or_retries_the_range, ISOLATES)
         covey_submit_options options = sharing(pool, &gate, sizeof gate);
         options.retries = retries;
         memset(sums, 0, sizeof sums);
-        assert_refused(covey_for(pool, crash_once, ITEMS, NULL, 0, sums, 8, &options),
+        assert_refused(covey_for(pool, crash_once, ITEMS, NULL, 0, sums, 8, EACH(options)),
                        retries ? COVEY_OK : COVEY_ECRASHED, retries ? "" : "SIGFPE");
         covey_shared_free(options.shared);
     }
@@ -170,7 +176,7 @@ POOL_TEST(a_time_limit_holds_for_each_range, ANY_POOL)
     covey_pool *pool = new_pool(2);
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     options.time_limit_ns = A_MOMENT;
-    assert_refused(covey_for(pool, run_until_stopped, 100, NULL, 0, NULL, 0, &options),
+    assert_refused(covey_for(pool, run_until_stopped, 100, NULL, 0, NULL, 0, EACH(options)),
                    COVEY_EOVERTIME, "limit");
     covey_pool_free(pool);
 }
@@ -194,6 +200,11 @@ POOL_TEST(a_bad_loop_is_refused, ANY_POOL)
     assert_refused(covey_for(pool, NULL, 1, NULL, 0, NULL, 0, NULL), COVEY_EINVAL, "function");
     assert_refused(covey_for(pool, meet, 1, NULL, 8, NULL, 0, NULL), COVEY_EINVAL, "NULL");
     assert_refused(covey_for(pool, meet, 1, NULL, 0, NULL, 8, NULL), COVEY_EINVAL, "NULL");
+    covey_for_options options = COVEY_FOR_OPTIONS_INIT;
+    options.reserved = pool;
+    assert_refused(covey_for(pool, meet, 1, NULL, 0, NULL, 0, &options), COVEY_ENOTSUP, "reserved");
+    options.size = 0;
+    assert_refused(covey_for(pool, meet, 1, NULL, 0, NULL, 0, &options), COVEY_EINVAL, "_INIT");
     assert_status(covey_for(pool, meet, SIZE_MAX / 4, sums, 8, NULL, 0, NULL), COVEY_ETOOBIG);
     assert_status(covey_for(pool, meet, SIZE_MAX / 4, NULL, 0, sums, 8, NULL), COVEY_ETOOBIG);
     assert_ok(covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, PATIENCE));

@@ -44,7 +44,7 @@ static covey_future *next_of(covey_map *map, size_t wanted_index)
     size_t index;
     assert_ok(covey_map_next(map, PATIENCE, &future, &index));
     assert_int_equal(index, wanted_index);
-    assert_true(covey_future_state(future) >= COVEY_CANCELLED);
+    assert_true(covey_future_state(future) == COVEY_DONE);
     return future;
 }
 
@@ -172,13 +172,13 @@ POOL_TEST(a_generators_end_or_failure_comes_after_its_items, ANY_POOL)
 {
     covey_pool *pool = new_pool(2);
     const struct counter counters[] = {counter_to(0, COVEY_EEND), counter_to(100, COVEY_EEND),
-                                       counter_to(0, -1000), counter_to(100, COVEY_ENOMEM)};
+                                       counter_to(0, -1000), counter_to(100, COVEY_ETIMEDOUT)};
     for (size_t i = 0; i < COUNT(counters); i++) {
         struct counter counter = counters[i];
         covey_map *map;
         assert_ok(covey_map_generator(&map, pool, task_square, count_up, &counter, NULL));
         assert_squares(map, (size_t)counter.end);
-        assert_over(map, counter.end_status);
+        assert_over(map, counter.end_status == COVEY_EEND ? COVEY_EEND : COVEY_EFAILED);
     }
     covey_pool_free(pool);
 }
@@ -276,15 +276,15 @@ POOL_TEST(a_bad_map_is_refused, ANY_POOL)
     assert_refused(covey_map_generator(&map, pool, task_echo, NULL, NULL, NULL), COVEY_EINVAL,
                    "generator");
 
-    covey_submit_options impatient = COVEY_SUBMIT_OPTIONS_INIT;
-    impatient.room_timeout_ns = COVEY_NO_WAIT;
+    covey_submit_options negative = COVEY_SUBMIT_OPTIONS_INIT;
+    negative.retries = -1;
     const struct {
         covey_map_options options;
         const char *cause;
     } wrong[] = {
         {{.size = sizeof(covey_map_options), .order = 2}, "order"},
         {{.size = sizeof(covey_map_options), .read_ahead = -1}, "read-ahead"},
-        {{.size = sizeof(covey_map_options), .submit = &impatient}, "room_timeout_ns"},
+        {{.size = sizeof(covey_map_options), .submit = &negative}, "retries"},
         {{.size = sizeof(covey_map_options), .reserved = &map}, "reserved"},
         {{.size = 0}, "_INIT"},
     };

@@ -121,8 +121,8 @@ POOL_TEST(an_option_of_the_other_kind_of_pool_is_refused, SHARES_MEMORY)
     covey_pool *pool = new_pool(1);
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     options.retries = 1;
-    assert_refused(covey_submit_with(pool, task_nothing, NULL, 0, &options, NULL), COVEY_ENOTSUP,
-                   "retries");
+    assert_refused(covey_submit_with(pool, task_nothing, NULL, 0, &options, COVEY_FOREVER, NULL),
+                   COVEY_ENOTSUP, "retries");
     covey_pool_free(pool);
 }
 
@@ -153,7 +153,8 @@ POOL_TEST(a_bad_submit_is_refused_and_the_pool_goes_on, ANY_POOL)
         {{.size = 3}, "_INIT"},
     };
     for (size_t i = 0; i < COUNT(wrong); i++) {
-        assert_true(covey_submit_with(pool, task_nothing, NULL, 0, &wrong[i].options, NULL) < 0);
+        assert_true(covey_submit_with(pool, task_nothing, NULL, 0, &wrong[i].options, COVEY_FOREVER,
+                                      NULL) < 0);
         assert_contains(covey_last_error(), wrong[i].cause);
     }
     assert_int_equal(take_number(earlier), 25);
@@ -199,7 +200,8 @@ POOL_TEST(structs_from_a_newer_header_work_unless_they_ask_for_more, SHARES_MEMO
         covey_submit_options known;
         uint64_t later;
     } each = {{.size = sizeof each}, 1};
-    assert_status(covey_submit_with(pool, task_nothing, NULL, 0, &each.known, NULL), COVEY_ENOTSUP);
+    assert_status(covey_submit_with(pool, task_nothing, NULL, 0, &each.known, COVEY_FOREVER, NULL),
+                  COVEY_ENOTSUP);
     each.later = 0;
     assert_succeeds(submit_with(pool, task_nothing, NULL, 0, &each.known));
     covey_pool_free(pool);

@@ -18,9 +18,7 @@ static covey_pool *new_bounded_pool(uint64_t max_pending, uint64_t max_pending_b
 
 static int offer(covey_pool *pool, size_t size, int64_t timeout_ns, covey_future **future)
 {
-    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
-    options.room_timeout_ns = timeout_ns;
-    return covey_submit_with(pool, task_nothing, bytes, size, &options, future);
+    return covey_submit_with(pool, task_nothing, bytes, size, NULL, timeout_ns, future);
 }
 
 /* Fills a pool that is bounded by BOUND tasks, and returns the gate that holds its workers. */
@@ -28,7 +26,7 @@ static struct gate fill(covey_pool *pool, covey_future **last)
 {
     struct gate busy = occupy(pool);
     for (uint64_t pending = stats_of(pool).workers + 1; pending <= BOUND; pending++)
-        assert_ok(offer(pool, 0, COVEY_NO_WAIT, pending == BOUND ? last : NULL));
+        assert_ok(offer(pool, 0, 0, pending == BOUND ? last : NULL));
     return busy;
 }
 
@@ -38,7 +36,7 @@ POOL_TEST(a_full_pool_refuses_at_once_or_after_a_wait, ANY_POOL)
     covey_future *last;
     struct gate busy = fill(pool, &last);
     covey_future *refused = last;
-    assert_status(offer(pool, 0, COVEY_NO_WAIT, &refused), COVEY_ETIMEDOUT);
+    assert_status(offer(pool, 0, 0, &refused), COVEY_ETIMEDOUT);
     assert_null(refused);
     int64_t start = now_ns();
     assert_status(offer(pool, 0, A_MOMENT, NULL), COVEY_ETIMEDOUT);
@@ -47,8 +45,8 @@ POOL_TEST(a_full_pool_refuses_at_once_or_after_a_wait, ANY_POOL)
 
     assert_ok(covey_future_cancel(last));
     covey_future_free(last);
-    assert_ok(offer(pool, 0, COVEY_NO_WAIT, NULL));
-    assert_status(offer(pool, 0, COVEY_NO_WAIT, NULL), COVEY_ETIMEDOUT);
+    assert_ok(offer(pool, 0, 0, NULL));
+    assert_status(offer(pool, 0, 0, NULL), COVEY_ETIMEDOUT);
     gate_open(busy);
     covey_pool_free(pool);
 }
@@ -100,7 +98,7 @@ POOL_TEST(whoever_sees_a_task_end_finds_its_room_free, ANY_POOL)
     covey_pool *pool = new_bounded_pool(1, 0);
     for (int i = 0; i < 500; i++) {
         covey_future *future;
-        assert_ok(offer(pool, 0, COVEY_NO_WAIT, &future));
+        assert_ok(offer(pool, 0, 0, &future));
         assert_succeeds(future);
     }
     covey_pool_free(pool);
@@ -111,10 +109,10 @@ POOL_TEST(a_pool_bounds_the_bytes_of_its_arguments, ANY_POOL)
     covey_pool *pool = new_bounded_pool(0, 10000);
     struct gate busy = occupy(pool);
     size_t room = 10000 - stats_of(pool).workers * sizeof busy;
-    assert_ok(offer(pool, 6000, COVEY_NO_WAIT, NULL));
-    assert_status(offer(pool, room - 6000 + 1, COVEY_NO_WAIT, NULL), COVEY_ETIMEDOUT);
-    assert_ok(offer(pool, room - 6000, COVEY_NO_WAIT, NULL));
-    assert_status(offer(pool, 1, COVEY_NO_WAIT, NULL), COVEY_ETIMEDOUT);
+    assert_ok(offer(pool, 6000, 0, NULL));
+    assert_status(offer(pool, room - 6000 + 1, 0, NULL), COVEY_ETIMEDOUT);
+    assert_ok(offer(pool, room - 6000, 0, NULL));
+    assert_status(offer(pool, 1, 0, NULL), COVEY_ETIMEDOUT);
     gate_open(busy);
     assert_ok(offer(pool, 6000, PATIENCE, NULL));
     covey_pool_free(pool);
@@ -124,7 +122,7 @@ POOL_TEST(an_argument_past_the_bound_goes_alone, ANY_POOL)
 {
     covey_pool *pool = new_bounded_pool(0, 10000);
     struct gate busy = occupy(pool);
-    assert_status(offer(pool, sizeof bytes, COVEY_NO_WAIT, NULL), COVEY_ETIMEDOUT);
+    assert_status(offer(pool, sizeof bytes, 0, NULL), COVEY_ETIMEDOUT);
     gate_open(busy);
 
     struct {
@@ -132,7 +130,7 @@ POOL_TEST(an_argument_past_the_bound_goes_alone, ANY_POOL)
         char ballast[20000];
     } large = {.gate = gate_new()};
     covey_future *future = submit(pool, task_pass, &large, sizeof large);
-    assert_status(offer(pool, 1, COVEY_NO_WAIT, NULL), COVEY_ETIMEDOUT);
+    assert_status(offer(pool, 1, 0, NULL), COVEY_ETIMEDOUT);
     gate_open(large.gate);
     assert_succeeds(future);
     covey_pool_free(pool);

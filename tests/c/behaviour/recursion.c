@@ -112,7 +112,7 @@ static TASK(poll_then_wait)
 {
     covey_future *future = spawn(own_pool, task_square, 6);
     require(covey_future_result(future, 0, NULL, NULL) == COVEY_ETIMEDOUT);
-    require(covey_future_state(future) == COVEY_PENDING);
+    require(covey_future_state(future) == COVEY_QUEUED);
     covey_return(task, "outer", 6);
     require(join(future) == 36);
     return 0;

@@ -77,10 +77,11 @@ static TASK(use_time_and_memory)
 POOL_TEST(a_worker_reports_its_pid_tasks_time_and_memory, LOCAL)
 {
     covey_pool *pool = new_pool(1);
-    int64_t pid = take_number(submit(pool, use_time_and_memory, NULL, 0));
+    int64_t tid = take_number(submit(pool, use_time_and_memory, NULL, 0));
     struct gate busy = occupy(pool);
     covey_worker_report report = worker_stats(pool, 0);
-    assert_int_equal(report.pid, pid);
+    assert_int_equal(report.tid, tid);
+    assert_int_equal(report.pid, backend->traits & ISOLATES ? tid : getpid());
     assert_int_equal(report.busy, 1);
     assert_int_equal(report.tasks, 1);
     assert_in_range(report.cpu_ns, COVEY_MS(10), PATIENCE);
@@ -105,7 +106,7 @@ POOL_TEST(every_worker_has_a_place_and_no_other_place_exists, ANY_POOL)
     for (int i = 0; i < workers; i++) {
         assert_int_equal(worker_stats(pool, i).busy, 1);
         for (int j = 0; j < i; j++)
-            assert_int_not_equal(worker_stats(pool, i).pid, worker_stats(pool, j).pid);
+            assert_int_not_equal(worker_stats(pool, i).tid, worker_stats(pool, j).tid);
     }
     assert_refused(covey_worker_stats(pool, workers, NULL), COVEY_EINVAL, "worker");
     assert_refused(covey_worker_stats(pool, -1, NULL), COVEY_EINVAL, "worker");

@@ -26,7 +26,7 @@ POOL_TEST(a_stop_ends_one_task_and_wakes_every_waiter, ANY_POOL)
     assert_ok(covey_future_stop(future));
     for (size_t i = 0; i < COUNT(waiters); i++)
         pthread_join(waiters[i], NULL);
-    assert_int_equal(covey_future_state(future), COVEY_FINISHED);
+    assert_int_equal(covey_future_state(future), COVEY_DONE);
     assert_status(covey_future_cancel(future), COVEY_ETOOLATE);
     assert_ends(future, COVEY_ESTOPPED, "stopped");
 

@@ -115,7 +115,7 @@ POOL_TEST(a_new_pool_does_not_wait_for_its_initializers, ANY_POOL)
     covey_pool *pool = new_pool_with_init(2, wait_to_start, &gate, sizeof gate);
     covey_future *future = submit(pool, expect_nothing_special, NULL, 0);
     gate_await(gate, 2);
-    assert_int_equal(covey_future_state(future), COVEY_PENDING);
+    assert_int_equal(covey_future_state(future), COVEY_QUEUED);
     gate_open(gate);
     assert_succeeds(future);
     covey_pool_free(pool);
@@ -220,8 +220,8 @@ POOL_TEST(shared_data_is_not_copied_for_each_task, LOCAL)
     assert_int_equal(take_number(first), take_number(second));
 
     covey_pool *other = new_pool(1);
-    assert_refused(covey_submit_with(other, task_nothing, NULL, 0, &options, NULL), COVEY_EINVAL,
-                   "pool");
+    assert_refused(covey_submit_with(other, task_nothing, NULL, 0, &options, COVEY_FOREVER, NULL),
+                   COVEY_EINVAL, "pool");
     covey_pool_free(other);
     covey_pool_free(pool);
     covey_shared_free(options.shared);

@@ -159,7 +159,7 @@ static void launch(struct actor *actor, struct slot *slot, struct order *arg)
     slot->submitted_at = now_ns();
     covey_future *future;
     require(covey_submit_with(actor->chaos->pool, obey, arg, sizeof *arg + size, &slot->options,
-                              &future) == COVEY_OK);
+                              COVEY_FOREVER, &future) == COVEY_OK);
     slot->callbacks_due = one_in(actor, 200);
     if (slot->callbacks_due)
         require(covey_future_on_done(future, count_callback, slot) == COVEY_OK);
@@ -169,7 +169,7 @@ static void launch(struct actor *actor, struct slot *slot, struct order *arg)
     pthread_mutex_unlock(&slot->lock);
 
     if (arg->deed == HANG && slot->options.time_limit_ns == 0) {
-        eventually(covey_future_state(future) != COVEY_PENDING);
+        eventually(covey_future_state(future) != COVEY_QUEUED);
         meddle_with(slot, true);
     } else if (one_in(actor, 40)) {
         meddle_with(slot, one_in(actor, 10));

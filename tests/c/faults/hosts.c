@@ -214,8 +214,8 @@ static void use(covey_pool *pool)
     covey_future_free(future);
 
     options.time_limit_ns = COVEY_MS(2);
-    require(covey_submit_with(pool, task_until_stopped, &gate, sizeof gate, &options, &future) ==
-            COVEY_OK);
+    require(covey_submit_with(pool, task_until_stopped, &gate, sizeof gate, &options, COVEY_FOREVER,
+                              &future) == COVEY_OK);
     require(covey_future_result(future, PATIENCE, NULL, NULL) == COVEY_EOVERTIME);
     covey_future_free(future);
     if (!(backend->traits & ISOLATES))

@@ -70,7 +70,8 @@ static void lose_workers(covey_pool *pool)
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     options.time_limit_ns = 1;
     covey_future *future;
-    if (worked(covey_submit_with(pool, wait_to_be_stopped, NULL, 0, &options, &future)))
+    if (worked(
+            covey_submit_with(pool, wait_to_be_stopped, NULL, 0, &options, COVEY_FOREVER, &future)))
         expect(future, COVEY_EOVERTIME, 0);
 }
 
@@ -99,8 +100,8 @@ static void share_and_listen(covey_pool *pool)
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     covey_future *future;
     worked(covey_shared_new(&options.shared, pool, bytes, LARGE));
-    bool submitted =
-        worked(covey_submit_with(pool, wait_to_be_stopped, NULL, 0, &options, &future));
+    bool submitted = worked(
+        covey_submit_with(pool, wait_to_be_stopped, NULL, 0, &options, COVEY_FOREVER, &future));
     covey_shared_free(options.shared);
     if (submitted) {
         listen_to(future);

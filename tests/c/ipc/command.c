@@ -56,7 +56,7 @@ TEST(command_has_its_environment_folder_and_input)
     setenv("COVEY_TEST_WORD", "host", 1);
     assert_prints(start(COMMAND(.argv = SHELL("echo $COVEY_TEST_WORD"))), "host\n");
     assert_prints(start(COMMAND(.argv = WORDS("env"), .env = WORDS("A=1", "B="))), "A=1\nB=\n");
-    assert_prints(start(COMMAND(.argv = WORDS("pwd"), .folder = "/proc")), "/proc\n");
+    assert_prints(start(COMMAND(.argv = WORDS("pwd"), .cwd = "/proc")), "/proc\n");
     assert_prints(start(COMMAND(.argv = WORDS("cat"))), "");
 
     void *input = numbered_new(5, 5 * MIB);
@@ -66,7 +66,7 @@ TEST(command_has_its_environment_folder_and_input)
     free(input);
     covey_process_report report = ended(future);
     assert_int_equal(number_of(report.output, report.output_size), 5);
-    assert_int_equal(number_of(report.errors, report.errors_size), 5);
+    assert_int_equal(number_of(report.error_output, report.error_output_size), 5);
     assert_succeeds(future);
 }
 
@@ -91,7 +91,7 @@ TEST(command_that_cannot_run_says_why)
                        "cannot run \"no-such-program\": No such file");
     assert_not_started(COMMAND(.argv = WORDS("true"), .env = WORDS("PATH=/no/such:/proc")),
                        COVEY_ENOTFOUND, "cannot run");
-    assert_not_started(COMMAND(.argv = WORDS("true"), .folder = "/no/such"), COVEY_ENOTFOUND,
+    assert_not_started(COMMAND(.argv = WORDS("true"), .cwd = "/no/such"), COVEY_ENOTFOUND,
                        "folder \"/no/such\"");
     assert_not_started(COMMAND(.argv = WORDS("/proc")), COVEY_ESYSTEM, "Permission denied");
 
@@ -181,8 +181,8 @@ TEST(command_peak_memory_is_its_own_and_not_the_hosts)
     covey_future *small = start(COMMAND(.argv = WORDS("true")));
     covey_future *large =
         start(COMMAND(.argv = WORDS("dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "count=1")));
-    assert_in_range(ended(small).peak_memory, 1, 20 * MIB);
-    assert_in_range(ended(large).peak_memory, 40 * MIB, 60 * MIB);
+    assert_in_range(ended(small).peak_resident, 1, 20 * MIB);
+    assert_in_range(ended(large).peak_resident, 40 * MIB, 60 * MIB);
     assert_true(ended(large).cpu_ns > 0);
     assert_succeeds(small);
     assert_succeeds(large);
@@ -194,7 +194,7 @@ POOL_TEST(command_runs_in_a_pool, LOCAL)
     covey_pool *pool = new_pool(2);
     assert_prints(
         submit_command(pool, COMMAND(.argv = SHELL("echo $A; pwd; cat"), .env = WORDS("A=1"),
-                                     .folder = "/proc", .input = "in", .input_size = 2)),
+                                     .cwd = "/proc", .input = "in", .input_size = 2)),
         "1\n/proc\nin");
     assert_prints(submit_command(pool, COMMAND(.argv = WORDS("env"), .env = WORDS(NULL))), "");
 
@@ -240,7 +240,7 @@ POOL_TEST(command_task_refuses_an_argument_cut_short, SHARES_MEMORY)
     covey_pool *pool = new_pool(1);
     void *arg;
     size_t size;
-    assert_ok(covey_command_pack(&COMMAND(.argv = WORDS("true", "x"), .folder = "/"), &arg, &size));
+    assert_ok(covey_command_pack(&COMMAND(.argv = WORDS("true", "x"), .cwd = "/"), &arg, &size));
     for (size_t cut = 0; cut < size; cut++)
         assert_ends(submit(pool, covey_command_task, arg, cut), COVEY_EFAILED, "was not made by");
     free(arg);

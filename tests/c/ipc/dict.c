@@ -51,9 +51,10 @@ static void compare_and_set_at_random(covey_dict *dict, struct model *model, uin
     size_t size = number ? draw_size(random, KIB) : 0;
     void *expected = guess ? numbered_new(guess, guess_size) : NULL;
     void *value = number ? numbered_new(number, size) : NULL;
-    assert_status(
-        covey_dict_compare_and_set(dict, &key, sizeof key, expected, guess_size, value, size),
-        guess == row->number ? COVEY_OK : COVEY_ECHANGED);
+    assert_status(covey_dict_compare_and_set(dict, &key, sizeof key, expected,
+                                             guess ? guess_size : COVEY_ABSENT, value,
+                                             number ? size : COVEY_ABSENT),
+                  guess == row->number ? COVEY_OK : COVEY_ECHANGED);
     if (guess == row->number)
         record(model, row, number, size);
     free(expected);
@@ -97,8 +98,11 @@ TEST(dict_tells_empty_from_absent)
     assert_ok(covey_dict_set(dict, NULL, 0, NULL, 0));
     assert_ok(covey_dict_get(dict, "", 0, NULL, NULL));
     assert_status(covey_dict_get(dict, "", 1, NULL, NULL), COVEY_ENOTFOUND);
-    assert_status(covey_dict_compare_and_set(dict, "", 0, NULL, 0, "x", 1), COVEY_ECHANGED);
-    assert_ok(covey_dict_compare_and_set(dict, "", 0, "", 0, NULL, 0));
+    assert_status(covey_dict_compare_and_set(dict, "", 0, NULL, COVEY_ABSENT, "x", 1),
+                  COVEY_ECHANGED);
+    assert_ok(covey_dict_compare_and_set(dict, "", 0, NULL, 0, NULL, 0));
+    assert_int_equal(covey_dict_count(dict), 1);
+    assert_ok(covey_dict_compare_and_set(dict, "", 0, "", 0, NULL, COVEY_ABSENT));
     size_t count = 1;
     assert_ok(covey_dict_snapshot(dict, NULL, &count));
     assert_int_equal(count, 0);

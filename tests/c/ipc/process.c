@@ -181,12 +181,12 @@ TEST(process_figures_include_its_children)
     covey_future *future = start_process(burn_in_a_child, &gate);
     gate_await(gate, 1);
     covey_process_report running = process_report(future);
-    assert_true(running.memory > 40 * MIB && running.peak_memory > 40 * MIB);
+    assert_true(running.resident > 40 * MIB && running.peak_resident > 40 * MIB);
     assert_true(running.cpu_ns > COVEY_MS(20));
     assert_ok(covey_future_stop(future));
     report_of(future);
     covey_process_report ended = process_report(future);
-    assert_true(ended.memory == 0 && ended.peak_memory > 40 * MIB);
+    assert_true(ended.resident == 0 && ended.peak_resident > 40 * MIB);
     assert_true(ended.cpu_ns > COVEY_MS(20));
     covey_future_free(future);
 }

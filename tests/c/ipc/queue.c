@@ -93,11 +93,11 @@ TEST(queue_close_wakes_both_sides_and_keeps_its_items)
     pid_t producer = fork_to(wait_to_put, full);
     await_asleep(consumer, COVEY_MS(15));
     await_asleep(producer, COVEY_MS(15));
-    assert_ok(covey_queue_close(empty));
-    assert_ok(covey_queue_close(full));
+    assert_ok(covey_queue_shutdown(empty));
+    assert_ok(covey_queue_shutdown(full));
     assert_int_equal(join(consumer), -COVEY_EEND);
     assert_int_equal(join(producer), -COVEY_ECLOSED);
-    assert_ok(covey_queue_close(full));
+    assert_ok(covey_queue_shutdown(full));
     assert_int_equal(get_numbered(full, 0), 1);
     assert_int_equal(get_numbered(full, COVEY_FOREVER), COVEY_EEND);
     assert_refused(put_numbered(full, 3, 8, 0), COVEY_ECLOSED, "closed");
@@ -193,7 +193,7 @@ TEST(queue_gives_each_item_to_one_thread_in_order)
             require(pthread_create(&threads[i], NULL, i < PEERS ? produce : consume, crowd) == 0);
         for (int i = 0; i < 2 * PEERS; i++) {
             if (i == PEERS)
-                assert_ok(covey_queue_close(crowd->queue));
+                assert_ok(covey_queue_shutdown(crowd->queue));
             pthread_join(threads[i], NULL);
         }
         for (size_t i = 0; i < COUNT(crowd->seen); i++)
@@ -344,7 +344,7 @@ TEST(queue_refuses_bad_arguments)
     assert_refused(covey_queue_put(queue, "", SIZE_MAX, 0), COVEY_ETOOBIG, "memory");
     assert_int_equal(get_numbered(NULL, 0), COVEY_EINVAL);
     assert_int_equal(covey_queue_count(NULL), COVEY_EINVAL);
-    assert_status(covey_queue_close(NULL), COVEY_EINVAL);
+    assert_status(covey_queue_shutdown(NULL), COVEY_EINVAL);
     assert_status(covey_queue_locate(NULL, NULL), COVEY_EINVAL);
     covey_queue_free(NULL);
     covey_queue_free(queue);

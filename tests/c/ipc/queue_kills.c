@@ -112,7 +112,7 @@ static int put_one(void *queue)
 
 static int close_it(void *queue)
 {
-    return covey_queue_close(queue) != COVEY_OK;
+    return covey_queue_shutdown(queue) != COVEY_OK;
 }
 
 static bool is_in_futex(pid_t pid)
@@ -240,7 +240,7 @@ TEST(queue_survives_random_kills)
     }
     for (int i = 0; i < PEERS; i += 2)
         kill_and_join(peers[i]);
-    assert_ok(covey_queue_close(melee->queue));
+    assert_ok(covey_queue_shutdown(melee->queue));
     for (int i = 1; i < PEERS; i += 2)
         assert_int_equal(join(peers[i]), 0);
     /* A death hides at most one put or one get from the counts. */

@@ -50,7 +50,7 @@ covey_future *submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_
                           const covey_submit_options *options)
 {
     covey_future *future = NULL;
-    assert_ok(covey_submit_with(pool, fn, arg, size, options, &future));
+    assert_ok(covey_submit_with(pool, fn, arg, size, options, COVEY_FOREVER, &future));
     return future;
 }
 

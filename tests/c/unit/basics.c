@@ -142,6 +142,7 @@ TEST(sized_structs_start_from_their_size_and_zeroes)
     CHECK_INIT(covey_pool_options, COVEY_POOL_OPTIONS_INIT);
     CHECK_INIT(covey_submit_options, COVEY_SUBMIT_OPTIONS_INIT);
     CHECK_INIT(covey_map_options, COVEY_MAP_OPTIONS_INIT);
+    CHECK_INIT(covey_for_options, COVEY_FOR_OPTIONS_INIT);
     CHECK_INIT(covey_future_report, COVEY_FUTURE_REPORT_INIT);
     CHECK_INIT(covey_pool_report, COVEY_POOL_REPORT_INIT);
     CHECK_INIT(covey_worker_report, COVEY_WORKER_REPORT_INIT);

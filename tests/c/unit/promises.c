@@ -25,7 +25,7 @@ static void free_both(void)
 TEST(a_future_goes_from_pending_through_running_to_finished)
 {
     make_promise();
-    assert_int_equal(covey_future_state(future), COVEY_PENDING);
+    assert_int_equal(covey_future_state(future), COVEY_QUEUED);
     assert_ok(covey_promise_start(promise));
     assert_int_equal(covey_future_state(future), COVEY_RUNNING);
     assert_string_equal(covey_future_message(future), "");
@@ -34,7 +34,7 @@ TEST(a_future_goes_from_pending_through_running_to_finished)
     assert_refused(covey_future_stop(future), COVEY_ENOTSUP, "promise");
 
     assert_ok(covey_promise_return(promise, "done", 5));
-    assert_int_equal(covey_future_state(future), COVEY_FINISHED);
+    assert_int_equal(covey_future_state(future), COVEY_DONE);
     assert_string_equal(covey_future_message(future), "");
     assert_status(covey_future_cancel(future), COVEY_ETOOLATE);
     assert_status(covey_future_stop(future), COVEY_ETOOLATE);
@@ -83,7 +83,7 @@ TEST(a_failure_has_a_code_and_a_message_and_no_result)
     assert_int_equal(size, 0);
     assert_string_equal(covey_future_message(future), "5% of %n%s");
     covey_future_report report = report_of(future);
-    assert_int_equal(report.state, COVEY_FINISHED);
+    assert_int_equal(report.state, COVEY_DONE);
     assert_int_equal(report.status, COVEY_EFAILED);
     assert_int_equal(report.code, 42);
     assert_int_equal(report.signal, 0);
@@ -120,7 +120,7 @@ TEST(a_cancelled_future_refuses_its_promise)
     assert_ok(covey_future_cancel(future));
     assert_ok(covey_future_cancel(future));
     assert_ok(covey_future_stop(future));
-    assert_int_equal(covey_future_state(future), COVEY_CANCELLED);
+    assert_int_equal(covey_future_state(future), COVEY_DONE);
     assert_status(covey_promise_start(promise), COVEY_ECANCELLED);
     assert_status(covey_promise_return(promise, NULL, 0), COVEY_ETOOLATE);
     assert_status(covey_promise_fail(promise, 1, "late"), COVEY_ETOOLATE);
@@ -149,10 +149,10 @@ TEST(a_bad_result_leaves_the_promise_open)
 TEST(a_wait_of_zero_or_less_polls)
 {
     make_promise();
-    const int64_t waits[] = {0, COVEY_NO_WAIT, INT64_MIN};
+    const int64_t waits[] = {0, -1, INT64_MIN};
     for (size_t i = 0; i < COUNT(waits); i++)
         assert_status(covey_future_result(future, waits[i], NULL, NULL), COVEY_ETIMEDOUT);
-    assert_int_equal(covey_future_state(future), COVEY_PENDING);
+    assert_int_equal(covey_future_state(future), COVEY_QUEUED);
     free_both();
 }
 
@@ -221,7 +221,7 @@ TEST(a_report_fits_older_and_newer_callers)
 
     report.known.size = sizeof report;
     assert_ok(covey_future_info(future, &report.known));
-    assert_int_equal(report.known.size, sizeof report);
+    assert_int_equal(report.known.size, sizeof report.known);
     assert_int_equal(report.known.code, 9);
     assert_int_equal(report.later, 0);
 
@@ -236,7 +236,7 @@ static pthread_t calling_thread;
 
 static void note_call(covey_future *ended, void *letter)
 {
-    require(covey_future_state(ended) >= COVEY_CANCELLED);
+    require(covey_future_state(ended) == COVEY_DONE);
     calls[strlen(calls)] = *(char *)letter;
     calling_thread = pthread_self();
 }
