@@ -56,7 +56,7 @@ struct run {
 
     struct stream streams[2];
     struct covey__proc keeper;
-    int overflow; /* COVEY_ETOOBIG or COVEY_ENOMEM, once output has been dropped */
+    int overflow; /* once output has been dropped: COVEY_ETOOBIG, COVEY_ENOMEM or COVEY_ESYSTEM */
 };
 
 static struct run *run_of(struct covey__source *source)
@@ -153,6 +153,8 @@ static bool capture(struct run *run, struct stream *stream)
         length = read(stream->fd, stream->data + stream->size, stream->capacity - stream->size);
     else
         run->overflow = COVEY_ENOMEM;
+    if (length < 0 && run->overflow == COVEY_OK && errno != EAGAIN)
+        run->overflow = COVEY_ESYSTEM;
     if (length == 0)
         covey__close(&stream->fd);
     if (length > 0)
@@ -190,7 +192,7 @@ static bool hear(struct run *run, void *packet, size_t size)
         if (length > 0)
             return true;
         /* Signals that it left unread cause one reset, ahead of its last packet. */
-        if (length < 0 && errno == ECONNRESET)
+        if (length < 0 && (errno == ECONNRESET || errno == ENOMEM))
             continue;
         if (!alive)
             return false;
@@ -236,9 +238,12 @@ static int judge(struct run *run, const struct covey__death *death, char *cause,
         return COVEY_ESTOPPED;
     }
     if (run->overflow != COVEY_OK) {
-        snprintf(cause, size, "wrote more than %s (max_output is %llu bytes)",
-                 run->overflow == COVEY_ENOMEM ? "memory can hold" : "its limit",
-                 (unsigned long long)run->max_output);
+        if (run->overflow == COVEY_ESYSTEM)
+            snprintf(cause, size, "wrote output that could not be read");
+        else
+            snprintf(cause, size, "wrote more than %s (max_output is %llu bytes)",
+                     run->overflow == COVEY_ENOMEM ? "memory can hold" : "its limit",
+                     (unsigned long long)run->max_output);
         run->future->code = run->overflow;
         return COVEY_EFAILED;
     }
@@ -378,10 +383,14 @@ static int launch(struct run *run, const struct covey__body *body, const covey_c
 
     pthread_t thread;
     int status = covey__thread_start(&thread, watch, run, 0);
-    if (status == COVEY_OK)
+    if (status == COVEY_OK) {
         pthread_detach(thread);
-    else
-        hang_up(run, true);
+        return COVEY_OK;
+    }
+    /* The keeper reaps the process first, or a host that adopts orphans would get a zombie. */
+    hang_up(run, true);
+    struct covey__death death;
+    hear(run, &death, sizeof death);
     return status;
 }
 
