@@ -193,6 +193,19 @@ POOL_TEST(a_loop_runs_on_a_pool_with_room_for_one_task, ANY_POOL)
     covey_pool_free(pool);
 }
 
+static RANGE(give_a_result)
+{
+    return covey_return(task, "abc", 3);
+}
+
+POOL_TEST(a_range_that_gives_a_result_fails_its_loop, ANY_POOL)
+{
+    covey_pool *pool = new_pool(1);
+    assert_refused(covey_for(pool, give_a_result, 1, NULL, 0, sums, 8, NULL), COVEY_EFAILED,
+                   "must not set a result");
+    covey_pool_free(pool);
+}
+
 POOL_TEST(a_bad_loop_is_refused, ANY_POOL)
 {
     covey_pool *pool = new_pool(1);

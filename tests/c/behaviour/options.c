@@ -118,6 +118,7 @@ POOL_TEST(an_option_of_the_other_kind_of_pool_is_refused, SHARES_MEMORY)
     assert_no_pool(THREADS(.max_worker_memory = 1), COVEY_ENOTSUP, "max_worker_memory");
     assert_no_pool(OPTIONS(.stack_size = 1 << 20), COVEY_ENOTSUP, "stack_size");
 
+    assert_no_pool(THREADS(.stack_size = 1), COVEY_EINVAL, "too small");
     covey_pool *pool = new_pool(1);
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     options.retries = 1;

@@ -14,8 +14,8 @@ covey_add_tests(kill_points SOURCES kill_points.c LIBRARIES covey_fault_support 
 target_compile_definitions(test_kill_points PRIVATE "SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}/src\"")
 
 # The linker sends the library's calls to whichever functions seam.c stands in for.
-covey_add_tests(refusals SOURCES refusals.c seam.c LIBRARIES covey_fault_support covey_static
-                TIMEOUT 400)
+covey_add_tests(refusals SOURCES refusals.c ipc_refusals.c seam.c sweep.c
+                LIBRARIES covey_fault_support covey_static TIMEOUT 400)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS seam.c)
 file(STRINGS seam.c wrapped REGEX "^(REFUSABLE|STAND_IN)\\(")
 list(TRANSFORM wrapped REPLACE "^[A-Z_]+\\(([a-z_0-9]+),.*" "LINKER:--wrap=\\1")

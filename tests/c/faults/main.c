@@ -35,7 +35,7 @@ static int pool_new_without_pidfds(covey_pool **pool, const covey_pool_options *
 
 bool lacks_pidfds(void)
 {
-    return backend->pool_new == pool_new_without_pidfds;
+    return backend && backend->pool_new == pool_new_without_pidfds;
 }
 
 int main(int argc, char **argv)

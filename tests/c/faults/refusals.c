@@ -1,28 +1,15 @@
 /* Each allocation and system call in the owner fails in turn: no crash, leak or lost future. */
 #include "faults/common.h"
 #include "faults/seam.h"
+#include "faults/sweep.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #define LARGE 200000
 #define ITEMS 4
-/* Calls that wait are made a number of times that depends on the timing, and may have no end. */
-#define MOST_PASSES_OF_A_WAIT 16
 
 static unsigned char bytes[LARGE];
-
-/* Whether a call succeeded. If it did not, it must have said what it could not do. */
-static bool worked(int status)
-{
-    if (status >= COVEY_OK)
-        return true;
-    require(status == COVEY_ENOMEM || status == COVEY_ESYSTEM);
-    require(strstr(covey_last_error(), "cannot"));
-    return false;
-}
 
 /* The future must end as wanted, or else for a lack of memory for its result. It is freed. */
 static void expect(covey_future *future, int wanted, size_t echoed)
@@ -169,52 +156,27 @@ static void live_a_pools_life(void)
     covey_pool_report report = stats_of(pool);
     require(report.queued + report.running + report.broken == 0);
     covey_pool_free(pool);
-}
-
-/* Returns whether the call was used often enough to be refused. */
-static bool try_with(const struct call *call, int passes, bool lasting)
-{
-    struct holdings before = take_holdings();
-    start_refusing(call, passes, lasting);
-    live_a_pools_life();
-    bool refused = stop_refusing();
-    require(count_leaks() == 0);
     require(callbacks_due == 0);
-    bool leaves_a_zombie = waitpid(-1, NULL, WNOHANG) > 0;
-    require(!leaves_a_zombie || (lacks_pidfds() && strcmp(call->name, "waitid") == 0));
-    await_holdings(before);
-    return refused;
 }
 
-static void refuse_each_in_turn(bool lasting)
+static void sweep_a_pools_life(bool lasting)
 {
 #ifdef SANITIZED
     if (backend->traits & FORKS)
         skip(); /* slow here, and it differs from the other way to start in one call */
 #endif
     fill_pattern(bytes, sizeof bytes, 1);
-    int refusals = 0;
-    for (const struct call *call = refusable_calls; call; call = call->next) {
-        int passes = 0;
-        printf("%s:", call->name);
-        fflush(stdout);
-        while ((call->can_last || (!lasting && passes < MOST_PASSES_OF_A_WAIT)) &&
-               try_with(call, passes, lasting))
-            passes++;
-        printf(" %d\n", passes);
-        refusals += passes;
-    }
-    assert_true(refusals > 40);
+    assert_true(refuse_each_in_turn(live_a_pools_life, lasting, NULL) > 40);
 }
 
 POOL_TEST(any_one_call_may_fail, LOCAL)
 {
-    refuse_each_in_turn(false);
+    sweep_a_pools_life(false);
 }
 
 POOL_TEST(any_call_may_keep_failing, LOCAL)
 {
-    refuse_each_in_turn(true);
+    sweep_a_pools_life(true);
 }
 
 /* The handler is registered once, so this needs a process that has made no handle yet. */

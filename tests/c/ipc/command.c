@@ -261,4 +261,5 @@ TEST(command_refuses_bad_arguments)
     assert_not_started(COMMAND(.argv = argv, .unchecked = 2), COVEY_EINVAL, "0 or 1");
     assert_not_started(COMMAND(.argv = argv, .inherit_output = 1, .max_output = 1), COVEY_ENOTSUP,
                        "max_output");
+    assert_not_started(COMMAND(.argv = argv, .reserved = &argv), COVEY_ENOTSUP, "reserved");
 }

@@ -84,7 +84,7 @@ static int wait_to_put(void *queue)
     return -put_numbered(queue, 2, 8, COVEY_FOREVER);
 }
 
-TEST(queue_close_wakes_both_sides_and_keeps_its_items)
+TEST(queue_shutdown_wakes_both_sides_and_keeps_its_items)
 {
     covey_queue *empty = new_queue(1);
     covey_queue *full = new_queue(1);

@@ -110,7 +110,7 @@ static int put_one(void *queue)
     return put_numbered(queue, 1, 8, COVEY_FOREVER) != COVEY_OK;
 }
 
-static int close_it(void *queue)
+static int shut_it_down(void *queue)
 {
     return covey_queue_shutdown(queue) != COVEY_OK;
 }
@@ -160,13 +160,13 @@ TEST(queue_producer_wakes_though_the_consumer_is_killed)
     kill_the_waker(put_one, get_one, 1);
 }
 
-TEST(queue_consumer_wakes_though_the_closer_is_killed)
+TEST(queue_consumer_wakes_though_a_shutdown_is_killed)
 {
     covey_queue *queue = new_queue(0);
     pid_t sleeper = fork_sleeper(get_one, queue);
-    assert_true(dies(AT("queue.closing", 1), close_it, queue));
+    assert_true(dies(AT("queue.closing", 1), shut_it_down, queue));
     await_asleep(sleeper, COVEY_MS(15));
-    assert_true(dies(AT("queue.closed", 1), close_it, queue));
+    assert_true(dies(AT("queue.closed", 1), shut_it_down, queue));
     assert_int_equal(join(sleeper), 1);
     covey_queue_free(queue);
 }
@@ -247,4 +247,18 @@ TEST(queue_survives_random_kills)
     assert_true(melee->taken + killed[1] >= melee->put);
     assert_true(melee->taken <= melee->put + killed[0]);
     covey_queue_free(melee->queue);
+}
+
+TEST(queue_put_times_out_behind_a_suspended_producer)
+{
+    covey_queue *queue = new_queue(0);
+    pid_t pid = fork_victim((struct doom){"queue.copied", 1, SIGSTOP}, put_one, queue);
+    eventually(process_state(pid) == 'T');
+    assert_status(put_numbered(queue, 2, 8, 0), COVEY_ETIMEDOUT);
+    assert_int_equal(get_numbered(queue, 0), COVEY_ETIMEDOUT);
+    require(kill(pid, SIGCONT) == 0);
+    assert_int_equal(join(pid), 0);
+    assert_int_equal(get_numbered(queue, 0), 1);
+    assert_int_equal(covey_queue_count(queue), 0);
+    covey_queue_free(queue);
 }

@@ -127,6 +127,10 @@ TEST(null_handles_are_refused_by_name)
     assert_refused(covey_pool_stats(NULL, NULL), COVEY_EINVAL, "pool");
     assert_refused(covey_worker_stats(NULL, 0, NULL), COVEY_EINVAL, "pool");
     assert_refused(covey_map_next(NULL, 0, NULL, NULL), COVEY_EINVAL, "map");
+
+    assert_refused(covey_return(NULL, NULL, 0), COVEY_EINVAL, "task");
+    assert_refused(covey_fail(NULL, 1, "unseen"), COVEY_EINVAL, "task");
+    assert_null(covey_return_buffer(NULL, 1));
 }
 
 /* Callers built against other headers rely on every byte of these being a named field. */
