@@ -7,8 +7,10 @@ WERROR ?= OFF
 # A regular expression that picks C tests by name, as in: make test-c ONLY=threads/
 ONLY ?= .
 
-# A folder's name is taken as typed, even with a $ in it.
-override DIR := $(value DIR)
+# A folder's name is taken as typed, even with a $ in it. Only some shells expand the ~ in NAME=~/x.
+at_home = $(if $(filter ~/%,$(firstword $1)),$(HOME)/$(subst <~/,,<$1),$1)
+override DIR := $(call at_home,$(value DIR))
+override PREFIX := $(call at_home,$(PREFIX))
 comma := ,
 export DIR PREFIX JOBS
 MAKEFLAGS += --no-print-directory
@@ -29,6 +31,7 @@ all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	$(call build,release)
 
 install: all ## Install under PREFIX, with the manual if `make docs` has built it
+	@rm -f build/release/install_manifest.txt # an install under sudo leaves one of root's
 	cmake --install build/release --prefix "$$PREFIX"
 	@case "$$DESTDIR$$PREFIX" in /usr | /usr/local) \
 		if [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi ;; esac

@@ -35,11 +35,13 @@ covey_library_interface(covey_objects)
 
 # Inlining across files makes a small task about a tenth cheaper. The archive goes without, since
 # only the very same compiler could link it, and so do builds that are instrumented anyway.
-include(CheckIPOSupported)
-if(NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
-  check_ipo_supported(RESULT covey_ipo LANGUAGES C)
+# The answer is cached, since a second check under sudo would leave folders that belong to root.
+if(NOT DEFINED COVEY_HAS_IPO)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT supported LANGUAGES C)
+  set(COVEY_HAS_IPO ${supported} CACHE INTERNAL "Whether the compiler can inline across files")
 endif()
-if(covey_ipo)
+if(COVEY_HAS_IPO AND NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
   add_library(covey SHARED ${COVEY_SOURCES})
   set_target_properties(covey PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   target_compile_options(covey PRIVATE -fno-semantic-interposition)

@@ -14,6 +14,7 @@ if(COVEY_SANITIZE OR COVEY_COVERAGE)
 endif()
 
 covey_add_script(install/installed install/run installed)
+covey_add_script(install/sudo install/run sudo)
 covey_add_script(install/fetched install/run fetched)
 if(COVEY_MPI)
   covey_add_script(install/mpi install/run mpi)
