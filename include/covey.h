@@ -547,8 +547,8 @@ void covey_map_free(covey_map *map);
 
 /**
  * The body of covey_for(), for items `first` to `first + count - 1`. `in` and `out` point at item
- * `first` of their arrays. It must write every one of its `out` items, and read none before that.
- * It returns as a #covey_fn does, but has no result to give.
+ * `first` of their arrays. Unless they are the same, `out` starts uninitialised, and every item
+ * must be written. It returns as a #covey_fn does, but has no result to give.
  */
 typedef int covey_range_fn(covey_task *task, size_t first, size_t count, const void *in, void *out);
 
@@ -564,8 +564,8 @@ typedef struct covey_for_options {
 
 /**
  * Runs `fn` over `count` items, in ranges whose length it chooses, and blocks until all are done.
- * `in` and `out` are arrays of `count` items; they may be the same, and either may be NULL with an
- * item size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
+ * `in` and `out` are arrays of `count` items, the same or apart; either may be NULL with an item
+ * size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
  *
  * Returns COVEY_OK, or the outcome of the first range that failed with its message in
  * covey_last_error(); `out` is then only partly written. No range runs after the call returns.

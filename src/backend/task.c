@@ -108,6 +108,8 @@ static int call_range(covey_task *task, covey_range_fn *fn)
         out = out_bytes > 0 ? covey_return_buffer(task, out_bytes) : NULL;
         if (task->failed)
             return task->code;
+        if (in && out && range->in == range->out)
+            in = memcpy(out, in, out_bytes);
     }
     return fn(task, (size_t)range->first, (size_t)range->count, in, out);
 }

@@ -34,7 +34,7 @@ struct covey__range {
     uint64_t out_size;
     const void *in;
     void *out;
-    bool in_place;
+    bool in_place; /* `in` and `out` are usable; if not, a copy of the input follows */
 };
 
 /* Clears what the last task left. */

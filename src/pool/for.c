@@ -163,6 +163,19 @@ static void run(struct loop *loop)
     }
 }
 
+/* Arrays that overlap in any other way would give other results on threads than on copies. */
+static int check_overlap(const struct loop *loop)
+{
+    uintptr_t in = (uintptr_t)loop->in;
+    uintptr_t out = (uintptr_t)loop->out;
+    size_t in_bytes = loop->count * loop->in_size;
+    size_t out_bytes = loop->count * loop->out_size;
+    bool apart = in_bytes == 0 || out_bytes == 0 || (out - in >= in_bytes && in - out >= out_bytes);
+    if (apart || (in == out && in_bytes == out_bytes))
+        return COVEY_OK;
+    return covey__error(COVEY_EINVAL, "the input and output arrays overlap, but are not the same");
+}
+
 static int configure(struct loop *loop, const covey_for_options *given)
 {
     covey_for_options options;
@@ -192,6 +205,8 @@ int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in
         status = covey__check_array(in, count, in_item_size, "the input array");
     if (status == COVEY_OK)
         status = covey__check_array(out, count, out_item_size, "the output array");
+    if (status == COVEY_OK)
+        status = check_overlap(&loop);
     if (status == COVEY_OK)
         status = configure(&loop, options);
     if (status == COVEY_OK)

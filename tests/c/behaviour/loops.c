@@ -87,6 +87,36 @@ POOL_TEST(a_loop_works_with_no_input_and_in_place, ANY_POOL)
     covey_pool_free(pool);
 }
 
+static RANGE(double_in_place)
+{
+    require(in == out);
+    for (size_t i = 0; i < count; i++)
+        ((uint64_t *)out)[i] *= 2;
+    return 0;
+}
+
+POOL_TEST(one_array_for_input_and_output_is_one_in_the_body_too, ANY_POOL)
+{
+    covey_pool *pool = new_pool(2);
+    assert_ok(covey_for(pool, write_indices, ITEMS, NULL, 0, sums, 8, NULL));
+    assert_ok(covey_for(pool, double_in_place, ITEMS, sums, 8, sums, 8, NULL));
+    for (size_t i = 0; i < ITEMS; i++)
+        assert_int_equal(sums[i], 2 * i);
+    covey_pool_free(pool);
+}
+
+POOL_TEST(arrays_may_touch_but_not_overlap, ANY_POOL)
+{
+    covey_pool *pool = new_pool(1);
+    covey_range_fn *body = write_indices;
+    assert_ok(covey_for(pool, body, 10, sums, 8, sums + 10, 8, NULL));
+    assert_ok(covey_for(pool, body, 10, sums + 10, 8, sums, 8, NULL));
+    assert_refused(covey_for(pool, body, 10, sums, 8, sums + 9, 8, NULL), COVEY_EINVAL, "overlap");
+    assert_refused(covey_for(pool, body, 10, sums + 9, 8, sums, 8, NULL), COVEY_EINVAL, "overlap");
+    assert_refused(covey_for(pool, body, 10, sums, 4, sums, 8, NULL), COVEY_EINVAL, "overlap");
+    covey_pool_free(pool);
+}
+
 static RANGE(expect_the_callers_arrays)
 {
     require(in == &pixels[first] && out == &sums[first]);
