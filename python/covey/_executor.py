@@ -248,7 +248,7 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
 
 
 class ExecutorView(_LaneExecutor):
-    """A process executor with other options for its tasks. Shutting the view down does nothing."""
+    """A process executor with other options for its tasks. It has no workers of its own."""
 
     __module__ = "covey"
 
@@ -261,6 +261,10 @@ class ExecutorView(_LaneExecutor):
 
     def __enter__(self) -> NoReturn:
         raise TypeError("a view has no workers to wait for: put its executor in the with statement")
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> NoReturn:
+        """Raise TypeError. Only the executor can be shut down."""
+        raise TypeError("a view has no workers to wait for: shut its executor down")
 
     def _open_lane(self) -> _covey.Lane:
         self._lane = cast(Core, self._executor._core).lane(self._limits)

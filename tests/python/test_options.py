@@ -134,12 +134,15 @@ def test_stats_count_tasks_and_describe_workers(make, gate):
     assert (pool.stats().succeeded, pool.stats().running) == (4, 0)
 
 
-def test_a_view_refuses_a_with_statement_that_would_wait_for_nothing():
+def test_a_view_refuses_a_shutdown_that_would_wait_for_nothing():
     with covey.ProcessPoolExecutor(1) as executor:
         view = executor.with_options(retries=1)
         assert isinstance(view, covey.ExecutorView)
         with pytest.raises(TypeError, match="its executor"), view:
             pass
+        with pytest.raises(TypeError, match="its executor"):
+            view.shutdown()
+        assert view.submit(abs, -1).result() == 1
 
 
 @all_kinds
