@@ -266,7 +266,8 @@ int covey__queue_put(covey_queue *queue, const void *data, size_t size,
     if (status == COVEY_OK)
         status = take_turn(header, PRODUCER, patience);
     if (status != COVEY_OK)
-        return status == COVEY_ECLOSED ? covey__error(status, "the queue is closed") : status;
+        return status == COVEY_ECLOSED ? covey__error(status, "the queue has been shut down")
+                                       : status;
     status = write_item(queue, data, size);
     covey__robust_unlock(&header->sides[PRODUCER].lock);
     return status;

@@ -88,8 +88,8 @@ static void worker_lost(covey_pool *pool, const struct covey__death *death)
 {
     if (pool->break_on_crash) {
         char message[256];
-        snprintf(message, sizeof message, "the pool is broken: worker %d %s", (int)death->pid,
-                 death->cause);
+        snprintf(message, sizeof message, "the pool is broken, by its on_crash rule: worker %d %s",
+                 (int)death->pid, death->cause);
         broken(pool, message);
     }
 }

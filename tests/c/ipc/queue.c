@@ -100,7 +100,7 @@ TEST(queue_shutdown_wakes_both_sides_and_keeps_its_items)
     assert_ok(covey_queue_shutdown(full));
     assert_int_equal(get_numbered(full, 0), 1);
     assert_int_equal(get_numbered(full, COVEY_FOREVER), COVEY_EEND);
-    assert_refused(put_numbered(full, 3, 8, 0), COVEY_ECLOSED, "closed");
+    assert_refused(put_numbered(full, 3, 8, 0), COVEY_ECLOSED, "shut down");
     covey_queue_free(empty);
     covey_queue_free(full);
 }
