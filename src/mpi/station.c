@@ -64,7 +64,10 @@ static void check_health(struct covey__station *station)
 static void report_ending(struct covey__station *station, uint32_t slot,
                           struct covey__ending ending, struct covey__payload payload)
 {
-    if (ending.status == COVEY_ECRASHED || ending.status == COVEY_EBROKEN || ending.attempts > 1)
+    /* These may have cost a worker, and the hub must hear of a break before it does of them. */
+    bool killed = ending.status == COVEY_ESTOPPED || ending.status == COVEY_EOVERTIME;
+    if (killed || ending.status == COVEY_ECRASHED || ending.status == COVEY_EBROKEN ||
+        ending.attempts > 1)
         check_health(station);
     memcpy(covey__wire_put(&station->wire, 0, COVEY__ENDED, slot, sizeof ending, payload), &ending,
            sizeof ending);

@@ -236,6 +236,7 @@ POOL_TEST(a_stop_breaks_such_a_pool_too, ISOLATES)
     covey_future *other = start_at(pool, task_pass, gate_new());
     assert_ok(covey_future_stop(future));
     assert_ends(future, COVEY_ESTOPPED, "");
+    assert_status(covey_submit(pool, task_nothing, NULL, 0, NULL), COVEY_EBROKEN);
     assert_ends(other, COVEY_EBROKEN, "killed to stop its task");
     covey_pool_free(pool);
 }
@@ -248,6 +249,7 @@ POOL_TEST(a_time_limit_breaks_such_a_pool_too, ISOLATES)
     options.time_limit_ns = A_MOMENT;
     struct gate shut = gate_new();
     assert_ends(submit_with(pool, task_pass, &shut, sizeof shut, &options), COVEY_EOVERTIME, "");
+    assert_status(covey_submit(pool, task_nothing, NULL, 0, NULL), COVEY_EBROKEN);
     assert_ends(other, COVEY_EBROKEN, "time limit");
     covey_pool_free(pool);
 }
