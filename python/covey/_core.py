@@ -72,6 +72,7 @@ class Core(_covey.Core):
         self._lock = threading.RLock()  # guards the starting of workers
         self._holds: set[Hold] = set()
         self._closing = False
+        self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
         self._shut = threading.Event()
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
         if is_executor:
@@ -122,7 +123,7 @@ class Core(_covey.Core):
     def _refusal(self) -> Exception:
         if self.foreign:
             return RuntimeError("the pool belongs to the process that this one was forked from")
-        if self.broken:
+        if self.broken and not self._terminated:
             return self.broken_error(self.broken)
         if not self.is_executor:
             return ValueError("Pool not running")
@@ -133,6 +134,8 @@ class Core(_covey.Core):
         self, status: int, detail: Any, function: object, pid: int, signal: int, exit_code: int
     ) -> BaseException | None:
         """The exception for a task that has no result, or None to have it cancelled."""
+        if status == _covey.BROKEN and self._terminated:
+            return TaskStopped(f"{name_of(function)} was stopped with its pool")
         if status == _covey.BROKEN:
             return self.broken_error(detail)
         if status != _covey.CANCELLED:

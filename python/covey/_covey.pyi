@@ -108,14 +108,17 @@ class Lane:
         self, function: Callable[..., Any], spread: bool, reusable: bool, dumps: _Dumps | None, /
     ) -> Lane:
         """A lane for submit_each(), on which `dumps` sends the function only once."""
-    def submit_each(self, function: Callable[..., Any], items: list[Any], /) -> list[Task]: ...
+    def submit_each(
+        self, function: Callable[..., Any], items: list[Any], entries: list[Any], /
+    ) -> None:
+        """Appends a task to `entries` for each item that the pool takes, even if it then raises."""
     def sprint(
-        self, function: Callable[..., Any], items: Iterator[Any], /
-    ) -> tuple[list[Any], list[Any]]:
-        """Submits items for as long as they are tiny, which may be none.
+        self, function: Callable[..., Any], items: Iterator[Any], entries: list[Any], /
+    ) -> list[Any]:
+        """As submit_each(), for as long as the items are tiny, which may be none.
 
-        Gives an entry for each, which is its result or its task; the last is a task. Gives also
-        the items that it has read and not submitted.
+        An entry is the item's result or its task; the last is a task. Returns the items that it
+        has read and not submitted.
         """
 
 @disjoint_base

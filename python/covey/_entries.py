@@ -8,14 +8,14 @@ from ._covey import Lane, Task
 
 
 def submit_batch(
-    lane: Lane, function: Callable[..., Any], items: Iterator[Any], size: int
-) -> list[Any]:
+    lane: Lane, function: Callable[..., Any], items: Iterator[Any], size: int, entries: list[Any]
+) -> None:
     """Submits `size` items at hand, and more if they are tiny. The last entry is a task."""
-    entries, batch = lane.sprint(function, items)
-    batch += _chunks.take(items, max(0, size - len(entries) - len(batch)))
+    wanted = len(entries) + size
+    batch = lane.sprint(function, items, entries)
+    batch += _chunks.take(items, max(0, wanted - len(entries) - len(batch)))
     if batch:
-        entries += lane.submit_each(function, batch)
-    return entries
+        lane.submit_each(function, batch, entries)
 
 
 def tasks_among(entries: Iterable[Any]) -> list[Task]:

@@ -159,7 +159,13 @@ class _LaneExecutor(Executor):
         if not self._has_own_submit():
             return super()._submitter(calls)
         lane = self._map_lane(calls)
-        return lambda items: lane().submit_each(calls.function, items)
+
+        def submit_each(items: list[Any]) -> list[Any]:
+            tasks: list[Any] = []
+            lane().submit_each(calls.function, items, tasks)
+            return tasks
+
+        return submit_each
 
     def _start_map(
         self, calls: _Calls, buffersize: int | None, deadline: float | None
@@ -169,10 +175,11 @@ class _LaneExecutor(Executor):
         lane = self._map_lane(calls)
         entries: list[Any] = []
         for batch in calls.batches():
-            entries += lane().submit_each(calls.function, batch)
-            while len(batch) >= _chunks.BATCH:
-                batch = _entries.submit_batch(lane(), calls.function, calls.items, _chunks.BATCH)
-                entries += batch
+            before = len(entries)
+            lane().submit_each(calls.function, batch, entries)
+            while len(entries) - before >= _chunks.BATCH:
+                before = len(entries)
+                _entries.submit_batch(lane(), calls.function, calls.items, _chunks.BATCH, entries)
         return _entries.results(entries)
 
 

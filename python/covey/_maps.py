@@ -56,7 +56,7 @@ class Feed:
         self.core.release(self)  # first, since what is dropped next may wait for the pool's end
         del self._lane, self._function, self._items
 
-    def _submit(self, how: Callable[..., list[Any]], *items: Any) -> list[Any]:
+    def _submit(self, how: Callable[..., None], *items: Any) -> None:
         try:
             return how(self._lane, self._function, *items)
         except ValueError:
@@ -64,18 +64,20 @@ class Feed:
                 raise
         raise TaskStopped("the pool was terminated before the map had submitted every item")
 
-    def _await_room(self, tasks: list[Task], meanwhile: Callable[[], None] = lambda: None) -> None:
+    def _await_room(
+        self, count: int, last: Task, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
         """Waits for an earlier batch, unless a slow task in it would leave workers idle."""
         if self.is_short:
             return  # this is the caller's thread, and there are no more items
-        self._unmarked += len(tasks)
+        self._unmarked += count
         if self._unmarked >= self.batch_size:
             self._unmarked = 0
-            self._markers.append(tasks[-1])
+            self._markers.append(last)
         pause = _SHORTEST_PAUSE
         marker = self._markers.popleft() if len(self._markers) > _BATCHES_AHEAD else None
         while (marker and self.core.pending > self.batch_size) or self.core.backlog:
-            if (marker or tasks[-1])._wait(pause):
+            if (marker or last)._wait(pause):
                 if not marker:
                     break
                 marker = None
@@ -114,6 +116,7 @@ class ListFeed(Feed):
             chunksize = lane.core.needs_chunks(items, self.length)
         super().__init__(lane, function, items, spread, chunksize or 1, reusable)
         self.error: BaseException | None = None
+        self._feed_error: Exception | None = None  # it ranks after every entry's
         self.chunksize = chunksize or 1
         self._bar = _progress.new_bar(self.length) if progress else None
         self._results: list[Any] = []
@@ -139,9 +142,8 @@ class ListFeed(Feed):
 
     def _submit_all(self) -> None:
         try:
-            while not self._stopped and (entries := self._submit_batch()):
-                self._entries += entries
-                self._await_room(entries, self._gather)
+            while not self._stopped and (count := self._submit_batch()):
+                self._await_room(count, self._entries[-1], self._gather)
                 self._gather()
             if self._stopped:
                 self._stop_tasks()
@@ -149,22 +151,23 @@ class ListFeed(Feed):
         except Exception as error:
             if is_interruption(error):
                 raise
-            self._fail(error)
+            self._feed_error = error
         finally:
             self._fed = True
 
-    def _submit_batch(self) -> list[Any]:
+    def _submit_batch(self) -> int:
         if self._taken < self._position:
             collections.deque(itertools.islice(self._items, self._position - self._taken), 0)
             self._taken = self._position
         size = max(1, self.batch_size // self.chunksize)
+        before = len(self._entries)
         if self._may_sprint and 0 < self._taken < self.length:
-            entries = self._submit(_entries.submit_batch, self._items, size)
-        else:
-            batch = _chunks.take(self._items, size)
-            entries = self._submit(Lane.submit_each, batch) if batch else []
-        self._taken += len(entries)
-        return entries
+            self._submit(_entries.submit_batch, self._items, size, self._entries)
+        elif batch := _chunks.take(self._items, size):
+            self._submit(Lane.submit_each, batch, self._entries)
+        count = len(self._entries) - before
+        self._taken += count
+        return count
 
     def _fail(self, error: BaseException) -> None:
         if self.error is None:
@@ -194,7 +197,12 @@ class ListFeed(Feed):
             self._stragglers.pop()
         if self._entries:
             return self._entries[0]  # type: ignore[no-any-return]
-        return self._stragglers[-1] if self._stragglers else None
+        if self._stragglers:
+            return self._stragglers[-1]
+        if self._feed_error is not None:
+            self._fail(self._feed_error)
+            self._feed_error = None
+        return None
 
     def tasks_left(self) -> int:
         return max(0, -(-self.length // self.chunksize) - self._position)
@@ -299,13 +307,16 @@ class StreamFeed(Feed):
         self.thread = threading.get_ident()
         try:
             while batch := self._next_batch():
-                tasks = self._submit(Lane.submit_each, batch)
-                del batch
-                for task in tasks:
-                    if self._ordered or not task._watch(put):
-                        put(task)
-                    count += 1
-                self._await_room(tasks)
+                tasks: list[Task] = []
+                try:
+                    self._submit(Lane.submit_each, batch, tasks)
+                finally:
+                    del batch
+                    for task in tasks:
+                        if self._ordered or not task._watch(put):
+                            put(task)
+                        count += 1
+                self._await_room(len(tasks), tasks[-1])
         except BaseException as error:
             put(error)
             count += 1

@@ -296,6 +296,7 @@ class ProcessCore(Core):
         if self.foreign:
             return
         self._signal_sent = signal.SIGTERM
+        self._terminated |= not (self.is_executor or self.broken)
         self.shut_down(_covey.CANCEL)
         with self._lock:
             for process in self.workers:

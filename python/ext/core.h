@@ -185,6 +185,9 @@ extern PyType_Spec lane_spec;
 
 /* submit.c */
 
+/* Whether the pool is this process's, and not shut down. */
+bool is_open(const struct core *core);
+
 /* Enters an open pool, and starts its first workers: pickling depends on what they have. */
 int begin_submit(struct core *core);
 
@@ -204,8 +207,9 @@ void drop_job(struct covey__job *job);
 /* Fails a new task with the exception that is set, unless that is an interruption. */
 int reject_task(struct task *task);
 
-/* Submits in order those that were not rejected. If that fails, some may have been submitted. */
-int submit_tasks(struct core *core, struct task *const *tasks, size_t count);
+/* Submits in order those that were not rejected. Even if that fails, the first `*taken` will end.
+ */
+int submit_tasks(struct core *core, struct task *const *tasks, size_t count, size_t *taken);
 
 /* Gives jobs to the backlog's tasks while there is room. Returns whether any left it. */
 bool drain_backlog(struct core *core);

@@ -72,7 +72,8 @@ static PyObject *submit(struct lane *lane, PyObject *const *args, Py_ssize_t cou
     task->function = Py_NewRef(args[0]);
     task->arguments = Py_NewRef(args[1]);
     task->keywords = PyDict_GET_SIZE(args[2]) > 0 ? Py_NewRef(args[2]) : NULL;
-    if (submit_tasks(lane->core, &task, 1) < 0)
+    size_t taken;
+    if (submit_tasks(lane->core, &task, 1, &taken) < 0)
         Py_CLEAR(task);
     return (PyObject *)task;
 }
@@ -142,11 +143,26 @@ static PyObject *task_for_item(struct lane *lane, PyObject *function, PyObject *
     return (PyObject *)task;
 }
 
+/* The caller's list gets the tasks, so that neither a refusal nor a signal handler loses any. */
+static int submit_into(PyObject *entries, struct core *core, struct task **tasks, size_t count)
+{
+    size_t taken;
+    int result = submit_tasks(core, tasks, count, &taken);
+    PyObject *error = result < 0 ? PyErr_GetRaisedException() : NULL;
+    int appended = 0;
+    for (size_t i = 0; i < taken && appended == 0; i++)
+        appended = PyList_Append(entries, (PyObject *)tasks[i]);
+    if (error)
+        PyErr_SetRaisedException(error);
+    return result < 0 ? result : appended;
+}
+
 static PyObject *submit_each(struct lane *lane, PyObject *args)
 {
     PyObject *function;
     PyObject *items;
-    if (!PyArg_ParseTuple(args, "OO!", &function, &PyList_Type, &items))
+    PyObject *entries;
+    if (!PyArg_ParseTuple(args, "OO!O!", &function, &PyList_Type, &items, &PyList_Type, &entries))
         return NULL;
     Py_ssize_t count = PyList_GET_SIZE(items);
     PyObject *tasks = PyList_New(count);
@@ -157,10 +173,12 @@ static PyObject *submit_each(struct lane *lane, PyObject *args)
         else
             Py_CLEAR(tasks);
     }
-    if (tasks &&
-        submit_tasks(lane->core, (struct task **)PySequence_Fast_ITEMS(tasks), (size_t)count) < 0)
-        Py_CLEAR(tasks);
-    return tasks;
+    if (!tasks)
+        return NULL;
+    int result = submit_into(entries, lane->core, (struct task **)PySequence_Fast_ITEMS(tasks),
+                             (size_t)count);
+    Py_DECREF(tasks);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *get_core(struct lane *lane, void *Py_UNUSED(closure))

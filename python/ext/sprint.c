@@ -21,7 +21,7 @@ struct sprint {
     struct lane *lane;
     PyObject *function;
     PyObject *items;    /* an iterator */
-    PyObject *entries;  /* for each job that has left the window, its result or its Task */
+    PyObject *entries;  /* the caller's: for each job that leaves the window, its result or Task */
     PyObject *leftover; /* an item that was read, and must go the ordinary way */
     size_t sent;
     size_t taken; /* out of the window */
@@ -53,7 +53,7 @@ static int send_stride(struct sprint *sprint)
         }
         Py_DECREF(item);
     }
-    int status = covey__pool_enqueue(core->pool, jobs, count);
+    int status = count > 0 ? covey__pool_enqueue(core->pool, jobs, count) : COVEY_OK;
     if (status == COVEY_OK)
         sprint->sent += count;
     if (count < STRIDE && PyErr_Occurred())
@@ -106,14 +106,21 @@ static int take_stride(struct sprint *sprint)
     return going;
 }
 
-/* The last entry is always a Task, so that the caller has something to wait for. */
-static int empty_window(struct sprint *sprint, int result)
+/*
+ * The last entry is always a Task, so that the caller has something to wait for. What the pool has
+ * accepted runs even if the sprint has failed, unless there is no memory for its entry.
+ */
+static int empty_window(struct sprint *sprint, bool failed)
 {
+    PyObject *error = failed ? PyErr_GetRaisedException() : NULL;
+    int result = 0;
     while (result >= 0 && sprint->taken < sprint->sent)
         result = take_one(sprint, sprint->taken + 1 == sprint->sent);
     for (; sprint->taken < sprint->sent; sprint->taken++)
         drop_job(sprint->window[sprint->taken % WINDOW]);
-    return result;
+    if (error)
+        PyErr_SetRaisedException(error);
+    return failed ? -1 : result;
 }
 
 static int run(struct sprint *sprint)
@@ -126,31 +133,35 @@ static int run(struct sprint *sprint)
         if (going > 0)
             going = send_stride(sprint);
     }
-    return empty_window(sprint, going);
+    return empty_window(sprint, going < 0);
 }
 
-/* Behind a long queue nothing comes back in time, and only the ordinary way starts workers. */
+/* Behind a long queue nothing comes back in time. Only the ordinary way starts workers. */
 static bool is_course_clear(struct lane *lane)
 {
     struct core *core = lane->core;
-    return lane->options.shared && core->started == core->workers && core->max_pending == 0 &&
-           core->backlog_count == 0 && within_budget(core) &&
+    return is_open(core) && lane->options.shared && core->started == core->workers &&
+           core->max_pending == 0 && core->backlog_count == 0 && within_budget(core) &&
            covey__pool_pending(core->pool) <= WINDOW;
 }
 
 PyObject *run_sprint(struct lane *lane, PyObject *args)
 {
     struct sprint sprint = {.lane = lane};
-    if (!PyArg_ParseTuple(args, "OO", &sprint.function, &sprint.items))
+    if (!PyArg_ParseTuple(args, "OOO!", &sprint.function, &sprint.items, &PyList_Type,
+                          &sprint.entries))
         return NULL;
     if (!PyIter_Check(sprint.items))
         return PyErr_Format(PyExc_TypeError, "sprint() takes a function and an iterator");
-    if (begin_submit(lane->core) < 0)
+    /* A pool that is closed refuses the next item, if there is one, on the ordinary way. */
+    int result = 0;
+    if (core_enter(lane->core)) {
+        result = is_course_clear(lane) ? run(&sprint) : 0;
+        core_leave(lane->core);
+    }
+    if (result < 0) {
+        Py_XDECREF(sprint.leftover);
         return NULL;
-    sprint.entries = PyList_New(0);
-    if (sprint.entries && is_course_clear(lane) && run(&sprint) < 0)
-        Py_CLEAR(sprint.entries);
-    core_leave(lane->core);
-    return sprint.leftover ? Py_BuildValue("N[N]", sprint.entries, sprint.leftover)
-                           : Py_BuildValue("N[]", sprint.entries);
+    }
+    return sprint.leftover ? Py_BuildValue("[N]", sprint.leftover) : PyList_New(0);
 }

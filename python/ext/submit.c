@@ -16,6 +16,7 @@
 /* Jobs that are published together, with one wake-up. */
 struct batch {
     size_t count;
+    const struct task *last_sent; /* from this batch or an earlier one, or to the backlog */
     struct covey__job *jobs[BATCH];
     struct task *tasks[BATCH];
 };
@@ -33,10 +34,14 @@ int raise_submit_error(struct core *core, int status)
     return discard(raise_status(status));
 }
 
+bool is_open(const struct core *core)
+{
+    return core->shutdown == NOT_SHUT_DOWN && core->fork_depth == covey__fork_depth;
+}
+
 static int check_open(struct core *core)
 {
-    bool open = core->shutdown == NOT_SHUT_DOWN && core->fork_depth == covey__fork_depth;
-    return open ? 0 : core_refuse(core);
+    return is_open(core) ? 0 : core_refuse(core);
 }
 
 /* Called under the lock, as are the next two. */
@@ -114,6 +119,8 @@ static int flush(struct core *core, struct batch *batch)
     Py_BEGIN_CRITICAL_SECTION(core);
     status = enqueue(core, batch);
     Py_END_CRITICAL_SECTION();
+    if (status == COVEY_OK)
+        batch->last_sent = batch->tasks[batch->count - 1];
     batch->count = 0;
     return status == COVEY_OK ? grow(core, core->live_count) : raise_submit_error(core, status);
 }
@@ -250,7 +257,10 @@ static int send_task(struct core *core, struct batch *batch, struct task *task)
         return -1;
     if (core->backlog_count == 0 && within_budget(core))
         return send_now(core, batch, task);
-    return flush(core, batch) < 0 ? -1 : send_later(core, task);
+    if (flush(core, batch) < 0 || send_later(core, task) < 0)
+        return -1;
+    batch->last_sent = task;
+    return 0;
 }
 
 int begin_submit(struct core *core)
@@ -263,12 +273,14 @@ int begin_submit(struct core *core)
     return -1;
 }
 
-int submit_tasks(struct core *core, struct task *const *tasks, size_t count)
+int submit_tasks(struct core *core, struct task *const *tasks, size_t count, size_t *taken)
 {
+    *taken = 0;
     if (begin_submit(core) < 0)
         return -1;
     struct batch batch;
     batch.count = 0;
+    batch.last_sent = NULL;
     int result = 0;
     for (size_t i = 0; result == 0 && i < count; i++) {
         if (!tasks[i]->claimed)
@@ -279,6 +291,9 @@ int submit_tasks(struct core *core, struct task *const *tasks, size_t count)
     while (batch.count > 0)
         covey__job_abandon(core->pool, batch.jobs[--batch.count]);
     core_leave(core);
+    while (result < 0 && count > 0 && tasks[count - 1] != batch.last_sent)
+        count--;
+    *taken = count;
     return result;
 }
 

@@ -3,6 +3,8 @@
 import functools
 import gc
 import itertools
+import signal
+import sys
 import threading
 import weakref
 
@@ -19,6 +21,11 @@ PLACES = [5, 1024, 2047, 2048, 2176, 20_001, LENGTH - 1]
 
 def numbers(place=None, value=None):
     return [value if number == place else number for number in range(1, LENGTH + 1)]
+
+
+def hold_ignoring_sigterm(gate):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    gate.hold()
 
 
 @on(PROCESS_KINDS)
@@ -125,6 +132,46 @@ def test_a_shutdown_ends_a_map_that_is_being_submitted(make, cancel):
     thread.join()
     stats = pool.stats()
     assert stats.submitted == stats.succeeded + stats.cancelled
+    assert cancel or stats.cancelled == 0
+
+
+@on(["Pool"], FORK)
+@pytest.mark.parametrize("method", ["map", "imap"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_map_that_breaks_its_pool_raises_the_cause(make, method, place):
+    pool = make(1, on_crash="break")
+    with pytest.raises(covey.WorkerDied):
+        list(getattr(pool, method)(die_if_negative, numbers(place, -1) * 10))
+
+
+@on(["Pool"], FORK)
+@pytest.mark.parametrize("method", ["sprint", "submit_each"])
+def test_ctrl_c_just_after_a_batch_cancels_that_too(make, gate, method):
+    def interrupt(_frame, event, function):
+        if event == "c_return" and function.__name__ == method and pool.stats().submitted > 1024:
+            gate.arrivals()
+            raise KeyboardInterrupt
+
+    pool = make(1)
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            pool.map(functools.partial(unless, 1020, gate.hold), numbers())
+    finally:
+        sys.setprofile(None)
+    assert pool.stats().queued == 0
+
+
+@on(["Pool"], FORK)
+def test_terminate_stops_a_map_though_deaths_break_the_pool(make, gate):
+    pool = make(on_crash="break")
+    deaf = pool.apply_async(hold_ignoring_sigterm, [gate])
+    job = pool.map_async(gate.hold, range(10**9))
+    gate.arrivals(2)
+    pool.terminate()
+    for result in (deaf, job):
+        with pytest.raises(covey.TaskStopped):
+            result.get()
 
 
 @on(PROCESS_KINDS, FORK)
