@@ -10,13 +10,18 @@
 
 /* A sleep and its wake-up cost some 50 microseconds, so a shorter spin is a bargain. */
 #define SPIN_NS 25000
+/*
+ * Without yields, a spin sees only an answer from another core, and delays one from its own. It
+ * lasts about as long as the quickest answer takes.
+ */
+#define UNYIELDING_SPIN_NS 3000
 /* A yield that takes this long has handed a whole time slice to a busy process. */
 #define SLOW_YIELD_NS 500000
 #define SHORTEST_ABSTINENCE_NS COVEY_MS(2)
 #define LONGEST_ABSTINENCE_NS COVEY_MS(250)
 #define LOCK_SPINS 100
 
-/* Where every core is busy, each yield costs milliseconds: the thread then gives spinning up. */
+/* Where every core is busy, each yield costs milliseconds: the thread then gives yielding up. */
 static _Thread_local struct {
     int64_t until;
     int64_t length;
@@ -118,13 +123,17 @@ bool covey__spin(struct covey__spin *spin)
 {
     if (spin->until == 0) {
         spin->last = covey__now();
-        spin->until = spin->last < abstinence.until ? spin->last : spin->last + SPIN_NS;
+        spin->yields = spin->last >= abstinence.until;
+        spin->until = spin->last + (spin->yields ? SPIN_NS : UNYIELDING_SPIN_NS);
     }
     if (spin->last >= spin->until)
         return false;
-    sched_yield();
+    if (spin->yields)
+        sched_yield();
+    else
+        relax();
     int64_t now = covey__now();
-    if (now - spin->last > SLOW_YIELD_NS)
+    if (spin->yields && now - spin->last > SLOW_YIELD_NS)
         abstain(spin->last, now);
     spin->last = now;
     return true;

@@ -109,11 +109,13 @@ void covey__event_signal(covey__futex *event);
 struct covey__spin {
     int64_t until;
     int64_t last;
+    bool yields;
 };
 
 /*
  * Yields the CPU once and returns true, or returns false when the caller should sleep instead:
- * the bout has lasted about as long as a sleep costs, or yields have lately been slow.
+ * the bout has lasted about as long as a sleep costs. Where yields have lately been slow, it keeps
+ * the CPU, and the bout is far shorter.
  */
 bool covey__spin(struct covey__spin *spin);
 
