@@ -1,6 +1,5 @@
 """The life of a worker process, around the extension's loop."""
 
-import contextlib
 import functools
 import multiprocessing.reduction
 import multiprocessing.util
@@ -109,7 +108,7 @@ def _report_failed_start(worker: object, error: BaseException) -> None:
 
 def _flush_and_report(worker: object, message: bytes) -> None:
     multiprocessing.util._flush_std_streams()  # type: ignore[attr-defined]
-    _covey.ready(worker, message)
+    _covey.fail_start(worker, message)
 
 
 def _hand_over_descriptors() -> None:
@@ -120,6 +119,27 @@ def _hand_over_descriptors() -> None:
         while sharer._resource_sharer._cache and time.monotonic() < deadline:
             time.sleep(0.005)
         sharer.stop(_PATIENCE_FOR_DESCRIPTORS)
+
+
+def _serve(
+    worker: object,
+    initializer: Callable[[], None] | None,
+    is_executor: bool,
+    unblock: set[signal.Signals],
+) -> None:
+    """Any call can raise for Ctrl-C, so the initializer is the only one before the loop."""
+    report = functools.partial(_report, is_executor)
+    try:
+        try:  # noqa: SIM105
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)
+        except KeyboardInterrupt:  # one that came while it was starting
+            pass
+        if initializer is not None:
+            initializer()
+    except BaseException as error:
+        _report_failed_start(worker, error)
+    else:
+        _covey.serve(worker, dumps_result, report)
 
 
 def work(
@@ -134,14 +154,8 @@ def work(
     worker = _covey.attach(*place, fds)
     _imports.abandon_others(enclosing_imports)
     try:
-        with contextlib.suppress(KeyboardInterrupt):  # one that came while it was starting
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)
-        if initializer is not None:
-            initializer()
-    except BaseException as error:
-        _report_failed_start(worker, error)
-    else:
-        _covey.ready(worker)
-        _covey.serve(worker, dumps_result, functools.partial(_report, is_executor))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+        _serve(worker, initializer, is_executor, unblock)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:  # one that came while it was leaving
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     _hand_over_descriptors()

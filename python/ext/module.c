@@ -124,7 +124,7 @@ static PyMethodDef functions[] = {
     {"is_plain", is_plain, METH_O, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
-    {"ready", report_ready, METH_VARARGS, NULL},
+    {"fail_start", fail_start, METH_VARARGS, NULL},
     {0},
 };
 

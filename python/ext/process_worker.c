@@ -49,11 +49,11 @@ static int to_worker(PyObject *capsule, void *worker)
     return !PyErr_Occurred();
 }
 
-PyObject *report_ready(PyObject *Py_UNUSED(module), PyObject *args)
+PyObject *fail_start(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct covey__worker *worker;
-    const char *failure = NULL;
-    if (!PyArg_ParseTuple(args, "O&|y", to_worker, &worker, &failure))
+    const char *failure;
+    if (!PyArg_ParseTuple(args, "O&y", to_worker, &worker, &failure))
         return NULL;
     covey__worker_ready(worker, failure);
     Py_RETURN_NONE;
@@ -124,13 +124,14 @@ static int await_task(struct server *server, covey_task **task)
     return status;
 }
 
-/* Ctrl-C means nothing to an idle worker: what it means for the pool is the owner's to say. */
-static int handle_idle_signals(void)
+/* Ctrl-C between tasks fails none: what it means for the pool is the owner's to say. */
+static int handle_idle_signals(struct server *server)
 {
     while (PyErr_CheckSignals() < 0) {
         if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
             return -1;
         PyErr_Clear();
+        server->interrupted = true;
     }
     return 0;
 }
@@ -138,16 +139,16 @@ static int handle_idle_signals(void)
 static int serve(struct server *server)
 {
     for (;;) {
+        if (handle_idle_signals(server) < 0)
+            return -1;
         covey_task *task;
         int status = server->interrupted ? COVEY_ETIMEDOUT
                                          : covey__worker_next(server->worker, false, &task);
-        if (status == COVEY_ETIMEDOUT) {
-            if (handle_idle_signals() < 0)
-                return -1;
+        if (status == COVEY_ETIMEDOUT)
             status = await_task(server, &task);
-            if (handle_idle_signals() < 0)
-                return -1;
-        }
+        /* However brief the claim, a signal from before the task's submit may have come in it. */
+        if (handle_idle_signals(server) < 0)
+            return -1;
         if (status == COVEY_EEND)
             return 0;
         if (status == COVEY_OK && run(server, task) < 0)
@@ -160,6 +161,7 @@ PyObject *serve_process(PyObject *module, PyObject *args)
     struct server server = {.receiver.state = PyModule_GetState(module)};
     if (!PyArg_ParseTuple(args, "O&OO", to_worker, &server.worker, &server.dumps, &server.report))
         return NULL;
+    covey__worker_ready(server.worker, NULL);
     covey__worker_heed_signals(server.worker);
     int result = serve(&server);
     receiver_clear(&server.receiver);

@@ -20,7 +20,7 @@ enum stage {
 PyObject *ticket_to_tuple(const struct covey__ticket *ticket);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
-PyObject *report_ready(PyObject *module, PyObject *args);
+PyObject *fail_start(PyObject *module, PyObject *args);
 PyObject *serve_process(PyObject *module, PyObject *args);
 
 PyObject *serve_thread(struct core *core, PyObject *pause);

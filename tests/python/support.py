@@ -162,7 +162,8 @@ class Program:
 
     def output(self):
         """The lines that it prints. It must succeed, and complain of nothing."""
-        assert (self.wait(), self.err.read_text()) == (0, "")
+        status, complaint = self.wait(), self.err.read_text()
+        assert (status, complaint) == (0, ""), f"status {status}\n{complaint}"
         return self.out.read_text().splitlines()
 
     def close(self):

@@ -350,6 +350,27 @@ def test_a_program_that_catches_ctrl_c_keeps_its_pool(script, make):
     assert program.output() == ["ready", "7"]
 
 
+@on(PROCESS_KINDS)
+def test_ctrl_c_between_two_tasks_fails_neither(script):
+    program = script(
+        """
+        with make(1) as pool:
+            jobs = [submit(pool, gate.hold, 5), submit(pool, Parting), submit(pool, echo, 7)]
+            gate.open()
+            print([job() for job in jobs])
+        """,
+        """
+        import _thread
+        class Parting:
+            "A result that gives its worker Ctrl-C once it has been sent."
+            __del__ = staticmethod(_thread.interrupt_main)
+            def __reduce__(self):
+                return int, (6,)
+        """,
+    )
+    assert program.output() == ["[5, 6, 7]"]
+
+
 @like_standard(["ProcessPoolExecutor"], FORK)
 def test_a_running_task_sees_ctrl_c_and_can_tidy_up(script, gate):
     program = script(
