@@ -4,6 +4,7 @@ import asyncio
 import math
 import operator
 import re
+import threading
 
 import pytest
 from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, lazy_map, on, run
@@ -106,14 +107,16 @@ def test_tqdm_maps_with_a_bar(make, capsys, monkeypatch):
             super().__init__(*args, **kwargs)
             made.append(self)
 
-    class Bar(helpers.tqdm_auto):
-        def update(self, n=1):
-            with self.get_lock():  # Without a GIL, tqdm's own count loses updates.
-                return super().update(n)
+    lock, update = threading.Lock(), helpers.tqdm_auto.update
 
+    def locked_update(bar, n=1):
+        with lock:  # Without a GIL, tqdm's own count loses updates.
+            return update(bar, n)
+
+    monkeypatch.setattr(helpers.tqdm_auto, "update", locked_update)
     monkeypatch.setattr(f"concurrent.futures.{make.kind}", Noted)
     mapper = helpers.process_map if make.kind in PROCESS_KINDS else helpers.thread_map
-    assert mapper(abs, range(-37, 0), max_workers=2, tqdm_class=Bar) == list(range(37, 0, -1))
+    assert mapper(abs, range(-37, 0), max_workers=2) == list(range(37, 0, -1))
     # The bar counts in callbacks. A worker thread runs its last one as the bar closes.
     assert int(re.findall(r"(\d+)/37", capsys.readouterr().err)[-1]) >= 37 - 2 * (not make.method)
     assert made[0].stats().succeeded == 37
