@@ -1,7 +1,7 @@
 /* The memory behind an array that has arrived out of band. */
 #include "wire.h"
 
-#include "os/stash.h"
+#include "os/buffer_cache.h"
 
 struct block {
     PyObject ob_base;

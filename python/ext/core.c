@@ -5,7 +5,7 @@
 #include "os/clock.h"
 #include "os/thread.h"
 #include "process/process.h"
-#include "thread/thread.h"
+#include "thread/backend.h"
 
 bool core_enter(struct core *core)
 {
@@ -246,7 +246,7 @@ static PyObject *worker_counts(struct core *core, PyObject *args)
 
 static PyObject *reserve(struct core *core, PyObject *Py_UNUSED(unused))
 {
-    struct covey__ticket ticket;
+    struct covey__worker_params ticket;
     int status = covey__host_reserve(core->backend, &ticket);
     if (status == COVEY_ECLOSED)
         Py_RETURN_NONE;

@@ -18,9 +18,9 @@ struct server {
     bool interrupted;
 };
 
-_Static_assert(COVEY__TICKET_FDS == 4, "the formats below list the descriptors");
+_Static_assert(COVEY__WORKER_FDS == 4, "the formats below list the descriptors");
 
-PyObject *ticket_to_tuple(const struct covey__ticket *ticket)
+PyObject *ticket_to_tuple(const struct covey__worker_params *ticket)
 {
     const int32_t *fds = ticket->fds;
     return Py_BuildValue("iiK(iiii)", ticket->index, ticket->owner,
@@ -29,7 +29,7 @@ PyObject *ticket_to_tuple(const struct covey__ticket *ticket)
 
 PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct covey__ticket ticket;
+    struct covey__worker_params ticket;
     int32_t *fds = ticket.fds;
     unsigned long long mark;
     if (!PyArg_ParseTuple(args, "iiK(iiii)", &ticket.index, &ticket.owner, &mark, &fds[0], &fds[1],

@@ -2,7 +2,7 @@
 #include "core.h"
 #include "worker.h"
 
-#include "thread/thread.h"
+#include "thread/backend.h"
 
 /* The task is claimed before its job ends, since the outcome is here and not in the job. */
 static void run(struct covey__thread_worker *worker, struct task *task)

@@ -5,7 +5,7 @@
 #include "module.h"
 
 struct core;
-struct covey__ticket;
+struct covey__worker_params;
 
 /* The code of a failed task whose payload is a worker's report, as a value. */
 #define CODE_REPORTED 1
@@ -17,7 +17,7 @@ enum stage {
     STAGE_DUMPING
 };
 
-PyObject *ticket_to_tuple(const struct covey__ticket *ticket);
+PyObject *ticket_to_tuple(const struct covey__worker_params *ticket);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
 PyObject *fail_start(PyObject *module, PyObject *args);

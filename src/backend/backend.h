@@ -9,8 +9,8 @@
 #define COVEY_BACKEND_BACKEND_H
 
 #include "future/future.h"
+#include "os/job_cache.h"
 #include "os/proc.h"
-#include "os/spares.h"
 
 #define COVEY__MOST_WORKERS 4096
 
@@ -137,7 +137,7 @@ struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
     const struct covey__events *events;
-    struct covey__stash *stash; /* for results */
+    struct covey__buffer_cache *buffer_cache; /* for results */
     int workers;
     bool shares_memory; /* whether workers can follow the owner's pointers */
     atomic_int mode;    /* written by the pool */
@@ -201,13 +201,13 @@ typedef int covey__backend_new_fn(struct covey__backend **backend,
 /* Whether memory is being kept for reuse. The back end must then trim it in due time. */
 static inline bool covey__backend_keeps_memory(struct covey__backend *backend)
 {
-    return covey__stash_in_use(backend->stash) || covey__spares_in_use();
+    return covey__buffer_cache_in_use(backend->buffer_cache) || covey__job_cache_in_use();
 }
 
 static inline void covey__backend_trim(struct covey__backend *backend)
 {
-    covey__stash_trim(backend->stash, false);
-    covey__spares_trim(false);
+    covey__buffer_cache_trim(backend->buffer_cache, false);
+    covey__job_cache_trim(false);
 }
 
 /* The status for a job that the mode ends, by whether it has ever started. */

@@ -3,7 +3,7 @@
 
 #include "os/clock.h"
 #include "os/error.h"
-#include "os/spares.h"
+#include "os/job_cache.h"
 #include "os/thread.h"
 
 #include <string.h>
@@ -28,11 +28,12 @@ static void drop_payload(covey_future *future)
     future->size = 0;
 }
 
-void *covey__future_reserve(covey_future *future, struct covey__stash *stash, size_t size)
+void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *buffer_cache,
+                            size_t size)
 {
     drop_payload(future);
     if (size > sizeof future->small) {
-        void *buffer = covey__buffer_new(stash, size);
+        void *buffer = covey__buffer_new(buffer_cache, size);
         if (!buffer)
             return NULL;
         future->payload = buffer;
@@ -343,6 +344,6 @@ void covey_future_free(covey_future *future)
     /* A sole owner needs no read-modify-write: nobody else can take a reference. */
     if (atomic_load(&future->references) == 1 || atomic_fetch_sub(&future->references, 1) == 1) {
         drop_payload(future);
-        covey__spare_free(future, future->size_class);
+        covey__job_cache_put(future, future->size_class);
     }
 }

@@ -10,8 +10,8 @@
 #ifndef COVEY_FUTURE_FUTURE_H
 #define COVEY_FUTURE_FUTURE_H
 
+#include "os/buffer_cache.h"
 #include "os/list.h"
-#include "os/stash.h"
 #include "os/sync.h"
 
 #include <covey.h>
@@ -96,7 +96,7 @@ struct covey_future {
     int16_t exit_code;
     int8_t status;
     uint8_t signal;
-    uint8_t size_class; /* constant: for a block from covey__spare_new(), and otherwise 0 */
+    uint8_t size_class; /* constant: for a block from covey__job_cache_get(), and otherwise 0 */
 };
 
 /* Somebody to tell when a future ends. */
@@ -121,7 +121,8 @@ extern _Thread_local bool covey__thread_runs_tasks;
 void covey__future_init(covey_future *future, struct covey__source *source);
 
 /* Replaces the payload with `size` unset bytes. Returns NULL, leaving none, if memory is short. */
-void *covey__future_reserve(covey_future *future, struct covey__stash *stash, size_t size);
+void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *buffer_cache,
+                            size_t size);
 
 /* Replaces the payload with a message. If memory is short, the status's own text stands in. */
 void covey__future_set_message(covey_future *future, const char *text, size_t length);

@@ -4,8 +4,8 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/error.h"
-#include "os/family.h"
 #include "os/kill_point.h"
+#include "os/process_tree.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -36,7 +36,7 @@ static int prepare(struct keeper *keeper)
     const int own[] = {charge->line, charge->owner.fd, charge->stdio[0], charge->stdio[1],
                        charge->stdio[2]};
     covey__child_reset_signals();
-    covey__family_found(charge->mark);
+    covey__process_tree_mark(charge->mark);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int status = covey__child_shed_files(charge->body.kept,
                                          (struct covey__fds){own, sizeof own / sizeof *own});
@@ -136,8 +136,8 @@ static void end_descendants(struct keeper *keeper)
     int64_t deadline = covey__now() + LONGEST_DYING_NS;
     for (bool quiet = true; reap(keeper) && !covey__passed(deadline);) {
         if (quiet) {
-            covey__family_kill(&(struct covey__proc){.pid = getpid(), .fd = -1},
-                               keeper->charge->mark, keeper->started);
+            covey__process_tree_kill(&(struct covey__proc){.pid = getpid(), .fd = -1},
+                                     keeper->charge->mark, keeper->started);
             if (keeper->child > 0)
                 kill(keeper->child, SIGKILL); /* in case /proc hides it */
         }

@@ -11,7 +11,7 @@
 #include "ipc/report.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
-#include "os/family.h"
+#include "os/process_tree.h"
 #include "os/thread.h"
 
 #include <fcntl.h>
@@ -211,7 +211,7 @@ static void settle(struct run *run, bool keeper_died)
     covey__close(&run->line);
     covey__unlock(&run->lock);
     if (keeper_died)
-        covey__family_kill(&COVEY__NO_PROC, run->mark, run->started);
+        covey__process_tree_kill(&COVEY__NO_PROC, run->mark, run->started);
     covey__proc_await(&run->keeper, COVEY_FOREVER);
     covey__proc_exit(&run->keeper, true);
     covey__proc_close(&run->keeper);
@@ -412,7 +412,7 @@ int covey__run_start(const struct covey__body *body, const covey_command *comman
     *run = (struct run){
         .source = {&run_ops, 1},
         .future = made,
-        .mark = covey__family_new_mark(),
+        .mark = covey__process_tree_new_mark(),
         .started = covey__now(),
         .time_limit_ns = body->time_limit_ns,
         .max_output = command ? command->max_output : 0,

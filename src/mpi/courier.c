@@ -13,7 +13,8 @@ static int take_payload(struct covey__hub *hub, const struct covey__note *note,
     size_t size = (size_t)note->payload_size;
     if (size > COVEY__SMALL_PAYLOAD)
         covey__unlock(&hub->lock);
-    char *place = covey__future_reserve(&job->future, hub->base.stash, size + (status != COVEY_OK));
+    char *place =
+        covey__future_reserve(&job->future, hub->base.buffer_cache, size + (status != COVEY_OK));
     covey__wire_take(wire, note, place);
     if (size > COVEY__SMALL_PAYLOAD)
         covey__lock(&hub->lock);

@@ -53,7 +53,7 @@ static struct covey__payload payload_of(const struct covey__blob *blob)
 
 int covey__stock_store(struct covey__backend *backend, struct covey__blob *blob)
 {
-    struct hoard *hoard = covey__buffer_new(backend->stash, sizeof *hoard + blob->size);
+    struct hoard *hoard = covey__buffer_new(backend->buffer_cache, sizeof *hoard + blob->size);
     if (!hoard)
         return covey__system_error(ENOMEM, "hold a task's data");
     *hoard = (struct hoard){.references = 1};

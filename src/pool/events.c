@@ -47,7 +47,7 @@ static void ended(covey_pool *pool, struct covey__job *job, int status)
     if (status != COVEY_OK)
         word_failure(pool, job, status);
     covey__job_release(pool, job);
-    atomic_fetch_add(&covey__own_tally(pool)->ended[outcome_of(status)], 1);
+    atomic_fetch_add(&covey__own_counters(pool)->ended[outcome_of(status)], 1);
     covey__future_end(&job->future, status);
 }
 
@@ -100,11 +100,11 @@ static uint64_t read_tallies(covey_pool *pool, uint64_t by_outcome[COVEY__OUTCOM
     uint64_t pending = 0;
     for (int outcome = 0; outcome < COVEY__OUTCOMES; outcome++) {
         by_outcome[outcome] = 0;
-        for (int i = 0; i < COVEY__TALLIES; i++)
+        for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
             by_outcome[outcome] += atomic_load(&pool->tallies[i].ended[outcome]);
         pending -= by_outcome[outcome];
     }
-    for (int i = 0; i < COVEY__TALLIES; i++)
+    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
         pending += atomic_load(&pool->tallies[i].submitted);
     return pending;
 }

@@ -4,10 +4,10 @@
 #include "os/child.h"
 #include "os/clock.h"
 #include "os/cpus.h"
+#include "os/job_cache.h"
 #include "os/memory.h"
-#include "os/spares.h"
 #include "process/process.h"
-#include "thread/thread.h"
+#include "thread/backend.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,7 +72,7 @@ static void destroy(struct covey__source *source)
     covey_pool *pool = pool_of(source);
     if (pool->backend)
         pool->backend->ops->destroy(pool->backend);
-    covey__stash_free(pool->stash);
+    covey__buffer_cache_free(pool->buffer_cache);
     free(pool);
 }
 
@@ -152,13 +152,15 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
         return status;
 
     covey_pool *made = covey__new_aligned(1, sizeof *made);
-    if (!made || !(made->stash = covey__stash_new())) {
+    if (!made || !(made->buffer_cache = covey__buffer_cache_new())) {
         free(made);
         return covey__system_error(ENOMEM, "make a pool");
     }
     configure(made, &full);
-    struct covey__backend base = {
-        .pool = made, .events = &covey__pool_events, .stash = made->stash, .workers = full.workers};
+    struct covey__backend base = {.pool = made,
+                                  .events = &covey__pool_events,
+                                  .buffer_cache = made->buffer_cache,
+                                  .workers = full.workers};
     status = create(&made->backend, &base, &full, context);
     if (status == COVEY_OK)
         *pool = made;
@@ -216,8 +218,8 @@ static void *free_when_finished(void *context)
     covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, COVEY_FOREVER);
     pool->backend->ops->join(pool->backend);
     covey__notifier_close(&pool->notifier);
-    covey__stash_trim(pool->stash, true);
-    covey__spares_trim(true);
+    covey__buffer_cache_trim(pool->buffer_cache, true);
+    covey__job_cache_trim(true);
     covey__source_release(&pool->source);
     return NULL;
 }

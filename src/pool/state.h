@@ -7,7 +7,7 @@
 #include "os/thread.h"
 #include "pool/pool.h"
 
-#define COVEY__TALLIES 16
+#define COVEY__COUNTER_SHARDS 16
 
 enum covey__outcome {
     COVEY__SUCCEEDED,
@@ -21,7 +21,7 @@ enum covey__outcome {
 };
 
 /* The counts of the threads that share it, so that submitters and workers share no cache line. */
-struct covey__tally {
+struct covey__counters {
     alignas(COVEY__LINE) _Atomic uint64_t submitted;
     _Atomic uint64_t ended[COVEY__OUTCOMES];
 };
@@ -42,7 +42,7 @@ struct covey_pool {
     bool bounded;
     bool break_on_crash;
     struct covey__backend *backend;
-    struct covey__stash *stash;
+    struct covey__buffer_cache *buffer_cache;
     int64_t time_limit_ns;
     char name[COVEY__NAME_SIZE];
     atomic_bool drained;
@@ -57,15 +57,15 @@ struct covey_pool {
     char why_broken[COVEY__MESSAGE_SIZE];
 
     alignas(COVEY__LINE) struct covey__room room;
-    struct covey__tally tallies[COVEY__TALLIES];
+    struct covey__counters tallies[COVEY__COUNTER_SHARDS];
 };
 
 /* The bit of `finished`, beside COVEY__SLEEPERS. */
 #define COVEY__POOL_FINISHED 2U
 
-static inline struct covey__tally *covey__own_tally(covey_pool *pool)
+static inline struct covey__counters *covey__own_counters(covey_pool *pool)
 {
-    return &pool->tallies[covey__thread_number() % COVEY__TALLIES];
+    return &pool->tallies[covey__thread_number() % COVEY__COUNTER_SHARDS];
 }
 
 /* Whether the caller is one of the pool's worker threads. */

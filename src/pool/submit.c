@@ -2,7 +2,7 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
-#include "os/spares.h"
+#include "os/job_cache.h"
 
 #include <string.h>
 
@@ -96,11 +96,11 @@ void covey__job_release(covey_pool *pool, struct covey__job *job)
 static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, size_t arg_size,
                     const covey_submit_options *options)
 {
-    _Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG <= COVEY__LARGEST_SPARE,
+    _Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG <= COVEY__LARGEST_CACHED_JOB,
                    "every job fits in a spare block");
     size_t held = arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
-    uint8_t size_class = covey__spare_class(sizeof(struct covey__job) + held);
-    struct covey__job *job = covey__spare_new(size_class);
+    uint8_t size_class = covey__job_cache_class(sizeof(struct covey__job) + held);
+    struct covey__job *job = covey__job_cache_get(size_class);
     if (!job)
         return covey__system_error(ENOMEM, "make a task");
     covey__future_init(&job->future, &pool->source);
@@ -124,7 +124,7 @@ static int make_job(struct covey__job **made, covey_pool *pool, covey_fn *fn, si
         status = backend->ops->store(backend, blob);
     }
     if (status != COVEY_OK) {
-        covey__spare_free(job, job->future.size_class);
+        covey__job_cache_put(job, job->future.size_class);
         return status;
     }
     covey__shared_ref(job->shared);
@@ -154,7 +154,7 @@ int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size
 void covey__job_abandon(covey_pool *pool, struct covey__job *job)
 {
     covey__job_release(pool, job);
-    covey__spare_free(job, job->future.size_class);
+    covey__job_cache_put(job, job->future.size_class);
 }
 
 /*
@@ -163,7 +163,7 @@ void covey__job_abandon(covey_pool *pool, struct covey__job *job)
  */
 static int count_in(covey_pool *pool, size_t count)
 {
-    struct covey__tally *tally = covey__own_tally(pool);
+    struct covey__counters *tally = covey__own_counters(pool);
     atomic_fetch_add(&tally->submitted, count);
     int status = covey__pool_check_open(pool);
     if (status != COVEY_OK) {

@@ -12,21 +12,21 @@
 
 int covey__arena_open(struct covey__arena *arena)
 {
-    arena->file_size = covey__round_up(sizeof *arena->notice, COVEY__PAGE);
+    arena->file_size = covey__round_up(sizeof *arena->header, COVEY__PAGE);
     arena->fd = covey__memfd_new("covey-arena", arena->file_size);
     if (arena->fd < 0)
         return arena->fd;
-    return covey__map((void **)&arena->notice, arena->fd, 0, sizeof *arena->notice,
+    return covey__map((void **)&arena->header, arena->fd, 0, sizeof *arena->header,
                       COVEY__WRITABLE);
 }
 
 void covey__arena_close(struct covey__arena *arena)
 {
     for (unsigned i = 0; i < arena->segments; i++)
-        covey__unmap(arena->bases[i], (size_t)arena->notice->segments[i].size);
+        covey__unmap(arena->bases[i], (size_t)arena->header->segments[i].size);
     for (int i = 0; i < COVEY__SIZE_CLASSES; i++)
         free(arena->classes[i].places);
-    covey__unmap(arena->notice, sizeof *arena->notice);
+    covey__unmap(arena->header, sizeof *arena->header);
     /* A forked child of the host may have the file open for a long time yet. */
     if (arena->fd >= 0)
         covey__memfd_discard(arena->fd, 0, arena->file_size);
@@ -41,7 +41,7 @@ static int class_of(size_t size)
 
 static uint64_t file_offset(const struct covey__arena *arena, uint64_t place)
 {
-    return arena->notice->segments[covey__place_segment(place)].offset + covey__place_offset(place);
+    return arena->header->segments[covey__place_segment(place)].offset + covey__place_offset(place);
 }
 
 static int add_segment(struct covey__arena *arena, uint64_t size)
@@ -54,7 +54,7 @@ static int add_segment(struct covey__arena *arena, uint64_t size)
         status = covey__map(&base, arena->fd, arena->file_size, (size_t)size, COVEY__WRITABLE);
     if (status != COVEY_OK)
         return status;
-    arena->notice->segments[arena->segments] = (struct covey__segment){arena->file_size, size};
+    arena->header->segments[arena->segments] = (struct covey__span){arena->file_size, size};
     arena->bases[arena->segments++] = base;
     arena->file_size += size;
     arena->used = 0;
@@ -67,7 +67,7 @@ static int carve(struct covey__arena *arena, uint64_t size, uint64_t *place)
     uint64_t unit = size < COVEY__PAGE ? size : COVEY__PAGE;
     arena->used = (arena->used + unit - 1) / unit * unit;
     if (arena->segments == 0 ||
-        arena->used + size > arena->notice->segments[arena->segments - 1].size) {
+        arena->used + size > arena->header->segments[arena->segments - 1].size) {
         uint64_t least = size > SMALLEST_SEGMENT ? size : SMALLEST_SEGMENT;
         if (arena->file_size <= least || add_segment(arena, arena->file_size) != COVEY_OK) {
             int status = add_segment(arena, least);

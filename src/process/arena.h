@@ -25,7 +25,7 @@ struct covey__size_class {
 /* `lock` guards what follows it, and the notice's segments. No other lock is taken under it. */
 struct covey__arena {
     int fd;
-    struct covey__notice *notice;
+    struct covey__arena_header *header;
     covey__mutex lock;
     unsigned segments;
     unsigned char *bases[COVEY__SEGMENTS];

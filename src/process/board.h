@@ -13,22 +13,22 @@
 #ifndef COVEY_PROCESS_BOARD_H
 #define COVEY_PROCESS_BOARD_H
 
-#include "backend/roster.h"
-#include "os/family.h"
+#include "backend/wakeup.h"
 #include "os/memory.h"
+#include "os/process_tree.h"
 #include "os/thread.h"
 #include "process/process.h"
 
-/* A task's position is its number in the order of placing; its slot is that modulo this. */
-#define COVEY__SLOTS 4096
+/* A task's position is its number in the order of placing; its entry is that modulo this. */
+#define COVEY__BOARD_SIZE 4096
 #define COVEY__SEGMENTS 256
 
 /* The order of a ticket's descriptors. */
 enum {
     COVEY__ARENA_FD,
-    COVEY__COMMONS_FD,
-    COVEY__ALARM_FD, /* wakes the supervisor */
-    COVEY__LANE_FD
+    COVEY__BOARD_FD,
+    COVEY__SUPERVISOR_FD, /* wakes the supervisor */
+    COVEY__CHANNEL_FD
 };
 
 /*
@@ -40,7 +40,7 @@ enum covey__word_state {
     COVEY__READY,   /* owner: placed */
     COVEY__RUNNING, /* worker: claimed */
     COVEY__DONE,    /* worker: its record is whole, and in the ring */
-    COVEY__DOOMED   /* owner: the worker is to be killed, and will claim nothing more */
+    COVEY__KILLING  /* owner: the worker is to be killed, and will claim nothing more */
 };
 
 static inline uint64_t covey__word(uint64_t position, int worker, enum covey__word_state state)
@@ -89,20 +89,20 @@ struct covey__descriptor {
     } arg;
 };
 
-struct covey__segment {
+struct covey__span {
     uint64_t offset; /* in the file */
     uint64_t size;
 };
 
 /* The start of the arena. What is not atomic is written before any worker can need it. */
-struct covey__notice {
+struct covey__arena_header {
     alignas(COVEY__LINE) _Atomic uint64_t tail;  /* the next position to be placed */
     alignas(COVEY__LINE) _Atomic uint64_t floor; /* no position below it is READY */
     _Atomic uint32_t rescans;                    /* counts requests to look again from the floor */
     _Atomic uint32_t closed;                     /* workers are to leave */
 
     alignas(COVEY__LINE) int32_t workers;
-    int32_t owner;
+    int32_t owner_pid;
     uint64_t max_tasks;
     uint64_t max_memory;
     uint64_t init; /* places */
@@ -111,8 +111,8 @@ struct covey__notice {
     uint64_t keep_fds;
     uint64_t pool_fds; /* a ticket's descriptors, but with every lane's */
     char name[COVEY__NAME_SIZE];
-    struct covey__segment segments[COVEY__SEGMENTS];
-    alignas(COVEY__LINE) struct covey__descriptor descriptors[COVEY__SLOTS];
+    struct covey__span segments[COVEY__SEGMENTS];
+    alignas(COVEY__LINE) struct covey__descriptor descriptors[COVEY__BOARD_SIZE];
 };
 
 /*
@@ -120,15 +120,15 @@ struct covey__notice {
  * the lanes; a worker publishes and then looks at the bell. The worker who rings it clears it.
  */
 enum {
-    COVEY__BELL_ON_RESULT = 1,
-    COVEY__BELL_ON_EMPTY = 2, /* when a worker finds nothing to claim */
-    COVEY__BELL_LEADER = 4    /* wake the thread that sleeps on the bell, not the supervisor */
+    COVEY__NOTIFY_ON_RESULT = 1,
+    COVEY__NOTIFY_ON_EMPTY = 2, /* when a worker finds nothing to claim */
+    COVEY__NOTIFY_LEADER = 4    /* wake the thread that sleeps on the bell, not the supervisor */
 };
 
-struct covey__commons {
-    struct covey__roster roster;
-    alignas(COVEY__LINE) covey__futex bell;
-    alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__SLOTS];
+struct covey__board {
+    struct covey__wakeup_state wakeup_state;
+    alignas(COVEY__LINE) covey__futex notify;
+    alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__BOARD_SIZE];
 };
 
 /* One result in a ring. Its payload follows it, unless that is in the spill. */
@@ -156,14 +156,14 @@ enum covey__phase {
     COVEY__STARTING = 0,
     COVEY__SERVING = 0x5e5e5e01,
     COVEY__LEAVING = 0x5e5e5e02,
-    COVEY__UNFIT = 0x5e5e5e03 /* it could not start, and `message` says why */
+    COVEY__START_FAILED = 0x5e5e5e03 /* it could not start, and `message` says why */
 };
 
 /*
  * The start of a lane's file; the spill, for large results, is the rest. The worker writes all but
  * `consumed`. The owner clears the lane for the next worker.
  */
-struct covey__lane {
+struct covey__channel {
     /* Both are set before each try at a claim, so they are true of any word that names the worker.
      */
     _Atomic uint64_t position;
@@ -175,7 +175,7 @@ struct covey__lane {
     _Atomic int32_t pid;
 
     alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */
-    _Atomic uint32_t cramped;                   /* the worker sleeps on `consumed` */
+    _Atomic uint32_t writer_waiting;            /* the worker sleeps on `consumed` */
 
     char message[COVEY__MESSAGE_SIZE];
 
@@ -183,7 +183,7 @@ struct covey__lane {
     alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];
 };
 
-#define COVEY__SPILL_OFFSET covey__round_up(sizeof(struct covey__lane), COVEY__PAGE)
+#define COVEY__SPILL_OFFSET covey__round_up(sizeof(struct covey__channel), COVEY__PAGE)
 
 /* One process's mapping of a lane's spill. */
 struct covey__spill {

@@ -18,19 +18,19 @@ covey__backend_new_fn covey__processes_new;
 covey__backend_new_fn covey__hosted_processes_new;
 
 enum {
-    COVEY__TICKET_FDS = 4
+    COVEY__WORKER_FDS = 4
 };
 
 /* What a process needs to become a worker. Plain data; the descriptors stay the pool's. */
-struct covey__ticket {
-    int32_t fds[COVEY__TICKET_FDS]; /* the worker may have them under other numbers */
+struct covey__worker_params {
+    int32_t fds[COVEY__WORKER_FDS]; /* the worker may have them under other numbers */
     int32_t index;
     int32_t owner;
     uint64_t mark;
 };
 
 /* Reserves an empty place. COVEY_ECLOSED if there is none, or if no more workers are wanted. */
-int covey__host_reserve(struct covey__backend *backend, struct covey__ticket *ticket);
+int covey__host_reserve(struct covey__backend *backend, struct covey__worker_params *params);
 
 /* Names the process in a reserved place. A `pid` of 0 gives the place up again. */
 void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid);
@@ -62,7 +62,8 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
 struct covey__worker;
 
 /* Maps the pool's memory. The ticket's descriptors must stay open. */
-int covey__worker_attach(struct covey__worker **attached, const struct covey__ticket *ticket);
+int covey__worker_attach(struct covey__worker **attached,
+                         const struct covey__worker_params *params);
 
 /* Starts a thread that kills this process, and what its task has started, if the owner dies. */
 int covey__worker_follow_owner(struct covey__worker *worker);

@@ -22,7 +22,7 @@ static int find_function(struct covey__worker *worker, uint64_t place, covey__co
     if (place == 0)
         return COVEY_OK;
     const struct covey__block *block = NULL;
-    int status = covey__view_block(&worker->view, place, &block);
+    int status = covey__arena_view_block(&worker->view, place, &block);
     return status == COVEY_OK ? covey__symbol_find((const void *)block->data, code) : status;
 }
 
@@ -32,9 +32,9 @@ static const char *initialize(struct covey__worker *worker, covey__code **fini,
 {
     covey__code *init = NULL;
     const struct covey__block *arg = NULL;
-    if (find_function(worker, worker->notice->init, &init) != COVEY_OK ||
-        find_function(worker, worker->notice->fini, fini) != COVEY_OK ||
-        covey__view_block(&worker->view, worker->notice->init_arg, &arg) != COVEY_OK)
+    if (find_function(worker, worker->header->init, &init) != COVEY_OK ||
+        find_function(worker, worker->header->fini, fini) != COVEY_OK ||
+        covey__arena_view_block(&worker->view, worker->header->init_arg, &arg) != COVEY_OK)
         return covey_last_error();
     int status = covey__task_initialize((covey_init_fn *)init, arg->data, (size_t)arg->size,
                                         &worker->task.context, message);
@@ -61,12 +61,12 @@ static void flush_output(void)
         fflush(stdout);
 }
 
-void covey__worker_main(const struct covey__ticket *ticket, pid_t server)
+void covey__worker_main(const struct covey__worker_params *params, pid_t server)
 {
     struct covey__worker *worker = NULL;
-    if (covey__worker_attach(&worker, ticket) != COVEY_OK)
+    if (covey__worker_attach(&worker, params) != COVEY_OK)
         covey__child_exit(EXIT_FAILURE);
-    covey__worker_name(worker->notice->name, ticket->index);
+    covey__worker_name(worker->header->name, params->index);
 
     static char message[COVEY__MESSAGE_SIZE];
     covey__code *fini = NULL;

@@ -22,7 +22,7 @@
 struct child {
     pid_t pid; /* 0 for none. It is not reaped while it is here, so it cannot be reused. */
     uint64_t mark;
-    bool doomed;
+    bool kill_requested;
     bool killed;
 };
 
@@ -34,7 +34,7 @@ struct server {
     int workers;
     int *fds; /* a ticket's, with every lane's, and then the socket */
     struct child *children;
-    struct covey__family *families; /* room to list them all */
+    struct covey__process_tree *trees; /* room to list them all */
 };
 
 static atomic_bool main_was_called;
@@ -54,24 +54,24 @@ static void tell(const struct server *server, struct covey__news news)
         covey__sleep(COVEY_MS(1));
 }
 
-static struct covey__family family_of(const struct server *server, int index)
+static struct covey__process_tree family_of(const struct server *server, int index)
 {
     const struct child *child = &server->children[index];
-    return covey__worker_family((struct covey__proc){.pid = child->pid, .fd = -1}, child->mark,
-                                server->fds[COVEY__LANE_FD + index]);
+    return covey__worker_tree((struct covey__proc){.pid = child->pid, .fd = -1}, child->mark,
+                              server->fds[COVEY__CHANNEL_FD + index]);
 }
 
 static _Noreturn void become_worker(struct server *server, int index)
 {
     COVEY__KILL_POINT("worker: forked");
     covey__child_die_with(server->pid);
-    struct covey__ticket ticket = {
+    struct covey__worker_params params = {
         .index = index, .owner = server->owner.pid, .mark = server->children[index].mark};
-    memcpy(ticket.fds, server->fds, sizeof ticket.fds);
-    ticket.fds[COVEY__LANE_FD] = server->fds[COVEY__LANE_FD + index];
+    memcpy(params.fds, server->fds, sizeof params.fds);
+    params.fds[COVEY__CHANNEL_FD] = server->fds[COVEY__CHANNEL_FD + index];
     for (int i = 0; i < server->workers; i++) {
         if (i != index)
-            close(server->fds[COVEY__LANE_FD + i]);
+            close(server->fds[COVEY__CHANNEL_FD + i]);
     }
     close(server->socket);
     close(server->signals);
@@ -79,7 +79,7 @@ static _Noreturn void become_worker(struct server *server, int index)
     /* Ctrl-C reaches the whole process group, and what it means is the host's to say. */
     signal(SIGINT, SIG_IGN);
     covey__child_unblock_signals();
-    covey__worker_main(&ticket, server->pid);
+    covey__worker_main(&params, server->pid);
 }
 
 static void start_worker(struct server *server, struct covey__order order)
@@ -102,13 +102,13 @@ static void kill_doomed(struct server *server)
     size_t count = 0;
     for (int i = 0; i < server->workers; i++) {
         struct child *child = &server->children[i];
-        if (child->pid > 0 && child->doomed && !child->killed) {
+        if (child->pid > 0 && child->kill_requested && !child->killed) {
             COVEY__KILL_POINT("server: about to kill");
             child->killed = true;
-            server->families[count++] = family_of(server, i);
+            server->trees[count++] = family_of(server, i);
         }
     }
-    covey__workers_kill(server->families, count);
+    covey__workers_kill(server->trees, count);
 }
 
 /* What a crashed task had started is gone before the owner hears of the crash. */
@@ -125,7 +125,7 @@ static void reap(struct server *server)
                 continue;
             COVEY__KILL_POINT("server: reaped a worker");
             child->pid = 0;
-            struct covey__family orphans = family_of(server, i);
+            struct covey__process_tree orphans = family_of(server, i);
             if (!child->killed)
                 covey__workers_kill(&orphans, 1);
             tell(server, (struct covey__news){.kind = COVEY__NEWS_ENDED,
@@ -146,7 +146,7 @@ static bool obey(struct server *server)
         if (order.kind == COVEY__ORDER_START)
             start_worker(server, order);
         else if (server->children[order.index].mark == order.mark)
-            server->children[order.index].doomed = true;
+            server->children[order.index].kill_requested = true;
     }
     bool connected = size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
     kill_doomed(server);
@@ -164,7 +164,7 @@ static _Noreturn void serve(struct server *server)
         poll(watched, 3, server->owner.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
     }
     for (int i = 0; i < server->workers; i++)
-        server->children[i].doomed = true;
+        server->children[i].kill_requested = true;
     kill_doomed(server);
     for (int i = 0; i < server->workers; i++) {
         if (server->children[i].pid > 0)
@@ -185,21 +185,21 @@ static void close_on_exec(int fd, void *context)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
-static int take_files(struct server *server, struct covey__view *view, bool forked)
+static int take_files(struct server *server, struct covey__arena_view *view, bool forked)
 {
     const struct covey__block *pool_fds = NULL;
     const struct covey__block *keep_fds = NULL;
-    int status = covey__view_block(view, view->notice->pool_fds, &pool_fds);
+    int status = covey__arena_view_block(view, view->header->pool_fds, &pool_fds);
     if (status == COVEY_OK)
-        status = covey__view_block(view, view->notice->keep_fds, &keep_fds);
+        status = covey__arena_view_block(view, view->header->keep_fds, &keep_fds);
     if (status != COVEY_OK)
         return status;
     struct covey__fds own = fds_in(pool_fds);
     struct covey__fds kept = fds_in(keep_fds);
     server->fds = calloc(own.count + 1, sizeof *server->fds);
     server->children = calloc((size_t)server->workers, sizeof *server->children);
-    server->families = calloc((size_t)server->workers, sizeof *server->families);
-    if (!server->fds || !server->children || !server->families)
+    server->trees = calloc((size_t)server->workers, sizeof *server->trees);
+    if (!server->fds || !server->children || !server->trees)
         return covey__system_error(ENOMEM, "start the fork server");
     memcpy(server->fds, own.fds, own.count * sizeof *own.fds);
     server->fds[own.count] = server->socket;
@@ -215,16 +215,16 @@ static int set_up(struct server *server, int arena_fd, bool forked)
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     covey__child_reset_signals();
 
-    static struct covey__view view;
-    view = (struct covey__view){0};
-    int status = covey__view_open(&view, arena_fd);
+    static struct covey__arena_view view;
+    view = (struct covey__arena_view){0};
+    int status = covey__arena_view_open(&view, arena_fd);
     if (status != COVEY_OK)
         return status;
-    server->workers = view.notice->workers;
-    pid_t owner = view.notice->owner;
-    covey__thread_name(pthread_self(), view.notice->name, "server");
+    server->workers = view.header->workers;
+    pid_t owner = view.header->owner_pid;
+    covey__thread_name(pthread_self(), view.header->name, "server");
     status = take_files(server, &view, forked);
-    covey__view_close(&view);
+    covey__arena_view_close(&view);
     if (status == COVEY_OK)
         status = covey__child_drop_exit_handlers();
     if (status != COVEY_OK)

@@ -27,94 +27,96 @@ static void *reserve(covey_task *task, size_t size)
         covey__set_error("a task's forked child cannot give its result");
         return NULL;
     }
-    return covey__outbox_reserve(&worker->outbox, size);
+    return covey__channel_writer_reserve(&worker->writer, size);
 }
 
 /* The lane comes first, so that a later failure can be told to the owner. */
-int covey__worker_attach(struct covey__worker **attached, const struct covey__ticket *ticket)
+int covey__worker_attach(struct covey__worker **attached, const struct covey__worker_params *params)
 {
     struct covey__worker *worker = calloc(1, sizeof *worker);
     if (!worker)
         return covey__system_error(ENOMEM, "start a worker");
-    const int32_t *fds = ticket->fds;
-    int status = covey__outbox_open(&worker->outbox, fds[COVEY__LANE_FD], fds[COVEY__ALARM_FD]);
+    const int32_t *fds = params->fds;
+    int status = covey__channel_writer_open(&worker->writer, fds[COVEY__CHANNEL_FD],
+                                            fds[COVEY__SUPERVISOR_FD]);
     if (status == COVEY_OK)
         status = covey__count_forks();
     if (status == COVEY_OK)
-        status = covey__view_open(&worker->view, fds[COVEY__ARENA_FD]);
+        status = covey__arena_view_open(&worker->view, fds[COVEY__ARENA_FD]);
     if (status == COVEY_OK)
-        status = covey__map((void **)&worker->commons, fds[COVEY__COMMONS_FD], 0,
-                            sizeof *worker->commons, COVEY__WRITABLE);
+        status = covey__map((void **)&worker->board, fds[COVEY__BOARD_FD], 0, sizeof *worker->board,
+                            COVEY__WRITABLE);
     if (status != COVEY_OK) {
-        if (worker->outbox.lane)
+        if (worker->writer.channel)
             covey__worker_ready(worker, covey_last_error());
-        covey__view_close(&worker->view);
-        covey__unmap(worker->outbox.lane, sizeof *worker->outbox.lane);
+        covey__arena_view_close(&worker->view);
+        covey__unmap(worker->writer.channel, sizeof *worker->writer.channel);
         free(worker);
         return status;
     }
     worker->task = (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve};
-    worker->ticket = *ticket;
-    worker->notice = worker->view.notice;
-    worker->crew =
-        (struct covey__crew){&worker->commons->roster, worker->notice->workers, COVEY__SHARED};
+    worker->params = *params;
+    worker->header = worker->view.header;
+    worker->wakeup = (struct covey__wakeup){&worker->board->wakeup_state, worker->header->workers,
+                                            COVEY__SHARED};
     worker->fork_depth = covey__fork_depth;
     worker->was_idle = true;
-    covey__family_found(ticket->mark);
-    atomic_store(&worker->outbox.lane->pid, getpid());
-    atomic_store(&worker->outbox.lane->busy_since, covey__now());
+    covey__process_tree_mark(params->mark);
+    atomic_store(&worker->writer.channel->pid, getpid());
+    atomic_store(&worker->writer.channel->busy_since, covey__now());
     *attached = worker;
     return COVEY_OK;
 }
 
 void covey__worker_ready(struct covey__worker *worker, const char *failure)
 {
-    struct covey__lane *lane = worker->outbox.lane;
+    struct covey__channel *channel = worker->writer.channel;
     if (failure)
-        snprintf(lane->message, sizeof lane->message, "%s", failure);
+        snprintf(channel->message, sizeof channel->message, "%s", failure);
     COVEY__KILL_POINT("worker: initialized");
-    atomic_store(&lane->busy_since, 0);
-    atomic_store(&lane->phase, failure ? COVEY__UNFIT : COVEY__SERVING);
+    atomic_store(&channel->busy_since, 0);
+    atomic_store(&channel->phase, failure ? COVEY__START_FAILED : COVEY__SERVING);
 }
 
-struct covey__family covey__worker_family(struct covey__proc worker, uint64_t mark, int lane_fd)
+struct covey__process_tree covey__worker_tree(struct covey__proc worker, uint64_t mark,
+                                              int channel_fd)
 {
-    struct covey__family family = {.head = worker, .mark = mark};
-    if (pread(lane_fd, &family.since, sizeof family.since,
-              offsetof(struct covey__lane, busy_since)) != sizeof family.since)
-        family.since = covey__now();
-    return family;
+    struct covey__process_tree tree = {.head = worker, .mark = mark};
+    if (pread(channel_fd, &tree.since, sizeof tree.since,
+              offsetof(struct covey__channel, busy_since)) != sizeof tree.since)
+        tree.since = covey__now();
+    return tree;
 }
 
-void covey__workers_kill(struct covey__family *families, size_t count)
+void covey__workers_kill(struct covey__process_tree *trees, size_t count)
 {
     size_t busy = 0;
     for (size_t i = 0; i < count; i++) {
-        struct covey__family family = families[i];
-        if (family.since == 0) {
-            covey__proc_signal(&family.head, SIGKILL);
+        struct covey__process_tree tree = trees[i];
+        if (tree.since == 0) {
+            covey__proc_signal(&tree.head, SIGKILL);
         } else {
-            families[i] = families[busy];
-            families[busy++] = family;
+            trees[i] = trees[busy];
+            trees[busy++] = tree;
         }
     }
-    covey__families_kill(families, busy);
+    covey__process_trees_kill(trees, busy);
 }
 
 static void *follow_owner(void *context)
 {
     struct covey__worker *worker = context;
     covey__proc_await(&worker->owner, COVEY_FOREVER);
-    struct covey__family family = covey__worker_family(
-        (struct covey__proc){.pid = getpid(), .fd = -1}, worker->ticket.mark, worker->outbox.fd);
-    covey__workers_kill(&family, 1);
+    struct covey__process_tree tree = covey__worker_tree(
+        (struct covey__proc){.pid = getpid(), .fd = -1}, worker->params.mark, worker->writer.fd);
+    covey__workers_kill(&tree, 1);
     kill(getpid(), SIGKILL);
     return NULL;
 }
 
 int covey__worker_follow_owner(struct covey__worker *worker)
 {
-    worker->owner = covey__proc_open(worker->ticket.owner);
+    worker->owner = covey__proc_open(worker->params.owner);
     pthread_t thread;
     int status = covey__thread_start(&thread, follow_owner, worker, 0);
     if (status == COVEY_OK)
@@ -129,21 +131,21 @@ void covey__worker_heed_signals(struct covey__worker *worker)
 
 static void ring(struct covey__worker *worker, uint32_t when)
 {
-    covey__futex *bell = &worker->commons->bell;
-    if (!(atomic_load(bell) & when))
+    covey__futex *notify = &worker->board->notify;
+    if (!(atomic_load(notify) & when))
         return;
-    uint32_t taken = atomic_exchange(bell, 0);
+    uint32_t taken = atomic_exchange(notify, 0);
     COVEY__KILL_POINT("worker: took the bell");
-    if (taken & COVEY__BELL_LEADER)
-        covey__futex_wake(bell, INT_MAX, COVEY__SHARED);
+    if (taken & COVEY__NOTIFY_LEADER)
+        covey__futex_wake(notify, INT_MAX, COVEY__SHARED);
     else if (taken != 0)
-        covey__flag_raise(worker->outbox.alarm_fd);
+        covey__flag_raise(worker->writer.supervisor_fd);
     worker->now = 0;
 }
 
 static _Atomic uint64_t *word_at(const struct covey__worker *worker, uint64_t position)
 {
-    return &worker->commons->words[position % COVEY__SLOTS];
+    return &worker->board->words[position % COVEY__BOARD_SIZE];
 }
 
 /* Moves the cursor to the first READY task, if there is one. */
@@ -155,11 +157,11 @@ static bool find_ready(struct covey__worker *worker)
                 covey__word(worker->cursor, 0, COVEY__READY))
                 return true;
         }
-        uint64_t tail = atomic_load(&worker->notice->tail);
+        uint64_t tail = atomic_load(&worker->header->tail);
         if (tail <= worker->cursor)
             return false;
         worker->tail = tail;
-        uint64_t floor = atomic_load(&worker->notice->floor);
+        uint64_t floor = atomic_load(&worker->header->floor);
         if (worker->cursor < floor)
             worker->cursor = floor;
     }
@@ -168,26 +170,26 @@ static bool find_ready(struct covey__worker *worker)
 /* The claim itself releases the lane's fields, so they are relaxed. */
 static bool claim(struct covey__worker *worker)
 {
-    struct covey__lane *lane = worker->outbox.lane;
+    struct covey__channel *channel = worker->writer.channel;
     bool tried = false;
     for (; find_ready(worker); tried = true) {
         uint64_t position = worker->cursor++;
         uint64_t ready = covey__word(position, 0, COVEY__READY);
         if (worker->now == 0)
             worker->now = covey__now();
-        atomic_store_explicit(&lane->busy_since, worker->now, memory_order_relaxed);
-        atomic_store_explicit(&lane->position, position, memory_order_release);
+        atomic_store_explicit(&channel->busy_since, worker->now, memory_order_relaxed);
+        atomic_store_explicit(&channel->position, position, memory_order_release);
         COVEY__KILL_POINT("worker: about to claim");
         if (atomic_compare_exchange_strong(
                 word_at(worker, position), &ready,
-                covey__word(position, worker->ticket.index, COVEY__RUNNING))) {
+                covey__word(position, worker->params.index, COVEY__RUNNING))) {
             COVEY__KILL_POINT("worker: claimed");
             worker->position = position;
             return true;
         }
     }
     if (tried)
-        atomic_store(&lane->busy_since, 0);
+        atomic_store(&channel->busy_since, 0);
     worker->now = 0;
     return false;
 }
@@ -195,7 +197,7 @@ static bool claim(struct covey__worker *worker)
 static bool has_news(void *context)
 {
     struct covey__worker *worker = context;
-    return find_ready(worker) || atomic_load(&worker->notice->closed);
+    return find_ready(worker) || atomic_load(&worker->header->closed);
 }
 
 static void idle(struct covey__worker *worker)
@@ -203,20 +205,20 @@ static void idle(struct covey__worker *worker)
     bool has_spun = worker->heeds_signals && worker->was_idle;
     worker->was_idle = true;
     /* After a stray write here, a task that nobody runs could pass for this worker's. */
-    if (atomic_load(&worker->outbox.lane->busy_since) != 0)
-        atomic_store(&worker->outbox.lane->busy_since, 0);
-    int64_t deadline = worker->outbox.trim_at;
+    if (atomic_load(&worker->writer.channel->busy_since) != 0)
+        atomic_store(&worker->writer.channel->busy_since, 0);
+    int64_t deadline = worker->writer.trim_at;
     if (has_spun) {
-        covey__crew_sleep(&worker->crew, worker->ticket.index, has_news, worker, deadline);
+        covey__wakeup_sleep(&worker->wakeup, worker->params.index, has_news, worker, deadline);
     } else {
         if (worker->heeds_signals)
             deadline = covey__sooner(deadline, covey__deadline(NAP_NS));
-        covey__crew_idle(&worker->crew, worker->ticket.index, has_news, worker, deadline);
+        covey__wakeup_idle(&worker->wakeup, worker->params.index, has_news, worker, deadline);
     }
-    uint32_t rescans = atomic_load(&worker->notice->rescans);
+    uint32_t rescans = atomic_load(&worker->header->rescans);
     if (rescans != worker->rescans) {
         worker->rescans = rescans;
-        worker->cursor = atomic_load(&worker->notice->floor);
+        worker->cursor = atomic_load(&worker->header->floor);
     }
 }
 
@@ -226,31 +228,31 @@ static void stop_scouting(struct covey__worker *worker)
     if (!worker->was_idle)
         return;
     worker->was_idle = false;
-    covey__crew_resign(&worker->crew, worker->ticket.index);
+    covey__wakeup_stop_searching(&worker->wakeup, worker->params.index);
     COVEY__KILL_POINT("worker: resigned");
     if (find_ready(worker))
-        covey__crew_wake_one(&worker->crew);
+        covey__wake_one(&worker->wakeup);
 }
 
 static int load_task(struct covey__worker *worker)
 {
     const struct covey__descriptor *descriptor = worker->descriptor =
-        &worker->notice->descriptors[worker->position % COVEY__SLOTS];
+        &worker->header->descriptors[worker->position % COVEY__BOARD_SIZE];
     if (worker->position + LOOK_AHEAD < worker->tail)
         __builtin_prefetch(
-            &worker->notice->descriptors[(worker->position + LOOK_AHEAD) % COVEY__SLOTS]);
+            &worker->header->descriptors[(worker->position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
     worker->started = descriptor->has_time_limit ? covey__now() : worker->now;
     if (descriptor->has_time_limit)
-        atomic_store(&worker->outbox.lane->busy_since, worker->started);
+        atomic_store(&worker->writer.channel->busy_since, worker->started);
     covey_task *task = &worker->task;
     covey__task_reset(task);
     const struct covey__block *arg = NULL;
     const struct covey__block *shared = NULL;
     int status = COVEY_OK;
     if (descriptor->arg_size > COVEY__INLINE_ARG)
-        status = covey__view_block(&worker->view, descriptor->arg.place, &arg);
+        status = covey__arena_view_block(&worker->view, descriptor->arg.place, &arg);
     if (status == COVEY_OK && descriptor->shared != 0)
-        status = covey__view_block(&worker->view, descriptor->shared, &shared);
+        status = covey__arena_view_block(&worker->view, descriptor->shared, &shared);
     task->arg = arg ? arg->data : descriptor->arg.bytes;
     task->size = (size_t)descriptor->arg_size;
     task->shared = shared ? shared->data : NULL;
@@ -262,36 +264,36 @@ static int load_task(struct covey__worker *worker)
 static int leave(struct covey__worker *worker)
 {
     stop_scouting(worker);
-    ring(worker, COVEY__BELL_ON_EMPTY);
-    atomic_store(&worker->outbox.lane->phase, COVEY__LEAVING);
+    ring(worker, COVEY__NOTIFY_ON_EMPTY);
+    atomic_store(&worker->writer.channel->phase, COVEY__LEAVING);
     COVEY__KILL_POINT("worker: leaving");
     return COVEY_EEND;
 }
 
 int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **task)
 {
-    struct covey__outbox *outbox = &worker->outbox;
+    struct covey__channel_writer *writer = &worker->writer;
     if (worker->retiring)
         return leave(worker);
-    if (covey__passed(outbox->trim_at))
-        covey__outbox_trim(outbox);
-    if (!covey__outbox_has_room(outbox, false)) {
+    if (covey__passed(writer->trim_at))
+        covey__channel_writer_trim(writer);
+    if (!covey__channel_writer_has_room(writer, false)) {
         worker->now = 0;
-        if (!covey__outbox_has_room(outbox, wait))
+        if (!covey__channel_writer_has_room(writer, wait))
             return COVEY_ETIMEDOUT;
     }
-    if (worker->cursor >= worker->tail && covey__pace_is_hasty(&worker->pace)) {
+    if (worker->cursor >= worker->tail && covey__batching_is_due(&worker->batching)) {
         if (!wait)
             return COVEY_ETIMEDOUT;
-        covey__pace_hang_back(&worker->pace);
+        covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
     if (!claim(worker)) {
-        worker->pace = (struct covey__pace){0};
-        if (atomic_load(&worker->notice->closed))
+        worker->batching = (struct covey__batching){0};
+        if (atomic_load(&worker->header->closed))
             return leave(worker);
         if (!worker->was_idle)
-            ring(worker, COVEY__BELL_ON_EMPTY);
+            ring(worker, COVEY__NOTIFY_ON_EMPTY);
         if (!wait)
             return COVEY_ETIMEDOUT;
         idle(worker);
@@ -309,20 +311,20 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
 
 static bool should_retire(struct covey__worker *worker)
 {
-    const struct covey__notice *notice = worker->notice;
-    if (notice->max_tasks != 0 && worker->tasks >= notice->max_tasks)
+    const struct covey__arena_header *header = worker->header;
+    if (header->max_tasks != 0 && worker->tasks >= header->max_tasks)
         return true;
-    if (notice->max_memory == 0 || worker->now - worker->weighed_at < WEIGHING_NS)
+    if (header->max_memory == 0 || worker->now - worker->weighed_at < WEIGHING_NS)
         return false;
     worker->weighed_at = worker->now;
-    return covey__proc_memory(getpid()) > notice->max_memory;
+    return covey__proc_memory(getpid()) > header->max_memory;
 }
 
 /* Leaving first would orphan the programs that the task started, before they are found. */
-static _Noreturn void await_doom(uint64_t word, uint64_t doomed)
+static _Noreturn void await_doom(uint64_t word, uint64_t kill_requested)
 {
     COVEY__KILL_POINT("worker: doomed");
-    if (word == doomed)
+    if (word == kill_requested)
         covey__sleep(DOOM_NS);
     _exit(EXIT_FAILURE);
 }
@@ -336,27 +338,27 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     COVEY__KILL_POINT("worker: ran");
     int status = covey__task_conclude(task, returned);
     worker->now = covey__now();
-    struct covey__lane *lane = worker->outbox.lane;
+    struct covey__channel *channel = worker->writer.channel;
     /* Relaxed: it is a statistic, and the record's publication releases it. */
-    atomic_store_explicit(&lane->tasks, ++worker->tasks, memory_order_relaxed);
-    covey__outbox_publish(&worker->outbox,
-                          (struct covey__record){.position = worker->position,
-                                                 .started_ns = worker->started,
-                                                 .run_ns = worker->now - worker->started,
-                                                 .code = task->code,
-                                                 .failed = status != COVEY_OK},
-                          task->payload_size);
+    atomic_store_explicit(&channel->tasks, ++worker->tasks, memory_order_relaxed);
+    covey__channel_writer_publish(&worker->writer,
+                                  (struct covey__record){.position = worker->position,
+                                                         .started_ns = worker->started,
+                                                         .run_ns = worker->now - worker->started,
+                                                         .code = task->code,
+                                                         .failed = status != COVEY_OK},
+                                  task->payload_size);
     COVEY__KILL_POINT("worker: published");
 
-    int index = worker->ticket.index;
+    int index = worker->params.index;
     uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);
     if (!atomic_compare_exchange_strong(word_at(worker, worker->position), &word,
                                         covey__word(worker->position, index, COVEY__DONE)))
-        await_doom(word, covey__word(worker->position, index, COVEY__DOOMED));
+        await_doom(word, covey__word(worker->position, index, COVEY__KILLING));
     COVEY__KILL_POINT("worker: done");
     /* Release keeps it after the swap, so a doomed worker never looks idle. */
-    atomic_store_explicit(&lane->busy_since, 0, memory_order_release);
-    covey__pace_note(&worker->pace, worker->now - worker->started);
+    atomic_store_explicit(&channel->busy_since, 0, memory_order_release);
+    covey__batching_note(&worker->batching, worker->now - worker->started);
     worker->retiring = should_retire(worker);
-    ring(worker, COVEY__BELL_ON_RESULT);
+    ring(worker, COVEY__NOTIFY_ON_RESULT);
 }

@@ -1,5 +1,5 @@
 /* A worker thread's life: entering, claiming and running tasks, idling, leaving. */
-#include "thread/team.h"
+#include "thread/threads.h"
 
 #include "os/clock.h"
 
@@ -10,24 +10,24 @@
 
 static _Thread_local struct covey__thread_worker *current;
 
-struct covey__thread_worker *covey__team_member(struct covey__team *team)
+struct covey__thread_worker *covey__threads_current(struct covey__threads *threads)
 {
-    return current && current->frame.team == team ? current : NULL;
+    return current && current->frame.threads == threads ? current : NULL;
 }
 
-bool covey__team_has_work(struct covey__team *team)
+bool covey__threads_has_work(struct covey__threads *threads)
 {
-    for (int i = 0; i < team->queue_count; i++) {
-        if (covey__queue_has_work(&team->queues[i]))
+    for (int i = 0; i < threads->queue_count; i++) {
+        if (covey__queue_has_work(&threads->queues[i]))
             return true;
     }
     return false;
 }
 
-static bool is_drained(struct covey__team *team)
+static bool is_drained(struct covey__threads *threads)
 {
-    return atomic_load(&team->base.mode) != COVEY__OPEN &&
-           team->base.events->drained(team->base.pool);
+    return atomic_load(&threads->base.mode) != COVEY__OPEN &&
+           threads->base.events->drained(threads->base.pool);
 }
 
 static struct covey__frame *frame_of(const covey_task *task)
@@ -38,7 +38,8 @@ static struct covey__frame *frame_of(const covey_task *task)
 static void *reserve(covey_task *task, size_t size)
 {
     struct covey__frame *frame = frame_of(task);
-    void *payload = covey__future_reserve(&frame->job->future, frame->team->base.stash, size);
+    void *payload =
+        covey__future_reserve(&frame->job->future, frame->threads->base.buffer_cache, size);
     if (!payload)
         covey__set_system_error(ENOMEM, "hold the task's result");
     return payload;
@@ -48,7 +49,7 @@ static bool stopping(const covey_task *task)
 {
     const struct covey__frame *frame = frame_of(task);
     return atomic_load(&frame->job->stage) == COVEY__JOB_STOPPING ||
-           atomic_load(&frame->team->base.mode) >= COVEY__STOPPING;
+           atomic_load(&frame->threads->base.mode) >= COVEY__STOPPING;
 }
 
 /* Only the worker writes its counts, and they order nothing, so these are relaxed. */
@@ -91,39 +92,39 @@ static void begin(struct covey__thread_worker *worker, struct covey__frame *fram
 
 static void finish(struct covey__thread_worker *worker, struct covey__frame *frame, int returned)
 {
-    struct covey__team *team = frame->team;
+    struct covey__threads *threads = frame->threads;
     struct covey__job *job = frame->job;
     covey_future *future = &job->future;
     int status = covey__task_conclude(&frame->task, returned);
     worker->now = covey__now();
     future->size = frame->task.payload_size;
     future->attempts = 1;
-    future->pid = team->pid;
+    future->pid = threads->pid;
     future->queued_ns = frame->started - job->submitted_ns;
     future->run_ns = worker->now - frame->started;
 
     /* A host's tasks do not poll, so what they finish in a broken pool is whole. */
-    int mode = atomic_load(&team->base.mode);
+    int mode = atomic_load(&threads->base.mode);
     if (atomic_exchange(&job->stage, COVEY__JOB_OVER) == COVEY__JOB_STOPPING)
         status = COVEY_ESTOPPED;
     else if (worker->now >= frame->task.deadline)
         status = COVEY_EOVERTIME;
-    else if (mode == COVEY__STOPPING || (mode == COVEY__BROKEN && !team->hosted))
+    else if (mode == COVEY__STOPPING || (mode == COVEY__BROKEN && !threads->hosted))
         status = covey__shutdown_status(mode, true);
     future->code = status == COVEY_EFAILED ? frame->task.code : 0;
     add_depth(worker, -1);
     count_task(worker);
-    covey__pace_note(&worker->pace, future->run_ns);
-    team->base.events->ended(team->base.pool, job, status);
+    covey__batching_note(&worker->batching, future->run_ns);
+    threads->base.events->ended(threads->base.pool, job, status);
 }
 
-void covey__team_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
+void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
 {
-    struct covey__team *team = worker->frame.team;
-    struct covey__queue *queue = &team->queues[job->position];
+    struct covey__threads *threads = worker->frame.threads;
+    struct covey__queue *queue = &threads->queues[job->position];
     covey__lock(&queue->lock);
     bool claimed = atomic_load(&job->stage) == COVEY__JOB_QUEUED &&
-                   atomic_load(&team->base.mode) < COVEY__CANCELLING;
+                   atomic_load(&threads->base.mode) < COVEY__CANCELLING;
     if (claimed) {
         covey__queue_remove(queue, job);
         mark_running(job);
@@ -139,17 +140,17 @@ void covey__team_run_nested(struct covey__thread_worker *worker, struct covey__j
 /* Once the mode cancels, whatever is queued is left to the sweep. */
 static struct covey__job *claim(struct covey__thread_worker *worker)
 {
-    struct covey__team *team = worker->frame.team;
+    struct covey__threads *threads = worker->frame.threads;
     bool move_on = ++worker->streak % LONGEST_STREAK == 0;
-    for (int looked = 0; looked < team->queue_count; looked++, move_on = true) {
-        if (move_on && ++worker->queue == team->queue_count)
+    for (int looked = 0; looked < threads->queue_count; looked++, move_on = true) {
+        if (move_on && ++worker->queue == threads->queue_count)
             worker->queue = 0;
-        struct covey__queue *queue = &team->queues[worker->queue];
+        struct covey__queue *queue = &threads->queues[worker->queue];
         if (!covey__queue_has_work(queue))
             continue;
         covey__lock(&queue->lock);
         struct covey__job *job =
-            atomic_load(&team->base.mode) < COVEY__CANCELLING ? covey__queue_pop(queue) : NULL;
+            atomic_load(&threads->base.mode) < COVEY__CANCELLING ? covey__queue_pop(queue) : NULL;
         if (job)
             mark_running(job);
         covey__unlock(&queue->lock);
@@ -161,50 +162,51 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
 
 static bool has_news(void *context)
 {
-    struct covey__team *team = context;
-    return (atomic_load(&team->base.mode) < COVEY__CANCELLING && covey__team_has_work(team)) ||
-           is_drained(team);
+    struct covey__threads *threads = context;
+    return (atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
+            covey__threads_has_work(threads)) ||
+           is_drained(threads);
 }
 
 /* Trims the memory kept for reuse, if that is due. */
-static void trim(struct covey__team *team, int64_t now)
+static void trim(struct covey__threads *threads, int64_t now)
 {
-    int64_t due = atomic_load(&team->trim_at);
-    if (now >= due && atomic_compare_exchange_strong(&team->trim_at, &due, now + COVEY__TRIM_NS))
-        covey__backend_trim(&team->base);
+    int64_t due = atomic_load(&threads->trim_at);
+    if (now >= due && atomic_compare_exchange_strong(&threads->trim_at, &due, now + COVEY__TRIM_NS))
+        covey__backend_trim(&threads->base);
 }
 
 /* A worker that has worked wakes to trim what that left behind; the others sleep on. */
 static void idle(struct covey__thread_worker *worker)
 {
-    struct covey__team *team = worker->frame.team;
+    struct covey__threads *threads = worker->frame.threads;
     worker->owes_trim =
-        (worker->owes_trim || !worker->was_idle) && covey__backend_keeps_memory(&team->base);
+        (worker->owes_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
-    int64_t deadline = worker->owes_trim ? atomic_load(&team->trim_at) : COVEY_FOREVER;
-    covey__crew_idle(&team->crew, worker->index, has_news, team, deadline);
-    if (worker->owes_trim && !covey__team_has_work(team))
-        trim(team, covey__now());
+    int64_t deadline = worker->owes_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
+    covey__wakeup_idle(&threads->wakeup, worker->index, has_news, threads, deadline);
+    if (worker->owes_trim && !covey__threads_has_work(threads))
+        trim(threads, covey__now());
 }
 
 int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task)
 {
-    struct covey__team *team = worker->frame.team;
-    trim(team, worker->now);
-    if (wait && covey__pace_is_hasty(&worker->pace) &&
-        !atomic_load(&team->queues[worker->queue].stocked)) {
-        covey__pace_hang_back(&worker->pace);
+    struct covey__threads *threads = worker->frame.threads;
+    trim(threads, worker->now);
+    if (wait && covey__batching_is_due(&worker->batching) &&
+        !atomic_load(&threads->queues[worker->queue].stocked)) {
+        covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
     struct covey__job *job = claim(worker);
     if (!job) {
-        worker->pace = (struct covey__pace){0};
+        worker->batching = (struct covey__batching){0};
         worker->now = 0;
-        if (atomic_load(&team->dry) & COVEY__SLEEPERS)
-            covey__event_signal(&team->dry);
+        if (atomic_load(&threads->dry) & COVEY__SLEEPERS)
+            covey__event_signal(&threads->dry);
         if (!wait)
             return COVEY_ETIMEDOUT;
-        if (is_drained(team))
+        if (is_drained(threads))
             return COVEY_EEND;
         idle(worker);
         if (!(job = claim(worker)))
@@ -212,9 +214,9 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
     }
     if (worker->was_idle) {
         worker->was_idle = false;
-        covey__crew_resign(&team->crew, worker->index);
-        if (covey__team_has_work(team))
-            covey__crew_wake_one(&team->crew);
+        covey__wakeup_stop_searching(&threads->wakeup, worker->index);
+        if (covey__threads_has_work(threads))
+            covey__wake_one(&threads->wakeup);
     }
     begin(worker, &worker->frame, job, worker->now);
     *task = &worker->frame.task;
@@ -226,39 +228,39 @@ void covey__thread_finish(struct covey__thread_worker *worker, int returned)
     finish(worker, &worker->frame, returned);
 }
 
-struct covey__thread_worker *covey__team_take_place(struct covey__team *team)
+struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *threads)
 {
     struct covey__thread_worker *worker = NULL;
-    covey__lock(&team->lock);
-    if (team->present < team->base.workers && !is_drained(team)) {
-        int index = team->present++;
-        while (team->workers[index].taken)
-            index = (index + 1) % team->base.workers;
-        worker = &team->workers[index];
+    covey__lock(&threads->lock);
+    if (threads->present < threads->base.workers && !is_drained(threads)) {
+        int index = threads->present++;
+        while (threads->workers[index].taken)
+            index = (index + 1) % threads->base.workers;
+        worker = &threads->workers[index];
         worker->taken = true;
         worker->index = index;
-        worker->frame.team = team;
+        worker->frame.threads = threads;
         worker->frame.task.reserve = reserve;
         worker->frame.task.stopping = stopping;
         atomic_store(&worker->tasks, 0);
     }
-    covey__unlock(&team->lock);
+    covey__unlock(&threads->lock);
     return worker;
 }
 
 static void sign_in(struct covey__thread_worker *worker)
 {
-    struct covey__team *team = worker->frame.team;
-    covey__lock(&team->lock);
+    struct covey__threads *threads = worker->frame.threads;
+    covey__lock(&threads->lock);
     worker->tid = gettid();
     pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
-    covey__unlock(&team->lock);
-    covey__event_signal(&team->signed_in);
+    covey__unlock(&threads->lock);
+    covey__event_signal(&threads->signed_in);
 }
 
 int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker)
 {
-    *worker = covey__team_take_place(covey__team_of(backend));
+    *worker = covey__threads_take_slot(covey__threads_of(backend));
     if (!*worker)
         return covey__error(COVEY_ECLOSED, "the pool wants no more workers");
     sign_in(*worker);
@@ -266,40 +268,40 @@ int covey__thread_enter(struct covey__backend *backend, struct covey__thread_wor
 }
 
 /* Called with the team's lock held. */
-static void report_if_finished(struct covey__team *team)
+static void report_if_finished(struct covey__threads *threads)
 {
-    if (team->present > 0 || !is_drained(team))
+    if (threads->present > 0 || !is_drained(threads))
         return;
     /* A cancel ends its job under one of these locks, and may be just about to return. */
-    for (int i = 0; i < team->queue_count; i++) {
-        covey__lock(&team->queues[i].lock);
-        covey__unlock(&team->queues[i].lock);
+    for (int i = 0; i < threads->queue_count; i++) {
+        covey__lock(&threads->queues[i].lock);
+        covey__unlock(&threads->queues[i].lock);
     }
-    team->base.events->finished(team->base.pool);
+    threads->base.events->finished(threads->base.pool);
 }
 
-void covey__team_check_finished(struct covey__team *team)
+void covey__threads_check_finished(struct covey__threads *threads)
 {
-    if (!is_drained(team))
+    if (!is_drained(threads))
         return;
-    covey__crew_wake_all(&team->crew);
-    covey__lock(&team->lock);
-    report_if_finished(team);
-    covey__unlock(&team->lock);
+    covey__wake_all(&threads->wakeup);
+    covey__lock(&threads->lock);
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
 }
 
 void covey__thread_leave(struct covey__thread_worker *worker)
 {
-    struct covey__team *team = worker->frame.team;
+    struct covey__threads *threads = worker->frame.threads;
     /* The next to wake does the same, so that all hear of the end, or of work left behind. */
-    covey__crew_resign(&team->crew, worker->index);
-    covey__crew_wake_one(&team->crew);
-    covey__lock(&team->lock);
+    covey__wakeup_stop_searching(&threads->wakeup, worker->index);
+    covey__wake_one(&threads->wakeup);
+    covey__lock(&threads->lock);
     worker->taken = false;
     worker->tid = 0;
-    team->present--;
-    report_if_finished(team);
-    covey__unlock(&team->lock);
+    threads->present--;
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
 }
 
 static void serve(struct covey__thread_worker *worker)
@@ -315,24 +317,24 @@ static void serve(struct covey__thread_worker *worker)
     }
 }
 
-void *covey__team_thread(void *place)
+void *covey__threads_main(void *place)
 {
     struct covey__thread_worker *worker = place;
-    struct covey__team *team = worker->frame.team;
-    covey__worker_name(team->name, worker->index);
+    struct covey__threads *threads = worker->frame.threads;
+    covey__worker_name(threads->name, worker->index);
     sign_in(worker);
     char message[COVEY__MESSAGE_SIZE];
     void **context = &worker->frame.task.context;
-    if (covey__task_initialize(team->init, team->init_arg, team->init_arg_size, context, message) ==
-        COVEY_OK) {
+    if (covey__task_initialize(threads->init, threads->init_arg, threads->init_arg_size, context,
+                               message) == COVEY_OK) {
         serve(worker);
         /* Sleepers need not wait for this one's finalizer to hear of the end. */
-        covey__crew_wake_all(&team->crew);
-        if (team->fini)
-            team->fini(*context);
+        covey__wake_all(&threads->wakeup);
+        if (threads->fini)
+            threads->fini(*context);
     } else {
-        team->base.events->broken(team->base.pool, message);
-        team->base.ops->shut_down(&team->base);
+        threads->base.events->broken(threads->base.pool, message);
+        threads->base.ops->shut_down(&threads->base);
     }
     covey__thread_leave(worker);
     return NULL;

@@ -66,7 +66,7 @@ struct chaos {
     _Atomic uint64_t outcomes[1 - COVEY_EBROKEN]; /* by negated status */
     atomic_bool over;
     atomic_bool shot[PIDS]; /* each SIGKILL excuses one crash */
-    struct slot slots[SUBMITTERS * LONGEST_BATCH];
+    struct slot board_jobs[SUBMITTERS * LONGEST_BATCH];
 };
 
 struct actor {
@@ -139,7 +139,7 @@ static void plan(struct actor *actor, struct slot *slot)
     enum deed deed = one_in(actor, 50) ? FAIL : SUCCEED;
     if (one_in(actor, 2 * chaos->tasks_per_kill))
         deed = isolates() && one_in(actor, 3) ? CRASH : HANG;
-    slot->order = (struct order){++chaos->ids, (uint32_t)(slot - chaos->slots), deed,
+    slot->order = (struct order){++chaos->ids, (uint32_t)(slot - chaos->board_jobs), deed,
                                  (uint32_t)pick_size(actor), isolates()};
     slot->options = (covey_submit_options)COVEY_SUBMIT_OPTIONS_INIT;
     slot->options.retries = isolates() && one_in(actor, 4) ? 2 : 0;
@@ -238,12 +238,13 @@ static void land(struct chaos *chaos, struct slot *slot)
     covey_future_free(future);
 }
 
-static void land_through_a_set(struct chaos *chaos, struct slot *slots, size_t count, bool by_fd)
+static void land_through_a_set(struct chaos *chaos, struct slot *board_jobs, size_t count,
+                               bool by_fd)
 {
     covey_set *set;
     require(covey_set_new(&set) == COVEY_OK);
     for (size_t i = 0; i < count; i++)
-        require(covey_set_add(set, slots[i].future, &slots[i]) == COVEY_OK);
+        require(covey_set_add(set, board_jobs[i].future, &board_jobs[i]) == COVEY_OK);
     for (size_t i = 0; i < count; i++) {
         void *slot;
         require(!by_fd || is_readable(covey_set_fd(set), PATIENCE));
@@ -263,19 +264,19 @@ static bool has_more_to_do(struct chaos *chaos)
 static void *submit_batches(void *context)
 {
     struct actor *actor = context;
-    struct slot *slots = &actor->chaos->slots[actor->first_slot];
+    struct slot *board_jobs = &actor->chaos->board_jobs[actor->first_slot];
     struct order *arg = malloc(sizeof *arg + LARGEST);
     require(arg);
     while (has_more_to_do(actor->chaos)) {
         size_t most = one_in(actor, 100) ? LONGEST_BATCH : one_in(actor, 3) ? 200 : 4;
         size_t count = 1 + random_below(&actor->random, most);
         for (size_t i = 0; i < count; i++)
-            launch(actor, &slots[i], arg);
+            launch(actor, &board_jobs[i], arg);
         if (one_in(actor, 3)) {
-            land_through_a_set(actor->chaos, slots, count, one_in(actor, 2));
+            land_through_a_set(actor->chaos, board_jobs, count, one_in(actor, 2));
         } else {
             for (size_t i = 0; i < count; i++)
-                land(actor->chaos, &slots[i]);
+                land(actor->chaos, &board_jobs[i]);
         }
     }
     free(arg);
@@ -288,7 +289,7 @@ static void *meddle(void *context)
     while (!actor->chaos->over) {
         uint64_t place = random_below(&actor->random, one_in(actor, 2) ? 4 : 200);
         place += LONGEST_BATCH * random_below(&actor->random, SUBMITTERS);
-        meddle_with(&actor->chaos->slots[place], one_in(actor, 8));
+        meddle_with(&actor->chaos->board_jobs[place], one_in(actor, 8));
         sleep_ns((int64_t)random_below(&actor->random, COVEY_MS(1)));
     }
     return NULL;
@@ -325,8 +326,8 @@ static struct chaos *chaos_new(uint64_t tasks_per_kill)
     ledger_new(sizeof(struct book));
     chaos->seed = choose_seed();
     chaos->tasks_per_kill = tasks_per_kill;
-    for (size_t i = 0; i < COUNT(chaos->slots); i++)
-        pthread_mutex_init(&chaos->slots[i].lock, NULL);
+    for (size_t i = 0; i < COUNT(chaos->board_jobs); i++)
+        pthread_mutex_init(&chaos->board_jobs[i].lock, NULL);
     covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
     options.workers = WORKERS;
     options.max_tasks_per_worker = isolates() ? tasks_per_kill : 0;

@@ -37,8 +37,8 @@ struct scribbler {
 
 /* A worker's writable mappings of its pool's memory. */
 struct canvas {
-    struct covey__commons *commons;
-    struct covey__lane *lane;
+    struct covey__board *board;
+    struct covey__channel *channel;
     size_t count;
     struct {
         void *start;
@@ -57,15 +57,15 @@ static struct canvas find_canvas(void)
         char *start = (char *)(uintptr_t)strtoull(line, &rest, 16);
         char *end = (char *)(uintptr_t)strtoull(rest + 1, &rest, 16);
         if (strstr(line, "covey-commons"))
-            canvas.commons = (void *)start;
+            canvas.board = (void *)start;
         if (strstr(line, "covey-lane") && strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
-            canvas.lane = (void *)start;
+            canvas.channel = (void *)start;
         require(canvas.count < COUNT(canvas.parts));
         canvas.parts[canvas.count].start = start;
         canvas.parts[canvas.count++].size = (size_t)(end - start);
     }
     fclose(maps);
-    require(canvas.commons && canvas.lane);
+    require(canvas.board && canvas.channel);
     return canvas;
 }
 
@@ -75,40 +75,40 @@ static uint64_t edge(uint64_t *random)
     return (UINT64_C(2) << random_below(random, 64)) + random_below(random, 3) - 1;
 }
 
-static void forge_commons(struct covey__commons *commons, uint64_t *random)
+static void forge_commons(struct covey__board *board, uint64_t *random)
 {
-    commons->roster.scout = (uint32_t)random_below(random, WORKERS + 2);
-    commons->roster.asleep[0] = (uint32_t)random_below(random, 2 << WORKERS);
-    commons->bell = (uint32_t)random_below(random, 8);
+    board->wakeup_state.searcher = (uint32_t)random_below(random, WORKERS + 2);
+    board->wakeup_state.asleep[0] = (uint32_t)random_below(random, 2 << WORKERS);
+    board->notify = (uint32_t)random_below(random, 8);
     for (int i = 0; i < BYSTANDERS / 4; i++) {
         uint64_t position = random_below(random, 2 * BYSTANDERS);
-        commons->words[position] =
+        board->words[position] =
             covey__word(position, (int)random_below(random, WORKERS + 1),
-                        (enum covey__word_state)random_below(random, COVEY__DOOMED + 1));
+                        (enum covey__word_state)random_below(random, COVEY__KILLING + 1));
     }
 }
 
 /* Publishes a record for a task that it has not run, with a word to match. */
 static void forge_lane(const struct canvas *canvas, uint64_t *random)
 {
-    struct covey__lane *lane = canvas->lane;
-    int self = covey__word_worker(canvas->commons->words[lane->position % COVEY__SLOTS]);
-    struct covey__segment span = {random_below(random, 2) ? 0 : edge(random), edge(random)};
+    struct covey__channel *channel = canvas->channel;
+    int self = covey__word_worker(canvas->board->words[channel->position % COVEY__BOARD_SIZE]);
+    struct covey__span span = {random_below(random, 2) ? 0 : edge(random), edge(random)};
     struct covey__record record = {.position = random_below(random, 2 * BYSTANDERS),
                                    .started_ns = (int64_t)edge(random),
                                    .run_ns = (int64_t)edge(random),
                                    .failed = (uint8_t)random_below(random, 2),
                                    .spilled = (uint8_t)random_below(random, 2)};
     record.size = (uint16_t)(record.spilled ? sizeof span : edge(random) % 8192);
-    unsigned char *place = lane->ring + lane->head % COVEY__RING;
+    unsigned char *place = channel->ring + channel->head % COVEY__RING;
     memcpy(place, &record, sizeof record);
     memcpy(place + sizeof record, &span, sizeof span);
-    canvas->commons->words[record.position] = covey__word(record.position, self, COVEY__DONE);
-    lane->head += covey__record_length(record.size);
-    lane->position = random_below(random, 2 * BYSTANDERS);
-    lane->busy_since = (int64_t)edge(random);
-    lane->phase = COVEY__SERVING + (uint32_t)random_below(random, 3);
-    lane->consumed = (uint32_t)edge(random);
+    canvas->board->words[record.position] = covey__word(record.position, self, COVEY__DONE);
+    channel->head += covey__record_length(record.size);
+    channel->position = random_below(random, 2 * BYSTANDERS);
+    channel->busy_since = (int64_t)edge(random);
+    channel->phase = COVEY__SERVING + (uint32_t)random_below(random, 3);
+    channel->consumed = (uint32_t)edge(random);
 }
 
 static void paint(void *start, size_t size, struct scribbler *scribbler)
@@ -129,9 +129,9 @@ static void *scribble(void *context)
         if (scribbler->ink == PLAUSIBLE && !scribbler->spares_its_lane)
             forge_lane(&canvas, &scribbler->random);
         if (scribbler->ink == PLAUSIBLE)
-            forge_commons(canvas.commons, &scribbler->random);
+            forge_commons(canvas.board, &scribbler->random);
         for (size_t i = 0; scribbler->ink != PLAUSIBLE && i < canvas.count; i++) {
-            if (!scribbler->spares_its_lane || canvas.parts[i].start == canvas.commons)
+            if (!scribbler->spares_its_lane || canvas.parts[i].start == canvas.board)
                 paint(canvas.parts[i].start, canvas.parts[i].size, scribbler);
         }
         sleep_ns(COVEY_MS(2));
@@ -234,13 +234,13 @@ static void *forge_a_claim(void *context)
 {
     const struct forgery *forgery = context;
     struct canvas canvas = find_canvas();
-    eventually(canvas.commons->roster.asleep[0] != 0 && process_state(getpid()) == 'S');
-    canvas.commons->roster.scout = 1; /* so that the submit wakes nobody */
+    eventually(canvas.board->wakeup_state.asleep[0] != 0 && process_state(getpid()) == 'S');
+    canvas.board->wakeup_state.searcher = 1; /* so that the submit wakes nobody */
     gate_pass(forgery->gate);
-    uint64_t position = canvas.lane->position + 1;
-    canvas.lane->position = position;
-    canvas.lane->busy_since = forgery->looks_busy ? now_ns() : 0;
-    canvas.commons->words[position] = covey__word(position, 0, COVEY__RUNNING);
+    uint64_t position = canvas.channel->position + 1;
+    canvas.channel->position = position;
+    canvas.channel->busy_since = forgery->looks_busy ? now_ns() : 0;
+    canvas.board->words[position] = covey__word(position, 0, COVEY__RUNNING);
     return NULL;
 }
 

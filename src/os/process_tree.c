@@ -1,5 +1,5 @@
 /* Ending a process together with the programs that it started. */
-#include "os/family.h"
+#include "os/process_tree.h"
 
 #include "os/clock.h"
 #include "os/descriptor.h"
@@ -20,7 +20,7 @@
  * worker whose task has wrecked the heap or holds its lock.
  */
 struct hunt {
-    const struct covey__family *families;
+    const struct covey__process_tree *families;
     size_t count;
     pid_t self;
     bool found_more;
@@ -29,7 +29,7 @@ struct hunt {
     pid_t highest;
 };
 
-uint64_t covey__family_new_mark(void)
+uint64_t covey__process_tree_new_mark(void)
 {
     static atomic_uint counter;
     /* Bit 62 keeps it clear of both real limits and RLIM_INFINITY. */
@@ -37,7 +37,7 @@ uint64_t covey__family_new_mark(void)
     return UINT64_C(1) << 62 | (serial & ((UINT64_C(1) << 39) - 1)) << 22 | (uint64_t)getpid();
 }
 
-void covey__family_found(uint64_t mark)
+void covey__process_tree_mark(uint64_t mark)
 {
     struct rlimit64 limit;
     if (prlimit64(0, RLIMIT_LOCKS, NULL, &limit) == 0) {
@@ -144,7 +144,7 @@ static void kill_members(struct hunt *hunt)
     kill_caught(hunt);
 }
 
-void covey__families_kill(const struct covey__family *families, size_t count)
+void covey__process_trees_kill(const struct covey__process_tree *families, size_t count)
 {
     if (count == 0)
         return;
@@ -159,7 +159,7 @@ void covey__families_kill(const struct covey__family *families, size_t count)
     signal_heads(&hunt, SIGKILL);
 }
 
-void covey__family_kill(const struct covey__proc *head, uint64_t mark, int64_t since)
+void covey__process_tree_kill(const struct covey__proc *head, uint64_t mark, int64_t since)
 {
-    covey__families_kill(&(struct covey__family){*head, mark, since}, 1);
+    covey__process_trees_kill(&(struct covey__process_tree){*head, mark, since}, 1);
 }

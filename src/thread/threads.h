@@ -4,14 +4,14 @@
  * There is no lock for the whole pool on a task's way. Each submitting thread keeps to one of
  * several queues, so its tasks are claimed in order, and workers take from all of them.
  */
-#ifndef COVEY_THREAD_TEAM_H
-#define COVEY_THREAD_TEAM_H
+#ifndef COVEY_THREAD_THREADS_H
+#define COVEY_THREAD_THREADS_H
 
-#include "backend/pace.h"
-#include "backend/roster.h"
+#include "backend/batching.h"
+#include "backend/wakeup.h"
 #include "os/thread.h"
+#include "thread/backend.h"
 #include "thread/queue.h"
-#include "thread/thread.h"
 
 /* A job's `stage`. It leaves QUEUED only under the lock of its queue, whose index is `position`. */
 enum {
@@ -24,7 +24,7 @@ enum {
 /* One task on a worker's stack. */
 struct covey__frame {
     covey_task task;
-    struct covey__team *team;
+    struct covey__threads *threads;
     struct covey__job *job;
     int64_t started;
 };
@@ -35,7 +35,7 @@ struct covey__thread_worker {
     int index;
     int queue;       /* where it looks first */
     unsigned streak; /* claims since it last moved on */
-    struct covey__pace pace;
+    struct covey__batching batching;
     bool was_idle;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
     bool owes_trim;
@@ -48,9 +48,9 @@ struct covey__thread_worker {
     pthread_t thread; /* the creator's; unless the host runs the threads */
 };
 
-struct covey__team {
+struct covey__threads {
     struct covey__backend base;
-    struct covey__crew crew;
+    struct covey__wakeup wakeup;
     bool hosted;
     char name[COVEY__NAME_SIZE];
     pid_t pid;
@@ -63,7 +63,7 @@ struct covey__team {
     covey_fini_fn *fini;
     void *init_arg;
     size_t init_arg_size;
-    int threads; /* started, and not yet joined */
+    int thread_count; /* started, and not yet joined */
 
     _Atomic int64_t trim_at;
 
@@ -72,29 +72,29 @@ struct covey__team {
     covey__futex signed_in; /* an event: a place has got its `tid` */
 
     alignas(COVEY__LINE) covey__futex dry; /* an event: a worker has found no work */
-    struct covey__roster roster;
+    struct covey__wakeup_state wakeup_state;
 };
 
-static inline struct covey__team *covey__team_of(struct covey__backend *backend)
+static inline struct covey__threads *covey__threads_of(struct covey__backend *backend)
 {
-    return COVEY__CONTAINER(backend, struct covey__team, base);
+    return COVEY__CONTAINER(backend, struct covey__threads, base);
 }
 
 /* The calling thread's place, if the team started it. */
-struct covey__thread_worker *covey__team_member(struct covey__team *team);
+struct covey__thread_worker *covey__threads_current(struct covey__threads *threads);
 
-bool covey__team_has_work(struct covey__team *team);
+bool covey__threads_has_work(struct covey__threads *threads);
 
 /* Takes a job out of its queue, unless it has left it, and runs it on the worker's stack. */
-void covey__team_run_nested(struct covey__thread_worker *worker, struct covey__job *job);
+void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job);
 
 /* Reports that the pool has finished, if it has. */
-void covey__team_check_finished(struct covey__team *team);
+void covey__threads_check_finished(struct covey__threads *threads);
 
 /* The body of a thread that the team starts, given the place that was entered for it. */
-void *covey__team_thread(void *place);
+void *covey__threads_main(void *place);
 
 /* Takes a place on behalf of a thread. NULL if there is none, or no more work will come. */
-struct covey__thread_worker *covey__team_take_place(struct covey__team *team);
+struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *threads);
 
 #endif

@@ -1,6 +1,6 @@
 /* The back end on threads, and how a host runs the workers on threads of its own. */
-#ifndef COVEY_THREAD_THREAD_H
-#define COVEY_THREAD_THREAD_H
+#ifndef COVEY_THREAD_BACKEND_H
+#define COVEY_THREAD_BACKEND_H
 
 #include "backend/task.h"
 

@@ -6,32 +6,32 @@
  * worker's own crash, are found by a mark that they inherit across fork and exec: the soft value
  * of RLIMIT_LOCKS, a limit that Linux keeps for each process but no longer enforces.
  */
-#ifndef COVEY_OS_FAMILY_H
-#define COVEY_OS_FAMILY_H
+#ifndef COVEY_OS_PROCESS_TREE_H
+#define COVEY_OS_PROCESS_TREE_H
 
 #include "os/proc.h"
 
 /* A mark that no other living family has. */
-uint64_t covey__family_new_mark(void);
+uint64_t covey__process_tree_new_mark(void);
 
 /* Marks the calling process and all that it starts from now on. Async-signal-safe. */
-void covey__family_found(uint64_t mark);
+void covey__process_tree_mark(uint64_t mark);
 
 /*
  * Kills `head`, which may have ended, with its descendants, and the orphans with its mark that
  * started at the monotonic time `since` or later. Each is stopped first, so that none forks away.
  * If `head` is the caller, it is spared.
  */
-void covey__family_kill(const struct covey__proc *head, uint64_t mark, int64_t since);
+void covey__process_tree_kill(const struct covey__proc *head, uint64_t mark, int64_t since);
 
-/* The arguments of covey__family_kill(). */
-struct covey__family {
+/* The arguments of covey__process_tree_kill(). */
+struct covey__process_tree {
     struct covey__proc head;
     uint64_t mark;
     int64_t since;
 };
 
 /* The same for several families, at the cost of one search of /proc. */
-void covey__families_kill(const struct covey__family *families, size_t count);
+void covey__process_trees_kill(const struct covey__process_tree *families, size_t count);
 
 #endif

@@ -1,5 +1,5 @@
 /* Small blocks, kept for reuse while pools are busy. */
-#include "os/spares.h"
+#include "os/job_cache.h"
 
 #include "os/sync.h"
 #include "os/thread.h"
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #define SHELVES 16
-#define CLASSES ((COVEY__LARGEST_SPARE + 7) / 16 + 1)
+#define CLASSES ((COVEY__LARGEST_CACHED_JOB + 7) / 16 + 1)
 /* A thread that finds its pile empty looks at the others' once in this many times. */
 #define MISSES_PER_SEARCH 64
 
@@ -79,7 +79,7 @@ static void take_others_pile(struct pile *own, uint8_t size_class)
     }
 }
 
-void *covey__spare_new(uint8_t size_class)
+void *covey__job_cache_get(uint8_t size_class)
 {
     if (atomic_load(&demand) != LIVELY)
         atomic_store(&demand, LIVELY);
@@ -103,7 +103,7 @@ void *covey__spare_new(uint8_t size_class)
 }
 
 /* `demand` is read on the shelf, so a trim that ends it either finds this block or stops it. */
-void covey__spare_free(void *block, uint8_t size_class)
+void covey__job_cache_put(void *block, uint8_t size_class)
 {
     struct shelf *shelf = own_shelf();
     if (!UNDER_ASAN && size_class != 0 && enter(shelf)) {
@@ -121,7 +121,7 @@ void covey__spare_free(void *block, uint8_t size_class)
         free(block);
 }
 
-bool covey__spares_in_use(void)
+bool covey__job_cache_in_use(void)
 {
     return atomic_load(&demand) != NONE;
 }
@@ -147,7 +147,7 @@ static bool enter_patiently(struct shelf *shelf)
     return true;
 }
 
-void covey__spares_trim(bool all)
+void covey__job_cache_trim(bool all)
 {
     int lively = LIVELY;
     if (all || !atomic_compare_exchange_strong(&demand, &lively, FADING)) {

@@ -4,29 +4,29 @@
  * Faulting in a large buffer costs several times what filling it does, so a stash keeps a few
  * freed ones warm while its pool is busy. Buffers may outlive the stash's owner.
  */
-#ifndef COVEY_OS_STASH_H
-#define COVEY_OS_STASH_H
+#ifndef COVEY_OS_BUFFER_CACHE_H
+#define COVEY_OS_BUFFER_CACHE_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-struct covey__stash;
+struct covey__buffer_cache;
 
-struct covey__stash *covey__stash_new(void);
+struct covey__buffer_cache *covey__buffer_cache_new(void);
 
 /* Whether it keeps buffers, or would: it then needs another trim. */
-bool covey__stash_in_use(struct covey__stash *stash);
+bool covey__buffer_cache_in_use(struct covey__buffer_cache *buffer_cache);
 
 /*
  * Frees the buffers that have not been needed since the last trim. With `all`, or if none has been,
  * it frees all and keeps nothing more until the next large buffer is asked for.
  */
-void covey__stash_trim(struct covey__stash *stash, bool all);
+void covey__buffer_cache_trim(struct covey__buffer_cache *buffer_cache, bool all);
 
-void covey__stash_free(struct covey__stash *stash);
+void covey__buffer_cache_free(struct covey__buffer_cache *buffer_cache);
 
 /* `size` bytes aligned for any type, or NULL. `stash` may be NULL. */
-void *covey__buffer_new(struct covey__stash *stash, size_t size);
+void *covey__buffer_new(struct covey__buffer_cache *buffer_cache, size_t size);
 void covey__buffer_free(void *buffer);
 
 #endif

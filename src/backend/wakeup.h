@@ -9,48 +9,48 @@
  * then reads the roster, a worker writes the roster and then looks for work, and one of the two
  * must see the other. tests/model checks this.
  */
-#ifndef COVEY_BACKEND_ROSTER_H
-#define COVEY_BACKEND_ROSTER_H
+#ifndef COVEY_BACKEND_WAKEUP_H
+#define COVEY_BACKEND_WAKEUP_H
 
 #include "backend/backend.h"
 
 /* Anybody writes both. Nothing here is trusted: the worst value costs a wake-up. */
-struct covey__roster {
-    alignas(COVEY__LINE) _Atomic uint32_t scout; /* a worker's index plus 1, or 0 */
+struct covey__wakeup_state {
+    alignas(COVEY__LINE) _Atomic uint32_t searcher; /* a worker's index plus 1, or 0 */
     alignas(COVEY__LINE) covey__futex asleep[COVEY__MOST_WORKERS / 32]; /* a bit for each */
 };
 
 /* One process's handle on a roster. */
-struct covey__crew {
-    struct covey__roster *roster;
+struct covey__wakeup {
+    struct covey__wakeup_state *wakeup_state;
     int workers;
     enum covey__scope scope;
 };
 
 /* Having published work, makes sure that some idle worker, if there is one, will look for it. */
-void covey__crew_wake_one(const struct covey__crew *crew);
+void covey__wake_one(const struct covey__wakeup *wakeup);
 
 /* The same for several tasks at once: it wakes up to `count` without waiting for the chain. */
-void covey__crew_wake_some(const struct covey__crew *crew, size_t count);
+void covey__wake_some(const struct covey__wakeup *wakeup, size_t count);
 
 /* Wakes every sleeper, whatever the roster says, and forgets the scout. */
-void covey__crew_wake_all(const struct covey__crew *crew);
+void covey__wake_all(const struct covey__wakeup *wakeup);
 
 /* The same after a worker's death, which may have used up a wake-up. */
-void covey__crew_forget(const struct covey__crew *crew, int index);
+void covey__wakeup_forget(const struct covey__wakeup *wakeup, int index);
 
 /* Wakes one worker if it sleeps, whatever the roster says, and changes nothing there. */
-void covey__crew_prod(const struct covey__crew *crew, int index);
+void covey__wake_worker(const struct covey__wakeup *wakeup, int index);
 
 /* Spins and then sleeps, until `has_news`, a wake-up, a signal or the deadline. */
-void covey__crew_idle(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
-                      void *context, int64_t deadline);
+void covey__wakeup_idle(const struct covey__wakeup *wakeup, int index,
+                        bool (*has_news)(void *context), void *context, int64_t deadline);
 
 /* The same without the spin. */
-void covey__crew_sleep(const struct covey__crew *crew, int index, bool (*has_news)(void *context),
-                       void *context, int64_t deadline);
+void covey__wakeup_sleep(const struct covey__wakeup *wakeup, int index,
+                         bool (*has_news)(void *context), void *context, int64_t deadline);
 
 /* Ends a worker's idleness. It must then look for more work, and wake one if there is any. */
-void covey__crew_resign(const struct covey__crew *crew, int index);
+void covey__wakeup_stop_searching(const struct covey__wakeup *wakeup, int index);
 
 #endif

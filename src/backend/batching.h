@@ -1,0 +1,41 @@
+/*
+ * A worker that takes tiny tasks as fast as they are submitted pulls cache lines from under the
+ * submitter with each one, which slows both. So at the end of a run of them it hangs back for a few
+ * microseconds, and lets a batch build up. A lone task never waits for this.
+ */
+#ifndef COVEY_BACKEND_BATCHING_H
+#define COVEY_BACKEND_BATCHING_H
+
+#include "os/sync.h"
+
+#define COVEY__TINY_TASK_NS 1000
+#define COVEY__TINY_RUN 4
+#define COVEY__BATCHING_DELAY_NS 4000
+
+/* One worker's own. Zero it when the worker finds no task. */
+struct covey__batching {
+    unsigned tiny_tasks; /* in a row */
+};
+
+static inline void covey__batching_note(struct covey__batching *batching, int64_t run_ns)
+{
+    batching->tiny_tasks = run_ns < COVEY__TINY_TASK_NS ? batching->tiny_tasks + 1 : 0;
+}
+
+static inline bool covey__batching_is_due(const struct covey__batching *batching)
+{
+    return batching->tiny_tasks >= COVEY__TINY_RUN;
+}
+
+static inline void covey__batching_delay(struct covey__batching *batching)
+{
+    *batching = (struct covey__batching){0};
+    struct covey__spin spin = {0};
+    if (!covey__spin(&spin))
+        return;
+    for (int64_t until = spin.last + COVEY__BATCHING_DELAY_NS;
+         spin.last < until && covey__spin(&spin);)
+        continue;
+}
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * Small blocks, kept for reuse while pools are busy.
+ *
+ * malloc(), free() and the page faults after the heap has shrunk would cost as much as all the rest
+ * of a small task. A future may outlive its pool, so the spares belong to the process. They are
+ * only kept while some pool is due to call covey__job_cache_trim(), and no call here ever waits.
+ */
+#ifndef COVEY_OS_JOB_CACHE_H
+#define COVEY_OS_JOB_CACHE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COVEY__LARGEST_CACHED_JOB 280
+
+/* What covey__job_cache_put() must be told of a block's size. 0 stands for any block from malloc().
+ */
+static inline uint8_t covey__job_cache_class(size_t size)
+{
+    return (uint8_t)((size + 7) / 16);
+}
+
+/* As malloc(), for up to COVEY__LARGEST_CACHED_JOB bytes. The caller sees to the next trim. */
+void *covey__job_cache_get(uint8_t size_class);
+void covey__job_cache_put(void *block, uint8_t size_class);
+
+/* Whether a trim is still due. */
+bool covey__job_cache_in_use(void);
+
+/* Frees the blocks that nobody has needed since the last call, or with `all`, every one. */
+void covey__job_cache_trim(bool all);
+
+#endif

@@ -1,0 +1,42 @@
+/* Which large buffers stay warm. One that was kept still has its bytes; a fresh one is zero. */
+#include "support/test.h"
+
+#include "os/buffer_cache.h"
+
+#define SIZE ((size_t)1 << 20)
+
+/* Returns whether the stash had kept a buffer of that size, and leaves one there. */
+static bool use(struct covey__buffer_cache *buffer_cache, size_t size)
+{
+    unsigned char *buffer = covey__buffer_new(buffer_cache, size);
+    assert_non_null(buffer);
+    bool was_kept = buffer[0] != 0;
+    buffer[0] = 1;
+    covey__buffer_free(buffer);
+    return was_kept;
+}
+
+TEST(a_trim_spares_the_buffers_that_are_in_steady_use)
+{
+    struct covey__buffer_cache *buffer_cache = covey__buffer_cache_new();
+    assert_false(use(buffer_cache, SIZE));
+    assert_false(use(buffer_cache, 4 * SIZE));
+    for (int i = 0; i < 3; i++) {
+        covey__buffer_cache_trim(buffer_cache, false);
+        assert_true(use(buffer_cache, SIZE));
+    }
+    assert_false(use(buffer_cache, 4 * SIZE));
+    covey__buffer_cache_free(buffer_cache);
+}
+
+TEST(a_stash_that_nobody_uses_keeps_nothing_after_two_trims)
+{
+    struct covey__buffer_cache *buffer_cache = covey__buffer_cache_new();
+    use(buffer_cache, SIZE);
+    covey__buffer_cache_trim(buffer_cache, false);
+    assert_true(covey__buffer_cache_in_use(buffer_cache));
+    covey__buffer_cache_trim(buffer_cache, false);
+    assert_false(covey__buffer_cache_in_use(buffer_cache));
+    assert_false(use(buffer_cache, SIZE));
+    covey__buffer_cache_free(buffer_cache);
+}
