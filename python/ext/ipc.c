@@ -21,7 +21,7 @@ struct raw {
 
 /* One engine call, which may be tried more than once. */
 struct request {
-    int (*attempt)(struct request *request, const struct covey__patience *patience);
+    int (*attempt)(struct request *request, const struct covey__wait_limits *limits);
     const struct raw *raw;
     int64_t deadline;
     size_t weight; /* about how many bytes it copies */
@@ -46,11 +46,11 @@ static int perform(struct request *request)
 {
     int status = COVEY_ETIMEDOUT;
     if (request->weight <= SMALL)
-        status = request->attempt(request, &(struct covey__patience){.hurried = true});
+        status = request->attempt(request, &(struct covey__wait_limits){.nonblocking = true});
     if (status == COVEY_ETIMEDOUT) {
         PyThreadState *thread = PyEval_SaveThread();
-        struct covey__patience patience = {request->deadline, false, interrupted, &thread};
-        status = request->attempt(request, &patience);
+        struct covey__wait_limits limits = {request->deadline, false, interrupted, &thread};
+        status = request->attempt(request, &limits);
         PyEval_RestoreThread(thread);
     }
     return status;
@@ -130,10 +130,10 @@ static bool has_arguments(Py_ssize_t count, Py_ssize_t least, Py_ssize_t most)
     return count >= least && count <= most;
 }
 
-static int try_put(struct request *request, const struct covey__patience *patience)
+static int try_put(struct request *request, const struct covey__wait_limits *limits)
 {
     struct covey__bytes item = request->edit.value;
-    return covey__queue_put(request->raw->queue, item.data, item.size, patience);
+    return covey__queue_put(request->raw->queue, item.data, item.size, limits);
 }
 
 static PyObject *queue_put(struct raw *self, PyObject *const *arguments, Py_ssize_t count)
@@ -146,9 +146,9 @@ static PyObject *queue_put(struct raw *self, PyObject *const *arguments, Py_ssiz
     return confirm(&request);
 }
 
-static int try_get(struct request *request, const struct covey__patience *patience)
+static int try_get(struct request *request, const struct covey__wait_limits *limits)
 {
-    return covey__queue_get(request->raw->queue, &request->sink, patience);
+    return covey__queue_get(request->raw->queue, &request->sink, limits);
 }
 
 static PyObject *queue_get(struct raw *self, PyObject *timeout)
@@ -162,10 +162,10 @@ static PyObject *queue_size(struct raw *self, PyObject *Py_UNUSED(nothing))
     return PyLong_FromLongLong(covey_queue_count(self->queue));
 }
 
-static int try_look_up(struct request *request, const struct covey__patience *patience)
+static int try_look_up(struct request *request, const struct covey__wait_limits *limits)
 {
     struct covey__sink *sink = request->sink.data ? &request->sink : NULL;
-    return covey__dict_get(request->raw->dict, request->edit.key, sink, patience);
+    return covey__dict_get(request->raw->dict, request->edit.key, sink, limits);
 }
 
 static PyObject *dict_get(struct raw *self, PyObject *key)
@@ -180,9 +180,9 @@ static PyObject *dict_has(struct raw *self, PyObject *key)
     return read_bytes(key, &request.edit.key) ? confirm(&request) : NULL;
 }
 
-static int try_edit(struct request *request, const struct covey__patience *patience)
+static int try_edit(struct request *request, const struct covey__wait_limits *limits)
 {
-    return covey__dict_edit(request->raw->dict, &request->edit, patience);
+    return covey__dict_edit(request->raw->dict, &request->edit, limits);
 }
 
 static PyObject *dict_edit(struct raw *self, PyObject *const *arguments, Py_ssize_t count)
@@ -198,9 +198,9 @@ static PyObject *dict_edit(struct raw *self, PyObject *const *arguments, Py_ssiz
     return confirm(&request);
 }
 
-static int try_count(struct request *request, const struct covey__patience *patience)
+static int try_count(struct request *request, const struct covey__wait_limits *limits)
 {
-    int64_t size = covey__dict_count(request->raw->dict, patience);
+    int64_t size = covey__dict_count(request->raw->dict, limits);
     request->count = (size_t)size;
     return size < 0 ? (int)size : COVEY_OK;
 }
@@ -212,10 +212,10 @@ static PyObject *dict_size(struct raw *self, PyObject *Py_UNUSED(nothing))
     return status == COVEY_OK ? PyLong_FromSize_t(request.count) : fail(status);
 }
 
-static int try_snapshot(struct request *request, const struct covey__patience *patience)
+static int try_snapshot(struct request *request, const struct covey__wait_limits *limits)
 {
     return covey__dict_snapshot(request->raw->dict, request->selection, &request->sink,
-                                &request->count, patience);
+                                &request->count, limits);
 }
 
 static PyObject *dict_snapshot(struct raw *self, PyObject *arguments)

@@ -1,17 +1,18 @@
 /* Commands: checking one, starting it, and carrying it to a worker as plain bytes. */
+#include "ipc/program.h"
 #include "ipc/run.h"
 #include "ipc/sink.h"
 
 #include <string.h>
 
 #define DEFAULT_MAX_OUTPUT ((uint64_t)64 << 20)
-#define SEAL "covey-command-1"
+#define MAGIC "covey-command-1"
 /* A worker thread cannot be told to stop its task, so it asks this often. */
 #define ASK_STOPPING_NS COVEY_MS(50)
 
 /* The start of a packed command. Its words follow, each with a zero, and then its input. */
 struct packed {
-    char seal[16];
+    char magic[16];
     covey_command command; /* of its pointers, only whether they are NULL counts */
     uint64_t arguments;
     uint64_t variables;
@@ -54,8 +55,8 @@ int covey_command_start(const covey_command *command, covey_future **future)
         return status;
     if (full.max_output == 0)
         full.max_output = DEFAULT_MAX_OUTPUT;
-    struct covey__body body = {.program = program, .time_limit_ns = full.time_limit_ns};
-    status = covey__run_start(&body, &full, future);
+    struct covey__process_spec spec = {.program = program, .time_limit_ns = full.time_limit_ns};
+    status = covey__run_start(&spec, &full, future);
     free(program);
     return status;
 }
@@ -76,7 +77,7 @@ static uint64_t write_words(char *block, size_t *size, const char *const *words)
 /* Returns the size of the packed command, and writes it if there is a `block`. */
 static size_t write_command(char *block, const covey_command *command)
 {
-    struct packed packed = {.seal = SEAL, .command = *command};
+    struct packed packed = {.magic = MAGIC, .command = *command};
     size_t size = sizeof packed;
     packed.arguments = write_words(block, &size, command->argv);
     packed.variables = write_words(block, &size, command->env);
@@ -121,7 +122,7 @@ static int not_packed(void)
 static int start_packed(const char *arg, size_t size, covey_future **future)
 {
     struct packed packed;
-    if (size < sizeof packed || memcmp(arg, SEAL, sizeof SEAL) != 0)
+    if (size < sizeof packed || memcmp(arg, MAGIC, sizeof MAGIC) != 0)
         return not_packed();
     memcpy(&packed, arg, sizeof packed);
     if (packed.arguments > size || packed.variables > size)

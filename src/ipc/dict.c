@@ -4,7 +4,7 @@
  * What a dict holds is one list of entries, oldest key first. An entry never changes: a set builds
  * a new one aside, and a single store to the list puts it in or takes one out. The rest (the hash
  * table, the backward links, the count, the free space) is derived from that list. A writer raises
- * `unsettled` while it works, so whoever next gets the lock and finds it raised rebuilds them.
+ * `dirty` while it works, so whoever next gets the lock and finds it raised rebuilds them.
  */
 #include "ipc/dict.h"
 
@@ -18,7 +18,7 @@
 #define FEWEST_BUCKETS 64
 
 /* Links are offsets, and 0 is none. */
-struct entry {
+struct dict_entry {
     _Atomic uint64_t next;
     uint64_t previous;
     uint64_t chain; /* the next in its bucket */
@@ -34,10 +34,10 @@ struct table {
 };
 
 /* `lock` guards all that follows it, the heap's contents, and each handle's view. */
-struct header {
+struct dict_header {
     struct covey__label label;
     struct covey__robust lock;
-    _Atomic uint64_t unsettled;
+    _Atomic uint64_t dirty;
     _Atomic uint64_t first;
     _Atomic uint64_t table;
     uint64_t last;
@@ -49,14 +49,14 @@ struct covey_dict {
     struct covey__heap heap;
 };
 
-static const struct covey__patience endless = {.deadline = COVEY_FOREVER};
+static const struct covey__wait_limits unlimited = {.deadline = COVEY_FOREVER};
 
-static struct header *header_of(const covey_dict *dict)
+static struct dict_header *header_of(const covey_dict *dict)
 {
-    return dict->heap.segment.header;
+    return dict->heap.file.header;
 }
 
-static struct entry *entry_at(const covey_dict *dict, uint64_t at)
+static struct dict_entry *entry_at(const covey_dict *dict, uint64_t at)
 {
     return covey__heap_at(&dict->heap, at);
 }
@@ -83,7 +83,7 @@ static uint64_t after(const covey_dict *dict, uint64_t at)
     return atomic_load(link_after(dict, at));
 }
 
-static uint64_t stir(uint64_t value)
+static uint64_t mix(uint64_t value)
 {
     const uint64_t golden_ratio = UINT64_C(0x9E3779B97F4A7C15);
     value = (value ^ value >> 32) * golden_ratio;
@@ -94,12 +94,12 @@ static uint64_t stir(uint64_t value)
 /* Seeded by the dict's random id, so that no set of keys is slow in every dict. */
 static uint64_t hash_of(const covey_dict *dict, struct covey__bytes key)
 {
-    uint64_t hash = stir(dict->heap.segment.origin.id ^ key.size);
+    uint64_t hash = mix(dict->heap.file.origin.id ^ key.size);
     for (size_t at = 0; at < key.size; at += sizeof hash) {
         uint64_t word = 0;
         size_t left = key.size - at;
         memcpy(&word, (const char *)key.data + at, left < sizeof word ? left : sizeof word);
-        hash = stir(hash ^ word);
+        hash = mix(hash ^ word);
     }
     return hash;
 }
@@ -120,7 +120,7 @@ static uint64_t *find(const covey_dict *dict, struct covey__bytes key, uint64_t 
 {
     uint64_t *link = bucket_of(dict, hash);
     while (*link) {
-        struct entry *entry = entry_at(dict, *link);
+        struct dict_entry *entry = entry_at(dict, *link);
         if (entry->hash == hash && same(key, entry->bytes, entry->key_size))
             break;
         link = &entry->chain;
@@ -131,14 +131,14 @@ static uint64_t *find(const covey_dict *dict, struct covey__bytes key, uint64_t 
 /* Derives the buckets, the backward links and the count from the list. */
 static void reindex(covey_dict *dict)
 {
-    struct header *header = header_of(dict);
+    struct dict_header *header = header_of(dict);
     struct table *table = table_of(dict);
     memset(table->buckets, 0, (size_t)table->size * sizeof *table->buckets);
     COVEY__KILL_POINT("dict.reindexing");
     header->count = 0;
     header->last = 0;
     for (uint64_t at = after(dict, 0); at; at = after(dict, at)) {
-        struct entry *entry = entry_at(dict, at);
+        struct dict_entry *entry = entry_at(dict, at);
         uint64_t *bucket = bucket_of(dict, entry->hash);
         entry->chain = *bucket;
         *bucket = at;
@@ -151,14 +151,14 @@ static void reindex(covey_dict *dict)
 /* It changes nothing that it relies on, so it too may be killed at any point. */
 static void repair(covey_dict *dict)
 {
-    struct header *header = header_of(dict);
+    struct dict_header *header = header_of(dict);
     covey__heap_forget(&dict->heap);
     covey__heap_keep(&dict->heap, atomic_load(&header->table));
     for (uint64_t at = after(dict, 0); at; at = after(dict, at))
         covey__heap_keep(&dict->heap, at);
     covey__heap_sweep(&dict->heap);
     reindex(dict);
-    covey__commit(&header->unsettled, 0);
+    covey__commit(&header->dirty, 0);
 }
 
 static void leave(covey_dict *dict)
@@ -167,25 +167,25 @@ static void leave(covey_dict *dict)
 }
 
 /* With COVEY_OK, the caller holds the lock of a dict that is in order. */
-static int enter(covey_dict *dict, const struct covey__patience *patience)
+static int enter(covey_dict *dict, const struct covey__wait_limits *limits)
 {
     if (!dict)
         return covey__error(COVEY_EINVAL, "the dict is NULL");
-    int status = covey__robust_lock(&header_of(dict)->lock, patience);
+    int status = covey__robust_lock(&header_of(dict)->lock, limits);
     if (status != COVEY_OK)
         return status;
     COVEY__KILL_POINT("dict.entered");
     status = covey__heap_cover(&dict->heap);
     if (status != COVEY_OK)
         leave(dict);
-    else if (atomic_load(&header_of(dict)->unsettled))
+    else if (atomic_load(&header_of(dict)->dirty))
         repair(dict);
     return status;
 }
 
 static int replace_table(covey_dict *dict, uint64_t size)
 {
-    struct header *header = header_of(dict);
+    struct dict_header *header = header_of(dict);
     uint64_t old = atomic_load(&header->table);
     uint64_t at;
     int status =
@@ -214,11 +214,11 @@ static void fit_table(covey_dict *dict)
 static int build_entry(covey_dict *dict, const struct covey__edit *edit, uint64_t hash,
                        uint64_t *at)
 {
-    uint64_t size = sizeof(struct entry) + (uint64_t)edit->key.size + edit->value.size;
+    uint64_t size = sizeof(struct dict_entry) + (uint64_t)edit->key.size + edit->value.size;
     int status = covey__heap_allocate(&dict->heap, size, at);
     if (status != COVEY_OK)
         return status;
-    struct entry *entry = entry_at(dict, *at);
+    struct dict_entry *entry = entry_at(dict, *at);
     entry->hash = hash;
     entry->key_size = edit->key.size;
     entry->value_size = edit->value.size;
@@ -232,7 +232,7 @@ static int build_entry(covey_dict *dict, const struct covey__edit *edit, uint64_
 /* Puts the entry `made` in the place of the one that `link` holds. Either may be 0. */
 static void exchange(covey_dict *dict, uint64_t *link, uint64_t made)
 {
-    struct header *header = header_of(dict);
+    struct dict_header *header = header_of(dict);
     uint64_t old = *link;
     uint64_t previous = *link_before(dict, old);
     uint64_t next = old ? after(dict, old) : 0;
@@ -256,7 +256,7 @@ static bool holds(const covey_dict *dict, uint64_t at, struct covey__bytes expec
 {
     if (!at || !expected.data)
         return !at && !expected.data;
-    const struct entry *entry = entry_at(dict, at);
+    const struct dict_entry *entry = entry_at(dict, at);
     return same(expected, entry->bytes + entry->key_size, entry->value_size);
 }
 
@@ -269,7 +269,7 @@ static int apply(covey_dict *dict, const struct covey__edit *edit)
     if (!old && !edit->value.data)
         return edit->compare ? COVEY_OK : COVEY_ENOTFOUND;
 
-    covey__commit(&header_of(dict)->unsettled, 1);
+    covey__commit(&header_of(dict)->dirty, 1);
     uint64_t made = 0;
     int status = edit->value.data ? build_entry(dict, edit, hash, &made) : COVEY_OK;
     if (status == COVEY_OK) {
@@ -277,12 +277,12 @@ static int apply(covey_dict *dict, const struct covey__edit *edit)
         exchange(dict, find(dict, edit->key, hash), made);
         fit_table(dict);
     }
-    covey__commit(&header_of(dict)->unsettled, 0);
+    covey__commit(&header_of(dict)->dirty, 0);
     return status;
 }
 
 int covey__dict_edit(covey_dict *dict, const struct covey__edit *edit,
-                     const struct covey__patience *patience)
+                     const struct covey__wait_limits *limits)
 {
     int status = covey__check_bytes(edit->key.data, edit->key.size, "a key");
     if (status == COVEY_OK)
@@ -290,7 +290,7 @@ int covey__dict_edit(covey_dict *dict, const struct covey__edit *edit,
     if (status == COVEY_OK)
         status = covey__check_bytes(edit->expected.data, edit->expected.size, "an expected value");
     if (status == COVEY_OK)
-        status = enter(dict, patience);
+        status = enter(dict, limits);
     if (status != COVEY_OK)
         return status;
     status = apply(dict, edit);
@@ -299,16 +299,16 @@ int covey__dict_edit(covey_dict *dict, const struct covey__edit *edit,
 }
 
 int covey__dict_get(covey_dict *dict, struct covey__bytes key, struct covey__sink *sink,
-                    const struct covey__patience *patience)
+                    const struct covey__wait_limits *limits)
 {
     int status = covey__check_bytes(key.data, key.size, "a key");
     if (status == COVEY_OK)
-        status = enter(dict, patience);
+        status = enter(dict, limits);
     if (status != COVEY_OK)
         return status;
     uint64_t at = *find(dict, key, hash_of(dict, key));
     if (at && sink) {
-        const struct entry *entry = entry_at(dict, at);
+        const struct dict_entry *entry = entry_at(dict, at);
         status = covey__sink_reserve(sink, (size_t)entry->value_size);
         if (status == COVEY_OK)
             memcpy(sink->data, entry->bytes + entry->key_size, sink->size);
@@ -317,9 +317,9 @@ int covey__dict_get(covey_dict *dict, struct covey__bytes key, struct covey__sin
     return at ? status : COVEY_ENOTFOUND;
 }
 
-int64_t covey__dict_count(covey_dict *dict, const struct covey__patience *patience)
+int64_t covey__dict_count(covey_dict *dict, const struct covey__wait_limits *limits)
 {
-    int status = enter(dict, patience);
+    int status = enter(dict, limits);
     if (status != COVEY_OK)
         return status;
     uint64_t count = header_of(dict)->count;
@@ -330,7 +330,7 @@ int64_t covey__dict_count(covey_dict *dict, const struct covey__patience *patien
 /* An entry as it lies in shared memory. */
 static covey_dict_item item_at(const covey_dict *dict, uint64_t at, bool keys_only)
 {
-    const struct entry *entry = entry_at(dict, at);
+    const struct dict_entry *entry = entry_at(dict, at);
     return (covey_dict_item){entry->bytes, (size_t)entry->key_size, entry->bytes + entry->key_size,
                              keys_only ? 0 : (size_t)entry->value_size};
 }
@@ -373,9 +373,9 @@ static int copy_entries(covey_dict *dict, size_t count, bool keys_only, struct c
 
 int covey__dict_snapshot(covey_dict *dict, struct covey__selection selection,
                          struct covey__sink *sink, size_t *count,
-                         const struct covey__patience *patience)
+                         const struct covey__wait_limits *limits)
 {
-    int status = enter(dict, patience);
+    int status = enter(dict, limits);
     if (status != COVEY_OK)
         return status;
     size_t all = (size_t)header_of(dict)->count;
@@ -389,8 +389,8 @@ int covey__dict_snapshot(covey_dict *dict, struct covey__selection selection,
 static int attach(covey_dict *dict, bool fresh, const covey_locator *locator)
 {
     struct covey__heap *heap = &dict->heap;
-    int status = fresh ? covey__segment_new(&heap->segment, KIND, COVEY__PAGE)
-                       : covey__segment_open(&heap->segment, KIND, locator);
+    int status = fresh ? covey__shared_file_new(&heap->file, KIND, COVEY__PAGE)
+                       : covey__shared_file_open(&heap->file, KIND, locator);
     if (status != COVEY_OK)
         return status;
     heap->header = &header_of(dict)->heap;
@@ -428,13 +428,13 @@ int covey_dict_locate(covey_dict *dict, covey_locator *locator)
 {
     if (!dict)
         return covey__error(COVEY_EINVAL, "the dict is NULL");
-    return covey__segment_locate(&dict->heap.segment, locator);
+    return covey__shared_file_locate(&dict->heap.file, locator);
 }
 
 int covey_dict_get(covey_dict *dict, const void *key, size_t key_size, void **value, size_t *size)
 {
     struct covey__sink sink = {0};
-    int status = covey__dict_get(dict, (struct covey__bytes){key, key_size}, &sink, &endless);
+    int status = covey__dict_get(dict, (struct covey__bytes){key, key_size}, &sink, &unlimited);
     return covey__sink_hand_out(&sink, status, value, size);
 }
 
@@ -452,12 +452,12 @@ int covey_dict_set(covey_dict *dict, const void *key, size_t key_size, const voi
                    size_t size)
 {
     struct covey__edit edit = {.key = {key, key_size}, .value = present(value, size)};
-    return covey__dict_edit(dict, &edit, &endless);
+    return covey__dict_edit(dict, &edit, &unlimited);
 }
 
 int covey_dict_delete(covey_dict *dict, const void *key, size_t key_size)
 {
-    return covey__dict_edit(dict, &(struct covey__edit){.key = {key, key_size}}, &endless);
+    return covey__dict_edit(dict, &(struct covey__edit){.key = {key, key_size}}, &unlimited);
 }
 
 int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_size,
@@ -468,12 +468,12 @@ int covey_dict_compare_and_set(covey_dict *dict, const void *key, size_t key_siz
                                present_or_not(value, size),
                                true,
                                present_or_not(expected, expected_size)};
-    return covey__dict_edit(dict, &edit, &endless);
+    return covey__dict_edit(dict, &edit, &unlimited);
 }
 
 int64_t covey_dict_count(covey_dict *dict)
 {
-    return covey__dict_count(dict, &endless);
+    return covey__dict_count(dict, &unlimited);
 }
 
 int covey_dict_snapshot(covey_dict *dict, covey_dict_item **items, size_t *count)
@@ -482,7 +482,7 @@ int covey_dict_snapshot(covey_dict *dict, covey_dict_item **items, size_t *count
     size_t found = 0;
     void *block = NULL;
     int status = covey__dict_snapshot(dict, (struct covey__selection){.newest = SIZE_MAX}, &sink,
-                                      &found, &endless);
+                                      &found, &unlimited);
     covey__sink_hand_out(&sink, status, items ? &block : NULL, NULL);
     if (items)
         *items = block;
@@ -496,6 +496,6 @@ void covey_dict_free(covey_dict *dict)
     if (!dict)
         return;
     covey__unmap(dict->heap.view.base, dict->heap.view.size);
-    covey__segment_close(&dict->heap.segment);
+    covey__shared_file_close(&dict->heap.file);
     free(dict);
 }

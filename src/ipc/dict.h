@@ -28,14 +28,14 @@ struct covey__selection {
 
 /* A NULL `sink` only asks whether the key is there. */
 int covey__dict_get(covey_dict *dict, struct covey__bytes key, struct covey__sink *sink,
-                    const struct covey__patience *patience);
+                    const struct covey__wait_limits *limits);
 int covey__dict_edit(covey_dict *dict, const struct covey__edit *edit,
-                     const struct covey__patience *patience);
-int64_t covey__dict_count(covey_dict *dict, const struct covey__patience *patience);
+                     const struct covey__wait_limits *limits);
+int64_t covey__dict_count(covey_dict *dict, const struct covey__wait_limits *limits);
 
 /* The sink gets `*count` covey_dict_items, and then the bytes that they point at. */
 int covey__dict_snapshot(covey_dict *dict, struct covey__selection selection,
                          struct covey__sink *sink, size_t *count,
-                         const struct covey__patience *patience);
+                         const struct covey__wait_limits *limits);
 
 #endif

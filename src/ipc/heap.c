@@ -1,4 +1,4 @@
-/* An allocator inside a segment, whose bookkeeping can be rebuilt after a death. */
+/* An allocator inside a shared file, whose bookkeeping can be rebuilt after a death. */
 #include "ipc/heap.h"
 
 #include "ipc/robust.h"
@@ -8,7 +8,7 @@
 
 #define PAGE ((uint64_t)COVEY__PAGE)
 #define START PAGE
-#define GRAIN 16
+#define ALIGNMENT 16
 #define IN_USE 1u
 /* How many chunks of about the right size are tried before a larger one is split. */
 #define MOST_TRIES 8
@@ -56,7 +56,7 @@ static int bin_of(uint64_t size)
 }
 
 /* Gives a chunk its size and state, and tells whatever follows it. */
-static void shape(struct covey__heap *heap, uint64_t at, uint64_t size, unsigned state)
+static void set_chunk(struct covey__heap *heap, uint64_t at, uint64_t size, unsigned state)
 {
     covey__commit(&chunk_at(heap, at)->word, size | state);
     COVEY__KILL_POINT("heap.shaped");
@@ -66,7 +66,7 @@ static void shape(struct covey__heap *heap, uint64_t at, uint64_t size, unsigned
         heap->header->last = size;
 }
 
-static void enlist(struct covey__heap *heap, uint64_t at)
+static void add_to_bin(struct covey__heap *heap, uint64_t at)
 {
     uint64_t *first = &heap->header->bins[bin_of(size_at(heap, at))];
     chunk_at(heap, at)->next = *first;
@@ -76,7 +76,7 @@ static void enlist(struct covey__heap *heap, uint64_t at)
     *first = at;
 }
 
-static void delist(struct covey__heap *heap, uint64_t at)
+static void remove_from_bin(struct covey__heap *heap, uint64_t at)
 {
     const struct chunk *chunk = chunk_at(heap, at);
     if (chunk->previous)
@@ -93,16 +93,16 @@ static uint64_t merge(struct covey__heap *heap, uint64_t at)
 {
     uint64_t end = at + size_at(heap, at);
     if (is_free(heap, end)) {
-        delist(heap, end);
+        remove_from_bin(heap, end);
         end += size_at(heap, end);
     }
     uint64_t before = chunk_at(heap, at)->before;
     if (before > 0 && is_free(heap, at - before)) {
         at -= before;
-        delist(heap, at);
+        remove_from_bin(heap, at);
     }
-    shape(heap, at, end - at, 0);
-    enlist(heap, at);
+    set_chunk(heap, at, end - at, 0);
+    add_to_bin(heap, at);
     return at;
 }
 
@@ -123,15 +123,15 @@ static int extend(struct covey__heap *heap, uint64_t size, uint64_t *at)
 {
     uint64_t start = end_of(heap);
     uint64_t end = start + round_up(size > start / 4 ? size : start / 4, PAGE);
-    int status = covey__segment_grow(&heap->segment, end);
+    int status = covey__shared_file_grow(&heap->file, end);
     if (status == COVEY_OK)
-        status = covey__segment_provide(&heap->segment, start, start + PAGE);
+        status = covey__shared_file_allocate(&heap->file, start, start + PAGE);
     if (status == COVEY_OK)
-        status = covey__view_cover(&heap->view, &heap->segment, end);
+        status = covey__file_view_cover(&heap->view, &heap->file, end);
     if (status != COVEY_OK)
         return status;
     chunk_at(heap, start)->before = heap->header->last;
-    shape(heap, start, end - start, 0);
+    set_chunk(heap, start, end - start, 0);
     covey__commit(&heap->header->end, end);
     COVEY__KILL_POINT("heap.extended");
     *at = merge(heap, start);
@@ -145,7 +145,7 @@ static int fill_holes(struct covey__heap *heap, uint64_t at, uint64_t size)
     uint64_t end = round_up(at + size + sizeof(struct chunk), PAGE);
     if (end > end_of(heap))
         end = end_of(heap);
-    return start < end ? covey__segment_provide(&heap->segment, start, end) : COVEY_OK;
+    return start < end ? covey__shared_file_allocate(&heap->file, start, end) : COVEY_OK;
 }
 
 void covey__heap_init(struct covey__heap *heap)
@@ -155,27 +155,27 @@ void covey__heap_init(struct covey__heap *heap)
 
 int covey__heap_cover(struct covey__heap *heap)
 {
-    return covey__view_cover(&heap->view, &heap->segment, end_of(heap));
+    return covey__file_view_cover(&heap->view, &heap->file, end_of(heap));
 }
 
 int covey__heap_allocate(struct covey__heap *heap, uint64_t size, uint64_t *offset)
 {
-    size = round_up(size < GRAIN ? sizeof(struct chunk) : OVERHEAD + size, GRAIN);
+    size = round_up(size < ALIGNMENT ? sizeof(struct chunk) : OVERHEAD + size, ALIGNMENT);
     uint64_t at = find_free(heap, size);
     int status = at ? COVEY_OK : extend(heap, size, &at);
     if (status == COVEY_OK)
         status = fill_holes(heap, at, size);
     if (status != COVEY_OK)
         return status;
-    delist(heap, at);
+    remove_from_bin(heap, at);
     uint64_t spare = size_at(heap, at) - size;
     if (spare >= sizeof(struct chunk)) {
-        shape(heap, at + size, spare, 0);
-        enlist(heap, at + size);
+        set_chunk(heap, at + size, spare, 0);
+        add_to_bin(heap, at + size);
     } else {
         size += spare;
     }
-    shape(heap, at, size, IN_USE);
+    set_chunk(heap, at, size, IN_USE);
     struct covey__heap_header *header = heap->header;
     header->used += size;
     if (header->used > header->peak)
@@ -188,8 +188,8 @@ static void return_pages(struct covey__heap *heap)
 {
     for (int bin = bin_of(PAGE); bin < COVEY__HEAP_BINS; bin++) {
         for (uint64_t at = heap->header->bins[bin]; at; at = chunk_at(heap, at)->next)
-            covey__segment_discard(&heap->segment, at + sizeof(struct chunk),
-                                   at + size_at(heap, at));
+            covey__shared_file_discard(&heap->file, at + sizeof(struct chunk),
+                                       at + size_at(heap, at));
     }
     heap->header->peak = heap->header->used;
 }
@@ -206,12 +206,12 @@ void covey__heap_release(struct covey__heap *heap, uint64_t offset)
 void covey__heap_forget(struct covey__heap *heap)
 {
     for (uint64_t at = START; at < end_of(heap); at += size_at(heap, at))
-        shape(heap, at, size_at(heap, at), 0);
+        set_chunk(heap, at, size_at(heap, at), 0);
 }
 
 void covey__heap_keep(struct covey__heap *heap, uint64_t offset)
 {
-    shape(heap, offset - OVERHEAD, size_at(heap, offset - OVERHEAD), IN_USE);
+    set_chunk(heap, offset - OVERHEAD, size_at(heap, offset - OVERHEAD), IN_USE);
 }
 
 void covey__heap_sweep(struct covey__heap *heap)
@@ -223,8 +223,8 @@ void covey__heap_sweep(struct covey__heap *heap)
         if (is_free(heap, at)) {
             while (is_free(heap, end))
                 end += size_at(heap, end);
-            shape(heap, at, end - at, 0);
-            enlist(heap, at);
+            set_chunk(heap, at, end - at, 0);
+            add_to_bin(heap, at);
         } else {
             heap->header->used += end - at;
         }

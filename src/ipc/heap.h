@@ -1,5 +1,5 @@
 /*
- * An allocator inside a segment, whose bookkeeping can be rebuilt after a death.
+ * An allocator inside a shared file, whose bookkeeping can be rebuilt after a death.
  *
  * Chunks tile the heap, and each split or merge changes the tiling in one store, so it can always
  * be walked. All else is derived. To rebuild, the user forgets every chunk, keeps those that it can
@@ -8,13 +8,13 @@
 #ifndef COVEY_IPC_HEAP_H
 #define COVEY_IPC_HEAP_H
 
-#include "ipc/segment.h"
+#include "ipc/shared_file.h"
 
 enum {
     COVEY__HEAP_BINS = 64
 };
 
-/* The part that lives in the segment's header. */
+/* The part that lives in the file's header. */
 struct covey__heap_header {
     _Atomic uint64_t end;
     uint64_t last;                   /* the size of the chunk that ends there */
@@ -25,8 +25,8 @@ struct covey__heap_header {
 
 /* A process's handle on a heap. */
 struct covey__heap {
-    struct covey__segment segment;
-    struct covey__view view;
+    struct covey__shared_file file;
+    struct covey__file_view view;
     struct covey__heap_header *header;
 };
 

@@ -3,10 +3,10 @@
  *
  * Each message is one packet, which the kernel passes entirely or not at all, so neither a time-out
  * nor a death can leave half of one, and an end needs no state. A packet holds the message's size
- * and its first bytes; any more travel in a parcel attached to it. That packet is a full one, so
- * the socket's buffer admits only a few parcels at a time.
+ * and its first bytes; any more travel in a memory file attached to it. That packet is a full one,
+ * so the socket's buffer admits only a few such files at a time.
  */
-#include "ipc/parcel.h"
+#include "ipc/byte_file.h"
 #include "ipc/sink.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
@@ -101,23 +101,23 @@ int covey_pipe_send(int end, const void *data, size_t size, int64_t timeout_ns)
         packet.message.msg_controllen = 0;
         return send_packet(end, &packet, deadline);
     }
-    int parcel = covey__parcel_new((const char *)data + MOST_INLINE, size - MOST_INLINE);
-    if (parcel < 0)
-        return parcel;
+    int file = covey__byte_file_new((const char *)data + MOST_INLINE, size - MOST_INLINE);
+    if (file < 0)
+        return file;
     struct cmsghdr *rights = (struct cmsghdr *)(void *)packet.control;
-    rights->cmsg_len = CMSG_LEN(sizeof parcel);
+    rights->cmsg_len = CMSG_LEN(sizeof file);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(rights), &parcel, sizeof parcel);
+    memcpy(CMSG_DATA(rights), &file, sizeof file);
     status = send_packet(end, &packet, deadline);
-    covey__close(&parcel);
+    covey__close(&file);
     return status;
 }
 
-/* Reads or peeks at a packet without waiting. The caller closes `*parcel`, which may be -1. */
-static int read_packet(int end, struct packet *packet, int flags, int *parcel)
+/* Reads or peeks at a packet without waiting. The caller closes `*file`, which may be -1. */
+static int read_packet(int end, struct packet *packet, int flags, int *file)
 {
-    *parcel = -1;
+    *file = -1;
     ssize_t length;
     /* A peer that left with messages unread causes one reset, ahead of those that it sent. */
     do
@@ -128,14 +128,14 @@ static int read_packet(int end, struct packet *packet, int flags, int *parcel)
     if (length == 0)
         return COVEY_EEND;
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&packet->message);
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof *parcel))
-        memcpy(parcel, CMSG_DATA(rights), sizeof *parcel);
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof *file))
+        memcpy(file, CMSG_DATA(rights), sizeof *file);
     if (packet->message.msg_flags & MSG_CTRUNC)
         return covey__system_error(EMFILE, "receive a large message");
     bool whole = flags & MSG_PEEK || packet->size > MOST_INLINE ||
                  packet->size == (size_t)length - sizeof packet->size;
     if ((size_t)length < sizeof packet->size || !whole ||
-        (packet->size > MOST_INLINE) != (*parcel >= 0))
+        (packet->size > MOST_INLINE) != (*file >= 0))
         return covey__error(COVEY_EINVAL, "what came on descriptor %d is not a message", end);
     return COVEY_OK;
 }
@@ -144,10 +144,10 @@ static int read_packet(int end, struct packet *packet, int flags, int *parcel)
 static int prepare(int end, struct covey__sink *sink)
 {
     struct packet packet;
-    int parcel;
+    int file;
     lay_out(&packet, NULL, 0);
-    int status = read_packet(end, &packet, MSG_PEEK, &parcel);
-    covey__close(&parcel);
+    int status = read_packet(end, &packet, MSG_PEEK, &file);
+    covey__close(&file);
     if (status != COVEY_OK)
         return status;
     return covey__sink_reserve(sink, packet.size > MOST_INLINE ? (size_t)packet.size : MOST_INLINE);
@@ -172,15 +172,15 @@ static int take_message(int end, struct covey__sink *sink)
     if (status != COVEY_OK)
         return status;
     struct packet packet;
-    int parcel;
+    int file;
     lay_out(&packet, sink->data, MOST_INLINE);
-    status = read_packet(end, &packet, 0, &parcel);
+    status = read_packet(end, &packet, 0, &file);
     if (status == COVEY_OK)
         status = fit(sink, (size_t)packet.size);
-    if (status == COVEY_OK && parcel >= 0)
+    if (status == COVEY_OK && file >= 0)
         status =
-            covey__parcel_read(parcel, (char *)sink->data + MOST_INLINE, sink->size - MOST_INLINE);
-    covey__close(&parcel);
+            covey__byte_file_read(file, (char *)sink->data + MOST_INLINE, sink->size - MOST_INLINE);
+    covey__close(&file);
     return status;
 }
 

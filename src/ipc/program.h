@@ -1,25 +1,11 @@
-/* An external program made ready for execve(), and the last steps of running it. */
+/* Making a command ready for execve(). */
 #ifndef COVEY_IPC_PROGRAM_H
 #define COVEY_IPC_PROGRAM_H
 
+#include "os/exec.h"
+
 #include <covey/ipc.h>
 
-/* One block from malloc(), which holds all that it points at. Each list ends with NULL. */
-struct covey__program {
-    size_t size;  /* of the block */
-    char **paths; /* where to look for it, in order */
-    char **argv;
-    char **env;
-    char *folder; /* or NULL */
-};
-
 int covey__program_new(struct covey__program **program, const covey_command *command);
-
-/*
- * Runs the program as a child that dies with the caller, and returns its pid or a status. The
- * caller is a single-threaded process of the library's own: this changes its folder, and leaves it
- * unable to fork again.
- */
-int covey__program_spawn(const struct covey__program *program);
 
 #endif

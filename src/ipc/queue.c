@@ -16,7 +16,7 @@
  */
 #include "ipc/queue.h"
 
-#include "ipc/segment.h"
+#include "ipc/shared_file.h"
 #include "os/clock.h"
 #include "os/kill_point.h"
 
@@ -45,22 +45,22 @@ struct side {
 };
 
 /*
- * `capacity` is constant. `closed` and `stray` are written under both locks, `reading` under the
+ * `capacity` is constant. `closed` and `survivor` are written under both locks, `reading` under the
  * consumers', and `fresh` under the producers'.
  */
-struct header {
+struct queue_header {
     struct covey__label label;
     uint64_t capacity;
     _Atomic uint64_t closed;
-    _Atomic uint64_t reading; /* the consumers' block or, after a death, an earlier one */
-    _Atomic uint64_t fresh;   /* no block from here on is in the ring, except `stray` */
-    _Atomic uint64_t stray;
+    _Atomic uint64_t reading;  /* the consumers' block or, after a death, an earlier one */
+    _Atomic uint64_t fresh;    /* no block from here on is in the ring, except `survivor` */
+    _Atomic uint64_t survivor; /* the one block that the last shrink left in the ring */
     struct side sides[2];
 };
 
 struct covey_queue {
-    struct covey__segment segment;
-    struct covey__view views[2]; /* each guarded by its side's lock */
+    struct covey__shared_file file;
+    struct covey__file_view views[2]; /* each guarded by its side's lock */
 };
 
 /* A side's way through the ring. `place` is past a block's start, and at most at its end. */
@@ -70,9 +70,9 @@ struct cursor {
     uint64_t place;
 };
 
-static struct header *header_of(const covey_queue *queue)
+static struct queue_header *header_of(const covey_queue *queue)
 {
-    return queue->segment.header;
+    return queue->file.header;
 }
 
 static uint64_t block_of(uint64_t place)
@@ -80,7 +80,7 @@ static uint64_t block_of(uint64_t place)
     return (place - 1) / BLOCK * BLOCK;
 }
 
-static _Atomic uint64_t *link_of(const struct covey__view *view, uint64_t block)
+static _Atomic uint64_t *link_of(const struct covey__file_view *view, uint64_t block)
 {
     return (_Atomic uint64_t *)(void *)(view->base + block);
 }
@@ -88,22 +88,22 @@ static _Atomic uint64_t *link_of(const struct covey__view *view, uint64_t block)
 static int cover(const struct cursor *cursor, uint64_t block)
 {
     covey_queue *queue = cursor->queue;
-    return covey__view_cover(&queue->views[cursor->role], &queue->segment, block + BLOCK);
+    return covey__file_view_cover(&queue->views[cursor->role], &queue->file, block + BLOCK);
 }
 
 /* Links a new block in after `block`. A death halfway leaks it until the next shrink. */
 static int insert_block(const struct cursor *cursor, uint64_t block)
 {
-    struct header *header = header_of(cursor->queue);
+    struct queue_header *header = header_of(cursor->queue);
     uint64_t fresh = atomic_load(&header->fresh);
-    if (fresh == atomic_load(&header->stray))
+    if (fresh == atomic_load(&header->survivor))
         fresh += BLOCK;
-    int status = covey__segment_provide(&cursor->queue->segment, fresh, fresh + BLOCK);
+    int status = covey__shared_file_allocate(&cursor->queue->file, fresh, fresh + BLOCK);
     if (status == COVEY_OK)
         status = cover(cursor, fresh);
     if (status != COVEY_OK)
         return status;
-    const struct covey__view *view = &cursor->queue->views[PRODUCER];
+    const struct covey__file_view *view = &cursor->queue->views[PRODUCER];
     covey__commit(link_of(view, fresh), atomic_load(link_of(view, block)));
     COVEY__KILL_POINT("queue.block_made");
     covey__commit(&header->fresh, fresh + BLOCK);
@@ -115,7 +115,7 @@ static int insert_block(const struct cursor *cursor, uint64_t block)
 /* Moves from the end of a block to the start of the next. */
 static int step(struct cursor *cursor)
 {
-    const struct covey__view *view = &cursor->queue->views[cursor->role];
+    const struct covey__file_view *view = &cursor->queue->views[cursor->role];
     uint64_t block = block_of(cursor->place);
     if (cursor->role == PRODUCER &&
         atomic_load(link_of(view, block)) == atomic_load(&header_of(cursor->queue)->reading)) {
@@ -182,7 +182,7 @@ static void finish_item(const struct cursor *cursor)
 }
 
 /* Exact under either lock. Without one it was true at some instant during the call. */
-static uint64_t length_of(const struct header *header)
+static uint64_t length_of(const struct queue_header *header)
 {
     uint64_t taken = atomic_load(&header->sides[CONSUMER].count);
     for (;;) {
@@ -195,7 +195,7 @@ static uint64_t length_of(const struct header *header)
 }
 
 /* COVEY_OK if a put or get could go ahead, COVEY_ETIMEDOUT if it must wait, or its refusal. */
-static int outlook(const struct header *header, enum role role)
+static int readiness(const struct queue_header *header, enum role role)
 {
     bool closed = atomic_load(&header->closed);
     if (role == CONSUMER)
@@ -207,16 +207,16 @@ static int outlook(const struct header *header, enum role role)
 }
 
 /* Sleeps until the other side has moved. It may return early. */
-static void doze(struct header *header, enum role role, int64_t deadline)
+static void await_other_side(struct queue_header *header, enum role role, int64_t deadline)
 {
     struct side *other = &header->sides[role == PRODUCER ? CONSUMER : PRODUCER];
     if (!covey__robust_try_awhile(&other->lock, deadline))
         return;
-    bool stuck = outlook(header, role) == COVEY_ETIMEDOUT;
+    bool stuck = readiness(header, role) == COVEY_ETIMEDOUT;
     uint32_t word = atomic_load(&other->event) | COVEY__SLEEPERS;
     if (stuck)
         atomic_store(&other->event, word);
-    COVEY__KILL_POINT("queue.dozing");
+    COVEY__KILL_POINT("queue.sleeping");
     covey__robust_unlock(&other->lock);
     if (stuck)
         covey__futex_wait(&other->event, word, deadline, COVEY__SHARED);
@@ -224,22 +224,23 @@ static void doze(struct header *header, enum role role, int64_t deadline)
 }
 
 /* Waits until a put or get can go ahead. With COVEY_OK, the caller holds its side's lock. */
-static int take_turn(struct header *header, enum role role, const struct covey__patience *patience)
+static int lock_when_ready(struct queue_header *header, enum role role,
+                           const struct covey__wait_limits *limits)
 {
     struct covey__robust *lock = &header->sides[role].lock;
     for (struct covey__spin spin = {0};;) {
-        int status = outlook(header, role);
+        int status = readiness(header, role);
         if (status == COVEY_OK) {
-            status = covey__robust_lock(lock, patience);
-            if (status != COVEY_OK || outlook(header, role) == COVEY_OK)
+            status = covey__robust_lock(lock, limits);
+            if (status != COVEY_OK || readiness(header, role) == COVEY_OK)
                 return status;
             covey__robust_unlock(lock);
-        } else if (status != COVEY_ETIMEDOUT || covey__passed(patience->deadline)) {
+        } else if (status != COVEY_ETIMEDOUT || covey__passed(limits->deadline)) {
             return status;
         } else if (!covey__spin(&spin)) {
-            if (covey__interrupted(patience))
+            if (covey__interrupted(limits))
                 return COVEY_ESTOPPED;
-            doze(header, role, patience->deadline);
+            await_other_side(header, role, limits->deadline);
         }
     }
 }
@@ -259,12 +260,12 @@ static int write_item(covey_queue *queue, const void *data, size_t size)
 }
 
 int covey__queue_put(covey_queue *queue, const void *data, size_t size,
-                     const struct covey__patience *patience)
+                     const struct covey__wait_limits *limits)
 {
-    struct header *header = header_of(queue);
+    struct queue_header *header = header_of(queue);
     int status = covey__check_bytes(data, size, "an item");
     if (status == COVEY_OK)
-        status = take_turn(header, PRODUCER, patience);
+        status = lock_when_ready(header, PRODUCER, limits);
     if (status != COVEY_OK)
         return status == COVEY_ECLOSED ? covey__error(status, "the queue has been shut down")
                                        : status;
@@ -276,16 +277,16 @@ int covey__queue_put(covey_queue *queue, const void *data, size_t size,
 /* Cuts the ring of an empty queue down to the block that both sides are in. */
 static void shrink(covey_queue *queue, uint64_t block)
 {
-    struct header *header = header_of(queue);
+    struct queue_header *header = header_of(queue);
     uint64_t end = atomic_load(&header->fresh);
-    uint64_t stray_end = atomic_load(&header->stray) + BLOCK;
+    uint64_t survivor_end = atomic_load(&header->survivor) + BLOCK;
     covey__commit(link_of(&queue->views[CONSUMER], block), block);
     COVEY__KILL_POINT("queue.ring_cut");
-    covey__segment_discard(&queue->segment, FIRST_BLOCK + MOST_KEPT, block);
-    covey__segment_discard(
-        &queue->segment, block < FIRST_BLOCK + MOST_KEPT ? FIRST_BLOCK + MOST_KEPT : block + BLOCK,
-        end > stray_end ? end : stray_end);
-    covey__commit(&header->stray, block);
+    covey__shared_file_discard(&queue->file, FIRST_BLOCK + MOST_KEPT, block);
+    covey__shared_file_discard(
+        &queue->file, block < FIRST_BLOCK + MOST_KEPT ? FIRST_BLOCK + MOST_KEPT : block + BLOCK,
+        end > survivor_end ? end : survivor_end);
+    covey__commit(&header->survivor, block);
     COVEY__KILL_POINT("queue.shrinking");
     covey__commit(&header->fresh, FIRST_BLOCK);
 }
@@ -293,7 +294,7 @@ static void shrink(covey_queue *queue, uint64_t block)
 /* Hands the blocks before `block` back to the producers, and after a burst to the system. */
 static void release_blocks(covey_queue *queue, uint64_t block)
 {
-    struct header *header = header_of(queue);
+    struct queue_header *header = header_of(queue);
     if (atomic_load(&header->reading) != block)
         covey__commit(&header->reading, block);
     struct covey__robust *producers = &header->sides[PRODUCER].lock;
@@ -324,10 +325,10 @@ static int read_item(covey_queue *queue, struct covey__sink *sink)
 }
 
 int covey__queue_get(covey_queue *queue, struct covey__sink *sink,
-                     const struct covey__patience *patience)
+                     const struct covey__wait_limits *limits)
 {
-    struct header *header = header_of(queue);
-    int status = take_turn(header, CONSUMER, patience);
+    struct queue_header *header = header_of(queue);
+    int status = lock_when_ready(header, CONSUMER, limits);
     if (status != COVEY_OK)
         return status;
     status = read_item(queue, sink);
@@ -342,11 +343,11 @@ static int check_queue(const covey_queue *queue)
 
 static int lay_out(covey_queue *queue, size_t capacity)
 {
-    struct header *header = header_of(queue);
+    struct queue_header *header = header_of(queue);
     header->capacity = capacity;
     atomic_init(&header->reading, FIRST_BLOCK);
     atomic_init(&header->fresh, FIRST_BLOCK + BLOCK);
-    int status = covey__view_cover(&queue->views[PRODUCER], &queue->segment, FIRST_BLOCK + BLOCK);
+    int status = covey__file_view_cover(&queue->views[PRODUCER], &queue->file, FIRST_BLOCK + BLOCK);
     if (status == COVEY_OK)
         atomic_init(link_of(&queue->views[PRODUCER], FIRST_BLOCK), FIRST_BLOCK);
     for (int role = PRODUCER; role <= CONSUMER && status == COVEY_OK; role++) {
@@ -378,7 +379,7 @@ int covey_queue_new(covey_queue **queue, size_t capacity)
     int status = allocate(queue);
     if (status != COVEY_OK)
         return status;
-    status = covey__segment_new(&(*queue)->segment, KIND, FIRST_BLOCK + BLOCK);
+    status = covey__shared_file_new(&(*queue)->file, KIND, FIRST_BLOCK + BLOCK);
     return keep_if_ok(queue, status == COVEY_OK ? lay_out(*queue, capacity) : status);
 }
 
@@ -387,29 +388,29 @@ int covey_queue_open(covey_queue **queue, const covey_locator *locator)
     int status = allocate(queue);
     if (status != COVEY_OK)
         return status;
-    return keep_if_ok(queue, covey__segment_open(&(*queue)->segment, KIND, locator));
+    return keep_if_ok(queue, covey__shared_file_open(&(*queue)->file, KIND, locator));
 }
 
 int covey_queue_locate(covey_queue *queue, covey_locator *locator)
 {
     int status = check_queue(queue);
-    return status == COVEY_OK ? covey__segment_locate(&queue->segment, locator) : status;
+    return status == COVEY_OK ? covey__shared_file_locate(&queue->file, locator) : status;
 }
 
 int covey_queue_put(covey_queue *queue, const void *data, size_t size, int64_t timeout_ns)
 {
-    struct covey__patience patience = {.deadline = covey__deadline(timeout_ns)};
+    struct covey__wait_limits limits = {.deadline = covey__deadline(timeout_ns)};
     int status = check_queue(queue);
-    return status == COVEY_OK ? covey__queue_put(queue, data, size, &patience) : status;
+    return status == COVEY_OK ? covey__queue_put(queue, data, size, &limits) : status;
 }
 
 int covey_queue_get(covey_queue *queue, int64_t timeout_ns, void **data, size_t *size)
 {
-    struct covey__patience patience = {.deadline = covey__deadline(timeout_ns)};
+    struct covey__wait_limits limits = {.deadline = covey__deadline(timeout_ns)};
     struct covey__sink sink = {0};
     int status = check_queue(queue);
     if (status == COVEY_OK)
-        status = covey__queue_get(queue, &sink, &patience);
+        status = covey__queue_get(queue, &sink, &limits);
     return covey__sink_hand_out(&sink, status, data, size);
 }
 
@@ -424,10 +425,10 @@ int covey_queue_shutdown(covey_queue *queue)
     int status = check_queue(queue);
     if (status != COVEY_OK)
         return status;
-    struct header *header = header_of(queue);
+    struct queue_header *header = header_of(queue);
     for (int role = CONSUMER; role >= PRODUCER; role--) {
         covey__robust_lock(&header->sides[role].lock,
-                           &(struct covey__patience){.deadline = COVEY_FOREVER});
+                           &(struct covey__wait_limits){.deadline = COVEY_FOREVER});
         wake_sleepers(&header->sides[role]);
     }
     COVEY__KILL_POINT("queue.closing");
@@ -444,6 +445,6 @@ void covey_queue_free(covey_queue *queue)
         return;
     for (int role = PRODUCER; role <= CONSUMER; role++)
         covey__unmap(queue->views[role].base, queue->views[role].size);
-    covey__segment_close(&queue->segment);
+    covey__shared_file_close(&queue->file);
     free(queue);
 }

@@ -8,10 +8,10 @@
 #include <covey/ipc.h>
 
 int covey__queue_put(covey_queue *queue, const void *data, size_t size,
-                     const struct covey__patience *patience);
+                     const struct covey__wait_limits *limits);
 
 /* An item that does not fit the sink stays in the queue. */
 int covey__queue_get(covey_queue *queue, struct covey__sink *sink,
-                     const struct covey__patience *patience);
+                     const struct covey__wait_limits *limits);
 
 #endif

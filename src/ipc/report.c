@@ -1,76 +1,15 @@
-/* A process's report: measured while it runs, and kept in its future's payload afterwards. */
+/* The report of a process that has ended, kept in its future's payload. */
 #include "ipc/report.h"
 
-#include "os/descriptor.h"
-#include "os/proc.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define SEAL "covey-report-1"
+#define MAGIC "covey-report-1"
 
 /* The end of a payload. The message, the output and the errors precede it, each with a zero. */
 struct trailer {
     covey_process_report report;
-    char seal[16];
+    char magic[16];
 };
-
-struct census {
-    covey_process_report *report;
-    pid_t keeper;
-    uint64_t keeper_born;
-};
-
-static int64_t reaped_ns(const struct covey__proc_stat *stat)
-{
-    return (int64_t)stat->reaped_ticks * (COVEY_SECONDS(1) / sysconf(_SC_CLK_TCK));
-}
-
-static bool descends(const struct census *census, struct covey__proc_stat stat)
-{
-    while (stat.parent != census->keeper) {
-        if (stat.born < census->keeper_born || !covey__proc_stat(stat.parent, &stat))
-            return false;
-    }
-    return true;
-}
-
-/* A line of /proc/PID/status, such as "VmRSS: 12 kB", in bytes. */
-static uint64_t bytes_in(const char *status, const char *name)
-{
-    const char *line = strstr(status, name);
-    return line ? strtoull(line + strlen(name), NULL, 10) * 1024 : 0;
-}
-
-static void count_if_descendant(int pid, void *context)
-{
-    const struct census *census = context;
-    covey_process_report *report = census->report;
-    struct covey__proc_stat stat;
-    if (!covey__proc_stat(pid, &stat) || !descends(census, stat))
-        return;
-    report->cpu_ns += covey__proc_cpu_ns(pid) + reaped_ns(&stat);
-    char path[32];
-    char status[4096];
-    snprintf(path, sizeof path, "/proc/%d/status", pid);
-    if (!covey__read_text(path, status, sizeof status))
-        return;
-    report->resident += bytes_in(status, "\nVmRSS:");
-    uint64_t peak = bytes_in(status, "\nVmHWM:");
-    if (peak > report->peak_resident)
-        report->peak_resident = peak;
-}
-
-void covey__report_measure(covey_process_report *report, pid_t keeper)
-{
-    struct covey__proc_stat stat;
-    if (!covey__proc_stat(keeper, &stat))
-        return;
-    report->cpu_ns += reaped_ns(&stat);
-    covey__each_number("/proc", count_if_descendant, &(struct census){report, keeper, stat.born});
-}
 
 static char *append(char *at, const char *text, size_t size)
 {
@@ -83,7 +22,7 @@ static char *append(char *at, const char *text, size_t size)
 bool covey__report_store(covey_future *future, const covey_process_report *report,
                          const char *message)
 {
-    struct trailer trailer = {*report, SEAL};
+    struct trailer trailer = {*report, MAGIC};
     trailer.report.output = trailer.report.error_output = NULL;
     size_t texts = strlen(message) + 1 + report->output_size + 1 + report->error_output_size + 1;
     char *at = covey__future_reserve(future, NULL, texts + sizeof trailer);
@@ -112,7 +51,7 @@ bool covey__report_load(const covey_future *future, covey_process_report *report
         return false;
     size_t left = future->size - sizeof trailer;
     memcpy(&trailer, (const char *)future->payload + left, sizeof trailer);
-    if (memcmp(trailer.seal, SEAL, sizeof SEAL) != 0)
+    if (memcmp(trailer.magic, MAGIC, sizeof MAGIC) != 0)
         return false;
     *report = trailer.report;
     report->error_output = take_last(future->payload, &left, report->error_output_size);

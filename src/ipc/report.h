@@ -1,15 +1,10 @@
-/* A process's report: measured while it runs, and kept in its future's payload afterwards. */
+/* The report of a process that has ended, kept in its future's payload. */
 #ifndef COVEY_IPC_REPORT_H
 #define COVEY_IPC_REPORT_H
 
 #include "future/future.h"
 
 #include <covey/ipc.h>
-
-#include <sys/types.h>
-
-/* Adds the CPU time and memory of everything that descends from a keeper. */
-void covey__report_measure(covey_process_report *report, pid_t keeper);
 
 /*
  * Makes the payload of a future that has not ended. It starts with `message` and its terminator, so

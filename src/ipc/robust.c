@@ -6,7 +6,7 @@
 #include "os/kill_point.h"
 
 /* What a death costs those who wait for the lock: its holder's, or that of a woken waiter. */
-#define LONGEST_NAP_NS COVEY_MS(10)
+#define LONGEST_SLEEP_NS COVEY_MS(10)
 #define SHORTEST_WAIT_NS COVEY_SECONDS(1)
 
 int covey__robust_init(struct covey__robust *lock)
@@ -41,29 +41,29 @@ bool covey__robust_try_awhile(struct covey__robust *lock, int64_t deadline)
 {
     if (covey__robust_try(lock) || want(lock))
         return true;
-    covey__futex_wait(&lock->wanted, 1, covey__sooner(deadline, covey__now() + LONGEST_NAP_NS),
+    covey__futex_wait(&lock->wanted, 1, covey__sooner(deadline, covey__now() + LONGEST_SLEEP_NS),
                       COVEY__SHARED);
     COVEY__KILL_POINT("robust.woken");
     return want(lock);
 }
 
-int covey__robust_lock(struct covey__robust *lock, const struct covey__patience *patience)
+int covey__robust_lock(struct covey__robust *lock, const struct covey__wait_limits *limits)
 {
     if (covey__robust_try(lock))
         return COVEY_OK;
-    if (patience->hurried)
+    if (limits->nonblocking)
         return COVEY_ETIMEDOUT;
     for (struct covey__spin spin = {0}; covey__spin(&spin);) {
         if (covey__robust_try(lock))
             return COVEY_OK;
     }
     int64_t deadline = covey__now() + SHORTEST_WAIT_NS;
-    if (deadline < patience->deadline)
-        deadline = patience->deadline;
+    if (deadline < limits->deadline)
+        deadline = limits->deadline;
     while (!covey__robust_try_awhile(lock, deadline)) {
         if (covey__passed(deadline))
             return COVEY_ETIMEDOUT;
-        if (covey__interrupted(patience))
+        if (covey__interrupted(limits))
             return COVEY_ESTOPPED;
     }
     return COVEY_OK;

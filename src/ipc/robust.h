@@ -7,18 +7,18 @@
 #include <pthread.h>
 
 /* How long a call may wait, and how its caller breaks in. */
-struct covey__patience {
+struct covey__wait_limits {
     int64_t deadline;
     /* Not even a lock is waited for, so COVEY_ETIMEDOUT may only mean that a peer is at work. */
-    bool hurried;
+    bool nonblocking;
     /* Optional: asked before each sleep, with no lock held. If true, COVEY_ESTOPPED follows. */
     bool (*interrupted)(void *context);
     void *context;
 };
 
-static inline bool covey__interrupted(const struct covey__patience *patience)
+static inline bool covey__interrupted(const struct covey__wait_limits *limits)
 {
-    return patience->interrupted && patience->interrupted(patience->context);
+    return limits->interrupted && limits->interrupted(limits->context);
 }
 
 /*
@@ -40,10 +40,10 @@ bool covey__robust_try(struct covey__robust *lock);
 bool covey__robust_try_awhile(struct covey__robust *lock, int64_t deadline);
 
 /*
- * COVEY_OK, COVEY_ETIMEDOUT or COVEY_ESTOPPED. Unless hurried it waits a second at least, so that
- * a poll does not mistake a busy peer for an empty queue.
+ * COVEY_OK, COVEY_ETIMEDOUT or COVEY_ESTOPPED. Unless nonblocking it waits a second at least, so
+ * that a poll does not mistake a busy peer for an empty queue.
  */
-int covey__robust_lock(struct covey__robust *lock, const struct covey__patience *patience);
+int covey__robust_lock(struct covey__robust *lock, const struct covey__wait_limits *limits);
 
 void covey__robust_unlock(struct covey__robust *lock);
 

@@ -1,18 +1,19 @@
 /*
  * One run of a function or a program, as the host sees it.
  *
- * A thread of its own captures the output, hears from the keeper how the process ended, and ends
+ * A thread of its own captures the output, learns from the monitor how the process ended, and ends
  * the future. It never waits for the end of a file, which any other fork of the host can put off,
- * but for the keeper's word or its death.
+ * but for the monitor's last packet or its death.
  */
 #include "ipc/run.h"
 
-#include "ipc/parcel.h"
+#include "ipc/byte_file.h"
 #include "ipc/report.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/process_tree.h"
 #include "os/thread.h"
+#include "os/usage.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -35,18 +36,19 @@ struct stream {
 };
 
 /*
- * `lock` guards `stopped`, `settled` and the closing of `line`. The keeper's pid stays its own
- * until `settled`. All from `streams` on is the thread's, and the rest is constant while that runs.
+ * `lock` guards `stopped`, `finalized` and the closing of `control`. The monitor's pid stays its
+ * own until `finalized`. All from `streams` on is the thread's, and the rest is constant while that
+ * runs.
  */
 struct run {
     struct covey__source source;
     covey_future *future;
     covey__mutex lock;
     bool stopped;
-    bool settled;
-    int line;
+    bool finalized;
+    int control;
     pid_t pid;
-    pid_t keeper_pid;
+    pid_t monitor_pid;
     uint64_t mark;
     int64_t started;
     int64_t time_limit_ns;
@@ -55,7 +57,7 @@ struct run {
     char name[128];
 
     struct stream streams[2];
-    struct covey__proc keeper;
+    struct covey__proc monitor;
     int overflow; /* once output has been dropped: COVEY_ETOOBIG, COVEY_ENOMEM or COVEY_ESYSTEM */
 };
 
@@ -66,13 +68,13 @@ static struct run *run_of(struct covey__source *source)
 
 /* Has the process killed, as a stop if `stopping`. Returns false if the outcome is already fixed.
  */
-static bool hang_up(struct run *run, bool stopping)
+static bool request_kill(struct run *run, bool stopping)
 {
     covey__lock(&run->lock);
-    bool in_time = !run->settled;
+    bool in_time = !run->finalized;
     if (in_time) {
         run->stopped |= stopping;
-        shutdown(run->line, SHUT_WR);
+        shutdown(run->control, SHUT_WR);
     }
     covey__unlock(&run->lock);
     return in_time;
@@ -83,14 +85,14 @@ static int too_late(void)
     return covey__error(COVEY_ETOOLATE, "the process has ended");
 }
 
-/* A line that is broken or hung up is no failure: the process is about to end. */
+/* A socket that is broken or shut down is no failure: the process is about to end. */
 static int send_signal(struct run *run, int signal)
 {
     int status = COVEY_OK;
     covey__lock(&run->lock);
-    if (run->settled)
+    if (run->finalized)
         status = too_late();
-    else if (send(run->line, &signal, sizeof signal, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+    else if (send(run->control, &signal, sizeof signal, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
              errno != EPIPE && errno != ECONNRESET)
         status = covey__system_error(errno, "pass a signal on");
     covey__unlock(&run->lock);
@@ -106,7 +108,7 @@ static bool cancel(struct covey__source *source, covey_future *future)
 
 static bool stop(struct covey__source *source, covey_future *future)
 {
-    if (hang_up(run_of(source), true))
+    if (request_kill(run_of(source), true))
         return true;
     covey__future_await_ending(future);
     return false;
@@ -164,31 +166,31 @@ static bool capture(struct run *run, struct stream *stream)
         run->overflow = COVEY_ETOOBIG;
     }
     if (run->overflow != COVEY_OK)
-        hang_up(run, false);
+        request_kill(run, false);
     return length > 0;
 }
 
-/* Waits until the keeper has something to say, and meanwhile captures output. */
-static void await_keeper(struct run *run)
+/* Waits until the monitor has sent a packet or died, and meanwhile captures output. */
+static void await_monitor(struct run *run)
 {
     bool capturing = run->overflow == COVEY_OK;
     struct pollfd watched[] = {{capturing ? run->streams[0].fd : -1, POLLIN, 0},
                                {capturing ? run->streams[1].fd : -1, POLLIN, 0},
-                               {run->line, POLLIN, 0},
-                               {run->keeper.fd, POLLIN, 0}};
-    poll(watched, 4, run->keeper.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
+                               {run->control, POLLIN, 0},
+                               {run->monitor.fd, POLLIN, 0}};
+    poll(watched, 4, run->monitor.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
     for (int i = 0; i < 2; i++) {
         if (watched[i].revents)
             capture(run, &run->streams[i]);
     }
 }
 
-/* Waits for the keeper's next packet. Returns false if it died instead. */
-static bool hear(struct run *run, void *packet, size_t size)
+/* Waits for the monitor's next packet. Returns false if it died instead. */
+static bool receive_notice(struct run *run, void *packet, size_t size)
 {
     for (;;) {
-        bool alive = covey__proc_alive(&run->keeper);
-        ssize_t length = recv(run->line, packet, size, MSG_DONTWAIT);
+        bool alive = covey__proc_alive(&run->monitor);
+        ssize_t length = recv(run->control, packet, size, MSG_DONTWAIT);
         if (length > 0)
             return true;
         /* Signals that it left unread cause one reset, ahead of its last packet. */
@@ -197,24 +199,24 @@ static bool hear(struct run *run, void *packet, size_t size)
         if (!alive)
             return false;
         if (length == 0)
-            covey__proc_await(&run->keeper, COVEY_FOREVER);
+            covey__proc_await(&run->monitor, COVEY_FOREVER);
         else
-            await_keeper(run);
+            await_monitor(run);
     }
 }
 
-/* Sees the keeper off, and does its work if it was killed. From here on the outcome is fixed. */
-static void settle(struct run *run, bool keeper_died)
+/* Reaps the monitor, and does its work if it was killed. From here on the outcome is fixed. */
+static void finalize(struct run *run, bool monitor_died)
 {
     covey__lock(&run->lock);
-    run->settled = true;
-    covey__close(&run->line);
+    run->finalized = true;
+    covey__close(&run->control);
     covey__unlock(&run->lock);
-    if (keeper_died)
+    if (monitor_died)
         covey__process_tree_kill(&COVEY__NO_PROC, run->mark, run->started);
-    covey__proc_await(&run->keeper, COVEY_FOREVER);
-    covey__proc_exit(&run->keeper, true);
-    covey__proc_close(&run->keeper);
+    covey__proc_await(&run->monitor, COVEY_FOREVER);
+    covey__proc_exit(&run->monitor, true);
+    covey__proc_close(&run->monitor);
     for (int i = 0; i < 2; i++) {
         while (capture(run, &run->streams[i]))
             continue;
@@ -230,9 +232,9 @@ static void release(struct run *run)
 }
 
 /* Gives the run's outcome, with its code in the future and its cause in `cause`. */
-static int judge(struct run *run, const struct covey__death *death, char *cause, size_t size)
+static int classify(struct run *run, const struct covey__end_notice *end, char *cause, size_t size)
 {
-    covey__describe_exit(death->exit, cause, size);
+    covey__describe_exit(end->exit, cause, size);
     if (run->stopped) {
         snprintf(cause, size, "was stopped");
         return COVEY_ESTOPPED;
@@ -247,17 +249,17 @@ static int judge(struct run *run, const struct covey__death *death, char *cause,
         run->future->code = run->overflow;
         return COVEY_EFAILED;
     }
-    if (death->overtime) {
+    if (end->overtime) {
         snprintf(cause, size, "ran past its time limit of %g s", (double)run->time_limit_ns / 1e9);
         return COVEY_EOVERTIME;
     }
-    if (death->exit.code < 0)
+    if (end->exit.code < 0)
         return COVEY_ECRASHED;
-    run->future->code = death->exit.code;
-    return death->exit.code == 0 ? COVEY_OK : COVEY_EFAILED;
+    run->future->code = end->exit.code;
+    return end->exit.code == 0 ? COVEY_OK : COVEY_EFAILED;
 }
 
-static void compose(char *message, size_t size, const struct run *run, const char *cause)
+static void format_message(char *message, size_t size, const struct run *run, const char *cause)
 {
     const char *errors = run->streams[1].size > 0 ? run->streams[1].data : "";
     size_t end = run->streams[1].size;
@@ -271,19 +273,19 @@ static void compose(char *message, size_t size, const struct run *run, const cha
 }
 
 /* Fills in the future, and returns the status to end it with. */
-static int record(struct run *run, const struct covey__death *death)
+static int record(struct run *run, const struct covey__end_notice *end)
 {
     char cause[128];
     char message[sizeof run->name + sizeof cause + QUOTED_ERRORS + 4];
     covey_process_report report = {
         .pid = run->pid,
-        .exit_code = death->exit.code,
-        .signal = death->exit.signal,
-        .status = judge(run, death, cause, sizeof cause),
+        .exit_code = end->exit.code,
+        .signal = end->exit.signal,
+        .status = classify(run, end, cause, sizeof cause),
         .truncated = run->overflow != COVEY_OK,
-        .run_ns = death->run_ns,
-        .cpu_ns = death->cpu_ns,
-        .peak_resident = death->peak_resident,
+        .run_ns = end->run_ns,
+        .cpu_ns = end->cpu_ns,
+        .peak_resident = end->peak_resident,
         .output = run->streams[0].data,
         .output_size = run->streams[0].size,
         .error_output = run->streams[1].data,
@@ -295,7 +297,7 @@ static int record(struct run *run, const struct covey__death *death)
     future->exit_code = (int16_t)report.exit_code;
     future->signal = (uint8_t)report.signal;
     future->run_ns = report.run_ns;
-    compose(message, sizeof message, run, cause);
+    format_message(message, sizeof message, run, cause);
     if (!covey__report_store(future, &report, message)) {
         covey__future_format(future, "%s, and there is no memory for its output", message);
         future->code = COVEY_ENOMEM;
@@ -311,12 +313,12 @@ static void *watch(void *context)
 {
     struct run *run = context;
     covey__thread_name(pthread_self(), "covey", "process");
-    struct covey__death death = {.exit = COVEY__UNKNOWN_EXIT};
-    bool heard = hear(run, &death, sizeof death);
-    if (!heard)
-        death.run_ns = covey__now() - run->started;
-    settle(run, !heard);
-    covey__future_end(run->future, record(run, &death));
+    struct covey__end_notice end = {.exit = COVEY__UNKNOWN_EXIT};
+    bool received = receive_notice(run, &end, sizeof end);
+    if (!received)
+        end.run_ns = covey__now() - run->started;
+    finalize(run, !received);
+    covey__future_end(run->future, record(run, &end));
     release(run);
     return NULL;
 }
@@ -336,50 +338,51 @@ static int open_stream(struct stream *stream, int *its_end)
 /* The input is a file, so that a program that does not read it causes no wait and no SIGPIPE. */
 static int open_stdio(struct run *run, const covey_command *command, int stdio[3])
 {
-    stdio[STDIN_FILENO] = covey__parcel_new(command->input, command->input_size);
+    stdio[STDIN_FILENO] = covey__byte_file_new(command->input, command->input_size);
     int status = stdio[STDIN_FILENO] < 0 ? stdio[STDIN_FILENO] : COVEY_OK;
     for (int i = 0; i < 2 && status == COVEY_OK && !command->inherit_output; i++)
         status = open_stream(&run->streams[i], &stdio[STDOUT_FILENO + i]);
     return status;
 }
 
-/* Returns the keeper's pid or a status. */
-static int fork_keeper(struct run *run, const struct covey__body *body,
-                       const covey_command *command)
+/* Returns the monitor's pid or a status. */
+static int fork_monitor(struct run *run, const struct covey__process_spec *spec,
+                        const covey_command *command)
 {
     int ends[2];
     int status = covey_pipe_new(ends, COVEY_BOTH_WAYS);
-    run->line = ends[0];
-    struct covey__charge charge = {
-        *body, covey__proc_open(getpid()), run->mark, ends[1], {-1, -1, -1}};
+    run->control = ends[0];
+    struct covey__monitor_args args = {
+        *spec, covey__proc_open(getpid()), run->mark, ends[1], {-1, -1, -1}};
     if (status == COVEY_OK && command)
-        status = open_stdio(run, command, charge.stdio);
+        status = open_stdio(run, command, args.stdio);
     int pid = status == COVEY_OK ? covey__fork() : status;
     if (pid == 0)
-        covey__keeper_main(&charge);
-    covey__proc_close(&charge.owner);
-    covey__close(&charge.line);
+        covey__monitor_main(&args);
+    covey__proc_close(&args.owner);
+    covey__close(&args.control);
     for (int i = 0; i < 3; i++)
-        covey__close(&charge.stdio[i]);
+        covey__close(&args.stdio[i]);
     return pid;
 }
 
-static int launch(struct run *run, const struct covey__body *body, const covey_command *command)
+static int launch(struct run *run, const struct covey__process_spec *spec,
+                  const covey_command *command)
 {
-    run->keeper_pid = fork_keeper(run, body, command);
-    if (run->keeper_pid < 0)
-        return run->keeper_pid;
-    run->keeper = covey__proc_open(run->keeper_pid);
-    struct covey__birth birth;
-    if (!hear(run, &birth, sizeof birth))
+    run->monitor_pid = fork_monitor(run, spec, command);
+    if (run->monitor_pid < 0)
+        return run->monitor_pid;
+    run->monitor = covey__proc_open(run->monitor_pid);
+    struct covey__start_notice start;
+    if (!receive_notice(run, &start, sizeof start))
         return covey__error(COVEY_ESYSTEM, "the process was killed as it started");
-    if (birth.pid < 0)
-        return covey__error(birth.pid, "%s", birth.failure);
-    run->pid = birth.pid;
+    if (start.pid < 0)
+        return covey__error(start.pid, "%s", start.failure);
+    run->pid = start.pid;
     if (command)
         snprintf(run->name, sizeof run->name, "\"%.120s\"", command->argv[0]);
     else
-        snprintf(run->name, sizeof run->name, "process %d", birth.pid);
+        snprintf(run->name, sizeof run->name, "process %d", start.pid);
 
     pthread_t thread;
     int status = covey__thread_start(&thread, watch, run, 0);
@@ -387,17 +390,17 @@ static int launch(struct run *run, const struct covey__body *body, const covey_c
         pthread_detach(thread);
         return COVEY_OK;
     }
-    /* The keeper reaps the process first, or a host that adopts orphans would get a zombie. */
-    hang_up(run, true);
-    struct covey__death death;
-    hear(run, &death, sizeof death);
+    /* The monitor reaps the process first, or a host that adopts orphans would get a zombie. */
+    request_kill(run, true);
+    struct covey__end_notice end;
+    receive_notice(run, &end, sizeof end);
     return status;
 }
 
-int covey__run_start(const struct covey__body *body, const covey_command *command,
+int covey__run_start(const struct covey__process_spec *spec, const covey_command *command,
                      covey_future **future)
 {
-    if (body->time_limit_ns < 0)
+    if (spec->time_limit_ns < 0)
         return covey__error(COVEY_EINVAL, "the time limit is negative");
     int status = covey__count_forks();
     if (status != COVEY_OK)
@@ -414,16 +417,16 @@ int covey__run_start(const struct covey__body *body, const covey_command *comman
         .future = made,
         .mark = covey__process_tree_new_mark(),
         .started = covey__now(),
-        .time_limit_ns = body->time_limit_ns,
+        .time_limit_ns = spec->time_limit_ns,
         .max_output = command ? command->max_output : 0,
         .unchecked = command && command->unchecked,
         .streams = {{.fd = -1}, {.fd = -1}},
-        .keeper = COVEY__NO_PROC,
+        .monitor = COVEY__NO_PROC,
     };
     covey__future_init(made, &run->source);
-    status = launch(run, body, command);
+    status = launch(run, spec, command);
     if (status != COVEY_OK) {
-        settle(run, run->keeper_pid > 0);
+        finalize(run, run->monitor_pid > 0);
         release(run);
         free(made);
     } else if (future) {
@@ -443,11 +446,11 @@ int covey_process_start(covey_process_fn *fn, void *context, const covey_process
         return covey__error(COVEY_EINVAL, "the function is NULL");
     covey_process_options full;
     int status = covey__read_options(&full, sizeof full, options, "covey_process_options");
-    struct covey__body body = {
+    struct covey__process_spec spec = {
         NULL, fn, context, {full.keep_fds, full.keep_fd_count}, full.time_limit_ns};
     if (status == COVEY_OK)
-        status = covey__check_fds(body.kept);
-    return status == COVEY_OK ? covey__run_start(&body, NULL, future) : status;
+        status = covey__check_fds(spec.kept);
+    return status == COVEY_OK ? covey__run_start(&spec, NULL, future) : status;
 }
 
 /* Gives a reference to the run behind a future, or NULL if the future has ended. */
@@ -485,16 +488,20 @@ int covey_process_signal(covey_future *future, int signal)
 /* Returns false if the run ended meanwhile, so that the figures may be short or another's. */
 static bool measure(struct run *run, covey_process_report *report)
 {
+    struct covey__usage usage = {0};
+    covey__add_descendants_usage(&usage, run->monitor_pid);
     *report = (covey_process_report){.pid = run->pid,
                                      .alive = 1,
                                      .exit_code = -1,
                                      .status = COVEY_ETIMEDOUT,
                                      .run_ns = covey__now() - run->started,
+                                     .cpu_ns = usage.cpu_ns,
+                                     .resident = usage.resident,
+                                     .peak_resident = usage.peak_resident,
                                      .output = "",
                                      .error_output = ""};
-    covey__report_measure(report, run->keeper_pid);
     covey__lock(&run->lock);
-    bool running = !run->settled;
+    bool running = !run->finalized;
     covey__unlock(&run->lock);
     return running;
 }

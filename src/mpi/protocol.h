@@ -1,28 +1,28 @@
 /*
- * What the hub, which is the pool's back end on rank 0, and the station on each rank say.
+ * What the coordinator, which is the pool's back end on rank 0, and the agent on each rank send.
  *
- * The hub gives each task that a station holds a slot, and uses it again only after ENDED or
- * RETURNED. Notes arrive in order, so a slot means the same task to both. All ranks run one build,
- * so bodies travel as they lie in memory.
+ * The coordinator gives each task that it assigns to an agent a slot, and uses it again only after
+ * ENDED or RETURNED. Records arrive in order, so a slot means the same task to both. All ranks run
+ * one build, so bodies travel as they lie in memory.
  */
 #ifndef COVEY_MPI_PROTOCOL_H
 #define COVEY_MPI_PROTOCOL_H
 
-#include "mpi/wire.h"
+#include "mpi/transport.h"
 
 #include <covey.h>
 
-/* A station has so many slots for each of its workers. */
+/* An agent has so many slots for each of its workers. */
 #define COVEY__SLOTS_PER_WORKER 1024
 
-/* From the hub. The body and the payload, where there are any, are in brackets. */
+/* From the coordinator. The body and the payload, where there are any, are in brackets. */
 enum covey__order_kind {
     COVEY__RUN,      /* [covey__assignment, the argument] */
     COVEY__FUNCTION, /* [its key, a covey__symbol] before the first task that needs it */
     COVEY__SHARE,    /* [its key, the data] likewise */
     COVEY__UNSHARE,  /* [its key] */
     COVEY__RECALL,   /* give back what has not started; then RECALLED */
-    COVEY__CANCEL,   /* these three get an ANSWER each */
+    COVEY__CANCEL,   /* these three get a REPLY each */
     COVEY__STOP,
     COVEY__INSPECT, /* the slot is the index of a worker */
     COVEY__GIVE_UP, /* [none, why the pool broke] the slot is a covey__mode; no RUN follows */
@@ -30,19 +30,19 @@ enum covey__order_kind {
     COVEY__QUIT     /* [none, why there is no pool] the last; the slot is a negated status */
 };
 
-/* From a station. After CLOSED it only answers. */
+/* From an agent. After CLOSED it only replies. */
 enum covey__report_kind {
     COVEY__STARTED, /* left out for a task that has ended by the time it is seen */
-    COVEY__ENDED,   /* [covey__ending, the result or message] */
+    COVEY__ENDED,   /* [covey__task_outcome, the result or message] */
     COVEY__RETURNED,
     COVEY__RECALLED,
-    COVEY__ANSWER,     /* [covey_worker_report, for INSPECT] the slot is a covey__verdict */
-    COVEY__COUNTS,     /* [covey__counts] */
+    COVEY__REPLY,      /* [covey_worker_report, for INSPECT] the slot is a covey__reply */
+    COVEY__COUNTS,     /* [covey__agent_counts] */
     COVEY__POOL_BROKE, /* [none, why its pool broke] before any task that this has ended */
     COVEY__CLOSED
 };
 
-enum covey__verdict {
+enum covey__reply {
     COVEY__REFUSED,
     COVEY__GRANTED,
     COVEY__NOT_HERE /* an earlier report says what became of the task */
@@ -56,7 +56,7 @@ struct covey__assignment {
     uint32_t call;
 };
 
-struct covey__ending {
+struct covey__task_outcome {
     int64_t age_ns; /* since its last attempt started: ranks share no clock */
     int64_t run_ns;
     int32_t code;
@@ -67,7 +67,7 @@ struct covey__ending {
     uint16_t signal;
 };
 
-struct covey__counts {
+struct covey__agent_counts {
     uint64_t retries;
     uint64_t restarts;
 };

@@ -5,20 +5,20 @@
  * runs MPI's fork handlers. So a fork server is forked only before MPI_Init. After it, the server
  * comes from posix_spawn(), which does neither. Workers only ever come from that server.
  *
- * A rank that cannot take part still goes to the roll call, or the others would wait for ever.
+ * A rank that cannot take part still joins the handshake, or the others would wait for ever.
  */
 #include <covey/mpi.h>
 
-#include "mpi/hub.h"
-#include "mpi/pace.h"
+#include "mpi/coordinator.h"
+#include "mpi/polling.h"
 #include "os/error.h"
 #include "process/server.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* What each rank says at the roll call. Its layout is the same in every version. */
-struct greeting {
+/* What each rank sends in the handshake. Its layout is the same in every version. */
+struct rank_info {
     char version[32];
     struct covey__build_id program;
     int32_t status;
@@ -27,14 +27,14 @@ struct greeting {
     char why[376];
 };
 
-struct plan {
+struct start_plan {
     covey_pool_options options; /* for the rank's own pool */
     covey_mpi_options mpi;
     covey_pool *local;
     bool initialized; /* by the caller */
 };
 
-static int read_plan(struct plan *plan, const covey_pool_options *options,
+static int read_plan(struct start_plan *plan, const covey_pool_options *options,
                      const covey_mpi_options *mpi)
 {
     int status =
@@ -57,12 +57,12 @@ static int read_plan(struct plan *plan, const covey_pool_options *options,
 }
 
 /* With submit_only, only MPI can say whether this rank is to have workers. */
-static bool starts_before_mpi(const struct plan *plan)
+static bool starts_before_mpi(const struct start_plan *plan)
 {
     return !plan->initialized && !plan->mpi.submit_only;
 }
 
-static int start_after_mpi(struct plan *plan, int number)
+static int start_after_mpi(struct start_plan *plan, int number)
 {
     const char *remedy = plan->options.start == COVEY_START_FORK
                              ? "the option start cannot be COVEY_START_FORK"
@@ -110,7 +110,7 @@ static int duplicate(MPI_Comm comm, MPI_Comm *copy)
     MPI_Request request;
     int error = MPI_Comm_idup(comm, copy, &request);
     if (error == MPI_SUCCESS)
-        error = covey__pace_await(&request);
+        error = covey__polling_await(&request);
     if (error != MPI_SUCCESS) {
         char cause[MPI_MAX_ERROR_STRING];
         MPI_Error_string(error, cause, &(int){0});
@@ -120,23 +120,23 @@ static int duplicate(MPI_Comm comm, MPI_Comm *copy)
     return COVEY_OK;
 }
 
-static struct greeting greet(const struct covey__rank *rank, int status)
+static struct rank_info describe_rank(const struct covey__rank *rank, int status)
 {
-    struct greeting greeting = {.program = covey__program_build_id(),
-                                .status = status,
-                                .workers = (int32_t)rank->station.workers};
+    struct rank_info info = {.program = covey__program_build_id(),
+                             .status = status,
+                             .workers = (int32_t)rank->agent.workers};
     char host[MPI_MAX_PROCESSOR_NAME] = "";
     MPI_Get_processor_name(host, &(int){0});
-    snprintf(greeting.version, sizeof greeting.version, "%s", covey_version());
-    snprintf(greeting.host, sizeof greeting.host, "%.*s", (int)sizeof greeting.host - 1, host);
+    snprintf(info.version, sizeof info.version, "%s", covey_version());
+    snprintf(info.host, sizeof info.host, "%.*s", (int)sizeof info.host - 1, host);
     if (status != COVEY_OK)
-        snprintf(greeting.why, sizeof greeting.why, "%s", covey_last_error());
-    return greeting;
+        snprintf(info.why, sizeof info.why, "%s", covey_last_error());
+    return info;
 }
 
-static int judge(const struct greeting *all, int number)
+static int check_rank(const struct rank_info *all, int number)
 {
-    const struct greeting *its = &all[number];
+    const struct rank_info *its = &all[number];
     if (strcmp(its->version, all->version) != 0)
         return covey__error(COVEY_EINVAL, "rank %d on %s has covey %s, and rank 0 has %s", number,
                             its->host, its->version, all->version);
@@ -150,16 +150,16 @@ static int judge(const struct greeting *all, int number)
 }
 
 /* Every rank comes to the same status and message. */
-static int call_roll(struct covey__rank *rank, int status)
+static int handshake(struct covey__rank *rank, int status)
 {
-    struct greeting mine = greet(rank, status);
-    struct greeting *all = covey__wire_new(rank->comm, (size_t)rank->count, sizeof *all);
+    struct rank_info mine = describe_rank(rank, status);
+    struct rank_info *all = covey__transport_calloc(rank->comm, (size_t)rank->count, sizeof *all);
     MPI_Request request;
     MPI_Iallgather(&mine, sizeof mine, MPI_BYTE, all, sizeof mine, MPI_BYTE, rank->comm, &request);
-    covey__pace_await(&request);
+    covey__polling_await(&request);
     status = COVEY_OK;
     for (int i = 0; i < rank->count && status == COVEY_OK; i++) {
-        status = judge(all, i);
+        status = check_rank(all, i);
         rank->workers[i] = all[i].workers;
     }
     free(all);
@@ -169,21 +169,21 @@ static int call_roll(struct covey__rank *rank, int status)
 }
 
 /* Starts the workers, if they have had to wait for MPI, unless `*status` is a failure already. */
-static struct covey__rank *new_rank(struct plan *plan, MPI_Comm comm, int *status)
+static struct covey__rank *new_rank(struct start_plan *plan, MPI_Comm comm, int *status)
 {
-    struct covey__rank *rank = covey__wire_new(comm, 1, sizeof *rank);
+    struct covey__rank *rank = covey__transport_calloc(comm, 1, sizeof *rank);
     rank->comm = comm;
     rank->finalizes = !plan->initialized;
     MPI_Comm_rank(comm, &rank->number);
     MPI_Comm_size(comm, &rank->count);
-    rank->workers = covey__wire_new(comm, (size_t)rank->count, sizeof *rank->workers);
+    rank->workers = covey__transport_calloc(comm, (size_t)rank->count, sizeof *rank->workers);
     if (*status == COVEY_OK)
         *status = check_thread_level();
     if (*status == COVEY_OK && !starts_before_mpi(plan))
         *status = start_after_mpi(plan, rank->number);
-    covey__station_open(&rank->station, comm, plan->local);
+    covey__rank_agent_open(&rank->agent, comm, plan->local);
     if (rank->number == 0)
-        covey__wire_open(&rank->orders, comm, COVEY__ORDERS, rank->count);
+        covey__transport_open(&rank->orders, comm, COVEY__ORDERS, rank->count);
     return rank;
 }
 
@@ -191,9 +191,9 @@ static int take_part(covey_pool **pool, struct covey__rank *rank, const covey_po
 {
     if (rank->number != 0)
         return covey__rank_serve(rank);
-    int status = covey__pool_new(pool, options, covey__hub_new, rank);
+    int status = covey__pool_new(pool, options, covey__coordinator_new, rank);
     if (status != COVEY_OK)
-        covey__rank_dismiss_all(rank, status);
+        covey__rank_quit_all(rank, status);
     return status;
 }
 
@@ -202,7 +202,7 @@ int covey_mpi_pool_new(covey_pool **pool, MPI_Comm comm, const covey_pool_option
 {
     if (pool)
         *pool = NULL;
-    struct plan plan = {0};
+    struct start_plan plan = {0};
     int status = check_mpi(comm, &plan.initialized);
     if (status != COVEY_OK)
         return status;
@@ -218,7 +218,7 @@ int covey_mpi_pool_new(covey_pool **pool, MPI_Comm comm, const covey_pool_option
     if (duplicate(comm, &copy) != COVEY_OK)
         return COVEY_ESYSTEM;
     struct covey__rank *rank = new_rank(&plan, copy, &status);
-    status = call_roll(rank, status);
+    status = handshake(rank, status);
     if (status == COVEY_OK)
         status = take_part(pool, rank, options);
     if (!pool || !*pool)

@@ -218,7 +218,7 @@ TEST(process_needs_no_pidfd)
     process_dies_with_its_owner();
 }
 
-TEST(process_and_keeper_never_wake_while_idle)
+TEST(process_and_monitor_never_wake_while_idle)
 {
     struct gate gate = gate_new();
     covey_future *future = start_process(arrive_and_stay, &gate);

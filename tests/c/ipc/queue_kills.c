@@ -174,7 +174,7 @@ TEST(queue_consumer_wakes_though_a_shutdown_is_killed)
 TEST(queue_wake_up_is_not_lost_with_a_killed_sleeper)
 {
     covey_queue *queue = new_queue(0);
-    assert_true(dies(AT("queue.dozing", 1), get_one, queue));
+    assert_true(dies(AT("queue.sleeping", 1), get_one, queue));
     assert_true(dies(AT("robust.inherited", 1), put_one, queue));
     pid_t victim = fork_victim(AT("queue.woken", 1), get_one, queue);
     eventually(is_in_futex(victim));

@@ -46,7 +46,7 @@ static covey_pool *new_blocked_pool(struct gate gates[RANKS], struct gate ran, i
         covey_future_free(start_at(pool, task_pass, gates[i] = gate_new()));
     for (int i = 0; i < tasks; i++)
         assert_ok(covey_submit(pool, task_arrive, &ran, sizeof ran, NULL));
-    /* The answer comes after the deal. */
+    /* The answer comes after the assignment. */
     worker_pid(pool, 0);
     return pool;
 }

@@ -1,4 +1,4 @@
-/* Processes whose keeper is killed. */
+/* Processes whose monitor is killed. */
 #include "victim.h"
 
 #include "os/proc.h"
@@ -8,7 +8,7 @@ static int stay_with_a_child(void *gate)
     return join(fork_to(arrive_and_stay, gate));
 }
 
-TEST(keeper_killed_from_outside_leaves_nothing)
+TEST(monitor_killed_from_outside_leaves_nothing)
 {
     struct gate gate = gate_new();
     covey_future *future = start_process(stay_with_a_child, &gate);
@@ -20,18 +20,18 @@ TEST(keeper_killed_from_outside_leaves_nothing)
     eventually(process_ended(gate_pid(gate)));
 }
 
-TEST(keeper_killed_at_either_end_is_reported)
+TEST(monitor_killed_at_either_end_is_reported)
 {
     struct gate gate = gate_new();
-    arm(AT("keeper.started", 1));
+    arm(AT("monitor.started", 1));
     assert_refused(covey_process_start(stay_with_a_child, &gate, NULL, NULL), COVEY_ESYSTEM,
                    "killed as it started");
-    arm(AT("keeper.ending", 1));
+    arm(AT("monitor.ending", 1));
     assert_ends(start_process(exit_with, NULL), COVEY_ECRASHED, "died");
     arm(AT(NULL, 0));
 }
 
-TEST(keeper_that_is_suspended_holds_up_no_signal_and_no_stop)
+TEST(monitor_that_is_suspended_holds_up_no_signal_and_no_stop)
 {
     struct gate gate = gate_new();
     covey_future *future = start_process(arrive_and_stay, &gate);

@@ -1,5 +1,5 @@
 /* Bytes in an anonymous file, for handing to another process as a descriptor. */
-#include "ipc/parcel.h"
+#include "ipc/byte_file.h"
 
 #include "os/descriptor.h"
 #include "os/error.h"
@@ -20,9 +20,9 @@ static int transfer(int fd, char *data, size_t size, bool writing)
     return COVEY_OK;
 }
 
-int covey__parcel_new(const void *data, size_t size)
+int covey__byte_file_new(const void *data, size_t size)
 {
-    int fd = covey__memfd_new("covey-parcel", size);
+    int fd = covey__memfd_new("covey-bytes", size);
     int status = fd < 0 ? fd : transfer(fd, (char *)data, size, true);
     if (status == COVEY_OK)
         return fd;
@@ -30,7 +30,7 @@ int covey__parcel_new(const void *data, size_t size)
     return status;
 }
 
-int covey__parcel_read(int fd, void *data, size_t size)
+int covey__byte_file_read(int fd, void *data, size_t size)
 {
     return transfer(fd, data, size, false);
 }

@@ -1,21 +1,24 @@
 /*
- * The keeper: a fork of the host that is the parent of one process.
+ * The monitor: a fork of the host that is the parent of one process.
  *
  * The host may ignore SIGCHLD or reap with waitpid(-1), so it cannot be relied on to learn how a
- * child ended, and once it is killed it can clean nothing up. The keeper does both. It adopts the
+ * child ended, and once it is killed it can clean nothing up. The monitor does both. It adopts the
  * process's orphans, holds it to its time limit, and is the only one to signal it, so a reused pid
- * is never hit. It talks to the host in packets over `line`. Each of the host's is an int, a
- * signal to pass on; to have the process killed the host hangs up, which needs no room on the line.
+ * is never hit. It talks to the host in packets over the socket `control`. Each of the host's is an
+ * int, a signal to pass on; to have the process killed the host shuts its side down, which needs no
+ * room there.
  */
-#ifndef COVEY_IPC_KEEPER_H
-#define COVEY_IPC_KEEPER_H
+#ifndef COVEY_IPC_MONITOR_H
+#define COVEY_IPC_MONITOR_H
 
-#include "ipc/program.h"
 #include "os/child.h"
+#include "os/exec.h"
 #include "os/proc.h"
 
+#include <covey/ipc.h>
+
 /* What to run: `program`, or else `fn`. */
-struct covey__body {
+struct covey__process_spec {
     const struct covey__program *program;
     covey_process_fn *fn;
     void *context;
@@ -23,23 +26,23 @@ struct covey__body {
     int64_t time_limit_ns;
 };
 
-/* What a keeper starts with. */
-struct covey__charge {
-    struct covey__body body;
+/* What a monitor starts with. */
+struct covey__monitor_args {
+    struct covey__process_spec spec;
     struct covey__proc owner;
     uint64_t mark;
-    int line;
+    int control;
     int stdio[3]; /* the process's 0, 1 and 2, or -1 for the host's */
 };
 
-/* The keeper's first packet. After a failure it is the last. */
-struct covey__birth {
+/* The monitor's first packet. After a failure it is the last. */
+struct covey__start_notice {
     int pid; /* or a status */
     char failure[512];
 };
 
 /* Its second, sent when the process and its descendants are gone. */
-struct covey__death {
+struct covey__end_notice {
     struct covey__exit exit;
     int64_t run_ns;
     int64_t cpu_ns;
@@ -48,6 +51,6 @@ struct covey__death {
 };
 
 /* Call it in a fresh child of covey__fork(). */
-_Noreturn void covey__keeper_main(const struct covey__charge *charge);
+_Noreturn void covey__monitor_main(const struct covey__monitor_args *args);
 
 #endif
