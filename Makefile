@@ -14,16 +14,21 @@ override PREFIX := $(call at_home,$(PREFIX))
 comma := ,
 export DIR PREFIX JOBS
 MAKEFLAGS += --no-print-directory
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 # $(call configure,FOLDER,OPTIONS), $(call build,FOLDER,TARGETS) and $(call ctest,FOLDER)
 configure = cmake -S . -B build/$1 --log-level=WARNING -DCOVEY_WERROR=$(WERROR) $2
-build = cmake --build build/$1 --parallel $(JOBS) $(if $2,--target $2)
-ctest = cd build/$1 && ctest --parallel $(JOBS) --progress --output-on-failure --no-tests=error \
-        -R '$(ONLY)'
+build = MAKEFLAGS=-s cmake --build build/$1 --parallel $(JOBS) $(if $2,--target $2)
+# Many tests mostly wait, so more of them run at once than there are CPUs.
+ctest = cd build/$1 && ctest --parallel $$((2 * $(JOBS))) --progress --output-on-failure \
+        --no-tests=error -R '$(ONLY)'
+# Makes the targets that follow it two at a time, and prints each command's output in one piece.
+side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
-.PHONY: all install demo demo-mpi test test-c test-asan test-tsan test-python test-pythons lint \
-        format bench soak coverage docs abi clean
+.PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
+        test-python-slow test-pythons lint format bench soak coverage docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
@@ -48,30 +53,44 @@ demo-mpi: ## The same on three MPI ranks
 	$(call build,demo-mpi,demo_mpi)
 	scripts/mpiexec -n 3 build/demo-mpi/examples/demo_mpi "$$DIR"
 
-test: needs-test test-c test-asan test-tsan test-python ## Run all of the next four
+test: needs-test ## The behaviour tests: the next two
+	@$(side_by_side) test-c test-python
 
-test-c: needs-test configure-test ## The C, MPI, example, install and documentation tests
+test-c: needs-test ## The C tests, the examples, the manual's programs and the ABI
+	$(call configure,test,-DCOVEY_TESTS=ON -DCOVEY_MPI=OFF)
 	$(call build,test)
-	$(call ctest,test)
+	$(call ctest,test) --label-exclude slow
 
-test-asan: needs-test ## The C tests under AddressSanitizer and UndefinedBehaviorSanitizer
+test-python: needs-test ## The pytest suite, on python3
+	scripts/test-python suite
+
+# The fault scenarios have tight deadlines, so they run alone.
+test-all: needs-test-all test ## Those, the fault scenarios, and the next four
+	scripts/test-python faults
+	@$(side_by_side) test-slow test-python-slow test-tsan test-asan
+
+test-slow: needs-test-all configure-test ## MPI, the model, installing, and huge payloads
+	$(call build,test)
+	$(call ctest,test) --label-regex slow
+
+test-python-slow: needs-test-all ## CPython's own tests, and installing with pip
+	scripts/test-python cpython install
+
+test-asan: needs-test-all ## The C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call configure,asan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=address$(comma)undefined)
 	$(call build,asan)
 	$(call ctest,asan)
 
-test-tsan: needs-test ## The C tests under ThreadSanitizer, built with clang
+test-tsan: needs-test-all ## The C tests under ThreadSanitizer, built with clang
 	$(call configure,tsan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=thread -DCMAKE_C_COMPILER=clang)
 	$(call build,tsan)
 	$(call ctest,tsan)
-
-test-python: needs-test ## The Python tests, on python3
-	scripts/test-python
 
 test-pythons: needs-test ## The Python tests, on every supported version
 	scripts/test-pythons
 
 lint: ## Check the format, and run the linters and the type checker
-	@scripts/install-needs build test mpi python bench lint
+	@scripts/install-needs build test test-all mpi python bench lint
 	scripts/lint
 
 format: ## Format the C and Python code in place
@@ -82,7 +101,7 @@ bench: ## Measure covey beside its peers
 	@scripts/install-needs build mpi python bench
 	bench/run
 
-soak: needs-test configure-test ## Run the chaos test for long
+soak: needs-test-all configure-test ## Run the chaos test for long
 	$(call build,test,soak)
 
 # The tests that step through each instruction are too slow with the counters in.
@@ -99,19 +118,22 @@ docs: ## Generate the C reference and the man pages in build/release/docs
 	$(call configure,release)
 	$(call build,release,docs)
 
-abi: needs-test configure-test ## Record the ABI that the tests hold the libraries to
+abi: needs-test-all configure-test ## Record the ABI that the tests hold the libraries to
 	$(call build,test,record_abi)
 
 clean: ## Remove everything that was built
 	rm -rf build
 
-.PHONY: help needs-test configure-test
+.PHONY: help needs-test needs-test-all configure-test
 
 help: ## List these commands
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 needs-test:
-	@scripts/install-needs build test mpi python docs
+	@scripts/install-needs build test python
+
+needs-test-all:
+	@scripts/install-needs build test test-all mpi python docs
 
 configure-test:
 	$(call configure,test,-DCOVEY_TESTS=ON -DCOVEY_MPI=ON)

@@ -11,4 +11,7 @@ foreach(case IN LISTS cases)
   add_test("${name}/${case}" ${launcher} "${program}" "${case}")
   set_tests_properties("${name}/${case}" PROPERTIES ${properties} SKIP_RETURN_CODE 77
                        FAIL_REGULAR_EXPRESSION "(ERROR|WARNING): [A-Za-z]+Sanitizer;runtime error:")
+  if(huge AND case MATCHES "${huge}")
+    set_tests_properties("${name}/${case}" PROPERTIES LABELS slow RESOURCE_LOCK memory COST 100)
+  endif()
 endforeach()

@@ -10,13 +10,14 @@ target_compile_definitions(covey_kill_points PUBLIC COVEY_KILL_POINTS)
 covey_use_internals(covey_kill_points)
 covey_library_interface(covey_kill_points)
 
-# covey_add_tests(NAME SOURCES file... [LIBRARIES library...] [TIMEOUT seconds]
+# covey_add_tests(NAME SOURCES file... [LIBRARIES library...] [TIMEOUT seconds] [HUGE regex]
 #                 [LAUNCHER command...] [PROPERTIES name value...])
 #
 # Builds the program test_NAME, and gives each of its cases a process and a time-out of its own as
-# the test NAME/CASE. LIBRARIES defaults to covey_static.
+# the test NAME/CASE. LIBRARIES defaults to covey_static. Cases that match HUGE need most of the
+# memory, so they run one at a time, and like all tests with the label "slow" not in `make test`.
 function(covey_add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" TIMEOUT "SOURCES;LIBRARIES;LAUNCHER;PROPERTIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT;HUGE" "SOURCES;LIBRARIES;LAUNCHER;PROPERTIES")
   if(NOT arg_LIBRARIES)
     set(arg_LIBRARIES covey_static)
   endif()
@@ -31,6 +32,7 @@ function(covey_add_tests name)
   file(GENERATE OUTPUT "${script}" CONTENT "
 set(name [[${name}]])
 set(program [[$<TARGET_FILE:test_${name}>]])
+set(huge [[${arg_HUGE}]])
 set(launcher [[${arg_LAUNCHER}]])
 set(properties [[TIMEOUT;${arg_TIMEOUT};${arg_PROPERTIES}]])
 include([[${PROJECT_SOURCE_DIR}/cmake/list-cases.cmake]])

@@ -493,6 +493,7 @@ def main():
     )
     parser.add_argument("--start-method", choices=START_METHODS, help="default: all of them")
     parser.add_argument("--timeout", type=float, default=60, help="seconds per test (default 60)")
+    parser.add_argument("--jobs", type=int, default=1, help="tests to run at once (default 1)")
     parser.add_argument(
         "--private",
         nargs="?",
@@ -513,7 +514,7 @@ def main():
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print a line for every test")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so the running test is killed too
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so no test is left running
 
     start_methods = [options.start_method] if options.start_method else START_METHODS
     tests, _, problem, output = isolated(options, discover=start_methods)
@@ -538,18 +539,25 @@ def main():
             print(test["id"], "; ".join(notes) or "public", sep="\t")
         return 0
 
-    counts = {"passed": 0, "failed": 0, "skipped": 0}
-    for test in tests:
+    return run_all(options, tests)
+
+
+def run_all(options, tests):
+    # Not at the top: a child must find concurrent.futures as a fresh interpreter does.
+    from concurrent.futures import ThreadPoolExecutor
+
+    def timed(test):
         started = time.monotonic()
-        outcome, detail = judge(options, test)
-        counts[outcome] += 1
-        if outcome == "failed":
-            print(f"FAILED {test['id']}", *detail.splitlines(), sep="\n    ", flush=True)
-        elif options.verbose:
-            print(
-                f"{outcome} {test['id']} {time.monotonic() - started:.2f}s {detail}".rstrip(),
-                flush=True,
-            )
+        return test, *judge(options, test), time.monotonic() - started
+
+    counts = {"passed": 0, "failed": 0, "skipped": 0}
+    with ThreadPoolExecutor(options.jobs) as threads:
+        for test, outcome, detail, seconds in threads.map(timed, tests):
+            counts[outcome] += 1
+            if outcome == "failed":
+                print(f"FAILED {test['id']}", *detail.splitlines(), sep="\n    ", flush=True)
+            elif options.verbose:
+                print(f"{outcome} {test['id']} {seconds:.2f}s {detail}".rstrip(), flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     return 1 if counts["failed"] else 0
 

@@ -14,5 +14,5 @@ target_compile_definitions(covey_behaviour PRIVATE "PLUGIN_1=\"$<TARGET_FILE:tes
                                                    "PLUGIN_2=\"$<TARGET_FILE:test_plugin_2>\"")
 add_dependencies(covey_behaviour test_plugin_1 test_plugin_2)
 
-covey_add_tests(behaviour LIBRARIES covey_behaviour covey TIMEOUT 300)
+covey_add_tests(behaviour LIBRARIES covey_behaviour covey TIMEOUT 300 HUGE past_4_gib)
 covey_add_tests(plain_main SOURCES programs/plain_main.c LIBRARIES covey)

@@ -5,7 +5,7 @@ endif()
 
 function(covey_add_mpi_test name)
   add_test(NAME mpi/${name} COMMAND env "MPIEXEC=${MPIEXEC_EXECUTABLE}" ${ARGN})
-  set_tests_properties(mpi/${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+  set_tests_properties(mpi/${name} PROPERTIES LABELS slow TIMEOUT 300 SKIP_RETURN_CODE 77
                        FAIL_REGULAR_EXPRESSION "(ERROR|WARNING): [A-Za-z]+Sanitizer;runtime error:")
 endfunction()
 
@@ -32,7 +32,7 @@ covey_add_mpi_test(pool ${three_ranks} $<TARGET_FILE:test_mpi_pool> mpi/*)
 add_executable(test_mpi_huge huge.c)
 target_link_libraries(test_mpi_huge PRIVATE test_ranks)
 covey_add_mpi_test(huge ${three_ranks} $<TARGET_FILE:test_mpi_huge> mpi/*)
-set_tests_properties(mpi/huge PROPERTIES RUN_SERIAL ON) # for its memory
+set_tests_properties(mpi/huge PROPERTIES RESOURCE_LOCK memory COST 90)
 
 foreach(guest test_mpi_guest test_mpi_other_guest)
   add_executable(${guest} guest.c)
