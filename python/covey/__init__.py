@@ -18,7 +18,7 @@ from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDie
 from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
 from ._future import Future, as_completed, wait
 from ._pool import Pool, PoolView, ThreadPool
-from ._queue import Queue
+from ._queue import Queue, ShutDown
 from ._results import AsyncResult
 from ._shared_dict import SharedDict
 from ._stats import PoolStats, WorkerStats
@@ -43,6 +43,7 @@ __all__ = [
     "ProcessPoolExecutor",
     "Queue",
     "SharedDict",
+    "ShutDown",
     "TaskStopped",
     "ThreadPool",
     "ThreadPoolExecutor",

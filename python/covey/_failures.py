@@ -30,10 +30,13 @@ def unreadable_result(function: object, cause: BaseException) -> UnpicklingFaile
 
 def remote_error(function: object, report: Report, is_executor: bool) -> BaseException:
     error = _rebuild(function, report)
+    cause: BaseException
     if is_executor:
-        error.__cause__ = concurrent.futures.process._RemoteTraceback(report.traceback)  # type: ignore[arg-type]
+        cause = concurrent.futures.process._RemoteTraceback(report.traceback)  # type: ignore[arg-type]
     else:
-        error.__cause__ = multiprocessing.pool.RemoteTraceback(report.traceback)  # type: ignore[attr-defined]
+        cause = multiprocessing.pool.RemoteTraceback(report.traceback)  # type: ignore[attr-defined]
+    # As `raise ... from` does, this passes over a class's own __setattr__, which may refuse.
+    vars(BaseException)["__cause__"].__set__(error, cause)
     return error
 
 

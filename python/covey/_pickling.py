@@ -2,14 +2,17 @@
 
 import copyreg
 import functools
+import os
 import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
+from . import _globals
+from ._inspection import Uses, attributes_of, exporter_of_method, native_base
 from ._main_module import InheritedNames
 from ._signals import is_interruption
 
@@ -29,19 +32,47 @@ _REPEATABLE = {
     types.WrapperDescriptorType,
 }
 
+_METHODS = types.MethodType, types.BuiltinMethodType
+
 # A class that went to a worker by value comes back as a token, so that it is the owner's own again.
-_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-_received_classes: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+# The owner may have dropped it by then, so a copy comes with the token.
+_classes: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
+_tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+_copies: weakref.WeakKeyDictionary[type, bytes | None] = weakref.WeakKeyDictionary()
 
 
-def receive_class(token: int, make: Callable[..., type], *args: Any) -> type:
-    cls = make(*args)
-    _received_classes[cls] = token
+def token_for(cls: type) -> bytes:
+    token = _tokens.get(cls) or _tokens.setdefault(cls, os.urandom(12))
+    _classes[token] = cls
+    return token
+
+
+def has_token(cls: type) -> bool:
+    return cls in _tokens
+
+
+def receive_class(token: bytes, make: Callable[..., type], *args: Any) -> type:
+    cls = _classes[token] = make(*args)
+    _tokens[cls] = token
     return cls
 
 
-def _sent_class(token: int) -> type:
-    return _sent_classes[token]
+def _returned_class(token: bytes, name: str, copy: bytes | None) -> type:
+    cls = _classes.get(token)
+    if cls is None and copy is None:
+        raise pickle.UnpicklingError(f"the class {name} is gone, and the worker could not copy it")
+    return cls if cls is not None else pickle.loads(copy or b"")
+
+
+def _copy_of(cls: type) -> bytes | None:
+    if cls not in _copies:
+        from ._by_value import dumps_for_owner
+
+        try:
+            _copies[cls] = dumps_for_owner(cls)
+        except Exception:
+            _copies[cls] = None
+    return _copies[cls]
 
 
 class _Stream(list[Any]):
@@ -89,9 +120,35 @@ def _reduce_instance(value: Any) -> Any:
 
 
 def _reduce_outcome(value: Any) -> Any:
-    if issubclass(type(value), type) and _received_classes and value in _received_classes:
-        return _sent_class, (_received_classes[value],)
+    kind = type(value)
+    if issubclass(kind, type) and _tokens and value in _tokens:
+        return _returned_class, (_tokens[value], value.__qualname__, _copy_of(value))
+    if issubclass(kind, BaseException) and _is_frozen(kind):
+        state = object.__getstate__(value)
+        return _new_exception, (kind, value.args), state, None, None, _force_state
     return _reduce_instance(value)
+
+
+def _is_frozen(kind: Any) -> bool:
+    """Whether it is an exception that pickle would restore through a __setattr__ of its own."""
+    return (
+        type(kind.__setattr__) is types.FunctionType
+        and kind.__reduce__ is BaseException.__reduce__
+        and kind.__reduce_ex__ is object.__reduce_ex__
+        and kind not in _reducers
+        and kind not in copyreg.dispatch_table
+    )
+
+
+def _new_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    error: BaseException = native_base(kind).__new__(kind, *args)
+    return error
+
+
+def _force_state(error: BaseException, state: Any) -> None:
+    for attributes in state if type(state) is tuple else [state]:
+        for name, value in (attributes or {}).items():
+            object.__setattr__(error, name, value)
 
 
 dumps_result = functools.partial(_dumps, _reduce_outcome)
@@ -101,20 +158,26 @@ dumps_exception = functools.partial(_dumps_in_band, _reduce_outcome)
 class CallPickler:
     """Pickles calls for the workers of one pool.
 
-    Functions and classes travel by name wherever a worker can find them so, since only then do
-    they see the worker's globals.
+    Functions and classes travel by name wherever a worker can find them so.
     """
 
     def __init__(self) -> None:
         self.main_names: dict[str, Any] = {}  # lets the extension skip the question next time
         self.inherited = InheritedNames(forks=False)
-        self._classes: set[type] = set()  # results may refer to them
+        self.left_to_workers: set[tuple[int, str]] = set()  # by id() of the globals, and name
+        self.initializers_globals: set[int] = set()
+
+    def note_initializer(self, function: object, args: Iterable[Any]) -> None:
+        uses = Uses(function, *args) if isinstance(args, tuple | list) else Uses(function)
+        self.left_to_workers = uses.left_to_workers()
+        self.initializers_globals = set(uses.namespaces)
 
     def dumps(self, value: Any) -> Pickled:
         return _dumps(self._reduce, value)
 
     def dumps_in_band(self, value: Any) -> bytes:
-        return _dumps_in_band(self._reduce, value)
+        """For the initializer, which takes along all the globals that it names."""
+        return _dumps_in_band(functools.partial(self._reduce, is_initializer=True), value)
 
     def dumps_repeatable(self, value: Any) -> Pickled:
         """Fails for a value that could be unpickled only once."""
@@ -135,14 +198,9 @@ class CallPickler:
         stream, buffers = self.dumps_repeatable(value)
         return sum(memoryview(part).nbytes for part in stream + buffers)
 
-    def token_for(self, cls: type) -> int:
-        self._classes.add(cls)
-        _sent_classes[id(cls)] = cls
-        return id(cls)
-
     def goes_by_value(self, value: Any) -> bool:
-        kind = type(value)
-        if kind is not types.FunctionType and not _is_plain_class(value):
+        is_definition = type(value) is types.FunctionType or _is_plain_class(value)
+        if not is_definition and not _is_wrapper_in_main(value):
             return False
         name = value.__qualname__
         module = sys.modules.get(value.__module__)
@@ -161,16 +219,18 @@ class CallPickler:
     def reduce_instance(self, value: Any, repeatable: bool) -> Any:
         if repeatable and type(value) in _reducers and type(value) not in _REPEATABLE:
             raise pickle.PicklingError(f"a {type(value).__name__} can be unpickled only once")
+        if type(value) in _METHODS and (module := exporter_of_method(value)):
+            return _globals.imported, (module, value.__name__)
         return _reduce_instance(value)
 
-    def _reduce(self, value: Any, repeatable: bool = False) -> Any:
+    def _reduce(self, value: Any, repeatable: bool = False, is_initializer: bool = False) -> Any:
         if not (repeatable or callable(value)):  # the short way, for each instance in the data
             return _reduce_instance(value)
         if not self.goes_by_value(value):
             return self.reduce_instance(value, repeatable)
         from ._by_value import dumps_by_value
 
-        return pickle.loads, (dumps_by_value(self, value, repeatable),)
+        return pickle.loads, (dumps_by_value(self, value, repeatable, is_initializer),)
 
 
 def _is_plain_class(value: Any) -> bool:
@@ -181,4 +241,19 @@ def _is_plain_class(value: Any) -> bool:
         and bool(value.__flags__ & _HEAP_TYPE)
         and kind not in _reducers
         and kind not in copyreg.dispatch_table
+    )
+
+
+def _is_wrapper_in_main(value: Any) -> bool:
+    """Whether it is a decorator's object, such as lru_cache's, that pickles as its name."""
+    kind = type(value)
+    if not callable(value) or kind in _METHODS or issubclass(kind, type):
+        return False
+    attributes = attributes_of(value)
+    return (
+        attributes.get("__module__") == "__main__"
+        and "__qualname__" in attributes
+        and kind not in _reducers
+        and kind not in copyreg.dispatch_table
+        and isinstance(value.__reduce_ex__(PROTOCOL), str)
     )

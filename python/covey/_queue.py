@@ -1,6 +1,8 @@
 """A queue between processes, in shared memory."""
 
+import contextlib
 import operator
+import sys
 from multiprocessing.reduction import ForkingPickler
 from queue import Empty, Full
 from typing import Any, Generic, TypeVar
@@ -9,6 +11,15 @@ from ._covey import RawQueue, decode, encode
 from ._travel import Traveller
 
 T = TypeVar("T")
+
+if sys.version_info >= (3, 13):
+    from queue import ShutDown as ShutDown
+else:
+
+    class ShutDown(Exception):
+        """The queue has been shut down. From Python 3.13, this is `queue.ShutDown`."""
+
+        __module__ = "covey"
 
 
 def _dumps(value: object) -> tuple[list[Any], list[Any]]:
@@ -41,14 +52,21 @@ class Queue(Traveller[RawQueue], Generic[T]):
         """Add an item, or raise `queue.Full`. One that cannot be pickled raises here."""
         if self._closed:
             raise self._refusal()
-        if not self._raw.put(encode(obj, _dumps), timeout if block else 0):
-            raise Full
+        data = encode(obj, _dumps)
+        try:
+            if not self._raw.put(data, timeout if block else 0):
+                raise Full
+        except EOFError:
+            raise ShutDown from None
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """Take the oldest item, or raise `queue.Empty`."""
         if self._closed:
             raise self._refusal()
-        data = self._raw.get(timeout if block else 0)
+        try:
+            data = self._raw.get(timeout if block else 0)
+        except EOFError:
+            raise ShutDown from None
         if data is None:
             raise Empty
         item: T = decode(data)
@@ -73,6 +91,17 @@ class Queue(Traveller[RawQueue], Generic[T]):
     def full(self) -> bool:
         """Whether there is no room at this moment."""
         return 0 < self._maxsize <= self._raw.size()
+
+    def shutdown(self, immediate: bool = False) -> None:
+        """End the queue for every process, as `queue.Queue.shutdown` does for threads.
+
+        `put` raises `ShutDown` from now on, and `get` once the queue is empty, also where they are
+        waiting. With `immediate`, the items that are left are dropped.
+        """
+        self._raw.shutdown()
+        with contextlib.suppress(EOFError):
+            while immediate:
+                self._raw.get(None)
 
     def close(self) -> None:
         """Refuse further calls of `put` and `get` on this object. Other processes go on."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import Any, NamedTuple
 
-from . import _covey, _imports
+from . import _covey, _globals, _imports
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._pickling import CallPickler, dumps_exception, dumps_result
@@ -46,9 +46,10 @@ class Initializer:
         self._function = function
         self._args = args
         self._pickler = pickler
+        pickler.note_initializer(function, args)
 
     def __call__(self) -> None:
-        self._function(*self._args)
+        _globals.initialize(self._function, self._args)
 
     def __reduce__(self) -> tuple[Any, ...]:
         pickled = self._pickler.dumps_in_band((self._function, self._args))
@@ -62,7 +63,7 @@ class _PickledInitializer:
     def __call__(self) -> None:
         # What the arguments stand for, such as a manager's object, lasts as long as they do.
         function, self._args = pickle.loads(vars(self).pop("_pickled"))
-        function(*self._args)
+        _globals.initialize(function, self._args)
 
 
 class Report(NamedTuple):
@@ -139,7 +140,7 @@ def _serve(
     except BaseException as error:
         _report_failed_start(worker, error)
     else:
-        _covey.serve(worker, dumps_result, report)
+        _covey.serve(worker, dumps_result, report, _globals.undo)
 
 
 def work(

@@ -193,12 +193,27 @@ static PyObject *read_shared_function(struct receiver *receiver, const covey_tas
     return function;
 }
 
+static int restore_globals(PyObject *undo)
+{
+    while (PyList_GET_SIZE(undo) > 0) {
+        PyObject *step = PyObject_CallMethod(undo, "pop", NULL);
+        int result = step ? discard(PyObject_CallNoArgs(step)) : -1;
+        Py_XDECREF(step);
+        if (result < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int call_decode(struct receiver *receiver, const covey_task *task, struct call *call)
 {
     if (receiver->shared_serial != task->shared_serial) {
         receiver->shared_serial = task->shared_serial;
         Py_CLEAR(receiver->shared_function);
     }
+    /* A map's function that is kept still needs the globals that came with it. */
+    if (!receiver->shared_function && restore_globals(receiver->undo) < 0)
+        return -1;
     struct reader reader;
     enum form form = begin(&reader, receiver, task->arg, task->size);
     if (form != FORM_WHOLE) {

@@ -52,9 +52,10 @@ enum {
     NAME_CACHE_SIZE = 16
 };
 
-/* What a worker keeps from one call to the next. Start all but the first as zero. */
+/* What a worker keeps from one call to the next. Start all but the first two as zero. */
 struct receiver {
     struct state *state;
+    PyObject *undo; /* borrowed: a list of callables, which put back the globals that a call set */
     uint64_t shared_serial;
     PyObject *shared_function;
     struct {

@@ -59,6 +59,8 @@ static int perform(struct request *request)
 /* COVEY_ESTOPPED means that a signal handler has already raised. */
 static PyObject *fail(int status)
 {
+    if (status == COVEY_ECLOSED || status == COVEY_EEND)
+        return PyErr_Format(PyExc_EOFError, "the queue has been shut down");
     return status == COVEY_ESTOPPED ? NULL : raise_status(status);
 }
 
@@ -160,6 +162,19 @@ static PyObject *queue_get(struct raw *self, PyObject *timeout)
 static PyObject *queue_size(struct raw *self, PyObject *Py_UNUSED(nothing))
 {
     return PyLong_FromLongLong(covey_queue_count(self->queue));
+}
+
+static int try_shutdown(struct request *request, const struct covey__wait_limits *Py_UNUSED(limits))
+{
+    return covey_queue_shutdown(request->raw->queue);
+}
+
+static PyObject *queue_shutdown(struct raw *self, PyObject *Py_UNUSED(nothing))
+{
+    /* It waits for both locks, so it never keeps the GIL. */
+    int status =
+        perform(&(struct request){.attempt = try_shutdown, .raw = self, .weight = SIZE_MAX});
+    return status == COVEY_OK ? Py_NewRef(Py_None) : fail(status);
 }
 
 static int try_look_up(struct request *request, const struct covey__wait_limits *limits)
@@ -331,6 +346,7 @@ static PyObject *decode(PyObject *module, PyObject *object)
 static PyMethodDef queue_methods[] = {
     {"put", METHOD(queue_put), METH_FASTCALL, NULL},
     {"get", METHOD(queue_get), METH_O, NULL},
+    {"shutdown", METHOD(queue_shutdown), METH_NOARGS, NULL},
     {"size", METHOD(queue_size), METH_NOARGS, NULL},
     {"locate", METHOD(locate), METH_NOARGS, NULL},
     {0},

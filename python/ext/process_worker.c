@@ -1,5 +1,6 @@
 /* The loop of a worker process. */
 #include "call.h"
+#include "output.h"
 #include "worker.h"
 
 #include "os/clock.h"
@@ -13,6 +14,7 @@
 struct server {
     struct covey__worker *worker;
     struct receiver receiver;
+    struct output output;
     PyObject *dumps;
     PyObject *report;
     bool interrupted;
@@ -106,8 +108,10 @@ static int run(struct server *server, covey_task *task)
         result = report_failure(server, task, STAGE_RUNNING, NULL);
     else if (deliver(server, task, value, false) < 0)
         result = report_failure(server, task, STAGE_DUMPING, value);
-    if (result == 0)
+    if (result == 0) {
+        output_flush(&server->output);
         covey__worker_finish(server->worker, task->failed ? task->code : 0);
+    }
     Py_XDECREF(value);
     call_clear(&call);
     return result;
@@ -159,11 +163,16 @@ static int serve(struct server *server)
 PyObject *serve_process(PyObject *module, PyObject *args)
 {
     struct server server = {.receiver.state = PyModule_GetState(module)};
-    if (!PyArg_ParseTuple(args, "O&OO", to_worker, &server.worker, &server.dumps, &server.report))
+    if (!PyArg_ParseTuple(args, "O&OOO!", to_worker, &server.worker, &server.dumps, &server.report,
+                          &PyList_Type, &server.receiver.undo))
         return NULL;
+    if (!output_open(&server.output))
+        return NULL;
+    output_flush(&server.output);
     covey__worker_ready(server.worker, NULL);
     covey__worker_heed_signals(server.worker);
     int result = serve(&server);
     receiver_clear(&server.receiver);
+    output_close(&server.output);
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -19,6 +19,8 @@
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
     STAT_PARENT = 4,
+    STAT_MINOR_FAULTS = 10,
+    STAT_MAJOR_FAULTS = 12,
     STAT_REAPED_USER = 16,
     STAT_REAPED_SYSTEM = 17,
     STAT_THREADS = 20,
@@ -49,6 +51,8 @@ bool covey__proc_stat(pid_t pid, struct covey__proc_stat *stat)
         long long value = strtoll(at, &at, 10);
         if (field == STAT_PARENT)
             stat->parent = (pid_t)value;
+        else if (field == STAT_MINOR_FAULTS || field == STAT_MAJOR_FAULTS)
+            stat->faults += (uint64_t)value;
         else if (field == STAT_REAPED_USER || field == STAT_REAPED_SYSTEM)
             stat->reaped_ticks += (uint64_t)value;
         else if (field == STAT_THREADS)

@@ -26,6 +26,7 @@ struct covey__proc_stat {
     int threads;
     uint64_t born;         /* in clock ticks since boot */
     uint64_t reaped_ticks; /* the CPU time of the children that it has reaped */
+    uint64_t faults;       /* page faults so far */
 };
 
 /* How a process ended. */

@@ -220,3 +220,33 @@ def test_killed_peers_leave_it_usable():
             assert len(data) == size
     items.put("last")
     assert items.get_nowait() == "last"
+
+
+def take_all(items):
+    taken = []
+    with contextlib.suppress(covey.ShutDown):
+        while True:
+            taken.append(items.get(timeout=PATIENCE))
+    return taken
+
+
+def test_shutdown_ends_consumers_once_they_have_taken_everything():
+    items = covey.Queue(2)
+    with covey.ProcessPoolExecutor(2, FORK) as pool:
+        consumers = [pool.submit(take_all, items) for _ in range(2)]
+        for number in range(50):
+            items.put(number, timeout=PATIENCE)
+        items.shutdown()
+        assert sorted(consumers[0].result() + consumers[1].result()) == list(range(50))
+    with pytest.raises(getattr(queue, "ShutDown", covey.ShutDown)):
+        items.put(1)
+
+
+def test_an_immediate_shutdown_drops_the_items_and_wakes_producers():
+    items = covey.Queue(1)
+    items.put(1)
+    with covey.ThreadPoolExecutor(1) as pool:
+        producer = pool.submit(items.put, 2, timeout=PATIENCE)
+        items.shutdown(immediate=True)
+        assert isinstance(producer.exception(), covey.ShutDown)
+    assert (items.qsize(), take_all(items)) == (0, [])
