@@ -28,13 +28,15 @@ extern "C" {
  *  | dies of a signal         | COVEY_ECRASHED                               |
  *  | runs past its time limit | COVEY_EOVERTIME                              |
  *  | writes past `max_output` | COVEY_EFAILED, with the code COVEY_ETOOBIG   |
+ *  | leaves its output open   | COVEY_EOVERTIME, if it exited with 0         |
  *  | is stopped               | COVEY_ESTOPPED                               |
  *
  *  covey_future_result() joins it and covey_future_stop() kills it. The bytes of the result are
  *  private: read them with covey_process_info(). Callbacks run on a thread of the process's own.
  *
  *  Nothing outlives a process: when it ends, so does every program that it started. It is killed
- *  when its owner exits or dies, but not when its future is freed.
+ *  when its owner exits or dies, but not when its future is freed. When a command exits, programs
+ *  that still have its output open get 5 seconds to finish, within its time limit.
  *  @{ */
 
 /** The body of a process. It returns the exit code; a value outside 0 to 255 becomes 255. */
@@ -111,7 +113,7 @@ typedef struct covey_process_report {
     int32_t exit_code;      /**< Its exit code, if it has exited; else -1. */
     int32_t signal;         /**< The signal that ended it, or 0. */
     int32_t status;         /**< Its outcome as if `unchecked` were 0, or COVEY_ETIMEDOUT. */
-    int32_t truncated;      /**< 1 if it wrote more than `max_output`. */
+    int32_t truncated;      /**< 1 if it passed `max_output`, or left its output open. */
     int64_t run_ns;         /**< How long it has run. */
     int64_t cpu_ns;         /**< The CPU time that it has used. */
     uint64_t resident;      /**< Its resident bytes now; 0 once it has ended. */
@@ -120,6 +122,7 @@ typedef struct covey_process_report {
     size_t output_size;     /**< The size of `output`, without that byte. */
     const char *error_output; /**< The same for its standard error. */
     size_t error_output_size; /**< The size of `error_output`. */
+    uint64_t killed;          /**< How many programs that it started were killed at its end. */
 } covey_process_report;
 
 /** The initial value of a covey_process_report. */

@@ -19,6 +19,7 @@
 /* A descendant that outlasts SIGKILL for this long is another user's, or stuck in the kernel. */
 #define LONGEST_DYING_NS COVEY_SECONDS(5)
 #define KILL_AGAIN_MS 100
+#define CHECK_OUTPUT_MS 20
 
 /* Every signal stays blocked in a monitor, so that Ctrl-C reaches only the host and the process. */
 struct monitor {
@@ -26,14 +27,16 @@ struct monitor {
     int reaper;  /* readable after a SIGCHLD */
     pid_t child; /* 0 once it has been reaped */
     int64_t started;
+    int64_t deadline;
+    struct covey__file_id output[2]; /* the files that the process got as 1 and 2 */
     struct covey__end_notice end;
 };
 
 static int prepare(struct monitor *monitor)
 {
     const struct covey__monitor_args *args = monitor->args;
-    const int own[] = {args->control, args->owner.fd, args->stdio[0], args->stdio[1],
-                       args->stdio[2]};
+    const int own[] = {args->control,  args->owner.fd,    args->stdio[0],   args->stdio[1],
+                       args->stdio[2], args->captured[0], args->captured[1]};
     covey__child_reset_signals();
     covey__process_tree_mark(args->mark);
     int status = covey__child_shed_files(args->spec.kept,
@@ -46,6 +49,8 @@ static int prepare(struct monitor *monitor)
             close(args->stdio[fd]);
         }
     }
+    for (int i = 0; i < 2; i++)
+        monitor->output[i] = covey__output_file(STDOUT_FILENO + i);
     monitor->reaper = covey__reaper_start();
     if (monitor->reaper < 0)
         return monitor->reaper;
@@ -93,31 +98,68 @@ static bool forward_signals(const struct monitor *monitor)
             return true;
         if (length != sizeof number)
             return false;
-        kill(monitor->child, number);
+        if (monitor->child > 0)
+            kill(monitor->child, number);
+    }
+}
+
+/* Returns false if the host wants the process killed, or is gone, or the time is up. */
+static bool may_go_on(struct monitor *monitor)
+{
+    if (!forward_signals(monitor) || !covey__proc_alive(&monitor->args->owner))
+        return false;
+    monitor->end.overtime = covey__passed(monitor->deadline);
+    return !monitor->end.overtime;
+}
+
+/* Sleeps until a child ends, the host sends or dies, the time is up, or `until`. */
+static void await_event(const struct monitor *monitor, int64_t until)
+{
+    const struct covey__monitor_args *args = monitor->args;
+    struct pollfd watched[] = {
+        {monitor->reaper, POLLIN, 0}, {args->control, POLLIN, 0}, {args->owner.fd, POLLIN, 0}};
+    if (args->owner.fd < 0)
+        until = covey__sooner(until, covey__now() + COVEY__PROC_POLL_NS);
+    poll(watched, 3, covey__remaining_ms(covey__sooner(monitor->deadline, until)));
+}
+
+/* A pipe of our own tells whether it has a writer. The host's files have the host as one. */
+static bool output_is_open(const struct monitor *monitor)
+{
+    const int *captured = monitor->args->captured;
+    if (captured[0] < 0)
+        return covey__descendant_writes_to(monitor->output);
+    struct pollfd ends[] = {{captured[0], POLLIN, 0}, {captured[1], POLLIN, 0}};
+    poll(ends, 2, 0);
+    return !(ends[0].revents & ends[1].revents & POLLHUP);
+}
+
+/* A program may exit before its helpers have written all, as after a shell's `> >(gzip)`. */
+static void await_late_output(struct monitor *monitor)
+{
+    int64_t deadline = covey__deadline(COVEY_SECONDS(COVEY__LATE_OUTPUT_SECONDS));
+    while (reap(monitor) && output_is_open(monitor)) {
+        if (!may_go_on(monitor) || covey__passed(deadline)) {
+            monitor->end.output_cut = true;
+            return;
+        }
+        await_event(monitor, covey__deadline(COVEY_MS(CHECK_OUTPUT_MS)));
     }
 }
 
 /* Returns when the process has ended, or must. */
 static void await_end(struct monitor *monitor)
 {
-    const struct covey__monitor_args *args = monitor->args;
-    int64_t limit = args->spec.time_limit_ns;
-    int64_t deadline = limit > 0 ? covey__after(monitor->started, limit) : COVEY_FOREVER;
-    while (reap(monitor) && monitor->child > 0 && forward_signals(monitor) &&
-           covey__proc_alive(&args->owner)) {
-        if (covey__passed(deadline)) {
-            monitor->end.overtime = true;
-            return;
-        }
-        struct pollfd watched[] = {
-            {monitor->reaper, POLLIN, 0}, {args->control, POLLIN, 0}, {args->owner.fd, POLLIN, 0}};
-        int64_t poll_at = args->owner.fd >= 0 ? COVEY_FOREVER : covey__now() + COVEY__PROC_POLL_NS;
-        poll(watched, 3, covey__remaining_ms(covey__sooner(deadline, poll_at)));
-    }
+    while (reap(monitor) && monitor->child > 0 && may_go_on(monitor))
+        await_event(monitor, COVEY_FOREVER);
+    if (monitor->args->spec.program && monitor->end.exit.code >= 0)
+        await_late_output(monitor);
 }
 
 static void end_descendants(struct monitor *monitor)
 {
+    if (reap(monitor))
+        monitor->end.killed = covey__living_descendants(monitor->child);
     int64_t deadline = covey__now() + LONGEST_DYING_NS;
     for (bool quiet = true; reap(monitor) && !covey__passed(deadline);) {
         if (quiet) {
@@ -149,7 +191,9 @@ void covey__monitor_main(const struct covey__monitor_args *args)
     struct monitor monitor = {.args = args, .end.exit = COVEY__UNKNOWN_EXIT};
     struct covey__start_notice start = {.pid = prepare(&monitor)};
     const struct covey__program *program = args->spec.program;
+    int64_t limit = args->spec.time_limit_ns;
     monitor.started = covey__now();
+    monitor.deadline = limit > 0 ? covey__after(monitor.started, limit) : COVEY_FOREVER;
     if (start.pid == COVEY_OK)
         start.pid = program ? covey__program_spawn(program) : start_function(&monitor);
     if (start.pid < 0)

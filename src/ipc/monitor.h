@@ -12,10 +12,14 @@
 #define COVEY_IPC_MONITOR_H
 
 #include "os/child.h"
+#include "os/descendants.h"
 #include "os/exec.h"
 #include "os/proc.h"
 
 #include <covey/ipc.h>
+
+/* How long a program's descendants may keep its output open after it has exited. */
+#define COVEY__LATE_OUTPUT_SECONDS 5
 
 /* What to run: `program`, or else `fn`. */
 struct covey__process_spec {
@@ -32,7 +36,8 @@ struct covey__monitor_args {
     struct covey__proc owner;
     uint64_t mark;
     int control;
-    int stdio[3]; /* the process's 0, 1 and 2, or -1 for the host's */
+    int stdio[3];    /* the process's 0, 1 and 2, or -1 for the host's */
+    int captured[2]; /* the ends from which the host reads 1 and 2, or -1 */
 };
 
 /* The monitor's first packet. After a failure it is the last. */
@@ -47,7 +52,9 @@ struct covey__end_notice {
     int64_t run_ns;
     int64_t cpu_ns;
     uint64_t peak_resident;
-    int64_t overtime;
+    struct covey__descendants killed;
+    int32_t overtime;
+    int32_t output_cut; /* a descendant was killed with the output open */
 };
 
 /* Call it in a fresh child of covey__fork(). */

@@ -10,10 +10,10 @@
 #include "ipc/byte_file.h"
 #include "ipc/report.h"
 #include "os/clock.h"
+#include "os/descendants.h"
 #include "os/descriptor.h"
 #include "os/process_tree.h"
 #include "os/thread.h"
-#include "os/usage.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -249,7 +249,15 @@ static int classify(struct run *run, const struct covey__end_notice *end, char *
         run->future->code = run->overflow;
         return COVEY_EFAILED;
     }
-    if (end->overtime) {
+    if (end->output_cut) {
+        size_t length = strlen(cause);
+        snprintf(cause + length, size - length,
+                 ", but its output stayed open past %s, so \"%s\" and all else that it had started "
+                 "was killed",
+                 end->overtime ? "its time limit" : "the wait for late output", end->killed.name);
+        if (end->exit.code == 0)
+            return COVEY_EOVERTIME;
+    } else if (end->overtime) {
         snprintf(cause, size, "ran past its time limit of %g s", (double)run->time_limit_ns / 1e9);
         return COVEY_EOVERTIME;
     }
@@ -275,14 +283,14 @@ static void format_message(char *message, size_t size, const struct run *run, co
 /* Fills in the future, and returns the status to end it with. */
 static int record(struct run *run, const struct covey__end_notice *end)
 {
-    char cause[128];
+    char cause[192];
     char message[sizeof run->name + sizeof cause + QUOTED_ERRORS + 4];
     covey_process_report report = {
         .pid = run->pid,
         .exit_code = end->exit.code,
         .signal = end->exit.signal,
         .status = classify(run, end, cause, sizeof cause),
-        .truncated = run->overflow != COVEY_OK,
+        .truncated = run->overflow != COVEY_OK || end->output_cut,
         .run_ns = end->run_ns,
         .cpu_ns = end->cpu_ns,
         .peak_resident = end->peak_resident,
@@ -290,6 +298,7 @@ static int record(struct run *run, const struct covey__end_notice *end)
         .output_size = run->streams[0].size,
         .error_output = run->streams[1].data,
         .error_output_size = run->streams[1].size,
+        .killed = end->killed.count,
     };
     covey_future *future = run->future;
     future->attempts = 1;
@@ -353,9 +362,11 @@ static int fork_monitor(struct run *run, const struct covey__process_spec *spec,
     int status = covey_pipe_new(ends, COVEY_BOTH_WAYS);
     run->control = ends[0];
     struct covey__monitor_args args = {
-        *spec, covey__proc_open(getpid()), run->mark, ends[1], {-1, -1, -1}};
+        *spec, covey__proc_open(getpid()), run->mark, ends[1], {-1, -1, -1}, {-1, -1}};
     if (status == COVEY_OK && command)
         status = open_stdio(run, command, args.stdio);
+    for (int i = 0; i < 2; i++)
+        args.captured[i] = run->streams[i].fd;
     int pid = status == COVEY_OK ? covey__fork() : status;
     if (pid == 0)
         covey__monitor_main(&args);

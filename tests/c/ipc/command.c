@@ -127,6 +127,62 @@ TEST(command_time_limit_ends_its_children)
     assert_int_equal(process_state(orphan), 0);
 }
 
+TEST(command_waits_for_output_that_comes_after_its_exit)
+{
+    covey_future *future = start(COMMAND(.argv = SHELL("(sleep 0.2; echo late) & echo early")));
+    assert_int_equal(ended(future).killed, 0);
+    assert_int_equal(ended(future).truncated, 0);
+    assert_prints(future, "early\nlate\n");
+
+    future = start(COMMAND(.argv = SHELL("(sleep 0.2; echo why >&2) >/dev/null & exit 3")));
+    assert_ends(future, COVEY_EFAILED, "exited with code 3: why");
+}
+
+TEST(command_ends_with_its_output_and_counts_the_daemons_that_it_kills)
+{
+    covey_future *future = start(
+        COMMAND(.argv = SHELL(
+                    "(sleep 0.2; echo late; exec sleep 600 >&- 2>&-) & sleep 600 >&- 2>&- &")));
+    assert_int_equal(ended(future).killed, 2);
+    assert_int_equal(ended(future).truncated, 0);
+    assert_prints(future, "late\n");
+}
+
+TEST(command_whose_output_stays_open_fails_and_names_the_program)
+{
+    covey_future *failing = start(COMMAND(.argv = SHELL("sleep 600 & exit 3")));
+    covey_future *future = start(COMMAND(.argv = SHELL("sleep 600 & echo $!")));
+    covey_process_report report = ended(future);
+    assert_int_equal(process_state((pid_t)strtol(report.output, NULL, 10)), 0);
+    assert_int_equal(report.exit_code, 0);
+    assert_int_equal(report.killed, 1);
+    assert_int_equal(report.truncated, 1);
+    assert_ends(future, COVEY_EOVERTIME, "open past the wait for late output, so \"sleep\"");
+    assert_int_equal(report_of(failing).code, 3);
+    assert_ends(failing, COVEY_EFAILED, "its output stayed open");
+}
+
+TEST(command_waits_for_late_output_only_within_its_time_limit)
+{
+    covey_command command = COMMAND(.argv = SHELL("sleep 600 &"), .time_limit_ns = COVEY_MS(100));
+    covey_future *future = start(command);
+    while (ended(future).exit_code != 0) {
+        assert_ends(future, COVEY_EOVERTIME, "ran past");
+        command.time_limit_ns *= 2;
+        future = start(command);
+    }
+    assert_ends(future, COVEY_EOVERTIME, "open past its time limit");
+}
+
+TEST(command_that_waits_for_late_output_takes_a_signal_and_a_stop)
+{
+    covey_future *future = start(COMMAND(.argv = SHELL("sleep 600 &")));
+    eventually(process_state(process_report(future).pid) == 0);
+    assert_ok(covey_process_signal(future, SIGUSR1));
+    assert_ok(covey_future_stop(future));
+    assert_ends(future, COVEY_ESTOPPED, "");
+}
+
 TEST(command_inherits_no_descriptor_and_no_signal_state)
 {
     int leaky = open("/dev/null", O_RDONLY);
@@ -163,11 +219,17 @@ TEST(command_can_write_to_the_hosts_output)
     int saved = dup(STDOUT_FILENO);
     require(pipe(ends) == 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
     covey_future *future = start(COMMAND(.argv = WORDS("echo", "hi"), .inherit_output = 1));
+    report_of(future);
+    covey_future *late =
+        start(COMMAND(.argv = SHELL("(sleep 0.2; echo late) & sleep 600 >/dev/null 2>&1 &"),
+                      .inherit_output = 1));
     dup2(saved, STDOUT_FILENO);
+    assert_int_equal(ended(late).killed, 1);
+    assert_prints(late, "");
     assert_prints(future, "");
-    char text[8] = "";
-    assert_int_equal(read(ends[0], text, sizeof text), 3);
-    assert_string_equal(text, "hi\n");
+    char text[16] = "";
+    assert_int_equal(read(ends[0], text, sizeof text), 8);
+    assert_string_equal(text, "hi\nlate\n");
     close(saved);
     close(ends[0]);
     close(ends[1]);
