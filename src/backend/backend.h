@@ -1,8 +1,8 @@
 /*
  * What a pool and its back end know of each other.
  *
- * The pool admits jobs and hands them over. From then on the back end alone decides each job's
- * fate, and reports it through exactly one `ended` event, or a `lost` that returns false. The
+ * The pool admits jobs and hands them over. From then on the back end alone decides how each job
+ * ends, and reports it through exactly one `ended` event, or a `lost` that returns false. The
  * events call nothing in the back end but `discard`, so they may be reported under its locks.
  */
 #ifndef COVEY_BACKEND_BACKEND_H
@@ -25,6 +25,9 @@
 
 /* How often memory that is kept for reuse, and has not been needed, goes back to the system. */
 #define COVEY__TRIM_NS COVEY_SECONDS(1)
+
+/* A status of `store` alone, which no user sees: there is no room until other blobs have gone. */
+#define COVEY__EFULL (-100)
 
 /* How far a pool's shutdown has gone. It only ever rises. */
 enum covey__mode {
@@ -145,10 +148,15 @@ struct covey__backend {
 
 /*
  * What a back end fills in. Any thread may call these, also for a job that has ended, and after
- * `join`. Only `wait`, `run_here`, `cancel`, `stop`, `worker_stats` and `join` may block.
+ * `join`. Only `wait`, `run_here`, `worker_stats` and `join` may sleep or copy a large result. The
+ * others take only locks that are held briefly, so their caller may hold a lock of its own; but
+ * they may report events before they return.
  */
 struct covey__backend_ops {
-    /* Makes room for `blob->size` bytes, which the pool then fills in, and gives it up again. */
+    /*
+     * Makes room for `blob->size` bytes, which the pool then fills in, and gives it up again.
+     * `store` sets covey_last_error() for COVEY__EFULL as for any other failure.
+     */
     int (*store)(struct covey__backend *backend, struct covey__blob *blob);
     void (*discard)(struct covey__backend *backend, struct covey__blob *blob);
 

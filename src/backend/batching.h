@@ -1,6 +1,6 @@
 /*
- * A worker that takes tiny tasks as fast as they are submitted pulls cache lines from under the
- * submitter with each one, which slows both. So at the end of a run of them it hangs back for a few
+ * A worker that takes tiny tasks as fast as they are submitted takes cache lines from the
+ * submitter with each one, which slows both. So at the end of a run of them it pauses for a few
  * microseconds, and lets a batch build up. A lone task never waits for this.
  */
 #ifndef COVEY_BACKEND_BATCHING_H

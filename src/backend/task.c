@@ -136,7 +136,7 @@ struct initialization {
     void *buffer;
 };
 
-static void *reserve_aside(covey_task *task, size_t size)
+static void *reserve_for_initializer(covey_task *task, size_t size)
 {
     struct initialization *run = COVEY__CONTAINER(task, struct initialization, task);
     covey__buffer_free(run->buffer);
@@ -152,7 +152,8 @@ int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, vo
     *context = NULL;
     if (!init)
         return COVEY_OK;
-    struct initialization run = {.task = {.deadline = COVEY_FOREVER, .reserve = reserve_aside}};
+    struct initialization run = {
+        .task = {.deadline = COVEY_FOREVER, .reserve = reserve_for_initializer}};
     int returned = init(&run.task, arg, size, context);
     if (run.task.failed && run.task.payload_size > 0)
         snprintf(message, COVEY__MESSAGE_SIZE, "a worker's initializer failed: %.3900s",

@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-/* Tries at naming a scout before waking everybody: only a damaged roster uses them up. */
+/* Tries at choosing a searcher before waking everybody: only a corrupt state uses them up. */
 #define MOST_TRIES 64
 
 static uint32_t bit_of(int index)
@@ -15,7 +15,7 @@ static uint32_t bit_of(int index)
 
 static covey__futex *word_of(const struct covey__wakeup *wakeup, int index)
 {
-    return &wakeup->wakeup_state->asleep[index / 32];
+    return &wakeup->state->asleep[index / 32];
 }
 
 /* The lowest comes first, so that a light load keeps to a few warm workers. */
@@ -38,37 +38,36 @@ static bool wake(const struct covey__wakeup *wakeup, int index)
 {
     if (!(atomic_fetch_and(word_of(wakeup, index), ~bit_of(index)) & bit_of(index)))
         return false;
-    COVEY__KILL_POINT("roster: cleared a sleeper's bit");
+    COVEY__KILL_POINT("wakeup: cleared a sleeper's bit");
     covey__wake_worker(wakeup, index);
     return true;
 }
 
-static bool appoint(const struct covey__wakeup *wakeup, int index)
+static bool make_searcher(const struct covey__wakeup *wakeup, int index)
 {
     uint32_t nobody = 0;
-    return atomic_compare_exchange_strong(&wakeup->wakeup_state->searcher, &nobody,
-                                          (uint32_t)index + 1);
+    return atomic_compare_exchange_strong(&wakeup->state->searcher, &nobody, (uint32_t)index + 1);
 }
 
 void covey__wakeup_stop_searching(const struct covey__wakeup *wakeup, int index)
 {
     uint32_t self = (uint32_t)index + 1;
-    if (atomic_load(&wakeup->wakeup_state->searcher) == self)
-        atomic_compare_exchange_strong(&wakeup->wakeup_state->searcher, &self, 0);
+    if (atomic_load(&wakeup->state->searcher) == self)
+        atomic_compare_exchange_strong(&wakeup->state->searcher, &self, 0);
 }
 
 void covey__wake_one(const struct covey__wakeup *wakeup)
 {
     for (int tries = 0; tries < MOST_TRIES; tries++) {
-        if (atomic_load(&wakeup->wakeup_state->searcher) != 0)
+        if (atomic_load(&wakeup->state->searcher) != 0)
             return;
         int index = first_sleeper(wakeup);
-        if (index < 0 || !appoint(wakeup, index))
+        if (index < 0 || !make_searcher(wakeup, index))
             return;
-        COVEY__KILL_POINT("roster: named a scout");
+        COVEY__KILL_POINT("wakeup: chose a searcher");
         if (wake(wakeup, index))
             return;
-        /* It woke by itself and may never learn of the post, which others now count on. */
+        /* W4: it woke by itself, and may never learn that others count on it to search. */
         covey__wakeup_stop_searching(wakeup, index);
     }
     covey__wake_all(wakeup);
@@ -83,14 +82,14 @@ void covey__wake_some(const struct covey__wakeup *wakeup, size_t count)
 
 void covey__wake_all(const struct covey__wakeup *wakeup)
 {
-    atomic_store(&wakeup->wakeup_state->searcher, 0);
+    atomic_store(&wakeup->state->searcher, 0);
     for (int base = 0; base < wakeup->workers; base += 32) {
         atomic_store(word_of(wakeup, base), 0);
         covey__futex_wake(word_of(wakeup, base), INT_MAX, wakeup->scope);
     }
 }
 
-/* Its bit goes first, or a submit could name it as the scout just after the post is cleared. */
+/* W5: its bit goes first, or a submit could make it the searcher just after that is cleared. */
 void covey__wakeup_forget(const struct covey__wakeup *wakeup, int index)
 {
     atomic_fetch_and(word_of(wakeup, index), ~bit_of(index));
@@ -98,28 +97,28 @@ void covey__wakeup_forget(const struct covey__wakeup *wakeup, int index)
 }
 
 void covey__wakeup_idle(const struct covey__wakeup *wakeup, int index,
-                        bool (*has_news)(void *context), void *context, int64_t deadline)
+                        bool (*should_wake)(void *context), void *context, int64_t deadline)
 {
-    if (atomic_load(&wakeup->wakeup_state->searcher) == 0)
-        appoint(wakeup, index);
-    COVEY__KILL_POINT("roster: scouting");
+    if (atomic_load(&wakeup->state->searcher) == 0)
+        make_searcher(wakeup, index);
+    COVEY__KILL_POINT("wakeup: searching");
     struct covey__spin spin = {0};
     while (covey__spin(&spin)) {
-        if (has_news(context))
+        if (should_wake(context))
             return;
     }
-    covey__wakeup_sleep(wakeup, index, has_news, context, deadline);
+    covey__wakeup_sleep(wakeup, index, should_wake, context, deadline);
 }
 
 void covey__wakeup_sleep(const struct covey__wakeup *wakeup, int index,
-                         bool (*has_news)(void *context), void *context, int64_t deadline)
+                         bool (*should_wake)(void *context), void *context, int64_t deadline)
 {
     covey__futex *word = word_of(wakeup, index);
     uint32_t seen = atomic_fetch_or(word, bit_of(index)) | bit_of(index);
     covey__wakeup_stop_searching(wakeup, index);
-    COVEY__KILL_POINT("roster: about to sleep");
-    if (!has_news(context))
+    COVEY__KILL_POINT("wakeup: about to sleep");
+    if (!should_wake(context)) /* W2 */
         covey__futex_wait_bits(word, seen, bit_of(index), deadline, wakeup->scope);
-    COVEY__KILL_POINT("roster: woken");
+    COVEY__KILL_POINT("wakeup: woken");
     atomic_fetch_and(word, ~bit_of(index));
 }

@@ -1,4 +1,4 @@
-/* Private buffers for arguments and results, with the large ones kept warm for reuse. */
+/* Private buffers for arguments and results, with the large ones cached for reuse. */
 #include "os/buffer_cache.h"
 
 #include "os/memory.h"
@@ -15,99 +15,98 @@
 
 /* What precedes every buffer. */
 struct header {
-    alignas(max_align_t) size_t mapped;       /* the length of its mapping, or 0 if from malloc() */
-    struct covey__buffer_cache *buffer_cache; /* holds a reference; may be NULL */
+    alignas(max_align_t) size_t mapped; /* the length of its mapping, or 0 if from malloc() */
+    struct covey__buffer_cache *cache;  /* holds a reference; may be NULL */
 };
 
 struct covey__buffer_cache {
-    atomic_size_t references; /* its owner, and each large buffer that is out */
+    atomic_size_t references; /* its owner, and each large buffer in use */
     atomic_bool in_use;       /* written under `lock` */
     covey__mutex lock;        /* guards the rest */
     bool asked;               /* for a buffer, since the last trim */
     int count;
-    int unneeded; /* so many of the first have lain here since the last trim */
+    int unneeded; /* so many of the first have been unused since the last trim */
     struct header *kept[MOST_KEPT];
 };
 
 struct covey__buffer_cache *covey__buffer_cache_new(void)
 {
-    struct covey__buffer_cache *buffer_cache = calloc(1, sizeof *buffer_cache);
-    if (buffer_cache)
-        atomic_init(&buffer_cache->references, 1);
-    return buffer_cache;
+    struct covey__buffer_cache *cache = calloc(1, sizeof *cache);
+    if (cache)
+        atomic_init(&cache->references, 1);
+    return cache;
 }
 
-static void release(struct covey__buffer_cache *buffer_cache)
+static void release(struct covey__buffer_cache *cache)
 {
-    if (atomic_fetch_sub(&buffer_cache->references, 1) == 1)
-        free(buffer_cache);
+    if (atomic_fetch_sub(&cache->references, 1) == 1)
+        free(cache);
 }
 
-bool covey__buffer_cache_in_use(struct covey__buffer_cache *buffer_cache)
+bool covey__buffer_cache_in_use(struct covey__buffer_cache *cache)
 {
-    return atomic_load(&buffer_cache->in_use);
+    return atomic_load(&cache->in_use);
 }
 
-static struct header *remove_kept(struct covey__buffer_cache *buffer_cache, int index)
+static struct header *remove_kept(struct covey__buffer_cache *cache, int index)
 {
-    struct header *header = buffer_cache->kept[index];
-    buffer_cache->unneeded -= index < buffer_cache->unneeded;
-    buffer_cache->count--;
-    for (int i = index; i < buffer_cache->count; i++)
-        buffer_cache->kept[i] = buffer_cache->kept[i + 1];
+    struct header *header = cache->kept[index];
+    cache->unneeded -= index < cache->unneeded;
+    cache->count--;
+    for (int i = index; i < cache->count; i++)
+        cache->kept[i] = cache->kept[i + 1];
     return header;
 }
 
-void covey__buffer_cache_trim(struct covey__buffer_cache *buffer_cache, bool all)
+void covey__buffer_cache_trim(struct covey__buffer_cache *cache, bool all)
 {
-    covey__lock(&buffer_cache->lock);
-    if (all || !buffer_cache->asked) {
-        atomic_store(&buffer_cache->in_use, false);
-        buffer_cache->unneeded = buffer_cache->count;
+    covey__lock(&cache->lock);
+    if (all || !cache->asked) {
+        atomic_store(&cache->in_use, false);
+        cache->unneeded = cache->count;
     }
-    while (buffer_cache->unneeded > 0) {
-        struct header *header = remove_kept(buffer_cache, 0);
+    while (cache->unneeded > 0) {
+        struct header *header = remove_kept(cache, 0);
         munmap(header, header->mapped);
     }
-    buffer_cache->unneeded = buffer_cache->count;
-    buffer_cache->asked = false;
-    covey__unlock(&buffer_cache->lock);
+    cache->unneeded = cache->count;
+    cache->asked = false;
+    covey__unlock(&cache->lock);
 }
 
-void covey__buffer_cache_free(struct covey__buffer_cache *buffer_cache)
+void covey__buffer_cache_free(struct covey__buffer_cache *cache)
 {
-    if (buffer_cache) {
-        covey__buffer_cache_trim(buffer_cache, true);
-        release(buffer_cache);
+    if (cache) {
+        covey__buffer_cache_trim(cache, true);
+        release(cache);
     }
 }
 
 /* Takes the latest kept buffer that fits without wasting more than half of itself. */
-static struct header *take(struct covey__buffer_cache *buffer_cache, size_t length)
+static struct header *take(struct covey__buffer_cache *cache, size_t length)
 {
     struct header *found = NULL;
-    covey__lock(&buffer_cache->lock);
-    atomic_store(&buffer_cache->in_use, true);
-    buffer_cache->asked = true;
-    for (int i = buffer_cache->count - 1; i >= 0 && !found; i--) {
-        if (buffer_cache->kept[i]->mapped >= length && buffer_cache->kept[i]->mapped / 2 <= length)
-            found = remove_kept(buffer_cache, i);
+    covey__lock(&cache->lock);
+    atomic_store(&cache->in_use, true);
+    cache->asked = true;
+    for (int i = cache->count - 1; i >= 0 && !found; i--) {
+        if (cache->kept[i]->mapped >= length && cache->kept[i]->mapped / 2 <= length)
+            found = remove_kept(cache, i);
     }
-    covey__unlock(&buffer_cache->lock);
+    covey__unlock(&cache->lock);
     return found;
 }
 
 /* Keeps a buffer if it can. Returns the one to unmap: it, one that it displaces, or NULL. */
-static struct header *keep(struct covey__buffer_cache *buffer_cache, struct header *header)
+static struct header *keep(struct covey__buffer_cache *cache, struct header *header)
 {
-    covey__lock(&buffer_cache->lock);
-    if (atomic_load(&buffer_cache->in_use)) {
-        struct header *displaced =
-            buffer_cache->count == MOST_KEPT ? remove_kept(buffer_cache, 0) : NULL;
-        buffer_cache->kept[buffer_cache->count++] = header;
+    covey__lock(&cache->lock);
+    if (atomic_load(&cache->in_use)) {
+        struct header *displaced = cache->count == MOST_KEPT ? remove_kept(cache, 0) : NULL;
+        cache->kept[cache->count++] = header;
         header = displaced;
     }
-    covey__unlock(&buffer_cache->lock);
+    covey__unlock(&cache->lock);
     return header;
 }
 
@@ -123,7 +122,7 @@ static struct header *map_new(size_t length)
     return header;
 }
 
-void *covey__buffer_new(struct covey__buffer_cache *buffer_cache, size_t size)
+void *covey__buffer_new(struct covey__buffer_cache *cache, size_t size)
 {
     if (size > SIZE_MAX / 2)
         return NULL;
@@ -135,14 +134,14 @@ void *covey__buffer_new(struct covey__buffer_cache *buffer_cache, size_t size)
         return header + 1;
     }
     size_t length = covey__round_up(sizeof(struct header) + size, COVEY__PAGE);
-    struct header *header = buffer_cache ? take(buffer_cache, length) : NULL;
+    struct header *header = cache ? take(cache, length) : NULL;
     if (!header)
         header = map_new(length);
     if (!header)
         return NULL;
-    header->buffer_cache = buffer_cache;
-    if (buffer_cache)
-        atomic_fetch_add(&buffer_cache->references, 1);
+    header->cache = cache;
+    if (cache)
+        atomic_fetch_add(&cache->references, 1);
     return header + 1;
 }
 
@@ -155,10 +154,10 @@ void covey__buffer_free(void *buffer)
         free(header);
         return;
     }
-    struct covey__buffer_cache *buffer_cache = header->buffer_cache;
-    if (buffer_cache) {
-        header = keep(buffer_cache, header);
-        release(buffer_cache);
+    struct covey__buffer_cache *cache = header->cache;
+    if (cache) {
+        header = keep(cache, header);
+        release(cache);
     }
     if (header)
         munmap(header, header->mapped);

@@ -7,9 +7,9 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-#define SHELVES 16
+#define SHARDS 16
 #define CLASSES ((COVEY__LARGEST_CACHED_JOB + 7) / 16 + 1)
-/* A thread that finds its pile empty looks at the others' once in this many times. */
+/* A thread that finds its list empty looks at the others' once in this many times. */
 #define MISSES_PER_SEARCH 64
 
 /* A block that is reused would hide a use after free from the sanitizer. */
@@ -21,101 +21,102 @@
 #define UNDER_ASAN 0
 #endif
 
-struct spare {
-    struct spare *next;
+struct free_block {
+    struct free_block *next;
 };
 
-struct pile {
-    struct spare *top;
+struct free_list {
+    struct free_block *top;
     size_t count;
     size_t unneeded; /* the lowest `count` since the last trim */
 };
 
 /*
- * Each thread keeps to one shelf. Whoever finds a shelf `taken` goes to malloc() instead, which
+ * Each thread uses one shard. Whoever finds a shard `locked` goes to malloc() instead, which
  * also makes it harmless for a fork to copy one in that state.
  */
-struct shelf {
-    alignas(COVEY__LINE) atomic_bool taken; /* guards the rest */
+struct shard {
+    alignas(COVEY__LINE) atomic_bool locked; /* guards the rest */
     unsigned misses;
-    struct pile piles[CLASSES];
+    struct free_list lists[CLASSES];
 };
 
-static struct shelf shelves[SHELVES];
+static struct shard shards[SHARDS];
 
 static alignas(COVEY__LINE) atomic_int demand;
 
 enum {
-    NONE,   /* nothing is kept, and no trim is due */
-    FADING, /* no block has been asked for since the last trim */
-    LIVELY
+    NONE, /* nothing is kept, and no trim is due */
+    IDLE, /* no block has been asked for since the last trim */
+    ACTIVE
 };
 
-/* Acquire pairs with the release in leave(). */
-static bool enter(struct shelf *shelf)
+/* Acquire pairs with the release in unlock(). */
+static bool try_lock(struct shard *shard)
 {
-    return !atomic_exchange_explicit(&shelf->taken, true, memory_order_acquire);
+    return !atomic_exchange_explicit(&shard->locked, true, memory_order_acquire);
 }
 
-static void leave(struct shelf *shelf)
+static void unlock(struct shard *shard)
 {
-    atomic_store_explicit(&shelf->taken, false, memory_order_release);
+    atomic_store_explicit(&shard->locked, false, memory_order_release);
 }
 
-static struct shelf *own_shelf(void)
+static struct shard *own_shard(void)
 {
-    return &shelves[covey__thread_number() % SHELVES];
+    return &shards[covey__thread_number() % SHARDS];
 }
 
-/* Where one thread submits and another frees, the blocks come back a pile at a time. */
-static void take_others_pile(struct pile *own, uint8_t size_class)
+/* Where one thread submits and another frees, the blocks come back a list at a time. */
+static void steal_list(struct free_list *own, uint8_t size_class)
 {
-    for (int i = 0; i < SHELVES && !own->top; i++) {
-        if (enter(&shelves[i])) {
-            *own = shelves[i].piles[size_class];
-            shelves[i].piles[size_class] = (struct pile){0};
-            leave(&shelves[i]);
+    for (int i = 0; i < SHARDS && !own->top; i++) {
+        if (try_lock(&shards[i])) {
+            *own = shards[i].lists[size_class];
+            shards[i].lists[size_class] = (struct free_list){0};
+            unlock(&shards[i]);
         }
     }
 }
 
 void *covey__job_cache_get(uint8_t size_class)
 {
-    if (atomic_load(&demand) != LIVELY)
-        atomic_store(&demand, LIVELY);
-    struct shelf *shelf = own_shelf();
-    struct spare *spare = NULL;
-    if (enter(shelf)) {
-        struct pile *pile = &shelf->piles[size_class];
-        if (!pile->top && ++shelf->misses % MISSES_PER_SEARCH == 0)
-            take_others_pile(pile, size_class);
-        if ((spare = pile->top)) {
-            pile->top = spare->next;
-            if (--pile->count < pile->unneeded)
-                pile->unneeded = pile->count;
-            for (size_t offset = 0; pile->top && offset < (size_t)size_class * 16; offset += 64)
-                covey__prefetch((char *)pile->top + offset);
+    if (atomic_load(&demand) != ACTIVE)
+        atomic_store(&demand, ACTIVE);
+    struct shard *shard = own_shard();
+    struct free_block *cached = NULL;
+    if (try_lock(shard)) {
+        struct free_list *list = &shard->lists[size_class];
+        if (!list->top && ++shard->misses % MISSES_PER_SEARCH == 0)
+            steal_list(list, size_class);
+        if ((cached = list->top)) {
+            list->top = cached->next;
+            if (--list->count < list->unneeded)
+                list->unneeded = list->count;
+            for (size_t offset = 0; list->top && offset < (size_t)size_class * 16; offset += 64)
+                covey__prefetch((char *)list->top + offset);
         }
-        leave(shelf);
+        unlock(shard);
     }
     /* glibc's blocks are 8 bytes past a multiple of 16, so this size wastes none. */
-    return spare ? spare : malloc((size_t)size_class * 16 + 8);
+    return cached ? cached : malloc((size_t)size_class * 16 + 8);
 }
 
-/* `demand` is read on the shelf, so a trim that ends it either finds this block or stops it. */
+/* `demand` is read under the shard's lock, so a trim that ends it either finds this block or stops
+ * it. */
 void covey__job_cache_put(void *block, uint8_t size_class)
 {
-    struct shelf *shelf = own_shelf();
-    if (!UNDER_ASAN && size_class != 0 && enter(shelf)) {
+    struct shard *shard = own_shard();
+    if (!UNDER_ASAN && size_class != 0 && try_lock(shard)) {
         if (atomic_load(&demand) != NONE) {
-            struct pile *pile = &shelf->piles[size_class];
-            struct spare *spare = block;
-            spare->next = pile->top;
-            pile->top = spare;
-            pile->count++;
+            struct free_list *list = &shard->lists[size_class];
+            struct free_block *cached = block;
+            cached->next = list->top;
+            list->top = cached;
+            list->count++;
             block = NULL;
         }
-        leave(shelf);
+        unlock(shard);
     }
     if (block)
         free(block);
@@ -126,21 +127,21 @@ bool covey__job_cache_in_use(void)
     return atomic_load(&demand) != NONE;
 }
 
-static void trim_pile(struct pile *pile, bool all)
+static void trim_list(struct free_list *list, bool all)
 {
-    for (size_t surplus = all ? pile->count : pile->unneeded; surplus > 0; surplus--) {
-        struct spare *spare = pile->top;
-        pile->top = spare->next;
-        pile->count--;
-        free(spare);
+    for (size_t surplus = all ? list->count : list->unneeded; surplus > 0; surplus--) {
+        struct free_block *cached = list->top;
+        list->top = cached->next;
+        list->count--;
+        free(cached);
     }
-    pile->unneeded = pile->count;
+    list->unneeded = list->count;
 }
 
-/* A shelf is taken for nanoseconds, unless by another trim or a thread that was preempted. */
-static bool enter_patiently(struct shelf *shelf)
+/* A shard is locked for nanoseconds, unless by another trim or a thread that was preempted. */
+static bool lock_or_give_up(struct shard *shard)
 {
-    for (struct covey__spin spin = {0}; !enter(shelf);) {
+    for (struct covey__spin spin = {0}; !try_lock(shard);) {
         if (!covey__spin(&spin))
             return false;
     }
@@ -149,16 +150,16 @@ static bool enter_patiently(struct shelf *shelf)
 
 void covey__job_cache_trim(bool all)
 {
-    int lively = LIVELY;
-    if (all || !atomic_compare_exchange_strong(&demand, &lively, FADING)) {
+    int active = ACTIVE;
+    if (all || !atomic_compare_exchange_strong(&demand, &active, IDLE)) {
         all = true;
         atomic_store(&demand, NONE);
     }
-    for (int i = 0; i < SHELVES; i++) {
-        if (enter_patiently(&shelves[i])) {
+    for (int i = 0; i < SHARDS; i++) {
+        if (lock_or_give_up(&shards[i])) {
             for (int size_class = 0; size_class < CLASSES; size_class++)
-                trim_pile(&shelves[i].piles[size_class], all);
-            leave(&shelves[i]);
+                trim_list(&shards[i].lists[size_class], all);
+            unlock(&shards[i]);
         }
     }
 }

@@ -2,8 +2,9 @@
  * Small blocks, kept for reuse while pools are busy.
  *
  * malloc(), free() and the page faults after the heap has shrunk would cost as much as all the rest
- * of a small task. A future may outlive its pool, so the spares belong to the process. They are
- * only kept while some pool is due to call covey__job_cache_trim(), and no call here ever waits.
+ * of a small task. A future may outlive its pool, so the cache belongs to the process. Blocks
+ * are only kept while some pool is due to call covey__job_cache_trim(), and no call here ever
+ * waits.
  */
 #ifndef COVEY_OS_JOB_CACHE_H
 #define COVEY_OS_JOB_CACHE_H
@@ -14,8 +15,7 @@
 
 #define COVEY__LARGEST_CACHED_JOB 280
 
-/* What covey__job_cache_put() must be told of a block's size. 0 stands for any block from malloc().
- */
+/* A block's size, as the calls below take it. 0 stands for any block from malloc(). */
 static inline uint8_t covey__job_cache_class(size_t size)
 {
     return (uint8_t)((size + 7) / 16);

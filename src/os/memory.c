@@ -65,11 +65,16 @@ uint64_t covey__memfd_size(int fd)
     return fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-int covey__memfd_grow(int fd, uint64_t size)
+uint64_t covey__file_size_limit(void)
 {
     struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+int covey__memfd_grow(int fd, uint64_t size)
+{
     int error = 0;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+    if (size > covey__file_size_limit())
         error = EFBIG;
     else if (ftruncate(fd, (off_t)size) != 0)
         error = errno;

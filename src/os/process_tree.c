@@ -12,20 +12,20 @@
 
 /* Linux's largest pid_max. */
 #define PIDS (1u << 22)
-/* Only a family that something else keeps resuming is still growing after so many passes. */
+/* Only a tree that something else keeps resuming is still growing after so many passes. */
 #define MOST_PASSES 64
 
 /*
- * One hunt for some families. Its memory is mapped, not allocated: the hunter may be a thread of a
- * worker whose task has wrecked the heap or holds its lock.
+ * One search for some trees. Its memory is mapped, not allocated: the caller may be a thread of a
+ * worker whose task has corrupted the heap or holds its lock.
  */
-struct hunt {
-    const struct covey__process_tree *families;
+struct search {
+    const struct covey__process_tree *trees;
     size_t count;
     pid_t self;
     bool found_more;
-    unsigned char *caught; /* a bit for each pid */
-    pid_t lowest;          /* of those caught, but for the heads */
+    unsigned char *found; /* a bit for each pid */
+    pid_t lowest;         /* of those found, but for the heads */
     pid_t highest;
 };
 
@@ -46,14 +46,22 @@ void covey__process_tree_mark(uint64_t mark)
     }
 }
 
-static bool is_caught(const struct hunt *hunt, pid_t pid)
+bool covey__process_may_have_mark(pid_t pid, uint64_t mark)
 {
-    return pid > 0 && (unsigned)pid < PIDS && hunt->caught[pid / 8] & 1U << pid % 8;
+    struct rlimit64 limit;
+    if (prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) != 0)
+        return errno != ESRCH;
+    return limit.rlim_cur == mark || limit.rlim_max < mark;
 }
 
-static void mark_caught(struct hunt *hunt, pid_t pid)
+static bool is_found(const struct search *search, pid_t pid)
 {
-    hunt->caught[pid / 8] |= (unsigned char)(1U << pid % 8);
+    return pid > 0 && (unsigned)pid < PIDS && search->found[pid / 8] & 1U << pid % 8;
+}
+
+static void mark_found(struct search *search, pid_t pid)
+{
+    search->found[pid / 8] |= (unsigned char)(1U << pid % 8);
 }
 
 /* The start time that /proc shows for a process born at a monotonic time. */
@@ -69,94 +77,94 @@ static uint64_t tick_at(int64_t moment)
                : (uint64_t)(then - ago) / (uint64_t)(COVEY_SECONDS(1) / sysconf(_SC_CLK_TCK));
 }
 
-static bool belongs(const struct hunt *hunt, pid_t pid)
+static bool belongs(const struct search *search, pid_t pid)
 {
     struct covey__proc_stat stat;
     if (!covey__proc_stat(pid, &stat) || (stat.state == 'Z' && stat.threads <= 1))
         return false;
-    if (is_caught(hunt, stat.parent))
+    if (is_found(search, stat.parent))
         return true;
     struct rlimit64 limit;
     if (prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) != 0)
         return false;
-    for (size_t i = 0; i < hunt->count; i++) {
-        if (limit.rlim_cur == hunt->families[i].mark)
-            return stat.born >= tick_at(hunt->families[i].since);
+    for (size_t i = 0; i < search->count; i++) {
+        if (limit.rlim_cur == search->trees[i].mark)
+            return stat.born >= tick_at(search->trees[i].since);
     }
     return false;
 }
 
-static void catch_if_member(int pid, void *context)
+static void stop_if_member(int pid, void *context)
 {
-    struct hunt *hunt = context;
-    if (pid <= 1 || (unsigned)pid >= PIDS || pid == hunt->self || is_caught(hunt, pid) ||
-        !belongs(hunt, pid))
+    struct search *search = context;
+    if (pid <= 1 || (unsigned)pid >= PIDS || pid == search->self || is_found(search, pid) ||
+        !belongs(search, pid))
         return;
     /* Asked again while held, so that a pid reused since the first look is left alone. */
     struct covey__proc proc = covey__proc_open(pid);
-    if (belongs(hunt, pid)) {
+    if (belongs(search, pid)) {
         covey__proc_signal(&proc, SIGSTOP);
-        mark_caught(hunt, pid);
-        hunt->found_more = true;
-        hunt->lowest = pid < hunt->lowest ? pid : hunt->lowest;
-        hunt->highest = pid > hunt->highest ? pid : hunt->highest;
+        mark_found(search, pid);
+        search->found_more = true;
+        search->lowest = pid < search->lowest ? pid : search->lowest;
+        search->highest = pid > search->highest ? pid : search->highest;
     }
     covey__proc_close(&proc);
 }
 
 /*
  * A stopped process cannot end by itself, and its parent, stopped too, cannot reap it. This needs
- * no descriptor, so nothing that was caught can be left stopped.
+ * no descriptor, so nothing that was found can be left stopped.
  */
-static void kill_caught(const struct hunt *hunt)
+static void kill_found(const struct search *search)
 {
-    for (pid_t pid = hunt->lowest; pid <= hunt->highest; pid++) {
-        if (is_caught(hunt, pid))
+    for (pid_t pid = search->lowest; pid <= search->highest; pid++) {
+        if (is_found(search, pid))
             kill(pid, SIGKILL);
     }
 }
 
-static void signal_heads(const struct hunt *hunt, int signal)
+static void signal_heads(const struct search *search, int signal)
 {
-    for (size_t i = 0; i < hunt->count; i++) {
-        if (hunt->families[i].head.pid != hunt->self)
-            covey__proc_signal(&hunt->families[i].head, signal);
+    for (size_t i = 0; i < search->count; i++) {
+        if (search->trees[i].head.pid != search->self)
+            covey__proc_signal(&search->trees[i].head, signal);
     }
 }
 
-static void kill_members(struct hunt *hunt)
+static void kill_members(struct search *search)
 {
-    for (size_t i = 0; i < hunt->count; i++) {
-        if (covey__proc_alive(&hunt->families[i].head))
-            mark_caught(hunt, hunt->families[i].head.pid);
+    for (size_t i = 0; i < search->count; i++) {
+        if (covey__proc_alive(&search->trees[i].head))
+            mark_found(search, search->trees[i].head.pid);
     }
     int passes = 0;
     do {
-        hunt->found_more = false;
-        covey__each_number("/proc", catch_if_member, hunt);
-    } while (hunt->found_more && ++passes < MOST_PASSES);
+        search->found_more = false;
+        covey__each_number("/proc", stop_if_member, search);
+    } while (search->found_more && ++passes < MOST_PASSES);
 
-    /* The heads go last, so that whoever sees one dead finds its family killed. */
-    for (size_t i = 0; i < hunt->count; i++) {
-        pid_t head = hunt->families[i].head.pid;
-        hunt->caught[head / 8] &= (unsigned char)~(1U << head % 8);
+    /* The heads go last, so that whoever sees one dead finds its tree killed. */
+    for (size_t i = 0; i < search->count; i++) {
+        pid_t head = search->trees[i].head.pid;
+        search->found[head / 8] &= (unsigned char)~(1U << head % 8);
     }
-    kill_caught(hunt);
+    kill_found(search);
 }
 
-void covey__process_trees_kill(const struct covey__process_tree *families, size_t count)
+void covey__process_trees_kill(const struct covey__process_tree *trees, size_t count)
 {
     if (count == 0)
         return;
-    struct hunt hunt = {.families = families, .count = count, .self = getpid(), .lowest = PIDS};
-    signal_heads(&hunt, SIGSTOP);
+    struct search search = {.trees = trees, .count = count, .self = getpid(), .lowest = PIDS};
+    signal_heads(&search, SIGSTOP);
     void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bits != MAP_FAILED) {
-        hunt.caught = bits;
-        kill_members(&hunt);
+        search.found = bits;
+        kill_members(&search);
         munmap(bits, PIDS / 8);
     }
-    signal_heads(&hunt, SIGKILL);
+    signal_heads(&search, SIGKILL);
 }
 
 void covey__process_tree_kill(const struct covey__proc *head, uint64_t mark, int64_t since)

@@ -11,8 +11,11 @@
 
 #include "os/proc.h"
 
-/* A mark that no other living family has. */
+/* A mark that no other living tree has. */
 uint64_t covey__process_tree_new_mark(void);
+
+/* False if the process is gone, or could have taken the mark and does not have it. */
+bool covey__process_may_have_mark(pid_t pid, uint64_t mark);
 
 /* Marks the calling process and all that it starts from now on. Async-signal-safe. */
 void covey__process_tree_mark(uint64_t mark);
@@ -31,7 +34,7 @@ struct covey__process_tree {
     int64_t since;
 };
 
-/* The same for several families, at the cost of one search of /proc. */
-void covey__process_trees_kill(const struct covey__process_tree *families, size_t count);
+/* The same for several trees, at the cost of one search of /proc. */
+void covey__process_trees_kill(const struct covey__process_tree *trees, size_t count);
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 uint16_t covey__fork_depth;
 
@@ -46,6 +47,11 @@ void covey__worker_name(const char *prefix, int index)
     char number[12];
     snprintf(number, sizeof number, "%d", index);
     covey__thread_name(pthread_self(), prefix, number);
+}
+
+pid_t covey__thread_id(void)
+{
+    return gettid();
 }
 
 unsigned covey__thread_number(void)

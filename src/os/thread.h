@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /*
  * Starts a thread that blocks every asynchronous signal, so that the host's handlers run on the
@@ -23,6 +24,9 @@ void covey__thread_name(pthread_t thread, const char *prefix, const char *suffix
 
 /* Names the calling thread "PREFIX-INDEX". */
 void covey__worker_name(const char *prefix, int index);
+
+/* The number by which the kernel, and tools such as top, know the calling thread. */
+pid_t covey__thread_id(void);
 
 /* A small number that differs between threads, for spreading them over queues and counters. */
 unsigned covey__thread_number(void);

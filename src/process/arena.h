@@ -4,6 +4,10 @@
  * Blocks come in powers of two. Only the pages that are written cost memory, so the rounding wastes
  * none. A freed block stays warm for the next of its size, since faulting in a fresh one is ten
  * times slower than filling it, and goes back to the system if it is not wanted for a while.
+ *
+ * The file grows by segments that double. When the file size limit stops that, the file takes all
+ * that the limit leaves, one more segment maps the whole of it, and blocks are cut from the free
+ * ranges, into which the free blocks of all sizes are merged when none is long enough.
  */
 #ifndef COVEY_PROCESS_ARENA_H
 #define COVEY_PROCESS_ARENA_H
@@ -22,7 +26,17 @@ struct covey__size_class {
     size_t low;  /* those below have not been used since the last trim */
 };
 
-/* `lock` guards what follows it, and the notice's segments. No other lock is taken under it. */
+/* The parts of the file that are in no block, by their offsets in it. They have no pages. */
+struct covey__free_ranges {
+    struct covey__span *spans;
+    size_t count;
+    size_t room;
+    size_t next;      /* where the next search starts */
+    uint64_t longest; /* none is longer */
+    size_t discards;  /* of blocks, since the last merge */
+};
+
+/* `lock` guards what follows it, and the header's segments. No other lock is taken under it. */
 struct covey__arena {
     int fd;
     struct covey__arena_header *header;
@@ -32,6 +46,11 @@ struct covey__arena {
     uint64_t file_size;
     uint64_t used; /* of the last segment */
     uint64_t serial;
+    size_t blobs; /* stored and not discarded */
+    struct covey__free_ranges ranges;
+    uint64_t kept_end;    /* no block that stays for good lies past this offset */
+    uint64_t chunk_place; /* small ones share a chunk, so that they split no free range */
+    size_t chunk_left;
     struct covey__size_class classes[COVEY__SIZE_CLASSES];
 };
 
@@ -39,6 +58,7 @@ struct covey__arena {
 int covey__arena_open(struct covey__arena *arena);
 void covey__arena_close(struct covey__arena *arena);
 
+/* COVEY__EFULL if the file size limit leaves no room until other blobs are discarded. */
 int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob);
 void covey__arena_discard(struct covey__arena *arena, const struct covey__blob *blob);
 

@@ -1,5 +1,5 @@
 /* A read-only view of the arena, whose segments are mapped as they are first needed. */
-#include "process/worker.h"
+#include "process/arena_view.h"
 
 int covey__arena_view_open(struct covey__arena_view *view, int fd)
 {

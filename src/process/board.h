@@ -3,11 +3,11 @@
  *
  * There are three kinds of file, by who may write them:
  *
- *   the arena     the owner alone: the notice, then arguments and shared data
- *   the commons   everybody: one word for each task on the board, the roster and the bell
- *   a lane        one worker and the owner: that worker's state and results
+ *   the arena   the owner alone: a header with the descriptors, then arguments and shared data
+ *   the board   everybody: one word for each task, the wake-up state and the notify word
+ *   a channel   one worker and the owner: that worker's state and results
  *
- * No lock lives here. The owner trusts only the arena, and checks whatever it reads elsewhere.
+ * board.md has the protocol, and the rules B1 to B8 that comments cite.
  * Atomics are sequentially consistent unless a comment says why they need not be.
  */
 #ifndef COVEY_PROCESS_BOARD_H
@@ -19,11 +19,11 @@
 #include "os/thread.h"
 #include "process/process.h"
 
-/* A task's position is its number in the order of placing; its entry is that modulo this. */
+/* A task's position is its number in the order of posting; its entry is that modulo this. */
 #define COVEY__BOARD_SIZE 4096
 #define COVEY__SEGMENTS 256
 
-/* The order of a ticket's descriptors. */
+/* The order of the descriptors in struct covey__worker_params. */
 enum {
     COVEY__ARENA_FD,
     COVEY__BOARD_FD,
@@ -31,13 +31,10 @@ enum {
     COVEY__CHANNEL_FD
 };
 
-/*
- * A task's word holds its position, its worker and one of these. Each change is a compare-and-swap
- * but the first, so of a claim and a cancel, or of a finish and a kill, exactly one wins.
- */
+/* A task's word holds its position, its worker and one of these. */
 enum covey__word_state {
     COVEY__FREE,    /* owner: cancelled, or never used */
-    COVEY__READY,   /* owner: placed */
+    COVEY__READY,   /* owner: posted */
     COVEY__RUNNING, /* worker: claimed */
     COVEY__DONE,    /* worker: its record is whole, and in the ring */
     COVEY__KILLING  /* owner: the worker is to be killed, and will claim nothing more */
@@ -96,7 +93,7 @@ struct covey__span {
 
 /* The start of the arena. What is not atomic is written before any worker can need it. */
 struct covey__arena_header {
-    alignas(COVEY__LINE) _Atomic uint64_t tail;  /* the next position to be placed */
+    alignas(COVEY__LINE) _Atomic uint64_t tail;  /* the next position to be posted */
     alignas(COVEY__LINE) _Atomic uint64_t floor; /* no position below it is READY */
     _Atomic uint32_t rescans;                    /* counts requests to look again from the floor */
     _Atomic uint32_t closed;                     /* workers are to leave */
@@ -109,20 +106,20 @@ struct covey__arena_header {
     uint64_t fini;
     uint64_t init_arg;
     uint64_t keep_fds;
-    uint64_t pool_fds; /* a ticket's descriptors, but with every lane's */
+    uint64_t pool_fds; /* the descriptors of a worker's params, but with every channel's */
     char name[COVEY__NAME_SIZE];
     struct covey__span segments[COVEY__SEGMENTS];
     alignas(COVEY__LINE) struct covey__descriptor descriptors[COVEY__BOARD_SIZE];
 };
 
 /*
- * The bell says who wants to hear from the workers, and when. The owner sets it and then looks at
- * the lanes; a worker publishes and then looks at the bell. The worker who rings it clears it.
+ * The bits of the notify word, which says who in the owner wants to hear from the workers, and
+ * when. See rules N1 to N5 of backend/wakeup.md.
  */
 enum {
     COVEY__NOTIFY_ON_RESULT = 1,
     COVEY__NOTIFY_ON_EMPTY = 2, /* when a worker finds nothing to claim */
-    COVEY__NOTIFY_LEADER = 4    /* wake the thread that sleeps on the bell, not the supervisor */
+    COVEY__NOTIFY_LEADER = 4    /* wake the thread that sleeps on the word, not the supervisor */
 };
 
 struct covey__board {
@@ -139,7 +136,7 @@ struct covey__record {
     int32_t code;
     uint16_t size; /* of what follows */
     uint8_t failed;
-    uint8_t spilled; /* what follows is a struct covey__segment in the spill */
+    uint8_t spilled; /* what follows is a struct covey__span in the spill */
 };
 
 #define COVEY__RING ((uint32_t)256 << 10)
@@ -160,19 +157,18 @@ enum covey__phase {
 };
 
 /*
- * The start of a lane's file; the spill, for large results, is the rest. The worker writes all but
- * `consumed`. The owner clears the lane for the next worker.
+ * The start of a channel's file; the spill, for large results, is the rest. The worker writes all
+ * but `consumed`. The owner clears the channel for the next worker.
  */
 struct covey__channel {
-    /* Both are set before each try at a claim, so they are true of any word that names the worker.
-     */
+    /* B3: both are set before each try at a claim. */
     _Atomic uint64_t position;
     _Atomic int64_t busy_since; /* 0 between tasks */
     _Atomic uint64_t tasks;
 
     alignas(COVEY__LINE) _Atomic uint32_t head; /* bytes of records published */
     _Atomic uint32_t phase;
-    _Atomic int32_t pid;
+    _Atomic uint64_t registration; /* B8: the reservation's mark, then covey__registered() */
 
     alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */
     _Atomic uint32_t writer_waiting;            /* the worker sleeps on `consumed` */
@@ -183,9 +179,24 @@ struct covey__channel {
     alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];
 };
 
+#define COVEY__PID_BITS 22
+
+/* What a worker swaps its mark for. The rest of the mark is there to show up a stray write. */
+static inline uint64_t covey__registered(uint64_t mark, pid_t pid)
+{
+    return ~mark >> COVEY__PID_BITS << COVEY__PID_BITS | (uint64_t)pid;
+}
+
+/* The process that has registered for the reservation with this mark, or 0. */
+static inline pid_t covey__registered_pid(uint64_t registration, uint64_t mark)
+{
+    pid_t pid = (pid_t)(registration & ((1U << COVEY__PID_BITS) - 1));
+    return registration == covey__registered(mark, pid) ? pid : 0;
+}
+
 #define COVEY__SPILL_OFFSET covey__round_up(sizeof(struct covey__channel), COVEY__PAGE)
 
-/* One process's mapping of a lane's spill. */
+/* One process's mapping of a channel's spill. */
 struct covey__spill {
     unsigned char *data;
     size_t size;

@@ -1,5 +1,5 @@
-/* A worker's end of its lane: the ring for records, and the spill for large results. */
-#include "process/worker.h"
+/* A worker's end of its channel: the ring for records, and the spill for large results. */
+#include "process/channel.h"
 
 #include "os/clock.h"
 #include "os/descriptor.h"
@@ -9,7 +9,7 @@
 
 /* Results pile up in the spill to this size before the worker waits for them to be collected. */
 #define SPILL_BUDGET ((size_t)8 << 20)
-#define REMINDER_NS COVEY_MS(100)
+#define REPEAT_WAKE_NS COVEY_MS(100)
 
 int covey__channel_writer_open(struct covey__channel_writer *writer, int channel_fd,
                                int supervisor_fd)
@@ -28,7 +28,7 @@ static bool is_collected(struct covey__channel_writer *writer, uint32_t allowed)
     return writer->head - writer->consumed <= allowed;
 }
 
-/* Calls the supervisor, since nobody else need be waiting for these results, and sleeps once. */
+/* Wakes the supervisor, since nobody else need be waiting for these results, and sleeps once. */
 static bool await_collection(struct covey__channel_writer *writer, uint32_t allowed)
 {
     struct covey__channel *channel = writer->channel;
@@ -36,7 +36,7 @@ static bool await_collection(struct covey__channel_writer *writer, uint32_t allo
     if (!is_collected(writer, allowed)) {
         covey__flag_raise(writer->supervisor_fd);
         COVEY__KILL_POINT("worker: waiting for room");
-        covey__futex_wait(&channel->consumed, writer->consumed, covey__deadline(REMINDER_NS),
+        covey__futex_wait(&channel->consumed, writer->consumed, covey__deadline(REPEAT_WAKE_NS),
                           COVEY__SHARED);
     }
     atomic_store(&channel->writer_waiting, 0);

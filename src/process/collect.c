@@ -1,22 +1,21 @@
-/*
- * Taking results from the lanes.
- *
- * A thread that waits for a future collects for itself, since a hop through another thread would
- * triple the round trip. One waiter at a time is the leader, whom the workers wake directly. Others
- * are followers: they sleep on their own words, and the leader or the supervisor collects for them.
- * Where nobody waits or listens the bell stays silent, and results lie in the rings until needed.
- */
-#include "process/owner.h"
+/* Taking results from the channels, in whichever thread holds the owner's lock. */
+#include "process/collect.h"
 
-#include "os/clock.h"
+#include "process/dispatch.h"
+#include "process/worker_slot.h"
 
-#include <limits.h>
 #include <string.h>
 
 /* A result of this size is copied without the lock. */
 #define LONG_COPY ((size_t)128 << 10)
 /* Records this far on are fetched from the worker's cache while earlier ones are delivered. */
 #define READ_AHEAD 768
+
+/* What one collection may do. */
+struct allowance {
+    bool may_unlock;
+    size_t spilled_bytes; /* otherwise, how many more of them it may copy */
+};
 
 /* A record's payload, checked. */
 struct payload {
@@ -81,6 +80,7 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
     return failed ? COVEY_EFAILED : COVEY_OK;
 }
 
+/* It releases the lock for a long copy. */
 static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
                     struct covey__job *job, const struct covey__record *record,
                     struct payload payload)
@@ -88,7 +88,10 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
     covey_future *future = &job->future;
     covey__dispatch_take(owner, job);
     future->attempts++;
-    future->pid = slot->worker.pid != 0 ? slot->worker.pid : atomic_load(&slot->channel->pid);
+    future->pid = slot->worker.pid;
+    if (future->pid == 0)
+        future->pid =
+            covey__registered_pid(atomic_load(&slot->channel->registration), slot->worker.mark);
     future->queued_ns =
         record->started_ns > job->submitted_ns ? record->started_ns - job->submitted_ns : 0;
     future->run_ns = record->run_ns > 0 ? record->run_ns : 0;
@@ -111,9 +114,22 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
     covey__dispatch_end(owner, job, status);
 }
 
-/* Delivers the record at `at`, and returns its length; or 0 if it is not whole, or not yet done. */
+/* What a collection may not copy is left to the supervisor. */
+static bool may_copy(struct covey__owner *owner, struct allowance *allowance, size_t size)
+{
+    if (allowance->may_unlock || size <= COVEY__INLINE_RESULT)
+        return true;
+    if (size > allowance->spilled_bytes) {
+        covey__owner_wake_supervisor(owner);
+        return false;
+    }
+    allowance->spilled_bytes -= size;
+    return true;
+}
+
+/* Delivers the record at `at` (B5), and returns its length; or 0 if it stays in the ring. */
 static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_slot *slot,
-                               uint32_t at, uint32_t published)
+                               uint32_t at, uint32_t published, struct allowance *allowance)
 {
     /* Copied, so that what is checked is what is used. */
     struct covey__record record;
@@ -134,6 +150,8 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
         if (word == covey__word(record.position, slot->index, COVEY__DONE) &&
             atomic_load(&job->stage) == COVEY__ON_BOARD &&
             find_payload(slot, &record, bytes + sizeof record, &payload)) {
+            if (!may_copy(owner, allowance, payload.size))
+                return 0;
             deliver(owner, slot, job, &record, payload);
             return length;
         }
@@ -142,7 +160,8 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
     return 0;
 }
 
-void covey__collect_channel(struct covey__owner *owner, struct covey__worker_slot *slot)
+static void collect_channel(struct covey__owner *owner, struct covey__worker_slot *slot,
+                            struct allowance *allowance)
 {
     struct covey__channel *channel = slot->channel;
     uint32_t head = atomic_load(&channel->head);
@@ -158,7 +177,8 @@ void covey__collect_channel(struct covey__owner *owner, struct covey__worker_slo
         return;
     }
     uint32_t at = start;
-    for (uint32_t length; at != head && (length = collect_record(owner, slot, at, head - at));)
+    for (uint32_t length;
+         at != head && (length = collect_record(owner, slot, at, head - at, allowance));)
         at += length;
     if (at != start) {
         /* Relaxed: the lock orders it for all who act on it. */
@@ -167,28 +187,43 @@ void covey__collect_channel(struct covey__owner *owner, struct covey__worker_slo
         if (atomic_load(&channel->writer_waiting))
             covey__futex_wake(&channel->consumed, 1, COVEY__SHARED);
     }
-    /* Whoever passed this lane over may have used up the bell for a record behind `head`. */
+    /* Whoever skipped this channel may have used up the notification of a record behind `head`. */
     if (slot->missed) {
         slot->missed = false;
-        covey__supervisor_wake(owner);
+        covey__owner_wake_supervisor(owner);
     }
 }
 
-void covey__collect(struct covey__owner *owner)
+void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    collect_channel(owner, slot, &(struct allowance){.may_unlock = true});
+}
+
+static void collect_all(struct covey__owner *owner, struct allowance allowance)
 {
     owner->submits = 0;
     for (int i = 0; i < owner->base.workers; i++)
-        covey__collect_channel(owner, &owner->worker_slots[i]);
+        collect_channel(owner, &owner->worker_slots[i], &allowance);
     covey__dispatch_refill(owner);
 }
 
-static void set_bell(struct covey__owner *owner, uint32_t value)
+void covey__collect_unlocking(struct covey__owner *owner)
 {
-    if (atomic_load(&owner->board->notify) != value)
-        atomic_store(&owner->board->notify, value);
+    collect_all(owner, (struct allowance){.may_unlock = true});
 }
 
-static uint32_t supervisors_bell(struct covey__owner *owner)
+void covey__collect_small(struct covey__owner *owner)
+{
+    collect_all(owner, (struct allowance){.spilled_bytes = LONG_COPY - 1});
+}
+
+void covey__subscribe(struct covey__owner *owner, uint32_t notify)
+{
+    if (atomic_load(&owner->board->notify) != notify)
+        atomic_store(&owner->board->notify, notify);
+}
+
+static uint32_t supervisors_interest(struct covey__owner *owner)
 {
     bool awaited = owner->followers > 0 || atomic_load(&owner->listened) ||
                    atomic_load(&owner->base.mode) != COVEY__OPEN;
@@ -197,132 +232,11 @@ static uint32_t supervisors_bell(struct covey__owner *owner)
     return covey__list_empty(&owner->backlog) ? 0 : COVEY__NOTIFY_ON_EMPTY;
 }
 
-void covey__collect_and_subscribe(struct covey__owner *owner)
+bool covey__subscribe_supervisor(struct covey__owner *owner)
 {
-    if (!owner->leader)
-        set_bell(owner, supervisors_bell(owner));
-    covey__collect(owner);
-}
-
-void covey__collect_wake_leader(struct covey__owner *owner)
-{
-    if (owner->leader_asleep) {
-        owner->leader_asleep = false;
-        atomic_store(&owner->board->notify, 0);
-        covey__futex_wake(&owner->board->notify, INT_MAX, COVEY__SHARED);
-    }
-}
-
-void covey__owner_unlock(struct covey__owner *owner)
-{
-    if (owner->leader_asleep && covey__wait_over(owner->leader))
-        covey__collect_wake_leader(owner);
-    covey__unlock(&owner->lock);
-}
-
-void covey__collect_listened(struct covey__backend *backend)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    if (atomic_load(&owner->listened))
-        return;
-    covey__lock(&owner->lock);
-    if (owner->jobs > 0) {
-        atomic_store(&owner->listened, true);
-        covey__collect_and_subscribe(owner);
-    }
-    covey__owner_unlock(owner);
-}
-
-/* A look without the lock. */
-static bool has_results(struct covey__owner *owner)
-{
-    for (int i = 0; i < owner->base.workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
-        if (atomic_load(&slot->channel->head) != atomic_load(&slot->consumed))
-            return true;
-    }
-    return false;
-}
-
-/* Called with the lock held, like the two that follow. */
-static void spin(struct covey__owner *owner, const struct covey__wait *wait)
-{
-    struct covey__spin bout = {0};
-    for (bool spinning = true; spinning && !covey__wait_over(wait);) {
-        covey__owner_unlock(owner);
-        while ((spinning = covey__spin(&bout)) && !has_results(owner) && !covey__wait_over(wait))
-            continue;
-        covey__lock(&owner->lock);
-        if (spinning)
-            covey__collect(owner);
-    }
-}
-
-static void sleep_on_bell(struct covey__owner *owner, uint32_t when, int64_t deadline)
-{
-    uint32_t notify = COVEY__NOTIFY_LEADER | when;
-    set_bell(owner, notify);
-    covey__collect(owner);
-    /* A nap counts on the board emptying later: it is pointless if that has just happened. */
-    if (covey__wait_over(owner->leader) ||
-        (when == COVEY__NOTIFY_ON_EMPTY && !covey__dispatch_is_deep(owner)))
-        return;
-    owner->leader_asleep = true;
-    covey__unlock(&owner->lock);
-    covey__futex_wait(&owner->board->notify, notify, deadline, COVEY__SHARED);
-    covey__lock(&owner->lock);
-    owner->leader_asleep = false;
-    covey__collect(owner);
-}
-
-/* Naps while that brings results; when one brings none, waits to be woken by the next. */
-static void lead(struct covey__owner *owner, const struct covey__wait *wait, bool exclusive)
-{
-    owner->leader = wait;
-    set_bell(owner, 0);
-    spin(owner, wait);
-    for (bool may_nap = true; !covey__wait_over(wait) && !covey__passed(wait->deadline);) {
-        uint64_t before = owner->collected;
-        if (may_nap && covey__dispatch_is_deep(owner))
-            sleep_on_bell(owner, COVEY__NOTIFY_ON_EMPTY,
-                          covey__sooner(wait->deadline, covey__deadline(COVEY__NAP_NS)));
-        else if (exclusive)
-            sleep_on_bell(owner, COVEY__NOTIFY_ON_EMPTY | COVEY__NOTIFY_ON_RESULT, wait->deadline);
-        else
-            break;
-        may_nap = owner->collected != before;
-    }
-    owner->leader = NULL;
-    uint32_t notify = supervisors_bell(owner);
-    set_bell(owner, notify);
-    if (notify != 0)
-        covey__collect(owner);
-}
-
-static void follow(struct covey__owner *owner, const struct covey__wait *wait)
-{
-    owner->followers++;
-    covey__collect_and_subscribe(owner);
-    covey__owner_unlock(owner);
-    covey__wait_asleep(wait);
-    covey__lock(&owner->lock);
-    owner->followers--;
-}
-
-/* Only a wait that the engine alone can end may sleep on the bell for long. */
-void covey__collect_wait(struct covey__backend *backend, const struct covey__wait *wait,
-                         bool exclusive)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    covey__lock(&owner->lock);
-    covey__collect(owner);
-    if (wait->deadline != 0 && !covey__wait_over(wait)) {
-        if (owner->leader)
-            spin(owner, wait);
-        else
-            lead(owner, wait, exclusive);
-        if (!covey__wait_over(wait) && !covey__passed(wait->deadline))
-            follow(owner, wait);
-    }
-    covey__owner_unlock(owner);
+    if (owner->leader)
+        return false;
+    uint32_t notify = supervisors_interest(owner);
+    covey__subscribe(owner, notify);
+    return notify != 0;
 }

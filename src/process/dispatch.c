@@ -1,19 +1,17 @@
 /*
- * Putting jobs on the board, and taking them off again.
+ * Posting jobs on the board, and taking them off again.
  *
- * Positions from `floor` to `tail` each have a entry of their own. A entry may still be held by a
+ * Positions from `floor` to `tail` each have an entry of their own. An entry may still be held by a
  * long task from an earlier lap; its position in this lap is then left out, and workers skip it as
  * they skip any word that is not READY. Jobs that find no room wait in the backlog.
  */
-#include "process/owner.h"
+#include "process/dispatch.h"
 
-#include "os/clock.h"
+#include "process/worker_slot.h"
 
 #include <string.h>
 
-/* A submitter collects this often, so that the board has room and results do not pile up. */
-#define SUBMITS_PER_COLLECTION 256
-/* Slots this far ahead are taken back from the caches of the workers who last read them. */
+/* Entries this far ahead are taken back from the caches of the workers who last read them. */
 #define LOOK_AHEAD UINT64_C(8)
 
 static struct covey__job *job_of_link(struct covey__link *link)
@@ -60,7 +58,7 @@ static bool find_room(struct covey__owner *owner)
     return false;
 }
 
-static void place(struct covey__owner *owner, struct covey__job *job)
+static void post(struct covey__owner *owner, struct covey__job *job)
 {
     uint64_t position = owner->tail++;
     struct covey__descriptor *descriptor =
@@ -80,80 +78,58 @@ static void place(struct covey__owner *owner, struct covey__job *job)
     job->position = position;
     covey__set_stage(job, COVEY__ON_BOARD);
     owner->board_jobs[position % COVEY__BOARD_SIZE] = job;
-    /* Release pairs with the claim. The store of the tail then orders it against the roster. */
+    /* Release pairs with the claim. The store of the tail then orders it for rule W1. */
     atomic_store_explicit(covey__word_at(owner, position), covey__word(position, 0, COVEY__READY),
                           memory_order_release);
 }
 
-/* Returns how many workers to wake for the jobs just placed. */
-static size_t publish(struct covey__owner *owner, size_t placed)
+/* Returns how many workers to wake for the jobs just posted. */
+static size_t publish(struct covey__owner *owner, size_t posted)
 {
-    if (placed > 0)
+    if (posted > 0)
         atomic_store(&owner->header->tail, owner->tail);
-    return placed < (size_t)owner->cpus ? placed : (size_t)owner->cpus;
+    return posted < (size_t)owner->cpus ? posted : (size_t)owner->cpus;
 }
 
 void covey__dispatch_refill(struct covey__owner *owner)
 {
-    size_t placed = 0;
-    for (; !covey__list_empty(&owner->backlog) && find_room(owner); placed++) {
+    size_t posted = 0;
+    for (; !covey__list_empty(&owner->backlog) && find_room(owner); posted++) {
         struct covey__job *job = job_of_link(owner->backlog.next);
         covey__list_remove(&job->link);
-        place(owner, job);
+        post(owner, job);
     }
-    if (placed > 0)
-        covey__wake_some(&owner->wakeup, publish(owner, placed));
+    if (posted > 0)
+        covey__wake_some(&owner->wakeup, publish(owner, posted));
 }
 
-/* Returns whether the supervisor must hear of it. */
-static bool count_in(struct covey__owner *owner, const struct covey__job *job)
+static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
     owner->jobs++;
     if (job->time_limit_ns == COVEY_FOREVER)
-        return false;
+        return;
     owner->limited_jobs++;
-    if (job->time_limit_ns >= owner->shortest_limit)
-        return false;
-    owner->shortest_limit = job->time_limit_ns;
-    owner->check_limits_at = 0;
-    return true;
+    if (job->time_limit_ns < owner->shortest_limit) {
+        owner->shortest_limit = job->time_limit_ns;
+        owner->check_limits_at = 0;
+        covey__owner_wake_supervisor(owner);
+    }
 }
 
-/* Whether the first job must set the bell. One may be admitted just before a shutdown begins. */
-static bool is_awaited(struct covey__owner *owner)
+size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const *jobs, size_t count)
 {
-    return owner->followers > 0 || atomic_load(&owner->base.mode) != COVEY__OPEN;
-}
-
-void covey__dispatch_submit(struct covey__backend *backend, struct covey__job *const *jobs,
-                            size_t count)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    covey__lock(&owner->lock);
-    bool alarm = atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false);
     bool had_backlog = !covey__list_empty(&owner->backlog);
-    bool had_jobs = owner->jobs > 0;
-    size_t placed = 0;
+    size_t posted = 0;
     for (size_t i = 0; i < count; i++) {
-        alarm |= count_in(owner, jobs[i]);
-        if (!had_backlog && placed == i && find_room(owner)) {
-            place(owner, jobs[i]);
-            placed++;
+        count_in(owner, jobs[i]);
+        if (!had_backlog && posted == i && find_room(owner)) {
+            post(owner, jobs[i]);
+            posted++;
         } else {
             covey__list_insert(&owner->backlog, &jobs[i]->link);
         }
     }
-    size_t to_wake = publish(owner, placed);
-    owner->submits += (unsigned)count;
-    if ((!had_backlog && placed < count) || (!had_jobs && is_awaited(owner)))
-        covey__collect_and_subscribe(owner);
-    else if (owner->submits >= SUBMITS_PER_COLLECTION)
-        covey__collect(owner);
-    covey__owner_unlock(owner);
-    if (to_wake > 0)
-        covey__wake_some(&owner->wakeup, to_wake);
-    if (alarm)
-        covey__supervisor_wake(owner);
+    return publish(owner, posted);
 }
 
 void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job)
@@ -167,10 +143,11 @@ static void count_out(struct covey__owner *owner, bool limited)
     owner->limited_jobs -= limited;
     if (--owner->jobs > 0)
         return;
+    owner->failing_since = 0;
     if (atomic_load(&owner->listened))
         atomic_store(&owner->listened, false);
     if (atomic_load(&owner->base.mode) != COVEY__OPEN)
-        covey__supervisor_wake(owner);
+        covey__owner_wake_supervisor(owner);
 }
 
 void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status)
@@ -274,7 +251,7 @@ bool covey__dispatch_started(struct covey__backend *backend, struct covey__job *
 }
 
 /* A job between two attempts has started, so only a mode that stops gives it up. */
-static void sweep_job(struct covey__owner *owner, struct covey__job *job, int mode)
+static void apply_mode_to(struct covey__owner *owner, struct covey__job *job, int mode)
 {
     bool has_started = job->future.attempts > 0;
     if ((!has_started || mode >= COVEY__STOPPING) && withdraw(owner, job))
@@ -283,27 +260,32 @@ static void sweep_job(struct covey__owner *owner, struct covey__job *job, int mo
         covey__dispatch_kill(owner, job, covey__shutdown_status(mode, true));
 }
 
-void covey__dispatch_sweep(struct covey__owner *owner)
+void covey__dispatch_apply_mode(struct covey__owner *owner)
 {
     int mode = atomic_load(&owner->base.mode);
     if (mode < COVEY__CANCELLING)
         return;
-    /* The board comes first, and its queue before what runs, so that no freed worker claims more.
-     */
+    /* What is READY goes before what runs, so that no worker that finishes claims more. */
     for (uint64_t position = owner->floor; position < owner->tail; position++) {
         if (is_ready(owner, position))
-            sweep_job(owner, covey__job_at(owner, position), mode);
+            apply_mode_to(owner, covey__job_at(owner, position), mode);
     }
     for (int entry = 0; entry < COVEY__BOARD_SIZE && mode >= COVEY__STOPPING; entry++) {
         if (owner->board_jobs[entry])
-            sweep_job(owner, owner->board_jobs[entry], mode);
+            apply_mode_to(owner, owner->board_jobs[entry], mode);
     }
     for (struct covey__link *next, *link = owner->backlog.next; link != &owner->backlog;
          link = next) {
         next = link->next;
-        sweep_job(owner, job_of_link(link), mode);
+        apply_mode_to(owner, job_of_link(link), mode);
     }
     for (int i = 0; i < owner->base.workers && mode >= COVEY__STOPPING; i++)
         covey__slot_request_kill(owner, &owner->worker_slots[i], false);
     covey__dispatch_refill(owner);
+}
+
+void covey__dispatch_break(struct covey__owner *owner, const char *message)
+{
+    owner->base.events->broken(owner->base.pool, message);
+    covey__dispatch_apply_mode(owner);
 }

@@ -1,23 +1,31 @@
-/* Workers that the host starts and reaps, and the engine only watches and kills. */
-#include "process/owner.h"
+/* Workers that the host starts and reaps, and the back end only watches and kills. */
+#include "process/process.h"
 
 #include "os/clock.h"
+#include "os/poller.h"
+#include "process/backend.h"
+#include "process/collect.h"
+#include "process/recovery.h"
+#include "process/start_policy.h"
+#include "process/supervisor.h"
 #include "process/worker.h"
+#include "process/worker_slot.h"
 
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* How long a dead worker's task waits for the host to say how it died. */
 #define REPORT_NS COVEY_SECONDS(2)
 
-/* What is known of a seat's process. Guarded by the engine's lock. */
-struct guest {
+/* What is known of a slot's process. Guarded by the owner's lock. */
+struct hosted_process {
     struct covey__proc proc; /* closed only by the supervisor, which may use it without the lock */
-    bool watched;            /* otherwise it is asked after now and then */
+    bool watched;            /* otherwise it is polled */
     enum {
         NOT_ENDED,
         ENDED,
-        ANNOUNCED, /* covey__host_next() has given it */
+        ANNOUNCED, /* the host has been told */
         REAPED
     } stage;
     struct covey__exit exit;
@@ -25,13 +33,13 @@ struct guest {
 };
 
 struct host {
-    covey__futex event; /* a worker has ended, or the pool has finished */
+    bool uses_next; /* such a host reserves just once after each exit */
     bool finished;
     struct covey__process_tree *trees; /* the supervisor's room to list them all */
-    struct guest guests[];
+    struct hosted_process processes[];
 };
 
-static void kill_condemned(struct covey__owner *owner)
+static void send_kills_unlocking(struct covey__owner *owner)
 {
     struct host *host = owner->launcher_state;
     size_t count = 0;
@@ -39,7 +47,7 @@ static void kill_condemned(struct covey__owner *owner)
         struct covey__worker_process *worker = &owner->worker_slots[i].worker;
         if (worker->state == COVEY__OCCUPIED && worker->kill_requested && !worker->kill_sent) {
             worker->kill_sent = true;
-            host->trees[count++] = covey__worker_tree(host->guests[i].proc, worker->mark,
+            host->trees[count++] = covey__worker_tree(host->processes[i].proc, worker->mark,
                                                       owner->worker_slots[i].channel_fd);
         }
     }
@@ -48,14 +56,14 @@ static void kill_condemned(struct covey__owner *owner)
     covey__lock(&owner->lock);
 }
 
-/* What a crashed task had started is gone before its future ends. It lets the lock go. */
-static void notice_death(struct covey__owner *owner, struct covey__worker_slot *slot)
+/* What a crashed task had started is gone before its future ends. */
+static void handle_death_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
     struct host *host = owner->launcher_state;
-    struct guest *guest = &host->guests[slot->index];
-    guest->exit = covey__proc_exit(&guest->proc, false);
-    covey__owner_unwatch(owner, guest->proc.fd);
-    covey__proc_close(&guest->proc);
+    struct hosted_process *process = &host->processes[slot->index];
+    process->exit = covey__proc_exit(&process->proc, false);
+    covey__poller_remove(owner->poller, process->proc.fd);
+    covey__proc_close(&process->proc);
     if (!slot->worker.kill_sent) {
         struct covey__process_tree orphans =
             covey__worker_tree(COVEY__NO_PROC, slot->worker.mark, slot->channel_fd);
@@ -64,9 +72,9 @@ static void notice_death(struct covey__owner *owner, struct covey__worker_slot *
         covey__lock(&owner->lock);
     }
     slot->worker.state = COVEY__EXITED;
-    guest->report_by = covey__deadline(REPORT_NS);
-    guest->stage = ENDED;
-    covey__event_signal(&host->event);
+    process->report_by = covey__deadline(REPORT_NS);
+    process->stage = ENDED;
+    covey__event_signal(&owner->slots_changed);
 }
 
 static bool is_known(struct covey__exit exit)
@@ -74,36 +82,49 @@ static bool is_known(struct covey__exit exit)
     return exit.signal != 0 || exit.code >= 0;
 }
 
-/* Returns when to look at the seat again. */
-static int64_t tend_seat(struct covey__owner *owner, struct covey__worker_slot *slot, bool news)
+/* Returns when to look at the slot again. */
+static int64_t update_slot_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                     bool readable)
 {
     struct host *host = owner->launcher_state;
-    struct guest *guest = &host->guests[slot->index];
+    struct hosted_process *process = &host->processes[slot->index];
     const struct covey__worker_process *worker = &slot->worker;
-    if (worker->state == COVEY__OCCUPIED && (news || !guest->watched) &&
-        !covey__proc_alive(&guest->proc))
-        notice_death(owner, slot);
+    if (worker->state == COVEY__OCCUPIED && (readable || !process->watched) &&
+        !covey__proc_alive(&process->proc))
+        handle_death_unlocking(owner, slot);
     if (worker->state == COVEY__EXITED) {
-        if (!is_known(guest->exit) && guest->stage != REAPED && !covey__passed(guest->report_by))
-            return guest->report_by;
-        covey__slot_clean_up(owner, slot, guest->exit);
-        covey__event_signal(&host->event);
+        if (!is_known(process->exit) && process->stage != REAPED &&
+            !covey__passed(process->report_by))
+            return process->report_by;
+        covey__slot_clean_up_unlocking(owner, slot, process->exit);
+        covey__event_signal(&owner->slots_changed);
     }
-    if (worker->state == COVEY__OCCUPIED && !guest->watched)
+    if (worker->state == COVEY__OCCUPIED && !process->watched)
         return covey__deadline(worker->kill_sent || owner->closed ? COVEY_MS(2)
                                                                   : COVEY__PROC_POLL_NS);
     return COVEY_FOREVER;
 }
 
-static int64_t tend(struct covey__owner *owner, bool news)
+static int64_t update(struct covey__owner *owner, bool readable)
 {
     int64_t next = COVEY_FOREVER;
     covey__lock(&owner->lock);
-    kill_condemned(owner);
+    send_kills_unlocking(owner);
     for (int i = 0; i < owner->base.workers; i++)
-        next = covey__sooner(next, tend_seat(owner, &owner->worker_slots[i], news));
+        next = covey__sooner(next, update_slot_unlocking(owner, &owner->worker_slots[i], readable));
     covey__owner_unlock(owner);
     return next;
+}
+
+/* For a pool that has no supervisor, and no jobs any more. */
+static void kill_unsupervised(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    struct host *host = owner->launcher_state;
+    struct hosted_process *process = &host->processes[slot->index];
+    covey__proc_signal(&process->proc, SIGKILL);
+    covey__proc_close(&process->proc);
+    slot->worker.state = COVEY__CLEANED_UP;
+    process->stage = ENDED;
 }
 
 /* Workers are left here only if the supervisor never started. */
@@ -111,19 +132,13 @@ static void close_host(struct covey__owner *owner)
 {
     struct host *host = owner->launcher_state;
     covey__lock(&owner->lock);
-    owner->closed = true;
     for (int i = 0; i < owner->base.workers; i++) {
-        struct guest *guest = &host->guests[i];
-        if (owner->worker_slots[i].worker.state == COVEY__OCCUPIED) {
-            covey__proc_signal(&guest->proc, SIGKILL);
-            covey__proc_close(&guest->proc);
-            owner->worker_slots[i].worker.state = COVEY__CLEANED_UP;
-            guest->stage = ENDED;
-        }
+        if (owner->worker_slots[i].worker.state == COVEY__OCCUPIED)
+            kill_unsupervised(owner, &owner->worker_slots[i]);
     }
     host->finished = true;
     covey__unlock(&owner->lock);
-    covey__event_signal(&host->event);
+    covey__event_signal(&owner->slots_changed);
 }
 
 static void destroy_host(struct covey__owner *owner)
@@ -133,14 +148,14 @@ static void destroy_host(struct covey__owner *owner)
     free(host);
 }
 
-static const struct covey__launcher hosted = {tend, close_host, destroy_host};
+static const struct covey__launcher hosted = {update, close_host, destroy_host};
 
 int covey__hosted_processes_new(struct covey__backend **backend, const struct covey__backend *base,
                                 const covey_pool_options *options, void *context)
 {
     (void)context;
     size_t workers = (size_t)base->workers;
-    struct host *host = calloc(1, sizeof *host + workers * sizeof *host->guests);
+    struct host *host = calloc(1, sizeof *host + workers * sizeof *host->processes);
     struct covey__process_tree *trees = calloc(workers, sizeof *trees);
     int status = host && trees ? covey__owner_new(backend, base, options)
                                : covey__system_error(ENOMEM, "make a pool");
@@ -155,17 +170,29 @@ int covey__hosted_processes_new(struct covey__backend **backend, const struct co
     return COVEY_OK;
 }
 
+/* A slot that must be filled goes before a spare one. */
+static struct covey__worker_slot *slot_to_fill(struct covey__owner *owner)
+{
+    int64_t now = covey__now();
+    struct covey__worker_slot *spare = NULL;
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        if (covey__start_allowed_at(owner, slot) > now)
+            continue;
+        if (slot->keep_filled)
+            return slot;
+        spare = spare ? spare : slot;
+    }
+    return spare;
+}
+
 int covey__host_reserve(struct covey__backend *backend, struct covey__worker_params *params)
 {
     struct covey__owner *owner = covey__owner_of(backend);
-    struct covey__worker_slot *slot = NULL;
     covey__lock(&owner->lock);
-    for (int i = 0; i < backend->workers && !slot; i++) {
-        if (covey__slot_is_wanted(owner, &owner->worker_slots[i]))
-            slot = &owner->worker_slots[i];
-    }
+    struct covey__worker_slot *slot = slot_to_fill(owner);
     if (slot) {
-        covey__slot_reserve(slot);
+        covey__slot_reserve(owner, slot);
         *params =
             (struct covey__worker_params){.fds = {[COVEY__ARENA_FD] = owner->arena.fd,
                                                   [COVEY__BOARD_FD] = owner->board_fd,
@@ -181,24 +208,121 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
 
 void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid)
 {
+    if (pid <= 0) {
+        covey__host_start_failed(backend, index, NULL);
+        return;
+    }
     struct covey__owner *owner = covey__owner_of(backend);
     struct host *host = owner->launcher_state;
-    struct guest guest = {.proc = covey__proc_open(pid), .exit = COVEY__UNKNOWN_EXIT};
+    struct hosted_process process = {.proc = covey__proc_open(pid), .exit = COVEY__UNKNOWN_EXIT};
     covey__lock(&owner->lock);
-    guest.watched = guest.proc.fd >= 0 && covey__owner_watch(owner, guest.proc.fd) == COVEY_OK;
-    host->guests[index] = guest;
-    if (pid > 0)
-        covey__slot_occupy(owner, &owner->worker_slots[index], pid);
-    else
-        covey__slot_clear(owner, &owner->worker_slots[index]);
+    process.watched =
+        process.proc.fd >= 0 && covey__poller_add(owner->poller, process.proc.fd) == COVEY_OK;
+    host->processes[index] = process;
+    covey__slot_occupy(owner, &owner->worker_slots[index], pid);
+    if (host->finished)
+        kill_unsupervised(owner, &owner->worker_slots[index]);
     owner->launcher_due = true;
     covey__unlock(&owner->lock);
-    covey__supervisor_wake(owner);
+    covey__owner_wake_supervisor(owner);
+}
+
+/* Kills, reaps and cleans up after a process that has registered and will never be adopted. */
+static void end_lost_worker_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                      pid_t pid)
+{
+    uint64_t mark = slot->worker.mark;
+    slot->worker.pid = pid;
+    covey__slot_request_kill(owner, slot, false);
+    covey__owner_unlock(owner);
+    struct covey__proc proc = covey__proc_open(pid);
+    if (pid == getpid() || !covey__process_may_have_mark(pid, mark))
+        covey__proc_close(&proc); /* it is gone, and the pid may be another's */
+    struct covey__process_tree tree = covey__worker_tree(proc, mark, slot->channel_fd);
+    covey__workers_kill(&tree, 1);
+    covey__proc_await(&proc, covey__deadline(REPORT_NS));
+    struct covey__exit exit = covey__proc_exit(&proc, true);
+    covey__proc_close(&proc);
+    covey__lock(&owner->lock);
+    covey__slot_clean_up_unlocking(owner, slot, exit);
+}
+
+void covey__host_start_failed(struct covey__backend *backend, int index, const char *why)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    struct covey__worker_slot *slot = &owner->worker_slots[index];
+    covey__lock(&owner->lock);
+    if (slot->worker.state == COVEY__RESERVED) {
+        pid_t pid = covey__slot_revoke(slot);
+        if (pid != 0)
+            end_lost_worker_unlocking(owner, slot, pid);
+        if (why)
+            covey__start_failed(owner, slot, why);
+        else
+            covey__slot_clear(owner, slot);
+    }
+    covey__owner_unlock(owner);
+    covey__owner_wake_supervisor(owner);
 }
 
 int covey__host_supervise(struct covey__backend *backend)
 {
     return covey__supervisor_start(covey__owner_of(backend));
+}
+
+/* The time from which the next worker is wanted. A finished task is no reason for one. */
+static int64_t next_start(struct covey__owner *owner)
+{
+    if (covey__start_has_demand(owner))
+        covey__collect_small(owner);
+    int64_t next = COVEY_FOREVER;
+    for (int i = 0; i < owner->base.workers; i++)
+        next = covey__sooner(next, covey__start_wanted_at(owner, &owner->worker_slots[i]));
+    return next;
+}
+
+bool covey__host_wants_worker(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    int64_t start_at = next_start(owner);
+    covey__owner_unlock(owner);
+    return covey__passed(start_at);
+}
+
+/* Gives the slot of a worker whose exit the host has not been told of, if there is one. */
+static bool announce_exit(struct covey__owner *owner, int *index)
+{
+    struct host *host = owner->launcher_state;
+    for (int i = 0; i < owner->base.workers; i++) {
+        if (host->processes[i].stage == ENDED) {
+            host->processes[i].stage = ANNOUNCED;
+            *index = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+int covey__host_wait(struct covey__backend *backend, int *index)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    const struct host *host = owner->launcher_state;
+    for (;;) {
+        struct covey__wait wait = covey__event_wait(&owner->slots_changed, COVEY_FOREVER);
+        covey__lock(&owner->lock);
+        bool exited = announce_exit(owner, index);
+        bool finished = host->finished;
+        wait.deadline = next_start(owner);
+        covey__owner_unlock(owner);
+        if (exited)
+            return COVEY__HOST_EXITED;
+        if (finished)
+            return COVEY__HOST_FINISHED;
+        if (covey__passed(wait.deadline))
+            return COVEY__HOST_START;
+        covey__wait_asleep(&wait);
+    }
 }
 
 int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *index)
@@ -207,16 +331,12 @@ int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *in
     struct host *host = owner->launcher_state;
     int64_t deadline = covey__deadline(timeout_ns);
     for (;;) {
-        struct covey__wait wait = covey__event_wait(&host->event, deadline);
+        struct covey__wait wait = covey__event_wait(&owner->slots_changed, deadline);
         covey__lock(&owner->lock);
         int status = host->finished ? COVEY_EEND : COVEY_ETIMEDOUT;
-        for (int i = 0; i < backend->workers && status != COVEY_OK; i++) {
-            if (host->guests[i].stage == ENDED) {
-                host->guests[i].stage = ANNOUNCED;
-                *index = i;
-                status = COVEY_OK;
-            }
-        }
+        host->uses_next = true;
+        if (announce_exit(owner, index))
+            status = COVEY_OK;
         covey__unlock(&owner->lock);
         if (status != COVEY_ETIMEDOUT || covey__passed(deadline))
             return status;
@@ -224,25 +344,27 @@ int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *in
     }
 }
 
-/* It waits for the burial, so that the place is free, or the pool broken, when it returns. */
+/* It waits for the clean-up, so that the slot is free, or the pool broken, when it returns. */
 void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     struct host *host = owner->launcher_state;
     struct covey__worker_slot *slot = &owner->worker_slots[index];
     covey__lock(&owner->lock);
-    host->guests[index].stage = REAPED;
-    if (!is_known(host->guests[index].exit))
-        host->guests[index].exit = exit;
+    host->processes[index].stage = REAPED;
+    if (!is_known(host->processes[index].exit))
+        host->processes[index].exit = exit;
     while (slot->worker.state == COVEY__EXITED) {
-        struct covey__wait wait = covey__event_wait(&host->event, COVEY_FOREVER);
+        struct covey__wait wait = covey__event_wait(&owner->slots_changed, COVEY_FOREVER);
         owner->launcher_due = true;
         covey__unlock(&owner->lock);
-        covey__supervisor_wake(owner);
+        covey__owner_wake_supervisor(owner);
         covey__wait_asleep(&wait);
         covey__lock(&owner->lock);
     }
     if (slot->worker.state == COVEY__CLEANED_UP)
         covey__slot_clear(owner, slot);
+    int64_t pause_until = host->uses_next ? slot->start_after : 0;
     covey__unlock(&owner->lock);
+    covey__sleep(covey__remaining(pause_until));
 }

@@ -1,10 +1,17 @@
 /* The owner's side of the fork server: having workers started and killed, and hearing of them. */
-#include "process/owner.h"
+#include "process/process.h"
 
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/poller.h"
+#include "process/backend.h"
+#include "process/dispatch.h"
+#include "process/recovery.h"
 #include "process/server.h"
 #include "process/spawn.h"
+#include "process/start_policy.h"
+#include "process/supervisor.h"
+#include "process/worker_slot.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -16,96 +23,73 @@
 #define START_UP_NS COVEY_SECONDS(60)
 /* How long the server may take to leave before it is killed. */
 #define LEAVING_NS COVEY_SECONDS(5)
-/* The pause before asking again for a worker that could not start, or on a full socket. */
-#define RETRY_NS COVEY_MS(50)
-/* A pool with work that has been without any worker for so long is broken. */
-#define UNSTAFFED_NS COVEY_SECONDS(10)
+/* The pause before sending again on a full socket. */
+#define RESEND_NS COVEY_MS(50)
 
 /* Used by the thread that makes the pool, and then by the supervisor alone. */
 struct launch {
     int socket;
     struct covey__proc server;
     int refusal; /* the status of the latest start that failed */
-    char why[sizeof((struct covey__news *)NULL)->message];
-    int64_t unstaffed_since;
+    char why[sizeof((struct covey__server_report *)NULL)->message];
 };
 
-static bool order(const struct launch *launch, struct covey__order order)
+static bool send_request(const struct launch *launch, struct covey__server_request request)
 {
-    return send(launch->socket, &order, sizeof order, MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof order;
+    return send(launch->socket, &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT) ==
+           sizeof request;
 }
 
 /* Called with the lock held. Returns when to try again. */
-static int64_t give_orders(struct covey__owner *owner, struct covey__worker_slot *slot, int64_t now)
+static int64_t send_slot_requests(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                  int64_t now)
 {
     const struct launch *launch = owner->launcher_state;
     struct covey__worker_process *worker = &slot->worker;
-    if (covey__slot_is_wanted(owner, slot)) {
-        if (now < slot->start_after)
-            return slot->start_after;
-        covey__slot_reserve(slot);
-        if (order(launch, (struct covey__order){COVEY__ORDER_START, slot->index, worker->mark}))
+    int64_t wanted_at = covey__start_wanted_at(owner, slot);
+    if (wanted_at <= now) {
+        covey__slot_reserve(owner, slot);
+        if (send_request(launch, (struct covey__server_request){COVEY__REQUEST_START, slot->index,
+                                                                worker->mark}))
             return COVEY_FOREVER;
         *worker = (struct covey__worker_process){0};
-        return now + RETRY_NS;
+        return now + RESEND_NS;
     }
     if (worker->kill_requested && !worker->kill_sent) {
-        worker->kill_sent =
-            order(launch, (struct covey__order){COVEY__ORDER_KILL, slot->index, worker->mark});
-        return worker->kill_sent ? COVEY_FOREVER : now + RETRY_NS;
+        worker->kill_sent = send_request(
+            launch, (struct covey__server_request){COVEY__REQUEST_KILL, slot->index, worker->mark});
+        return worker->kill_sent ? COVEY_FOREVER : now + RESEND_NS;
     }
-    return COVEY_FOREVER;
+    return wanted_at;
 }
 
-static bool has_any_worker(const struct covey__owner *owner)
-{
-    for (int i = 0; i < owner->base.workers; i++) {
-        if (owner->worker_slots[i].worker.state == COVEY__OCCUPIED)
-            return true;
-    }
-    return false;
-}
-
-static void take_refusal(struct covey__owner *owner, const struct covey__news *news)
+static void handle_refusal(struct covey__owner *owner, const struct covey__server_report *report)
 {
     struct launch *launch = owner->launcher_state;
-    int64_t now = covey__now();
-    launch->refusal = news->status;
-    snprintf(launch->why, sizeof launch->why, "%s", news->message);
-    if (news->index < 0)
-        return;
-    covey__slot_clear(owner, &owner->worker_slots[news->index]);
-    owner->worker_slots[news->index].start_after = now + RETRY_NS;
-    if (owner->jobs == 0 || has_any_worker(owner) || launch->unstaffed_since == 0)
-        launch->unstaffed_since = now;
-    if (now - launch->unstaffed_since > UNSTAFFED_NS) {
-        char message[300];
-        snprintf(message, sizeof message, "the pool is broken: it has no worker, and %s",
-                 launch->why);
-        owner->base.events->broken(owner->base.pool, message);
-        covey__dispatch_sweep(owner);
-    }
+    launch->refusal = report->status;
+    snprintf(launch->why, sizeof launch->why, "%s", report->message);
+    if (report->index >= 0)
+        covey__start_failed(owner, &owner->worker_slots[report->index], launch->why);
 }
 
 /* Returns false if the server has hung up. */
-static bool read_news(struct covey__owner *owner)
+static bool read_reports(struct covey__owner *owner)
 {
     struct launch *launch = owner->launcher_state;
-    struct covey__news news;
+    struct covey__server_report report;
     ssize_t size;
-    while ((size = recv(launch->socket, &news, sizeof news, MSG_DONTWAIT)) == sizeof news ||
+    while ((size = recv(launch->socket, &report, sizeof report, MSG_DONTWAIT)) == sizeof report ||
            (size < 0 && errno == ECONNRESET)) {
         if (size < 0)
-            continue; /* it left orders unread; what it said before is still to come */
+            continue; /* it left requests unread; what it said before is still to come */
         covey__lock(&owner->lock);
-        if (news.kind == COVEY__NEWS_REFUSED) {
-            take_refusal(owner, &news);
-        } else if (news.kind == COVEY__NEWS_STARTED) {
-            launch->unstaffed_since = 0;
-            covey__slot_occupy(owner, &owner->worker_slots[news.index], news.pid);
+        if (report.kind == COVEY__REPORT_REFUSED) {
+            handle_refusal(owner, &report);
+        } else if (report.kind == COVEY__REPORT_STARTED) {
+            covey__slot_occupy(owner, &owner->worker_slots[report.index], report.pid);
         } else {
-            covey__slot_clean_up(owner, &owner->worker_slots[news.index], news.exit);
-            covey__slot_clear(owner, &owner->worker_slots[news.index]);
+            covey__slot_clean_up_unlocking(owner, &owner->worker_slots[report.index], report.exit);
+            covey__slot_clear(owner, &owner->worker_slots[report.index]);
         }
         covey__owner_unlock(owner);
     }
@@ -113,14 +97,14 @@ static bool read_news(struct covey__owner *owner)
 }
 
 /* Ends and reaps the server, which takes any workers with it. */
-static struct covey__exit dismiss(struct covey__owner *owner, int64_t patience)
+static struct covey__exit end_server(struct covey__owner *owner, int64_t timeout)
 {
     struct launch *launch = owner->launcher_state;
-    covey__owner_unwatch(owner, launch->socket);
-    covey__owner_unwatch(owner, launch->server.fd);
-    order(launch, (struct covey__order){.kind = COVEY__ORDER_QUIT});
+    covey__poller_remove(owner->poller, launch->socket);
+    covey__poller_remove(owner->poller, launch->server.fd);
+    send_request(launch, (struct covey__server_request){.kind = COVEY__REQUEST_QUIT});
     covey__close(&launch->socket);
-    if (!covey__proc_await(&launch->server, covey__deadline(patience))) {
+    if (!covey__proc_await(&launch->server, covey__deadline(timeout))) {
         covey__proc_signal(&launch->server, SIGKILL);
         covey__proc_await(&launch->server, covey__deadline(LEAVING_NS));
     }
@@ -131,17 +115,16 @@ static struct covey__exit dismiss(struct covey__owner *owner, int64_t patience)
 
 /*
  * No other server can take its place: a fork of the owner as it is now, from this thread, would
- * not be safe. The kernel kills the workers with their parent, and their marks find their families.
+ * not be safe. The kernel kills the workers with their parent, and their marks find their programs.
  */
-static void mourn_server(struct covey__owner *owner)
+static void handle_server_death(struct covey__owner *owner)
 {
     char cause[64];
     char message[128];
-    covey__describe_exit(dismiss(owner, LEAVING_NS), cause, sizeof cause);
+    covey__describe_exit(end_server(owner, LEAVING_NS), cause, sizeof cause);
     snprintf(message, sizeof message, "the pool is broken: its fork server %s", cause);
     covey__lock(&owner->lock);
-    owner->base.events->broken(owner->base.pool, message);
-    covey__dispatch_sweep(owner);
+    covey__dispatch_break(owner, message);
     for (int i = 0; i < owner->base.workers; i++) {
         struct covey__worker_slot *slot = &owner->worker_slots[i];
         if (!covey__slot_has_worker(slot))
@@ -152,42 +135,42 @@ static void mourn_server(struct covey__owner *owner)
         if (since != 0)
             covey__process_tree_kill(&COVEY__NO_PROC, mark, since);
         covey__lock(&owner->lock);
-        covey__slot_clean_up(owner, slot, (struct covey__exit){SIGKILL, -1});
+        covey__slot_clean_up_unlocking(owner, slot, (struct covey__exit){SIGKILL, -1});
         covey__slot_clear(owner, slot);
     }
     covey__owner_unlock(owner);
 }
 
 /* The socket alone would not show the server's death if a fork of the host holds its end. */
-static bool hear_server(struct covey__owner *owner)
+static bool poll_server(struct covey__owner *owner)
 {
     const struct launch *launch = owner->launcher_state;
     bool alive = covey__proc_alive(&launch->server);
-    return read_news(owner) && alive;
+    return read_reports(owner) && alive;
 }
 
-static int64_t give_all_orders(struct covey__owner *owner)
+static int64_t send_requests(struct covey__owner *owner)
 {
     int64_t now = covey__now();
     int64_t next = COVEY_FOREVER;
     covey__lock(&owner->lock);
     for (int i = 0; i < owner->base.workers; i++)
-        next = covey__sooner(next, give_orders(owner, &owner->worker_slots[i], now));
+        next = covey__sooner(next, send_slot_requests(owner, &owner->worker_slots[i], now));
     covey__unlock(&owner->lock);
     return next;
 }
 
-static int64_t tend(struct covey__owner *owner, bool news)
+static int64_t update(struct covey__owner *owner, bool readable)
 {
     const struct launch *launch = owner->launcher_state;
-    if (launch->socket >= 0 && news && !hear_server(owner))
-        mourn_server(owner);
-    return launch->socket >= 0 ? give_all_orders(owner) : COVEY_FOREVER;
+    if (launch->socket >= 0 && readable && !poll_server(owner))
+        handle_server_death(owner);
+    return launch->socket >= 0 ? send_requests(owner) : COVEY_FOREVER;
 }
 
 static void close_launch(struct covey__owner *owner)
 {
-    dismiss(owner, LEAVING_NS);
+    end_server(owner, LEAVING_NS);
 }
 
 static void destroy_launch(struct covey__owner *owner)
@@ -195,9 +178,9 @@ static void destroy_launch(struct covey__owner *owner)
     free(owner->launcher_state);
 }
 
-static const struct covey__launcher fork_server = {tend, close_launch, destroy_launch};
+static const struct covey__launcher fork_server = {update, close_launch, destroy_launch};
 
-static int post_function(struct covey__owner *owner, covey__code *code, uint64_t *place)
+static int store_function(struct covey__owner *owner, covey__code *code, uint64_t *place)
 {
     int status = covey__function_add(&owner->functions, &owner->arena, code);
     *place = covey__function_place(&owner->functions, code);
@@ -205,14 +188,14 @@ static int post_function(struct covey__owner *owner, covey__code *code, uint64_t
 }
 
 /* Puts in the arena all that the server and the workers need to start. */
-static int post_settings(struct covey__owner *owner, const covey_pool_options *options,
-                         struct covey__fds own)
+static int store_settings(struct covey__owner *owner, const covey_pool_options *options,
+                          struct covey__fds own)
 {
     struct covey__arena_header *header = owner->header;
     struct covey__arena *arena = &owner->arena;
-    int status = post_function(owner, (covey__code *)options->init, &header->init);
+    int status = store_function(owner, (covey__code *)options->init, &header->init);
     if (status == COVEY_OK)
-        status = post_function(owner, (covey__code *)options->fini, &header->fini);
+        status = store_function(owner, (covey__code *)options->fini, &header->fini);
     if (status == COVEY_OK)
         status =
             covey__arena_keep(arena, options->init_arg, options->init_arg_size, &header->init_arg);
@@ -240,9 +223,9 @@ static int connect_server(struct covey__owner *owner, bool exec, struct covey__f
     if (pid < 0)
         return pid;
     launch->server = covey__proc_open(pid);
-    int status = covey__owner_watch(owner, launch->socket);
+    int status = covey__poller_add(owner->poller, launch->socket);
     if (status == COVEY_OK && launch->server.fd >= 0)
-        status = covey__owner_watch(owner, launch->server.fd);
+        status = covey__poller_add(owner->poller, launch->server.fd);
     return status;
 }
 
@@ -258,7 +241,7 @@ static int start_server(struct covey__owner *owner, const covey_pool_options *op
     for (int i = 0; i < owner->base.workers; i++)
         fds[COVEY__CHANNEL_FD + i] = owner->worker_slots[i].channel_fd;
     struct covey__fds own = {fds, count};
-    int status = post_settings(owner, options, own);
+    int status = store_settings(owner, options, own);
     if (status == COVEY_OK)
         status = connect_server(owner, exec, own,
                                 (struct covey__fds){options->keep_fds, options->keep_fd_count});
@@ -266,7 +249,7 @@ static int start_server(struct covey__owner *owner, const covey_pool_options *op
     return status;
 }
 
-static bool is_staffed(struct covey__owner *owner)
+static bool all_have_started(struct covey__owner *owner)
 {
     for (int i = 0; i < owner->base.workers; i++) {
         const struct covey__worker_slot *slot = &owner->worker_slots[i];
@@ -276,22 +259,22 @@ static bool is_staffed(struct covey__owner *owner)
     return true;
 }
 
-/* Does the supervisor's work until every seat has had a worker, so that failures are a status. */
+/* Does the supervisor's work until every slot has had a worker, so that failures are a status. */
 static int await_workers(struct covey__owner *owner)
 {
     const struct launch *launch = owner->launcher_state;
     int64_t deadline = covey__deadline(START_UP_NS);
-    while (!is_staffed(owner)) {
-        int64_t until = covey__sooner(give_all_orders(owner), covey__deadline(COVEY__PROC_POLL_NS));
+    while (!all_have_started(owner)) {
+        int64_t until = covey__sooner(send_requests(owner), covey__deadline(COVEY__PROC_POLL_NS));
         struct pollfd watched = {.fd = launch->socket, .events = POLLIN};
         if (poll(&watched, 1, covey__remaining_ms(until)) > 0)
             deadline = covey__deadline(START_UP_NS);
-        bool alive = hear_server(owner);
+        bool alive = poll_server(owner);
         if (launch->refusal != COVEY_OK)
             return covey__error(launch->refusal, "%s", launch->why);
         if (!alive || covey__passed(deadline)) {
             char cause[64];
-            covey__describe_exit(dismiss(owner, alive ? 0 : LEAVING_NS), cause, sizeof cause);
+            covey__describe_exit(end_server(owner, alive ? 0 : LEAVING_NS), cause, sizeof cause);
             return covey__error(COVEY_ESYSTEM,
                                 "the fork server %s before it served; if it is a fresh run of the "
                                 "program, covey_main() must come first in main()",
@@ -317,6 +300,8 @@ int covey__processes_new(struct covey__backend **backend, const struct covey__ba
         *launch = (struct launch){.socket = -1, .server = COVEY__NO_PROC};
         owner->launcher = &fork_server;
         owner->launcher_state = launch;
+        for (int i = 0; i < base->workers; i++)
+            covey__slot_keep_filled(owner, &owner->worker_slots[i]);
         status = start_server(owner, options, exec);
     } else {
         status = covey__system_error(ENOMEM, "make a pool");

@@ -1,221 +1,27 @@
-/* The process back end as the pool sees it: making it, its statistics, and taking it apart. */
+/* Waking the owner's threads. */
 #include "process/owner.h"
 
-#include "os/cpus.h"
 #include "os/descriptor.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/epoll.h>
-#include <unistd.h>
+#include <limits.h>
 
-void covey__supervisor_wake(struct covey__owner *owner)
+void covey__owner_wake_supervisor(struct covey__owner *owner)
 {
     covey__flag_raise(owner->supervisor_fd);
 }
 
-int covey__owner_watch(struct covey__owner *owner, int fd)
+void covey__owner_wake_leader(struct covey__owner *owner)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-    if (epoll_ctl(owner->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0)
-        return covey__system_error(errno, "watch a descriptor");
-    return COVEY_OK;
-}
-
-/* Closing is not enough: epoll goes on watching a file that a forked child still has open. */
-void covey__owner_unwatch(struct covey__owner *owner, int fd)
-{
-    if (fd >= 0)
-        epoll_ctl(owner->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-}
-
-static int store(struct covey__backend *backend, struct covey__blob *blob)
-{
-    return covey__arena_store(&covey__owner_of(backend)->arena, blob);
-}
-
-static void discard(struct covey__backend *backend, struct covey__blob *blob)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    covey__arena_discard(&owner->arena, blob);
-    if (atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false))
-        covey__supervisor_wake(owner);
-}
-
-static int prepare(struct covey__backend *backend, struct covey__job *job)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    return covey__function_add(&owner->functions, &owner->arena, (covey__code *)job->fn);
-}
-
-static void shut_down(struct covey__backend *backend)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    covey__lock(&owner->lock);
-    covey__dispatch_sweep(owner);
-    covey__owner_unlock(owner);
-    if (atomic_load(&owner->supervised)) {
-        covey__supervisor_wake(owner);
-    } else {
-        owner->launcher->close(owner);
-        backend->events->finished(backend->pool);
+    if (owner->leader_asleep) {
+        owner->leader_asleep = false;
+        atomic_store(&owner->board->notify, 0);
+        covey__futex_wake(&owner->board->notify, INT_MAX, COVEY__SHARED);
     }
 }
 
-static bool is_busy(struct covey__owner *owner, const struct covey__worker_slot *slot)
+void covey__owner_unlock(struct covey__owner *owner)
 {
-    uint64_t position = atomic_load(&slot->channel->position);
-    return slot->worker.killed_job || (covey__job_at(owner, position) &&
-                                       atomic_load(covey__word_at(owner, position)) ==
-                                           covey__word(position, slot->index, COVEY__RUNNING));
-}
-
-static void pool_stats(struct covey__backend *backend, covey_pool_report *report)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    covey__lock(&owner->lock);
-    covey__collect(owner);
-    for (int i = 0; i < backend->workers; i++)
-        report->running += is_busy(owner, &owner->worker_slots[i]);
-    report->restarts = owner->restarts;
-    covey__owner_unlock(owner);
-}
-
-static void worker_stats(struct covey__backend *backend, int index, covey_worker_report *report)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    const struct covey__worker_slot *slot = &owner->worker_slots[index];
-    covey__lock(&owner->lock);
-    if (slot->worker.state == COVEY__OCCUPIED) {
-        report->pid = report->tid = slot->worker.pid;
-        report->busy = is_busy(owner, slot);
-        report->tasks = atomic_load(&slot->channel->tasks);
-    }
+    if (owner->leader_asleep && covey__wait_over(owner->leader))
+        covey__owner_wake_leader(owner);
     covey__unlock(&owner->lock);
-    if (report->pid != 0) {
-        report->cpu_ns = covey__proc_cpu_ns(report->pid);
-        report->memory = covey__proc_memory(report->pid);
-    }
-}
-
-static void join(struct covey__backend *backend)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    if (atomic_load(&owner->supervised))
-        pthread_join(owner->supervisor, NULL);
-}
-
-static void destroy(struct covey__backend *backend)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    if (owner->launcher)
-        owner->launcher->destroy(owner);
-    for (int i = 0; owner->worker_slots && i < backend->workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
-        covey__unmap(slot->spill.data, slot->spill.size);
-        covey__unmap(slot->channel, sizeof *slot->channel);
-        covey__close(&slot->channel_fd);
-    }
-    free(owner->worker_slots);
-    covey__functions_close(&owner->functions);
-    covey__arena_close(&owner->arena);
-    covey__unmap(owner->board, sizeof *owner->board);
-    covey__close(&owner->board_fd);
-    covey__close(&owner->supervisor_fd);
-    covey__close(&owner->epoll_fd);
-    free(owner);
-}
-
-static const struct covey__backend_ops process_ops = {
-    .store = store,
-    .discard = discard,
-    .prepare = prepare,
-    .submit = covey__dispatch_submit,
-    .cancel = covey__dispatch_cancel,
-    .stop = covey__dispatch_stop,
-    .started = covey__dispatch_started,
-    .wait = covey__collect_wait,
-    .listened = covey__collect_listened,
-    .shut_down = shut_down,
-    .pool_stats = pool_stats,
-    .worker_stats = worker_stats,
-    .join = join,
-    .destroy = destroy,
-};
-
-static int open_file(const char *name, size_t size, int *fd, void **address)
-{
-    *fd = covey__memfd_new(name, covey__round_up(size, COVEY__PAGE));
-    return *fd < 0 ? *fd : covey__map(address, *fd, 0, size, COVEY__WRITABLE);
-}
-
-/* A lane serves every worker of its seat, so replacing one needs no new descriptor or memory. */
-static int open_seats(struct covey__owner *owner)
-{
-    owner->worker_slots = calloc((size_t)owner->base.workers, sizeof *owner->worker_slots);
-    if (!owner->worker_slots)
-        return covey__system_error(ENOMEM, "make a pool");
-    int status = COVEY_OK;
-    for (int i = 0; i < owner->base.workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
-        slot->index = i;
-        slot->channel_fd = -1;
-        if (status == COVEY_OK)
-            status = open_file("covey-lane", sizeof *slot->channel, &slot->channel_fd,
-                               (void **)&slot->channel);
-    }
-    return status;
-}
-
-static int open_files(struct covey__owner *owner)
-{
-    int status = covey__arena_open(&owner->arena);
-    if (status == COVEY_OK)
-        status = open_file("covey-commons", sizeof *owner->board, &owner->board_fd,
-                           (void **)&owner->board);
-    if (status != COVEY_OK)
-        return status;
-    owner->supervisor_fd = covey__flag_new();
-    if (owner->supervisor_fd < 0)
-        return owner->supervisor_fd;
-    owner->epoll_fd = covey__own_fd(epoll_create1(EPOLL_CLOEXEC));
-    if (owner->epoll_fd < 0)
-        return covey__system_error(errno, "create an epoll instance");
-    status = covey__owner_watch(owner, owner->supervisor_fd);
-    return status == COVEY_OK ? open_seats(owner) : status;
-}
-
-int covey__owner_new(struct covey__backend **backend, const struct covey__backend *base,
-                     const covey_pool_options *options)
-{
-    if (options->stack_size != 0)
-        return covey__error(COVEY_ENOTSUP, "the option stack_size needs a pool of threads");
-    struct covey__owner *owner = covey__new_aligned(1, sizeof *owner);
-    if (!owner)
-        return covey__system_error(ENOMEM, "make a pool");
-    owner->base = *base;
-    owner->base.ops = &process_ops;
-    owner->board_fd = -1;
-    owner->supervisor_fd = -1;
-    owner->epoll_fd = -1;
-    owner->cpus = covey__usable_cpus();
-    owner->shortest_limit = COVEY_FOREVER;
-    owner->check_limits_at = COVEY_FOREVER;
-    covey__list_init(&owner->backlog);
-    snprintf(owner->name, sizeof owner->name, "%s", options->name);
-    int status = open_files(owner);
-    if (status != COVEY_OK) {
-        destroy(&owner->base);
-        return status;
-    }
-    owner->wakeup =
-        (struct covey__wakeup){&owner->board->wakeup_state, base->workers, COVEY__SHARED};
-    struct covey__arena_header *header = owner->header = owner->arena.header;
-    header->workers = base->workers;
-    header->owner_pid = getpid();
-    header->max_tasks = options->max_tasks_per_worker;
-    header->max_memory = options->max_worker_memory;
-    snprintf(header->name, sizeof header->name, "%s", options->name);
-    *backend = &owner->base;
-    return COVEY_OK;
 }

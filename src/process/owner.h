@@ -1,13 +1,19 @@
 /*
- * The owner's side of a process pool.
+ * The owner's state of a process pool. Each of these files uses only those above it:
  *
- *   dispatch.c     puts jobs on the board, and takes them off again to cancel or stop them
- *   collect.c      takes results from the lanes, in whichever thread is waiting for one
- *   seat.c         follows each worker from its start to its burial
- *   supervisor.c   the thread that keeps time, checks the board, and collects when nobody waits
- *   launch.c       starts and kills workers through the fork server; host.c, through the host
+ *   worker_slot.c    the states of a worker's slot
+ *   dispatch.c       posts jobs on the board, and takes them off again
+ *   collect.c        takes results from the channels
+ *   wait.c           has a thread that waits for a future do the collecting
+ *   start_policy.c   when a worker is wanted, and when failed starts break the pool
+ *   recovery.c       cleans up after a worker's death or its stray writes
+ *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
+ *   backend.c        the operations that the pool calls
+ *   launch.c         starts and kills workers through the fork server; host.c, through the host
  *
- * One lock guards the engine. No worker can hold it, and it is let go around anything slow.
+ * One lock guards the state, and no worker can hold it. A function that is called with it held
+ * keeps it throughout, unless its name ends in `_unlocking`: such a one may release it around
+ * something slow and take it again, so its caller must look afresh at all that it had read.
  */
 #ifndef COVEY_PROCESS_OWNER_H
 #define COVEY_PROCESS_OWNER_H
@@ -18,7 +24,7 @@
 enum {
     COVEY__IN_BACKLOG,
     COVEY__ON_BOARD,
-    COVEY__BEING_KILLED, /* on the board still, as the `victim` of seat `function` */
+    COVEY__BEING_KILLED, /* on the board still, as the `killed_job` of slot `holder` */
     COVEY__OFF_BOARD     /* it has ended, or its result is being copied */
 };
 
@@ -27,10 +33,10 @@ enum covey__slot_state {
     COVEY__RESERVED, /* a process is being started, and may already be at work */
     COVEY__OCCUPIED,
     COVEY__EXITED,    /* it has ended, and the host has yet to say how */
-    COVEY__CLEANED_UP /* its tasks are settled, and the host has yet to reap it */
+    COVEY__CLEANED_UP /* its tasks have ended, and the host has yet to reap it */
 };
 
-/* The place of one worker, and of each that replaces it. */
+/* The slot of one worker, and of each that replaces it. */
 struct covey__worker_slot {
     int index; /* these three are constant */
     int channel_fd;
@@ -38,25 +44,26 @@ struct covey__worker_slot {
     _Atomic uint32_t consumed; /* the true count; written under the lock */
 
     /* All that follows is guarded by the lock, but `spill` by `copying`. */
-    bool copying; /* a thread is collecting from the lane without the lock */
-    bool missed;  /* and another has passed it over meanwhile */
+    bool copying; /* a thread is collecting from the channel without the lock */
+    bool missed;  /* and another has skipped it meanwhile */
     struct covey__spill spill;
-    int failed_starts; /* in a row */
+    int early_deaths; /* in a row */
     int64_t start_after;
     bool has_been_used;
+    bool keep_filled; /* a worker is wanted whenever it is empty, and not only on demand */
 
     /* The present worker; zero while there is none. */
     struct covey__worker_process {
         enum covey__slot_state state;
         pid_t pid;
         uint64_t mark;
-        int64_t since; /* when it reached its state, or was condemned */
+        int64_t since; /* when it reached its state, or its kill was requested */
         bool has_worked;
-        bool damaged; /* its lane is not to be read any more */
+        bool damaged; /* its channel is not to be read any more */
         bool kill_requested;
         bool kill_sent;
         struct covey__job *killed_job;
-        int kill_status;        /* the status for `victim` */
+        int kill_status;        /* the status for `killed_job` */
         uint64_t seen_position; /* the task that it was last seen running, and since when */
         int64_t seen_at;
     } worker;
@@ -67,10 +74,10 @@ struct covey__owner;
 /* How workers come and go. The supervisor calls these without the lock. */
 struct covey__launcher {
     /*
-     * Starts the workers that are wanted and kills the condemned. With `news`, one of the
-     * launcher's descriptors is readable. Returns the time by which it must be called again.
+     * Starts the workers that are wanted and sends the kills that are requested. With `readable`,
+     * one of the launcher's descriptors is. Returns the time by which it must be called again.
      */
-    int64_t (*tend)(struct covey__owner *owner, bool news);
+    int64_t (*update)(struct covey__owner *owner, bool readable);
 
     /* Ends whatever process of the launcher's is left. May be called more than once. */
     void (*close)(struct covey__owner *owner);
@@ -89,14 +96,14 @@ struct covey__owner {
     struct covey__worker_slot *worker_slots;
     int board_fd;
     int supervisor_fd;
-    int epoll_fd;
+    int poller; /* has `supervisor_fd` and the launcher's descriptors */
     int cpus;
     char name[COVEY__NAME_SIZE];
     pthread_t supervisor;
-    atomic_bool supervised;
     struct covey__functions functions;
 
-    atomic_bool dormant;  /* the supervisor keeps no time until it is woken */
+    covey__futex slots_changed; /* an event: a slot may need something of the host */
+    atomic_bool dormant;        /* the supervisor keeps no time until it is woken */
     atomic_bool listened; /* written under the lock: some job must end without being waited for */
 
     alignas(COVEY__LINE) covey__mutex lock;
@@ -108,10 +115,13 @@ struct covey__owner {
     uint64_t collected;
     const struct covey__wait *leader; /* the wait of the thread that is collecting for all */
     bool leader_asleep;
-    bool napping;      /* the supervisor is; see COVEY__NAP_NS */
-    int followers;     /* threads that sleep and leave the collecting to others */
-    bool launcher_due; /* the launcher has something to do */
-    bool closed;
+    bool napping;          /* the supervisor is; see COVEY__NAP_NS */
+    int followers;         /* threads that sleep and leave the collecting to others */
+    bool launcher_due;     /* the launcher has something to do */
+    bool supervised;       /* the supervisor has been started */
+    bool closed;           /* no worker is to start or to stay */
+    int spare_slots;       /* empty, and not `keep_filled` */
+    int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
     size_t limited_jobs;
     int64_t shortest_limit; /* among them, since there were none */
     int64_t check_limits_at;
@@ -138,7 +148,7 @@ static inline struct covey__job *covey__job_at(struct covey__owner *owner, uint6
     return job && job->position == position ? job : NULL;
 }
 
-/* Whether the seat has a worker that may have claimed tasks and has not been buried. */
+/* Whether the slot has a worker that may have claimed tasks and is not cleaned up. */
 static inline bool covey__slot_has_worker(const struct covey__worker_slot *slot)
 {
     return slot->worker.state != COVEY__EMPTY && slot->worker.state != COVEY__CLEANED_UP;
@@ -150,92 +160,13 @@ static inline void covey__set_stage(struct covey__job *job, uint8_t stage)
     atomic_store_explicit(&job->stage, stage, memory_order_relaxed);
 }
 
-/* engine.c */
-
-/* Makes an engine with no worker and no thread. */
-int covey__owner_new(struct covey__backend **backend, const struct covey__backend *base,
-                     const covey_pool_options *options);
-
 /* Wakes the supervisor. It needs no lock. */
-void covey__supervisor_wake(struct covey__owner *owner);
+void covey__owner_wake_supervisor(struct covey__owner *owner);
 
-/* Has the supervisor call the launcher with `news` when a descriptor is readable, or no longer. */
-int covey__owner_watch(struct covey__owner *owner, int fd);
-void covey__owner_unwatch(struct covey__owner *owner, int fd);
+/* With the lock: wakes the leader, if there is one and it sleeps. */
+void covey__owner_wake_leader(struct covey__owner *owner);
 
-/* dispatch.c: the back end's operations, and then calls that need the lock. */
-
-void covey__dispatch_submit(struct covey__backend *backend, struct covey__job *const *jobs,
-                            size_t count);
-bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *job);
-bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job);
-bool covey__dispatch_started(struct covey__backend *backend, struct covey__job *job);
-
-/* Moves jobs from the backlog to the board. */
-void covey__dispatch_refill(struct covey__owner *owner);
-
-/* Moves the floor past the jobs that have been claimed or withdrawn. */
-void covey__dispatch_raise_floor(struct covey__owner *owner);
-
-/* Whether so many jobs are unclaimed that no worker will be idle after its present task. */
-bool covey__dispatch_is_deep(struct covey__owner *owner);
-
-/* Ends the jobs and condemns the workers that the mode gives up on. */
-void covey__dispatch_sweep(struct covey__owner *owner);
-
-/* Marks a running job for killing, to end with `verdict`. Returns false if it is not running. */
-bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, int kill_status);
-
-/* Takes a job off the board. It must then be ended or lost. */
-void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job);
-void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status);
-void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
-                          const struct covey__death *death);
-
-/* collect.c: the back end's operations, and then calls that need the lock and may let it go. */
-
-void covey__collect_wait(struct covey__backend *backend, const struct covey__wait *wait,
-                         bool exclusive);
-void covey__collect_listened(struct covey__backend *backend);
-
-void covey__collect_channel(struct covey__owner *owner, struct covey__worker_slot *slot);
-
-/* Collects from every lane, and refills the board. */
-void covey__collect(struct covey__owner *owner);
-
-/* Sets the bell for whoever now needs it, and collects what came before. */
-void covey__collect_and_subscribe(struct covey__owner *owner);
-
-/* Wakes the leader, if there is one and it sleeps. */
-void covey__collect_wake_leader(struct covey__owner *owner);
-
-/* Lets go of the lock, rousing the leader if its wait has ended meanwhile. */
+/* Releases the lock, and wakes the leader if its wait has ended meanwhile (N4). */
 void covey__owner_unlock(struct covey__owner *owner);
-
-/* seat.c: all need the lock. */
-
-/* Whether a worker should start in the seat, now or after its `start_after`. */
-bool covey__slot_is_wanted(struct covey__owner *owner, const struct covey__worker_slot *slot);
-void covey__slot_reserve(struct covey__worker_slot *slot);
-void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *slot, pid_t pid);
-void covey__slot_clear(struct covey__owner *owner, struct covey__worker_slot *slot);
-
-/* Has the worker killed. With `damaged`, it is taken to have written where it must not. */
-void covey__slot_request_kill(struct covey__owner *owner, struct covey__worker_slot *slot,
-                              bool damaged);
-
-/* Settles a dead worker's tasks, and clears its lane. It may let the lock go. */
-void covey__slot_clean_up(struct covey__owner *owner, struct covey__worker_slot *slot,
-                          struct covey__exit exit);
-
-/* Fails the jobs whose words no sound worker would have written. It may let the lock go. */
-void covey__board_check(struct covey__owner *owner);
-
-/* Ends the job for which the worker was condemned, if there is one. */
-void covey__slot_end_killed_job(struct covey__owner *owner, struct covey__worker_slot *slot);
-
-/* supervisor.c */
-
-int covey__supervisor_start(struct covey__owner *owner);
 
 #endif

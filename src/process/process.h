@@ -9,11 +9,11 @@ covey__backend_new_fn covey__processes_new;
 
 /*
  * Starts no worker and no thread, so that the host can fork first. For each worker the host calls
- * covey__host_reserve(), starts a process that has the ticket and its descriptors, and calls
- * covey__host_adopt(). It calls covey__host_supervise() once, before it submits or shuts down.
- * The engine watches and kills these processes, but never reaps or replaces one: a thread of the
- * host does that, on the word of covey__host_next(). The host sees to it that queued jobs have a
- * worker, or breaks the pool.
+ * covey__host_reserve(), starts a process that has the params and their descriptors, and calls
+ * covey__host_adopt() or covey__host_start_failed(). It also calls covey__host_supervise(): a pool
+ * that is shut down before that kills its workers, and breaks if it has jobs. The back end watches
+ * and kills these processes, and says when one is wanted; a thread of the host, in
+ * covey__host_wait(), reaps and starts them.
  */
 covey__backend_new_fn covey__hosted_processes_new;
 
@@ -29,28 +29,52 @@ struct covey__worker_params {
     uint64_t mark;
 };
 
-/* Reserves an empty place. COVEY_ECLOSED if there is none, or if no more workers are wanted. */
+/* Reserves an empty slot. COVEY_ECLOSED if none is past its pause, or the pool is ending. */
 int covey__host_reserve(struct covey__backend *backend, struct covey__worker_params *params);
 
-/* Names the process in a reserved place. A `pid` of 0 gives the place up again. */
+/* Names the process in a reserved slot. A `pid` of 0 gives the slot up again. */
 void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid);
 
-/* Starts the supervisor thread. If that fails, the pool can still be freed. */
+/*
+ * Gives a reserved slot up, and pauses it. A pool that has had jobs and no worker for 10 s breaks,
+ * with "it has no worker, and `why`". A NULL `why` is for a start that was interrupted, and brings
+ * no pause. A process that was started all the same is refused by covey__worker_attach(); if it is
+ * past that, this call kills it, waits for its death and reaps it.
+ */
+void covey__host_start_failed(struct covey__backend *backend, int index, const char *why);
+
+/* Starts the supervisor thread, if it has not started. After a failure it may be called again. */
 int covey__host_supervise(struct covey__backend *backend);
 
+enum covey__host_event {
+    COVEY__HOST_EXITED,  /* reap the process of slot `*index`, and call covey__host_reaped() */
+    COVEY__HOST_START,   /* reserve, start and adopt one worker */
+    COVEY__HOST_FINISHED /* the pool has finished, and every exit has been given */
+};
+
 /*
- * Waits until a worker has ended and gives its place: COVEY_OK, COVEY_ETIMEDOUT, or COVEY_EEND
- * once the pool has finished and every end has been given. The host answers each, after reaping
- * the process, with covey__host_reaped(), which empties the place. A worker's task waits up to two
- * seconds for that answer, and only if the engine cannot read the exit status itself.
+ * Blocks until the host has something to do. A worker is wanted for an empty slot that has had a
+ * worker or a failed start, once its pause is over, and for any other while there are more jobs
+ * than workers. None is wanted in a pool that is drained or stopping.
  */
+int covey__host_wait(struct covey__backend *backend, int *index);
+
+/* Whether a worker is wanted now, in that sense. Another thread may have started it since. */
+bool covey__host_wants_worker(struct covey__backend *backend);
+
+/* covey__host_wait() for exits alone: COVEY_OK, COVEY_ETIMEDOUT or, at the end, COVEY_EEND. */
 int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *index);
+
+/*
+ * Empties the slot. The worker's task waits up to two seconds for this, and only if the back end
+ * cannot read the exit status itself.
+ */
 void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit);
 
 /*
  * The worker's side. A hosted worker runs
  *
- *     covey__worker_attach(&worker, &ticket);
+ *     covey__worker_attach(&worker, &params);
  *     covey__worker_follow_owner(worker);
  *     covey__worker_ready(worker, initialize() ? NULL : "why the pool breaks");
  *     while ((status = covey__worker_next(worker, true, &task)) != COVEY_EEND)
@@ -61,7 +85,7 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
  */
 struct covey__worker;
 
-/* Maps the pool's memory. The ticket's descriptors must stay open. */
+/* Maps the pool's memory, whose descriptors must stay open. COVEY_ECLOSED if the slot is lost. */
 int covey__worker_attach(struct covey__worker **attached,
                          const struct covey__worker_params *params);
 

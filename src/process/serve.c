@@ -1,8 +1,9 @@
 /* The whole life of a worker that runs C functions. */
-#include "process/worker.h"
+#include "process/serve.h"
 
 #include "os/child.h"
 #include "os/symbol.h"
+#include "process/worker.h"
 
 #include <stdio.h>
 #include <stdio_ext.h>

@@ -5,6 +5,9 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/kill_point.h"
+#include "os/self_exec.h"
+#include "os/sigchld.h"
+#include "process/serve.h"
 #include "process/worker.h"
 
 #include <fcntl.h>
@@ -13,8 +16,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -32,7 +33,7 @@ struct server {
     struct covey__proc owner;
     pid_t pid;
     int workers;
-    int *fds; /* a ticket's, with every lane's, and then the socket */
+    int *fds; /* those of a worker's params, with every channel's, and then the socket */
     struct child *children;
     struct covey__process_tree *trees; /* room to list them all */
 };
@@ -44,17 +45,17 @@ bool covey__server_can_exec(void)
     return atomic_load(&main_was_called);
 }
 
-static void tell(const struct server *server, struct covey__news news)
+static void send_report(const struct server *server, struct covey__server_report report)
 {
-    if (news.kind == COVEY__NEWS_REFUSED)
-        snprintf(news.message, sizeof news.message, "%s", covey_last_error());
+    if (report.kind == COVEY__REPORT_REFUSED)
+        snprintf(report.message, sizeof report.message, "%s", covey_last_error());
     /* If the owner has gone, the next poll shows it. Nothing else may lose a message. */
-    while (send(server->socket, &news, sizeof news, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
+    while (send(server->socket, &report, sizeof report, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
            errno != EPIPE && errno != ECONNRESET && getppid() == server->owner.pid)
         covey__sleep(COVEY_MS(1));
 }
 
-static struct covey__process_tree family_of(const struct server *server, int index)
+static struct covey__process_tree tree_of(const struct server *server, int index)
 {
     const struct child *child = &server->children[index];
     return covey__worker_tree((struct covey__proc){.pid = child->pid, .fd = -1}, child->mark,
@@ -82,22 +83,23 @@ static _Noreturn void become_worker(struct server *server, int index)
     covey__worker_main(&params, server->pid);
 }
 
-static void start_worker(struct server *server, struct covey__order order)
+static void start_worker(struct server *server, struct covey__server_request request)
 {
-    server->children[order.index] = (struct child){.mark = order.mark};
+    server->children[request.index] = (struct child){.mark = request.mark};
     int pid = covey__fork();
     if (pid == 0)
-        become_worker(server, order.index);
+        become_worker(server, request.index);
     COVEY__KILL_POINT("server: forked a worker");
     if (pid > 0)
-        server->children[order.index].pid = pid;
-    tell(server, (struct covey__news){.kind = pid > 0 ? COVEY__NEWS_STARTED : COVEY__NEWS_REFUSED,
-                                      .index = order.index,
-                                      .pid = pid,
-                                      .status = pid});
+        server->children[request.index].pid = pid;
+    send_report(server, (struct covey__server_report){.kind = pid > 0 ? COVEY__REPORT_STARTED
+                                                                      : COVEY__REPORT_REFUSED,
+                                                      .index = request.index,
+                                                      .pid = pid,
+                                                      .status = pid});
 }
 
-static void kill_doomed(struct server *server)
+static void send_kills(struct server *server)
 {
     size_t count = 0;
     for (int i = 0; i < server->workers; i++) {
@@ -105,7 +107,7 @@ static void kill_doomed(struct server *server)
         if (child->pid > 0 && child->kill_requested && !child->killed) {
             COVEY__KILL_POINT("server: about to kill");
             child->killed = true;
-            server->trees[count++] = family_of(server, i);
+            server->trees[count++] = tree_of(server, i);
         }
     }
     covey__workers_kill(server->trees, count);
@@ -114,9 +116,7 @@ static void kill_doomed(struct server *server)
 /* What a crashed task had started is gone before the owner hears of the crash. */
 static void reap(struct server *server)
 {
-    struct signalfd_siginfo signal_info;
-    while (read(server->signals, &signal_info, sizeof signal_info) > 0)
-        continue;
+    covey__sigchld_clear(server->signals);
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         for (int i = 0; i < server->workers; i++) {
@@ -125,31 +125,33 @@ static void reap(struct server *server)
                 continue;
             COVEY__KILL_POINT("server: reaped a worker");
             child->pid = 0;
-            struct covey__process_tree orphans = family_of(server, i);
+            struct covey__process_tree orphans = tree_of(server, i);
             if (!child->killed)
                 covey__workers_kill(&orphans, 1);
-            tell(server, (struct covey__news){.kind = COVEY__NEWS_ENDED,
-                                              .index = i,
-                                              .exit = covey__exit_of_status(status)});
+            send_report(server,
+                        (struct covey__server_report){.kind = COVEY__REPORT_EXITED,
+                                                      .index = i,
+                                                      .exit = covey__exit_of_status(status)});
         }
     }
 }
 
 /* Returns false when it is time to go. */
-static bool obey(struct server *server)
+static bool handle_requests(struct server *server)
 {
-    struct covey__order order;
+    struct covey__server_request request;
     ssize_t size;
-    while ((size = recv(server->socket, &order, sizeof order, MSG_DONTWAIT)) == sizeof order) {
-        if (order.kind == COVEY__ORDER_QUIT)
+    while ((size = recv(server->socket, &request, sizeof request, MSG_DONTWAIT)) ==
+           sizeof request) {
+        if (request.kind == COVEY__REQUEST_QUIT)
             return false;
-        if (order.kind == COVEY__ORDER_START)
-            start_worker(server, order);
-        else if (server->children[order.index].mark == order.mark)
-            server->children[order.index].kill_requested = true;
+        if (request.kind == COVEY__REQUEST_START)
+            start_worker(server, request);
+        else if (server->children[request.index].mark == request.mark)
+            server->children[request.index].kill_requested = true;
     }
     bool connected = size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
-    kill_doomed(server);
+    send_kills(server);
     return connected;
 }
 
@@ -159,13 +161,13 @@ static _Noreturn void serve(struct server *server)
     struct pollfd watched[] = {{.fd = server->socket, .events = POLLIN},
                                {.fd = server->signals, .events = POLLIN},
                                {.fd = server->owner.fd, .events = POLLIN}};
-    while (getppid() == server->owner.pid && obey(server)) {
+    while (getppid() == server->owner.pid && handle_requests(server)) {
         reap(server);
         poll(watched, 3, server->owner.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
     }
     for (int i = 0; i < server->workers; i++)
         server->children[i].kill_requested = true;
-    kill_doomed(server);
+    send_kills(server);
     for (int i = 0; i < server->workers; i++) {
         if (server->children[i].pid > 0)
             waitpid(server->children[i].pid, NULL, 0);
@@ -232,10 +234,8 @@ static int set_up(struct server *server, int arena_fd, bool forked)
 
     server->owner = covey__proc_open(owner);
     server->owner.pid = owner;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    server->signals = covey__own_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
-    return server->signals >= 0 ? COVEY_OK : covey__system_error(errno, "create a signalfd");
+    server->signals = covey__sigchld_open();
+    return server->signals >= 0 ? COVEY_OK : server->signals;
 }
 
 void covey__server_main(int socket, int arena_fd, bool forked)
@@ -244,14 +244,15 @@ void covey__server_main(int socket, int arena_fd, bool forked)
     int status = set_up(&server, arena_fd, forked);
     if (status == COVEY_OK)
         serve(&server);
-    tell(&server, (struct covey__news){.kind = COVEY__NEWS_REFUSED, .index = -1, .status = status});
+    send_report(&server, (struct covey__server_report){
+                             .kind = COVEY__REPORT_REFUSED, .index = -1, .status = status});
     _exit(EXIT_FAILURE);
 }
 
 /* A set-user-id program must not serve whoever sets its environment, so it only ever forks. */
 void covey_main(void)
 {
-    if (getauxval(AT_SECURE))
+    if (covey__is_privileged())
         return;
     atomic_store(&main_was_called, true);
     char *fds = getenv(COVEY__SERVER_VARIABLE);

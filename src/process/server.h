@@ -11,22 +11,22 @@
 #define COVEY__SERVER_VARIABLE "COVEY_FORK_SERVER"
 
 /* What the owner asks. */
-struct covey__order {
+struct covey__server_request {
     enum {
-        COVEY__ORDER_START,
-        COVEY__ORDER_KILL,
-        COVEY__ORDER_QUIT
+        COVEY__REQUEST_START,
+        COVEY__REQUEST_KILL,
+        COVEY__REQUEST_QUIT
     } kind;
     int32_t index;
     uint64_t mark; /* of the worker meant */
 };
 
 /* What the server says. */
-struct covey__news {
+struct covey__server_report {
     enum {
-        COVEY__NEWS_STARTED,
-        COVEY__NEWS_REFUSED, /* a worker could not start or, with an index of -1, the server */
-        COVEY__NEWS_ENDED
+        COVEY__REPORT_STARTED,
+        COVEY__REPORT_REFUSED, /* a worker could not start or, with an index of -1, the server */
+        COVEY__REPORT_EXITED
     } kind;
     int32_t index;
     int32_t pid;

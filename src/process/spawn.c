@@ -1,20 +1,15 @@
 /* Starting the fork server, as a fork or as a fresh run of the program. */
 #include "process/spawn.h"
 
-#include "os/descriptor.h"
+#include "os/self_exec.h"
 #include "process/server.h"
 
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 int covey__spawn_choose(int start, bool *exec)
 {
-    if (secure_getenv(COVEY__SERVER_VARIABLE))
+    if (!covey__is_privileged() && getenv(COVEY__SERVER_VARIABLE))
         return covey__error(COVEY_EINVAL, "this run of the program was started to serve a pool, "
                                           "but makes one instead: call covey_main() first");
     if (start == COVEY_START_EXEC && !covey__server_can_exec())
@@ -22,84 +17,6 @@ int covey__spawn_choose(int start, bool *exec)
                                           "covey_main(), in a program that is not set-user-id");
     *exec = start != COVEY_START_FORK && covey__server_can_exec();
     return COVEY_OK;
-}
-
-/* What the fresh run does to each of the host's descriptors before the exec. */
-struct plan {
-    posix_spawn_file_actions_t actions;
-    struct covey__fds own;
-    struct covey__fds kept;
-    int socket;
-    int program;
-    int placeholder;
-    int error;
-};
-
-static void plan_fd(int fd, void *context)
-{
-    struct plan *plan = context;
-    if (fd <= STDERR_FILENO || fd == plan->program || fd == plan->placeholder || plan->error != 0)
-        return;
-    /* Duplicating one onto itself keeps it open across the exec. */
-    bool keep =
-        fd == plan->socket || covey__fds_have(plan->own, fd) || covey__fds_have(plan->kept, fd);
-    int error = posix_spawn_file_actions_adddup2(&plan->actions, keep ? fd : plan->placeholder, fd);
-    /* EBADF is for one above a lowered limit, whose number is never given out again. */
-    if (keep || error != EBADF)
-        plan->error = error;
-}
-
-static char **environment_with(char *setting)
-{
-    size_t count = 0;
-    while (environ && environ[count])
-        count++;
-    char **copy = calloc(count + 2, sizeof *copy);
-    if (copy && count > 0)
-        memcpy(copy + 1, environ, count * sizeof *copy);
-    if (copy)
-        copy[0] = setting;
-    return copy;
-}
-
-static int spawn_planned(const struct plan *plan, pid_t *pid)
-{
-    /* By descriptor, since under valgrind only opening /proc/self/exe leads to the program. */
-    char path[32];
-    char setting[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", plan->program);
-    snprintf(setting, sizeof setting, COVEY__SERVER_VARIABLE "=%d %d", plan->socket,
-             plan->own.fds[COVEY__ARENA_FD]);
-    char *arguments[] = {program_invocation_name, NULL};
-    char **environment = environment_with(setting);
-    posix_spawnattr_t attributes;
-    int error = environment ? posix_spawnattr_init(&attributes) : ENOMEM;
-    if (error == 0) {
-        sigset_t all;
-        sigfillset(&all);
-        posix_spawnattr_setsigmask(&attributes, &all);
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-        error = posix_spawn(pid, path, &plan->actions, &attributes, arguments, environment);
-        posix_spawnattr_destroy(&attributes);
-    }
-    free(environment);
-    return error;
-}
-
-static int spawn_fresh(struct plan *plan)
-{
-    pid_t pid = 0;
-    int status = COVEY_OK;
-    plan->error = posix_spawn_file_actions_init(&plan->actions);
-    if (plan->error == 0) {
-        status = covey__each_fd(plan_fd, plan);
-        if (status == COVEY_OK && plan->error == 0)
-            plan->error = spawn_planned(plan, &pid);
-        posix_spawn_file_actions_destroy(&plan->actions);
-    }
-    if (plan->error != 0)
-        return covey__system_error(plan->error, "start a fresh run of the program");
-    return status == COVEY_OK ? pid : status;
 }
 
 int covey__spawn_server(bool exec, int socket, struct covey__fds own, struct covey__fds kept)
@@ -110,14 +27,8 @@ int covey__spawn_server(bool exec, int socket, struct covey__fds own, struct cov
             covey__server_main(socket, own.fds[COVEY__ARENA_FD], true);
         return pid;
     }
-    struct plan plan = {.own = own, .kept = kept, .socket = socket};
-    plan.placeholder = covey__placeholder_new();
-    if (plan.placeholder < 0)
-        return plan.placeholder;
-    plan.program = covey__own_fd(open("/proc/self/exe", O_PATH | O_CLOEXEC));
-    int pid = plan.program >= 0 ? spawn_fresh(&plan)
-                                : covey__system_error(errno, "open the program's own file");
-    covey__close(&plan.program);
-    covey__close(&plan.placeholder);
-    return pid;
+    char setting[64];
+    snprintf(setting, sizeof setting, COVEY__SERVER_VARIABLE "=%d %d", socket,
+             own.fds[COVEY__ARENA_FD]);
+    return covey__self_exec(setting, socket, own, kept);
 }

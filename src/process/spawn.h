@@ -3,7 +3,6 @@
 #define COVEY_PROCESS_SPAWN_H
 
 #include "os/child.h"
-#include "process/owner.h"
 
 /* Turns a pool's `start` option into whether to exec, or refuses it. */
 int covey__spawn_choose(int start, bool *exec);

@@ -5,28 +5,29 @@
  * running what, and so learns each deadline before it falls. With no work and no memory to give
  * back, it keeps no time at all.
  */
-#include "process/owner.h"
+#include "process/supervisor.h"
 
 #include "os/clock.h"
 #include "os/descriptor.h"
-
-#include <sys/epoll.h>
+#include "os/poller.h"
+#include "process/collect.h"
+#include "process/dispatch.h"
+#include "process/recovery.h"
 
 #define TICK_NS COVEY_SECONDS(1)
 /* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
 #define FINEST_LIMIT_NS COVEY_MS(1)
-/* A killed worker that is still there after this long, as in a hung disk read, is not waited for.
- */
+/* A job does not wait longer for its killed worker, which may be in a hung disk read. */
 #define DYING_NS COVEY_SECONDS(10)
 
-struct watch {
+struct timers {
     int64_t tick_at;
-    int64_t tend_at;
+    int64_t update_at;
     int64_t nap_until;
     uint64_t floor_at_tick;
 };
 
-/* When the seat's task runs out of time. A worker's own word can bring that forward only. */
+/* When the slot's task runs out of time. What a worker reports can bring that forward only. */
 static int64_t check_limit(struct covey__owner *owner, struct covey__worker_slot *slot, int64_t now)
 {
     uint64_t position = atomic_load(&slot->channel->position);
@@ -63,9 +64,9 @@ static void check_limits(struct covey__owner *owner, int64_t now)
 }
 
 /* Undoes whatever a worker's stray writes may have done to the wake-ups. */
-static void check_board(struct covey__owner *owner, struct watch *watch, int64_t now)
+static void check_board_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
 {
-    covey__board_check(owner);
+    covey__board_check_unlocking(owner);
     for (int i = 0; i < owner->base.workers; i++) {
         struct covey__worker_slot *slot = &owner->worker_slots[i];
         atomic_store(&slot->channel->consumed, atomic_load(&slot->consumed));
@@ -76,15 +77,15 @@ static void check_board(struct covey__owner *owner, struct watch *watch, int64_t
             covey__slot_end_killed_job(owner, slot);
     }
     covey__dispatch_raise_floor(owner);
-    bool stuck = owner->floor < owner->tail && owner->floor == watch->floor_at_tick;
+    bool stuck = owner->floor < owner->tail && owner->floor == timers->floor_at_tick;
     if (stuck)
         atomic_fetch_add(&owner->header->rescans, 1);
     if (stuck || owner->closed)
         covey__wake_all(&owner->wakeup);
-    watch->floor_at_tick = owner->floor;
-    /* A leader sleeps through its rousing if the bell is set again just as it lies down. */
+    timers->floor_at_tick = owner->floor;
+    /* A leader misses its wake-up if a stray write restores the word as it goes to sleep. */
     owner->leader_asleep = owner->leader != NULL;
-    covey__collect_wake_leader(owner);
+    covey__owner_wake_leader(owner);
 }
 
 static bool is_idle(struct covey__owner *owner)
@@ -93,10 +94,9 @@ static bool is_idle(struct covey__owner *owner)
            !covey__backend_keeps_memory(&owner->base) && !covey__arena_is_warm(&owner->arena);
 }
 
-/* Called with the lock held, which it lets go meanwhile. */
-static void tick(struct covey__owner *owner, struct watch *watch, int64_t now)
+static void tick_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
 {
-    check_board(owner, watch, now);
+    check_board_unlocking(owner, timers, now);
     covey__owner_unlock(owner);
     covey__arena_trim(&owner->arena);
     covey__backend_trim(&owner->base);
@@ -106,17 +106,18 @@ static void tick(struct covey__owner *owner, struct watch *watch, int64_t now)
     atomic_store(&owner->dormant, true);
     if (!is_idle(owner))
         atomic_store(&owner->dormant, false);
-    watch->tick_at = COVEY_FOREVER;
+    timers->tick_at = COVEY_FOREVER;
 }
 
 /* The supervisor's part in COVEY__NAP_NS: it naps while that brings results. */
-static void collect(struct covey__owner *owner, struct watch *watch, int64_t now)
+static void collect_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
 {
     uint64_t before = owner->collected;
-    covey__collect(owner);
+    covey__collect_unlocking(owner);
     owner->napping = owner->collected != before && !owner->leader && covey__dispatch_is_deep(owner);
-    watch->nap_until = owner->napping ? now + COVEY__NAP_NS : COVEY_FOREVER;
-    covey__collect_and_subscribe(owner);
+    timers->nap_until = owner->napping ? now + COVEY__NAP_NS : COVEY_FOREVER;
+    covey__subscribe_supervisor(owner);
+    covey__collect_unlocking(owner);
 }
 
 /* Returns whether the last worker has left. */
@@ -135,54 +136,54 @@ static bool close_if_drained(struct covey__owner *owner)
 }
 
 /* Does all that is due. Returns when to come back, or 0 if the pool has finished. */
-static int64_t make_round(struct covey__owner *owner, struct watch *watch, bool news)
+static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bool readable)
 {
     int64_t now = covey__now();
     covey__lock(&owner->lock);
     if (now >= owner->check_limits_at)
         check_limits(owner, now);
-    if (now >= watch->tick_at)
-        tick(owner, watch, now);
-    while (news || owner->launcher_due || now >= watch->tend_at) {
+    if (now >= timers->tick_at)
+        tick_unlocking(owner, timers, now);
+    while (readable || owner->launcher_due || now >= timers->update_at) {
         owner->launcher_due = false;
         covey__owner_unlock(owner);
-        watch->tend_at = owner->launcher->tend(owner, news);
-        news = false;
+        timers->update_at = owner->launcher->update(owner, readable);
+        readable = false;
         covey__lock(&owner->lock);
     }
-    collect(owner, watch, now);
+    collect_unlocking(owner, timers, now);
     bool finished = close_if_drained(owner);
-    if (watch->tick_at == COVEY_FOREVER && (owner->closed || !atomic_load(&owner->dormant)))
-        watch->tick_at = now + TICK_NS;
-    int64_t next = covey__sooner(covey__sooner(watch->tick_at, watch->tend_at),
-                                 covey__sooner(watch->nap_until, owner->check_limits_at));
+    if (timers->tick_at == COVEY_FOREVER && (owner->closed || !atomic_load(&owner->dormant)))
+        timers->tick_at = now + TICK_NS;
+    int64_t next = covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
+                                 covey__sooner(timers->nap_until, owner->check_limits_at));
     covey__owner_unlock(owner);
     return finished ? 0 : next > 0 ? next : now;
 }
 
-/* Returns whether the launcher has news. */
+/* Returns whether a descriptor of the launcher's is readable. */
 static bool sleep_until(struct covey__owner *owner, int64_t deadline)
 {
-    struct epoll_event events[2];
-    int count = epoll_wait(owner->epoll_fd, events, 2, covey__remaining_ms(deadline));
-    bool news = false;
+    int ready[COVEY__POLLER_BATCH];
+    int count = covey__poller_wait(owner->poller, deadline, ready);
+    bool readable = false;
     for (int i = 0; i < count; i++) {
-        if (events[i].data.fd == owner->supervisor_fd)
+        if (ready[i] == owner->supervisor_fd)
             covey__flag_clear(owner->supervisor_fd);
         else
-            news = true;
+            readable = true;
     }
-    return news;
+    return readable;
 }
 
 static void *supervise(void *context)
 {
     struct covey__owner *owner = context;
     covey__thread_name(pthread_self(), owner->name, "super");
-    struct watch watch = {.tick_at = COVEY_FOREVER};
-    bool news = true;
-    for (int64_t next; (next = make_round(owner, &watch, news)) != 0;)
-        news = sleep_until(owner, next);
+    struct timers timers = {.tick_at = COVEY_FOREVER};
+    bool readable = true;
+    for (int64_t next; (next = do_due_work(owner, &timers, readable)) != 0;)
+        readable = sleep_until(owner, next);
     owner->launcher->close(owner);
     owner->base.events->finished(owner->base.pool);
     return NULL;
@@ -190,7 +191,13 @@ static void *supervise(void *context)
 
 int covey__supervisor_start(struct covey__owner *owner)
 {
-    int status = covey__thread_start(&owner->supervisor, supervise, owner, 0);
-    atomic_store(&owner->supervised, status == COVEY_OK);
+    int status = COVEY_OK;
+    covey__lock(&owner->lock);
+    if (!owner->supervised) {
+        status = owner->closed ? covey__error(COVEY_ECLOSED, "the pool has been shut down")
+                               : covey__thread_start(&owner->supervisor, supervise, owner, 0);
+        owner->supervised = status == COVEY_OK;
+    }
+    covey__unlock(&owner->lock);
     return status;
 }

@@ -11,12 +11,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* No task grows a worker by much in less time than this, and weighing it takes system calls. */
-#define WEIGHING_NS 100000
-/* How long a doomed worker waits to be killed with its family before it leaves by itself. */
-#define DOOM_NS COVEY_SECONDS(30)
+/* No task grows a worker by much in less time than this, and measuring it takes system calls. */
+#define MEASURE_EVERY_NS 100000
+/* How long a worker whose word is KILLING waits to be killed before it exits by itself. */
+#define AWAIT_KILL_NS COVEY_SECONDS(30)
 /* A signal that comes during a spin interrupts no sleep, so it is noticed after this long. */
-#define NAP_NS COVEY_MS(20)
+#define SIGNAL_DELAY_NS COVEY_MS(20)
 /* The descriptor this far on is fetched from the owner's cache while the present task runs. */
 #define LOOK_AHEAD 4
 
@@ -30,7 +30,17 @@ static void *reserve(covey_task *task, size_t size)
     return covey__channel_writer_reserve(&worker->writer, size);
 }
 
-/* The lane comes first, so that a later failure can be told to the owner. */
+/* B8 */
+static int register_worker(struct covey__channel *channel, uint64_t mark)
+{
+    covey__process_tree_mark(mark);
+    if (!atomic_compare_exchange_strong(&channel->registration, &mark,
+                                        covey__registered(mark, getpid())))
+        return covey__error(COVEY_ECLOSED, "the pool no longer wants this worker");
+    return COVEY_OK;
+}
+
+/* The channel comes first, so that a later failure can be told to the owner. */
 int covey__worker_attach(struct covey__worker **attached, const struct covey__worker_params *params)
 {
     struct covey__worker *worker = calloc(1, sizeof *worker);
@@ -40,6 +50,9 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
     int status = covey__channel_writer_open(&worker->writer, fds[COVEY__CHANNEL_FD],
                                             fds[COVEY__SUPERVISOR_FD]);
     if (status == COVEY_OK)
+        status = register_worker(worker->writer.channel, params->mark);
+    bool registered = status == COVEY_OK;
+    if (status == COVEY_OK)
         status = covey__count_forks();
     if (status == COVEY_OK)
         status = covey__arena_view_open(&worker->view, fds[COVEY__ARENA_FD]);
@@ -47,7 +60,7 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
         status = covey__map((void **)&worker->board, fds[COVEY__BOARD_FD], 0, sizeof *worker->board,
                             COVEY__WRITABLE);
     if (status != COVEY_OK) {
-        if (worker->writer.channel)
+        if (registered)
             covey__worker_ready(worker, covey_last_error());
         covey__arena_view_close(&worker->view);
         covey__unmap(worker->writer.channel, sizeof *worker->writer.channel);
@@ -61,8 +74,6 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
                                             COVEY__SHARED};
     worker->fork_depth = covey__fork_depth;
     worker->was_idle = true;
-    covey__process_tree_mark(params->mark);
-    atomic_store(&worker->writer.channel->pid, getpid());
     atomic_store(&worker->writer.channel->busy_since, covey__now());
     *attached = worker;
     return COVEY_OK;
@@ -129,13 +140,14 @@ void covey__worker_heed_signals(struct covey__worker *worker)
     worker->heeds_signals = true;
 }
 
-static void ring(struct covey__worker *worker, uint32_t when)
+/* N2 */
+static void notify_owner(struct covey__worker *worker, uint32_t when)
 {
     covey__futex *notify = &worker->board->notify;
     if (!(atomic_load(notify) & when))
         return;
     uint32_t taken = atomic_exchange(notify, 0);
-    COVEY__KILL_POINT("worker: took the bell");
+    COVEY__KILL_POINT("worker: took the notify word");
     if (taken & COVEY__NOTIFY_LEADER)
         covey__futex_wake(notify, INT_MAX, COVEY__SHARED);
     else if (taken != 0)
@@ -167,7 +179,7 @@ static bool find_ready(struct covey__worker *worker)
     }
 }
 
-/* The claim itself releases the lane's fields, so they are relaxed. */
+/* The claim itself releases the channel's fields, so they are relaxed. */
 static bool claim(struct covey__worker *worker)
 {
     struct covey__channel *channel = worker->writer.channel;
@@ -194,7 +206,7 @@ static bool claim(struct covey__worker *worker)
     return false;
 }
 
-static bool has_news(void *context)
+static bool should_wake(void *context)
 {
     struct covey__worker *worker = context;
     return find_ready(worker) || atomic_load(&worker->header->closed);
@@ -209,11 +221,11 @@ static void idle(struct covey__worker *worker)
         atomic_store(&worker->writer.channel->busy_since, 0);
     int64_t deadline = worker->writer.trim_at;
     if (has_spun) {
-        covey__wakeup_sleep(&worker->wakeup, worker->params.index, has_news, worker, deadline);
+        covey__wakeup_sleep(&worker->wakeup, worker->params.index, should_wake, worker, deadline);
     } else {
         if (worker->heeds_signals)
-            deadline = covey__sooner(deadline, covey__deadline(NAP_NS));
-        covey__wakeup_idle(&worker->wakeup, worker->params.index, has_news, worker, deadline);
+            deadline = covey__sooner(deadline, covey__deadline(SIGNAL_DELAY_NS));
+        covey__wakeup_idle(&worker->wakeup, worker->params.index, should_wake, worker, deadline);
     }
     uint32_t rescans = atomic_load(&worker->header->rescans);
     if (rescans != worker->rescans) {
@@ -222,14 +234,14 @@ static void idle(struct covey__worker *worker)
     }
 }
 
-/* A worker that stops looking for tasks hands that on, if there are any. */
-static void stop_scouting(struct covey__worker *worker)
+/* W3 */
+static void stop_searching(struct covey__worker *worker)
 {
     if (!worker->was_idle)
         return;
     worker->was_idle = false;
     covey__wakeup_stop_searching(&worker->wakeup, worker->params.index);
-    COVEY__KILL_POINT("worker: resigned");
+    COVEY__KILL_POINT("worker: stopped searching");
     if (find_ready(worker))
         covey__wake_one(&worker->wakeup);
 }
@@ -263,8 +275,8 @@ static int load_task(struct covey__worker *worker)
 
 static int leave(struct covey__worker *worker)
 {
-    stop_scouting(worker);
-    ring(worker, COVEY__NOTIFY_ON_EMPTY);
+    stop_searching(worker);
+    notify_owner(worker, COVEY__NOTIFY_ON_EMPTY);
     atomic_store(&worker->writer.channel->phase, COVEY__LEAVING);
     COVEY__KILL_POINT("worker: leaving");
     return COVEY_EEND;
@@ -293,14 +305,14 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
         if (atomic_load(&worker->header->closed))
             return leave(worker);
         if (!worker->was_idle)
-            ring(worker, COVEY__NOTIFY_ON_EMPTY);
+            notify_owner(worker, COVEY__NOTIFY_ON_EMPTY);
         if (!wait)
             return COVEY_ETIMEDOUT;
         idle(worker);
         if (!claim(worker))
             return COVEY_ETIMEDOUT;
     }
-    stop_scouting(worker);
+    stop_searching(worker);
     *task = &worker->task;
     int status = load_task(worker);
     if (status == COVEY_OK)
@@ -314,18 +326,18 @@ static bool should_retire(struct covey__worker *worker)
     const struct covey__arena_header *header = worker->header;
     if (header->max_tasks != 0 && worker->tasks >= header->max_tasks)
         return true;
-    if (header->max_memory == 0 || worker->now - worker->weighed_at < WEIGHING_NS)
+    if (header->max_memory == 0 || worker->now - worker->measured_at < MEASURE_EVERY_NS)
         return false;
-    worker->weighed_at = worker->now;
+    worker->measured_at = worker->now;
     return covey__proc_memory(getpid()) > header->max_memory;
 }
 
-/* Leaving first would orphan the programs that the task started, before they are found. */
-static _Noreturn void await_doom(uint64_t word, uint64_t kill_requested)
+/* B4. Exiting first would orphan the programs that the task started, before they are found. */
+static _Noreturn void await_kill(uint64_t word, uint64_t killing)
 {
-    COVEY__KILL_POINT("worker: doomed");
-    if (word == kill_requested)
-        covey__sleep(DOOM_NS);
+    COVEY__KILL_POINT("worker: awaiting its kill");
+    if (word == killing)
+        covey__sleep(AWAIT_KILL_NS);
     _exit(EXIT_FAILURE);
 }
 
@@ -354,11 +366,11 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);
     if (!atomic_compare_exchange_strong(word_at(worker, worker->position), &word,
                                         covey__word(worker->position, index, COVEY__DONE)))
-        await_doom(word, covey__word(worker->position, index, COVEY__KILLING));
+        await_kill(word, covey__word(worker->position, index, COVEY__KILLING));
     COVEY__KILL_POINT("worker: done");
-    /* Release keeps it after the swap, so a doomed worker never looks idle. */
+    /* Release keeps it after the swap, so a worker that is to be killed never looks idle. */
     atomic_store_explicit(&channel->busy_since, 0, memory_order_release);
     covey__batching_note(&worker->batching, worker->now - worker->started);
     worker->retiring = should_retire(worker);
-    ring(worker, COVEY__NOTIFY_ON_RESULT);
+    notify_owner(worker, COVEY__NOTIFY_ON_RESULT);
 }

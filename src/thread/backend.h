@@ -23,7 +23,7 @@ covey__backend_new_fn covey__hosted_threads_new;
 
 struct covey__thread_worker;
 
-/* Takes a free place, and keeps the pool from finishing. COVEY_ECLOSED if there is none. */
+/* Takes a free slot, and keeps the pool from finishing. COVEY_ECLOSED if there is none. */
 int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker);
 
 /*

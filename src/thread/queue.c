@@ -23,8 +23,8 @@ static void empty_inbox(struct covey__queue *queue)
 {
     if (!atomic_load(&queue->inbox))
         return;
-    if (!atomic_load(&queue->stocked))
-        atomic_store(&queue->stocked, true);
+    if (!atomic_load(&queue->has_jobs))
+        atomic_store(&queue->has_jobs, true);
     struct covey__link *place = &queue->jobs;
     for (struct covey__link *older, *link = atomic_exchange(&queue->inbox, NULL); link;
          link = older) {
@@ -41,7 +41,7 @@ void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
     covey__list_remove(&job->link);
     /* Relaxed: a stale `true` only costs a look under the lock. */
     if (covey__list_empty(&queue->jobs))
-        atomic_store_explicit(&queue->stocked, false, memory_order_relaxed);
+        atomic_store_explicit(&queue->has_jobs, false, memory_order_relaxed);
 }
 
 struct covey__job *covey__queue_pop(struct covey__queue *queue)

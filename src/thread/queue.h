@@ -5,27 +5,27 @@
 #include "backend/backend.h"
 
 /*
- * Submitters push onto `inbox` without a lock. Takers hold `lock`, and turn the inbox over into
+ * Submitters push onto `inbox` without a lock. Takers hold `lock`, and move the inbox, reversed, to
  * `jobs` when they need to. The two sides share no cache line.
  */
 struct covey__queue {
     alignas(COVEY__LINE) _Atomic(struct covey__link *) inbox; /* newest first, through `next` */
     alignas(COVEY__LINE) covey__mutex lock;
-    atomic_bool stocked;     /* written under `lock`: `jobs` has, or is about to have, members */
+    atomic_bool has_jobs;    /* written under `lock`: `jobs` has, or is about to have, members */
     struct covey__link jobs; /* guarded by `lock`; oldest first */
 };
 
 void covey__queue_init(struct covey__queue *queue);
 
-/* The push is sequentially consistent, as the roster needs. */
+/* The push is sequentially consistent, as rule W1 of backend/wakeup.md needs. */
 void covey__queue_push(struct covey__queue *queue, struct covey__job *const *jobs, size_t count);
 
 /* Never false while a job that was pushed before the call is still queued. */
 static inline bool covey__queue_has_work(struct covey__queue *queue)
 {
-    /* The second look at `stocked` catches jobs on their way out of the inbox. */
-    return atomic_load(&queue->stocked) || atomic_load(&queue->inbox) ||
-           atomic_load(&queue->stocked);
+    /* The second look at `has_jobs` catches jobs on their way out of the inbox. */
+    return atomic_load(&queue->has_jobs) || atomic_load(&queue->inbox) ||
+           atomic_load(&queue->has_jobs);
 }
 
 /* With the lock held: takes out the oldest job if there is one, or a given job. */

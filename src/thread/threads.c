@@ -101,9 +101,9 @@ static void nap(struct covey__threads *threads, const struct covey__wait *wait)
 {
     if (is_worker(&threads->base) || !covey__threads_has_work(threads))
         return;
-    uint32_t seen = atomic_fetch_or(&threads->dry, COVEY__SLEEPERS) | COVEY__SLEEPERS;
+    uint32_t seen = atomic_fetch_or(&threads->out_of_work, COVEY__SLEEPERS) | COVEY__SLEEPERS;
     if (covey__threads_has_work(threads) && !covey__wait_over(wait))
-        covey__futex_wait(&threads->dry, seen,
+        covey__futex_wait(&threads->out_of_work, seen,
                           covey__sooner(wait->deadline, covey__deadline(COVEY__NAP_NS)),
                           COVEY__PRIVATE);
 }
@@ -201,8 +201,8 @@ static int refuse_unsupported(const covey_pool_options *options)
     return covey__check_size(options->stack_size, "a stack");
 }
 
-static int make_team(struct covey__backend **backend, const struct covey__backend *base,
-                     const covey_pool_options *options, bool hosted)
+static int make_backend(struct covey__backend **backend, const struct covey__backend *base,
+                        const covey_pool_options *options, bool hosted)
 {
     int status = refuse_unsupported(options);
     if (status != COVEY_OK)
@@ -248,14 +248,14 @@ int covey__hosted_threads_new(struct covey__backend **backend, const struct cove
                               const covey_pool_options *options, void *context)
 {
     (void)context;
-    return make_team(backend, base, options, true);
+    return make_backend(backend, base, options, true);
 }
 
-/* Each thread signs in before its initializer runs, so this never waits for the user's code. */
-static void await_sign_in(struct covey__threads *threads, struct covey__thread_worker *worker)
+/* Each thread registers before its initializer runs, so this never waits for the user's code. */
+static void await_registration(struct covey__threads *threads, struct covey__thread_worker *worker)
 {
     for (bool waiting = true; waiting;) {
-        struct covey__wait wait = covey__event_wait(&threads->signed_in, COVEY_FOREVER);
+        struct covey__wait wait = covey__event_wait(&threads->registered, COVEY_FOREVER);
         covey__lock(&threads->lock);
         waiting = worker->taken && worker->tid == 0;
         covey__unlock(&threads->lock);
@@ -264,7 +264,7 @@ static void await_sign_in(struct covey__threads *threads, struct covey__thread_w
     }
 }
 
-/* A failed initializer may break the pool meanwhile, which leaves the other places empty. */
+/* A failed initializer may break the pool meanwhile, which leaves the other slots empty. */
 static int start_threads(struct covey__threads *threads, const covey_pool_options *options)
 {
     while (threads->thread_count < threads->base.workers) {
@@ -280,7 +280,7 @@ static int start_threads(struct covey__threads *threads, const covey_pool_option
         threads->thread_count++;
     }
     for (int i = 0; i < threads->base.workers; i++)
-        await_sign_in(threads, &threads->workers[i]);
+        await_registration(threads, &threads->workers[i]);
     return COVEY_OK;
 }
 
@@ -288,7 +288,7 @@ int covey__threads_new(struct covey__backend **backend, const struct covey__back
                        const covey_pool_options *options, void *context)
 {
     (void)context;
-    int status = make_team(backend, base, options, false);
+    int status = make_backend(backend, base, options, false);
     if (status != COVEY_OK)
         return status;
     struct covey__threads *threads = covey__threads_of(*backend);

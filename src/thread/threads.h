@@ -29,7 +29,7 @@ struct covey__frame {
     int64_t started;
 };
 
-/* A place for one thread. Others read only its atomics and, under the team's lock, what follows. */
+/* One thread's slot. Others read only its atomics and, under the back end's lock, what follows. */
 struct covey__thread_worker {
     alignas(COVEY__LINE) struct covey__frame frame;
     int index;
@@ -38,7 +38,7 @@ struct covey__thread_worker {
     struct covey__batching batching;
     bool was_idle;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
-    bool owes_trim;
+    bool must_trim;
     _Atomic uint64_t tasks;
     atomic_int depth; /* tasks on its stack */
 
@@ -67,11 +67,11 @@ struct covey__threads {
 
     _Atomic int64_t trim_at;
 
-    covey__mutex lock; /* guards `present` and the places */
+    covey__mutex lock; /* guards `present` and the slots */
     int present;
-    covey__futex signed_in; /* an event: a place has got its `tid` */
+    covey__futex registered; /* an event: a slot has got its `tid` */
 
-    alignas(COVEY__LINE) covey__futex dry; /* an event: a worker has found no work */
+    alignas(COVEY__LINE) covey__futex out_of_work; /* an event: a worker has found no work */
     struct covey__wakeup_state wakeup_state;
 };
 
@@ -80,7 +80,7 @@ static inline struct covey__threads *covey__threads_of(struct covey__backend *ba
     return COVEY__CONTAINER(backend, struct covey__threads, base);
 }
 
-/* The calling thread's place, if the team started it. */
+/* The calling thread's slot, if this back end started it. */
 struct covey__thread_worker *covey__threads_current(struct covey__threads *threads);
 
 bool covey__threads_has_work(struct covey__threads *threads);
@@ -91,10 +91,10 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
 /* Reports that the pool has finished, if it has. */
 void covey__threads_check_finished(struct covey__threads *threads);
 
-/* The body of a thread that the team starts, given the place that was entered for it. */
-void *covey__threads_main(void *place);
+/* The body of a thread that the back end starts, given the slot that was taken for it. */
+void *covey__threads_main(void *slot);
 
-/* Takes a place on behalf of a thread. NULL if there is none, or no more work will come. */
+/* Takes a slot on behalf of a thread. NULL if there is none, or no more work will come. */
 struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *threads);
 
 #endif

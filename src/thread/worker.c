@@ -3,8 +3,6 @@
 
 #include "os/clock.h"
 
-#include <unistd.h>
-
 /* A worker moves on to the next queue after so many claims, so that no submitter starves. */
 #define LONGEST_STREAK 32
 
@@ -137,7 +135,7 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
     }
 }
 
-/* Once the mode cancels, whatever is queued is left to the sweep. */
+/* Once the mode cancels, whatever is queued is left to shut_down(). */
 static struct covey__job *claim(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
@@ -160,7 +158,7 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
     return NULL;
 }
 
-static bool has_news(void *context)
+static bool should_wake(void *context)
 {
     struct covey__threads *threads = context;
     return (atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
@@ -180,12 +178,12 @@ static void trim(struct covey__threads *threads, int64_t now)
 static void idle(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
-    worker->owes_trim =
-        (worker->owes_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
+    worker->must_trim =
+        (worker->must_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
-    int64_t deadline = worker->owes_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
-    covey__wakeup_idle(&threads->wakeup, worker->index, has_news, threads, deadline);
-    if (worker->owes_trim && !covey__threads_has_work(threads))
+    int64_t deadline = worker->must_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
+    covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, threads, deadline);
+    if (worker->must_trim && !covey__threads_has_work(threads))
         trim(threads, covey__now());
 }
 
@@ -194,7 +192,7 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
     struct covey__threads *threads = worker->frame.threads;
     trim(threads, worker->now);
     if (wait && covey__batching_is_due(&worker->batching) &&
-        !atomic_load(&threads->queues[worker->queue].stocked)) {
+        !atomic_load(&threads->queues[worker->queue].has_jobs)) {
         covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
@@ -202,8 +200,8 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
     if (!job) {
         worker->batching = (struct covey__batching){0};
         worker->now = 0;
-        if (atomic_load(&threads->dry) & COVEY__SLEEPERS)
-            covey__event_signal(&threads->dry);
+        if (atomic_load(&threads->out_of_work) & COVEY__SLEEPERS)
+            covey__event_signal(&threads->out_of_work);
         if (!wait)
             return COVEY_ETIMEDOUT;
         if (is_drained(threads))
@@ -248,14 +246,14 @@ struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *thr
     return worker;
 }
 
-static void sign_in(struct covey__thread_worker *worker)
+static void register_thread(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     covey__lock(&threads->lock);
-    worker->tid = gettid();
+    worker->tid = covey__thread_id();
     pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
     covey__unlock(&threads->lock);
-    covey__event_signal(&threads->signed_in);
+    covey__event_signal(&threads->registered);
 }
 
 int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker)
@@ -263,11 +261,11 @@ int covey__thread_enter(struct covey__backend *backend, struct covey__thread_wor
     *worker = covey__threads_take_slot(covey__threads_of(backend));
     if (!*worker)
         return covey__error(COVEY_ECLOSED, "the pool wants no more workers");
-    sign_in(*worker);
+    register_thread(*worker);
     return COVEY_OK;
 }
 
-/* Called with the team's lock held. */
+/* Called with the back end's lock held. */
 static void report_if_finished(struct covey__threads *threads)
 {
     if (threads->present > 0 || !is_drained(threads))
@@ -317,12 +315,12 @@ static void serve(struct covey__thread_worker *worker)
     }
 }
 
-void *covey__threads_main(void *place)
+void *covey__threads_main(void *slot)
 {
-    struct covey__thread_worker *worker = place;
+    struct covey__thread_worker *worker = slot;
     struct covey__threads *threads = worker->frame.threads;
     covey__worker_name(threads->name, worker->index);
-    sign_in(worker);
+    register_thread(worker);
     char message[COVEY__MESSAGE_SIZE];
     void **context = &worker->frame.task.context;
     if (covey__task_initialize(threads->init, threads->init_arg, threads->init_arg_size, context,

@@ -1,14 +1,14 @@
-/* src/process/dispatch.c, collect.c, seat.c and supervisor.c */
+/* src/process/dispatch.c, collect.c, wait.c, recovery.c and supervisor.c */
 
 inline lock()
 {
     atomic { !locked -> locked = true }
 }
 
-inline rouse()
+inline wake_leader()
 {
     if
-    :: leader_asleep -> atomic { leader_asleep = false; bell = 0 }; sleeps_on_bell = false
+    :: leader_asleep -> atomic { leader_asleep = false; notify = 0 }; leader_sleeps = false
     :: else
     fi
 }
@@ -16,7 +16,7 @@ inline rouse()
 inline unlock()
 {
     if
-    :: leader_asleep && outcome[leader] != 0 -> rouse(); locked = false
+    :: leader_asleep && outcome[leader] != 0 -> wake_leader(); locked = false
     :: atomic { else -> locked = false }
     fi
 }
@@ -27,24 +27,24 @@ inline conclude(task, how)
     assert(outcome[task] == 0);
     assert(how != SUCCEEDED || runs[task] == 1);
     assert(how != CANCELLED || runs[task] == 0);
-    assert(how != CRASHED || shots > 0);
-    shots = shots - (how == CRASHED);
+    assert(how != CRASHED || outside_kills > 0);
+    outside_kills = outside_kills - (how == CRASHED);
     outcome[task] = how;
     jobs--
 }
 
-#define NEXT(seat) ring[seat * TASKS + consumed[seat]]
+#define NEXT(slot) ring[slot * TASKS + consumed[slot]]
 
-#define HAS_RESULT(seat) \
-    (consumed[seat] < head[seat] && NEXT(seat) != victim[seat] && word[NEXT(seat)] == DONE)
+#define HAS_RESULT(slot) \
+    (consumed[slot] < head[slot] && NEXT(slot) != killed_job[slot] && word[NEXT(slot)] == DONE)
 
-inline collect_lane(seat)
+inline collect_channel(slot)
 {
     do
     :: atomic {
-           HAS_RESULT(seat);
-           conclude(NEXT(seat), SUCCEEDED);
-           consumed[seat]++
+           HAS_RESULT(slot);
+           conclude(NEXT(slot), SUCCEEDED);
+           consumed[slot]++
        }
     :: else -> break
     od
@@ -52,26 +52,26 @@ inline collect_lane(seat)
 
 inline collect()
 {
-    collect_lane(0);
-    collect_lane(1)
+    collect_channel(0);
+    collect_channel(1)
 }
 
-#define SUPERVISORS_BELL (followers > 0 && jobs > 0 -> ON_EMPTY | ON_RESULT : 0)
+#define SUPERVISORS_INTEREST (followers > 0 && jobs > 0 -> ON_EMPTY | ON_RESULT : 0)
 
-inline settle()
+inline subscribe_and_collect()
 {
-    atomic { bell = (leader == NOBODY -> SUPERVISORS_BELL : bell) };
+    atomic { notify = (leader == NOBODY -> SUPERVISORS_INTEREST : notify) };
     collect()
 }
 
 inline submit(task)
 {
-#ifndef BELL
+#ifndef NOTIFY
     atomic { !locked -> jobs++; word[task] = READY; tail++ };
 #else
     atomic { lock(); jobs++; word[task] = READY; tail++ };
     if
-    :: jobs == 1 && followers > 0 -> settle()
+    :: jobs == 1 && followers > 0 -> subscribe_and_collect()
     :: else
     fi;
     unlock();
@@ -98,8 +98,8 @@ inline stop(task)
         if
         :: atomic {
                outcome[task] == 0 && word[task] == RUNNING;
-               word[task] = DOOMED;
-               victim[word_worker[task]] = task
+               word[task] = KILLING;
+               killed_job[word_worker[task]] = task
            }
         :: else
         fi
@@ -107,19 +107,19 @@ inline stop(task)
     unlock()
 }
 
-inline sleep_on_bell(task)
+inline sleep_as_leader(task)
 {
-#ifdef BELL_AFTER_LOOKING
+#ifdef SUBSCRIBE_AFTER_LOOKING
     collect();
-    bell = LEADER | ON_EMPTY | ON_RESULT;
+    notify = LEADER | ON_EMPTY | ON_RESULT;
 #else
-    bell = LEADER | ON_EMPTY | ON_RESULT;
+    notify = LEADER | ON_EMPTY | ON_RESULT;
     collect();
 #endif
     if
     :: atomic { outcome[task] == 0 -> leader_asleep = true; locked = false };
-       sleeps_on_bell = bell == (LEADER | ON_EMPTY | ON_RESULT);
-       atomic { !sleeps_on_bell && !locked -> locked = true; leader_asleep = false };
+       leader_sleeps = notify == (LEADER | ON_EMPTY | ON_RESULT);
+       atomic { !leader_sleeps && !locked -> locked = true; leader_asleep = false };
        collect()
     :: else
     fi
@@ -128,20 +128,20 @@ inline sleep_on_bell(task)
 /* A wait that is not exclusive, as on a set, leads only for a moment and then follows. */
 inline lead(task)
 {
-    atomic { leader = task; bell = 0 };
+    atomic { leader = task; notify = 0 };
     if
     :: do
-       :: outcome[task] == 0 -> sleep_on_bell(task)
+       :: outcome[task] == 0 -> sleep_as_leader(task)
        :: else -> break
        od
     :: skip
     fi;
-#ifdef LEADER_LEAVES_NO_BELL
+#ifdef LEADER_HANDS_NOTHING_OVER
     leader = NOBODY
 #else
-    atomic { leader = NOBODY; bell = SUPERVISORS_BELL };
+    atomic { leader = NOBODY; notify = SUPERVISORS_INTEREST };
     if
-    :: SUPERVISORS_BELL != 0 -> collect()
+    :: SUPERVISORS_INTEREST != 0 -> collect()
     :: else
     fi
 #endif
@@ -150,15 +150,15 @@ inline lead(task)
 inline follow(task)
 {
     followers++;
-    settle();
+    subscribe_and_collect();
     unlock();
     atomic { outcome[task] != 0 && !locked -> locked = true; followers-- }
 }
 
-/* covey__collect_wait(). A waiter that is blocked for good is an invalid end state. */
+/* covey__owner_wait(). A waiter that is blocked for good is an invalid end state. */
 inline await(task)
 {
-#ifndef BELL
+#ifndef NOTIFY
     /* An ideal waiter wakes whenever there is a result. */
     do
     :: outcome[task] != 0 -> break
@@ -179,68 +179,68 @@ inline await(task)
 #endif
 }
 
-inline settle_claim(task, seat)
+inline end_claimed(task, slot)
 {
     if
-    :: victim[seat] == task -> conclude(task, STOPPED)
-    :: victim[seat] != task && outcome[task] == 0 && word_worker[task] == seat &&
+    :: killed_job[slot] == task -> conclude(task, STOPPED)
+    :: killed_job[slot] != task && outcome[task] == 0 && word_worker[task] == slot &&
        (word[task] == RUNNING || word[task] == DONE) -> conclude(task, CRASHED)
     :: else
     fi
 }
 
-inline bury(seat)
+inline clean_up(slot)
 {
-    collect_lane(seat);
+    collect_channel(slot);
     atomic {
-        settle_claim(0, seat);
-        settle_claim(1, seat);
-        victim[seat] = NOBODY;
-        head[seat] = 0;
-        consumed[seat] = 0;
-        ring[seat * TASKS] = 0;
-        ring[seat * TASKS + 1] = 0;
-        dead[seat] = false
+        end_claimed(0, slot);
+        end_claimed(1, slot);
+        killed_job[slot] = NOBODY;
+        head[slot] = 0;
+        consumed[slot] = 0;
+        ring[slot * TASKS] = 0;
+        ring[slot * TASKS + 1] = 0;
+        dead[slot] = false
     };
-#ifndef BURIAL_WAKES_NO_WORKER
-    forget(seat);
+#ifndef CLEAN_UP_WAKES_NO_WORKER
+    forget(slot);
 #endif
-#if defined(BELL) && !defined(BURIAL_WAKES_NO_LEADER)
-    rouse();
+#if defined(NOTIFY) && !defined(CLEAN_UP_WAKES_NO_LEADER)
+    wake_leader();
 #endif
     /* The system may refuse a replacement, and then the other worker must do everything. */
     atomic {
         if
-        :: killed[seat] = false
-        :: !killed[1 - seat] && !task_0_is_slow
+        :: killed[slot] = false
+        :: !killed[1 - slot] && !task_0_is_slow
         fi;
-        seat = 0
+        slot = 0
     }
 }
 
 proctype supervisor()
 {
-    byte seat;
+    byte slot;
 end:
     do
-    :: atomic { alarm && !locked -> alarm = false; locked = true };
-       settle();
+    :: atomic { supervisor_woken && !locked -> supervisor_woken = false; locked = true };
+       subscribe_and_collect();
        unlock()
-    :: atomic { (dead[0] || dead[1]) && !locked -> locked = true; seat = (dead[0] -> 0 : 1) };
-       bury(seat);
-#ifdef BELL
-       settle();
+    :: atomic { (dead[0] || dead[1]) && !locked -> locked = true; slot = (dead[0] -> 0 : 1) };
+       clean_up(slot);
+#ifdef NOTIFY
+       subscribe_and_collect();
 #endif
        unlock()
     od
 }
 
-/* It kills a condemned worker, at a time of its own. */
+/* It kills a worker whose kill is requested, at a time of its own. */
 proctype server()
 {
 end:
     if
-    :: atomic { victim[0] != NOBODY -> killed[0] = true }
-    :: atomic { victim[1] != NOBODY -> killed[1] = true }
+    :: atomic { killed_job[0] != NOBODY -> killed[0] = true }
+    :: atomic { killed_job[1] != NOBODY -> killed[1] = true }
     fi
 }

@@ -1,31 +1,31 @@
 /*
  * A process pool's protocol: claim, cancel, kill, death, and sleep and wake-up.
  *
- * Each inline has the name of the C function that it mirrors, and each step is one access to
+ * Each inline is named after the C function that it mirrors, and each step is one access to
  * shared memory. Steps are sequentially consistent, as those in the C are. There are no timers, so
  * a wake-up that the supervisor's tick would make good in the C is a hang here. Left out are the
- * backlog, the reuse of slots, naps, retries and full rings.
+ * backlog, the reuse of entries, naps, retries and full rings.
  *
- * A scenario may have TWO_WAITERS, MEDDLING (a cancel or a stop) and a DEATH (at any step). It
- * names which of the ROSTER and the BELL it has in full: both together with a fault make too many
- * states, so one is then replaced by an ideal. Every other name that is tested with #ifdef breaks
- * the protocol, to show that the checks can fail.
+ * A scenario may have TWO_WAITERS, a CANCEL_OR_STOP and a DEATH (at any step). It names which of
+ * the protocols WAKEUP and NOTIFY it has in full: both together with a fault make too many states,
+ * so one is then replaced by an ideal. Every other name that is tested with #ifdef breaks the
+ * protocol, to show that the checks can fail.
  */
 
 #define WORKERS 2
 #define TASKS 2
 #define NOBODY 255
 
-mtype = { FREE, READY, RUNNING, DONE, DOOMED };     /* a word's state */
+mtype = { FREE, READY, RUNNING, DONE, KILLING };     /* a word's state */
 mtype = { SUCCEEDED, CANCELLED, STOPPED, CRASHED }; /* an outcome; 0 until the future ends */
 
-/* The notice, the commons and the lanes. */
+/* The arena's header, the board and the channels. */
 byte tail;
 mtype word[TASKS] = FREE;
 byte word_worker[TASKS];
-byte scout;
+byte searcher;
 byte asleep;
-byte bell;
+byte notify;
 byte ring[WORKERS * TASKS];
 byte head[WORKERS];
 
@@ -34,9 +34,9 @@ byte head[WORKERS];
 #define LEADER 4
 
 /* The kernel. */
-bool sleeps_on_roster[WORKERS];
-bool sleeps_on_bell;
-bool alarm;
+bool worker_sleeps[WORKERS];
+bool leader_sleeps;
+bool supervisor_woken;
 bool killed[WORKERS];
 bool dead[WORKERS];
 
@@ -45,17 +45,17 @@ bool locked;
 mtype outcome[TASKS];
 byte jobs;
 byte consumed[WORKERS];
-byte victim[WORKERS] = NOBODY;
+byte killed_job[WORKERS] = NOBODY;
 byte leader = NOBODY; /* the task that it waits for */
 bool leader_asleep;
 byte followers;
 
 /* What only the checks know. */
 byte runs[TASKS];
-byte shots;          /* kills from outside that have not cost a task yet */
+byte outside_kills;          /* kills from outside that have not cost a task yet */
 bool task_0_is_slow; /* it ends only after task 1, which so must not wait behind it */
 
-#include "roster.pml"
+#include "wakeup.pml"
 #include "worker.pml"
 #include "owner.pml"
 
@@ -65,11 +65,11 @@ proctype other_waiter()
 }
 
 /* SIGKILL from outside. */
-proctype fate()
+proctype outside_killer()
 {
     if
-    :: atomic { killed[0] = true; shots++ }
-    :: atomic { killed[1] = true; shots++ }
+    :: atomic { killed[0] = true; outside_kills++ }
+    :: atomic { killed[1] = true; outside_kills++ }
     fi
 }
 
@@ -84,11 +84,11 @@ init
         run worker(0);
         run worker(1);
         run supervisor();
-#ifdef MEDDLING
+#ifdef CANCEL_OR_STOP
         run server();
 #endif
 #ifdef DEATH
-        run fate();
+        run outside_killer();
 #endif
     }
     submit(0);
@@ -96,7 +96,7 @@ init
     run other_waiter();
 #endif
     submit(1);
-#ifdef MEDDLING
+#ifdef CANCEL_OR_STOP
     if
     :: cancel(0)
     :: stop(0)

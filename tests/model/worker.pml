@@ -1,15 +1,15 @@
 /* src/process/worker.c */
 
-inline ring_bell(when)
+inline notify_owner(when)
 {
     if
-#ifdef BELL
-    :: bell & (when) ->
-        atomic { seen = bell; bell = 0 };
+#ifdef NOTIFY
+    :: notify & (when) ->
+        atomic { seen = notify; notify = 0 };
         atomic {
             if
-            :: seen & LEADER -> sleeps_on_bell = false
-            :: else -> alarm = alarm || seen != 0
+            :: seen & LEADER -> leader_sleeps = false
+            :: else -> supervisor_woken = supervisor_woken || seen != 0
             fi;
             seen = 0
         }
@@ -18,13 +18,13 @@ inline ring_bell(when)
     fi
 }
 
-inline stop_scouting()
+inline stop_searching()
 {
     if
-    :: atomic { was_idle -> was_idle = false; resign(self) };
-#if defined(ROSTER) && !defined(NO_SUCCESSOR)
+    :: atomic { was_idle -> was_idle = false; clear_searcher(self) };
+#if defined(WAKEUP) && !defined(NO_SUCCESSOR)
        if
-       :: HAS_NEWS -> wake_one()
+       :: HAS_WORK -> wake_one()
        :: else
        fi
 #endif
@@ -41,7 +41,7 @@ inline run_and_finish()
         ring[self * TASKS + head[self]] = task;
         head[self]++
     };
-end_doomed:
+end_await_kill:
     atomic {
 #ifndef FINISH_WITHOUT_SWAP
         word[task] == RUNNING;
@@ -49,7 +49,7 @@ end_doomed:
         word[task] = DONE;
         task = 0
     };
-    ring_bell(ON_RESULT)
+    notify_owner(ON_RESULT)
 }
 
 #ifdef CLAIM_WITHOUT_SWAP
@@ -62,23 +62,23 @@ end_doomed:
 inline serve()
 {
     do
-    :: atomic { HAS_NEWS -> task = (IS_READY(0) -> 0 : 1) };
+    :: atomic { HAS_WORK -> task = (IS_READY(0) -> 0 : 1) };
        if
        :: atomic { MAY_CLAIM -> word[task] = RUNNING; word_worker[task] = self };
-          stop_scouting();
+          stop_searching();
           run_and_finish()
        :: atomic { !MAY_CLAIM -> task = 0 }
        fi
     :: if
-       :: atomic { !HAS_NEWS && !was_idle -> was_idle = true }; ring_bell(ON_EMPTY)
-       :: !HAS_NEWS && was_idle
+       :: atomic { !HAS_WORK && !was_idle -> was_idle = true }; notify_owner(ON_EMPTY)
+       :: !HAS_WORK && was_idle
        fi;
 end_idle:
        idle()
     od
 }
 
-/* One process after another in the same seat. */
+/* One process after another in the same slot. */
 proctype worker(byte self)
 {
     byte task;
@@ -89,13 +89,13 @@ proctype worker(byte self)
     :: { serve() } unless atomic {
            killed[self];
            dead[self] = true;
-           sleeps_on_roster[self] = false;
+           worker_sleeps[self] = false;
            task = 0;
            index = 0;
            seen = 0;
            was_idle = true
        };
-end_vacant:
+end_empty_slot:
        !killed[self]
     od
 }

@@ -23,7 +23,7 @@ enum progress {
     RAN,
     FINISHED,
     MAYBE_CLAIMED,
-    CONDEMNED,
+    KILL_REQUESTED,
     IN_SERVER
 };
 
@@ -36,19 +36,19 @@ static const struct point {
     {"worker: waiting for room", NO_TASK},
     {"worker: about to claim", UNCLAIMED},
     {"worker: claimed", CLAIMED},
-    {"worker: resigned", CLAIMED},
+    {"worker: stopped searching", CLAIMED},
     {"worker: ran", RAN},
     {"worker: wrote the record", RAN},
     {"worker: published", RAN},
     {"worker: done", FINISHED},
-    {"worker: took the bell", NO_TASK},
+    {"worker: took the notify word", NO_TASK},
     {"worker: leaving", NO_TASK},
-    {"worker: doomed", CONDEMNED},
-    {"roster: scouting", NO_TASK},
-    {"roster: about to sleep", NO_TASK},
-    {"roster: woken", NO_TASK},
-    {"roster: named a scout", MAYBE_CLAIMED},
-    {"roster: cleared a sleeper's bit", MAYBE_CLAIMED},
+    {"worker: awaiting its kill", KILL_REQUESTED},
+    {"wakeup: searching", NO_TASK},
+    {"wakeup: about to sleep", NO_TASK},
+    {"wakeup: woken", NO_TASK},
+    {"wakeup: chose a searcher", MAYBE_CLAIMED},
+    {"wakeup: cleared a sleeper's bit", MAYBE_CLAIMED},
     {"server: forked a worker", IN_SERVER},
     {"server: about to kill", IN_SERVER},
     {"server: reaped a worker", IN_SERVER},
@@ -178,7 +178,8 @@ static void kill_a_worker_at(const struct point *point, int passes)
 POOL_TEST(a_workers_death_costs_only_the_task_that_it_had_claimed, EXECS)
 {
     for (size_t i = 0; i < COUNT(points); i++) {
-        for (int passes = 0; passes <= WORKERS && points[i].progress < CONDEMNED; passes += WORKERS)
+        for (int passes = 0; passes <= WORKERS && points[i].progress < KILL_REQUESTED;
+             passes += WORKERS)
             kill_a_worker_at(&points[i], passes);
     }
 }
@@ -220,7 +221,7 @@ POOL_TEST(a_cancel_or_a_stop_at_any_step_tells_the_truth, EXECS)
 POOL_TEST(a_worker_that_outruns_its_kill_claims_nothing_more, EXECS)
 {
     for (size_t i = 0; i < COUNT(points); i++) {
-        if (points[i].progress != CONDEMNED)
+        if (points[i].progress != KILL_REQUESTED)
             continue;
         struct trap *trap = trap_new();
         arm(trap, &points[i], 0);

@@ -30,7 +30,7 @@ enum ink {
 struct scribbler {
     uint64_t random;
     enum ink ink;
-    bool spares_its_lane; /* so that the owner cannot tell who does it */
+    bool spares_its_channel; /* so that the owner cannot tell who does it */
     bool in_background;
     int passes;
 };
@@ -56,9 +56,9 @@ static struct canvas find_canvas(void)
             continue;
         char *start = (char *)(uintptr_t)strtoull(line, &rest, 16);
         char *end = (char *)(uintptr_t)strtoull(rest + 1, &rest, 16);
-        if (strstr(line, "covey-commons"))
+        if (strstr(line, "covey-board"))
             canvas.board = (void *)start;
-        if (strstr(line, "covey-lane") && strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
+        if (strstr(line, "covey-channel") && strtoull(rest + strlen(" rw-s "), NULL, 16) == 0)
             canvas.channel = (void *)start;
         require(canvas.count < COUNT(canvas.parts));
         canvas.parts[canvas.count].start = start;
@@ -75,7 +75,7 @@ static uint64_t edge(uint64_t *random)
     return (UINT64_C(2) << random_below(random, 64)) + random_below(random, 3) - 1;
 }
 
-static void forge_commons(struct covey__board *board, uint64_t *random)
+static void forge_board(struct covey__board *board, uint64_t *random)
 {
     board->wakeup_state.searcher = (uint32_t)random_below(random, WORKERS + 2);
     board->wakeup_state.asleep[0] = (uint32_t)random_below(random, 2 << WORKERS);
@@ -89,7 +89,7 @@ static void forge_commons(struct covey__board *board, uint64_t *random)
 }
 
 /* Publishes a record for a task that it has not run, with a word to match. */
-static void forge_lane(const struct canvas *canvas, uint64_t *random)
+static void forge_channel(const struct canvas *canvas, uint64_t *random)
 {
     struct covey__channel *channel = canvas->channel;
     int self = covey__word_worker(canvas->board->words[channel->position % COVEY__BOARD_SIZE]);
@@ -126,12 +126,12 @@ static void *scribble(void *context)
     struct scribbler *scribbler = context;
     struct canvas canvas = find_canvas();
     for (int pass = 0; pass < scribbler->passes; pass++) {
-        if (scribbler->ink == PLAUSIBLE && !scribbler->spares_its_lane)
-            forge_lane(&canvas, &scribbler->random);
+        if (scribbler->ink == PLAUSIBLE && !scribbler->spares_its_channel)
+            forge_channel(&canvas, &scribbler->random);
         if (scribbler->ink == PLAUSIBLE)
-            forge_commons(canvas.board, &scribbler->random);
+            forge_board(canvas.board, &scribbler->random);
         for (size_t i = 0; scribbler->ink != PLAUSIBLE && i < canvas.count; i++) {
-            if (!scribbler->spares_its_lane || canvas.parts[i].start == canvas.board)
+            if (!scribbler->spares_its_channel || canvas.parts[i].start == canvas.board)
                 paint(canvas.parts[i].start, canvas.parts[i].size, scribbler);
         }
         sleep_ns(COVEY_MS(2));
@@ -167,7 +167,7 @@ static TASK(stand_by)
     return 0;
 }
 
-/* Any outcome will do, but a result that is wrong can only come through the scribbler's lane. */
+/* Any outcome will do, but a result that is wrong can only come through the scribbler's channel. */
 static void check_bystander(covey_future *future, int64_t number, pid_t *liar)
 {
     const void *data;
@@ -215,7 +215,7 @@ POOL_TEST(a_worker_that_scribbles_neither_crashes_nor_hangs_the_owner, EXECS)
     for (size_t i = 0; i < COUNT(scribblers); i++) {
         scribblers[i] = (struct scribbler){.random = random_bits(&seed),
                                            .ink = (enum ink)(i / 8),
-                                           .spares_its_lane = i & 4,
+                                           .spares_its_channel = i & 4,
                                            .in_background = i & 2,
                                            .passes = i & 1 ? 600 : 1};
         threads[i] = start_thread(endure, &scribblers[i]);

@@ -1,0 +1,109 @@
+/* Starting a fresh run of this program. */
+#include "os/self_exec.h"
+
+#include "os/descriptor.h"
+#include "os/error.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+bool covey__is_privileged(void)
+{
+    return getauxval(AT_SECURE) != 0;
+}
+
+/* What the fresh run does to each of the host's descriptors before the exec. */
+struct plan {
+    posix_spawn_file_actions_t actions;
+    char *setting;
+    struct covey__fds own;
+    struct covey__fds kept;
+    int socket;
+    int program;
+    int placeholder;
+    int error;
+};
+
+static void plan_fd(int fd, void *context)
+{
+    struct plan *plan = context;
+    if (fd <= STDERR_FILENO || fd == plan->program || fd == plan->placeholder || plan->error != 0)
+        return;
+    /* Duplicating one onto itself keeps it open across the exec. */
+    bool keep =
+        fd == plan->socket || covey__fds_have(plan->own, fd) || covey__fds_have(plan->kept, fd);
+    int error = posix_spawn_file_actions_adddup2(&plan->actions, keep ? fd : plan->placeholder, fd);
+    /* EBADF is for one above a lowered limit, whose number is never given out again. */
+    if (keep || error != EBADF)
+        plan->error = error;
+}
+
+static char **environment_with(char *setting)
+{
+    size_t count = 0;
+    while (environ && environ[count])
+        count++;
+    char **copy = calloc(count + 2, sizeof *copy);
+    if (copy && count > 0)
+        memcpy(copy + 1, environ, count * sizeof *copy);
+    if (copy)
+        copy[0] = setting;
+    return copy;
+}
+
+static int spawn_planned(const struct plan *plan, pid_t *pid)
+{
+    /* By descriptor, since under valgrind only opening /proc/self/exe leads to the program. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", plan->program);
+    char *arguments[] = {program_invocation_name, NULL};
+    char **environment = environment_with(plan->setting);
+    posix_spawnattr_t attributes;
+    int error = environment ? posix_spawnattr_init(&attributes) : ENOMEM;
+    if (error == 0) {
+        sigset_t all;
+        sigfillset(&all);
+        posix_spawnattr_setsigmask(&attributes, &all);
+        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+        error = posix_spawn(pid, path, &plan->actions, &attributes, arguments, environment);
+        posix_spawnattr_destroy(&attributes);
+    }
+    free(environment);
+    return error;
+}
+
+static int spawn_fresh(struct plan *plan)
+{
+    pid_t pid = 0;
+    int status = COVEY_OK;
+    plan->error = posix_spawn_file_actions_init(&plan->actions);
+    if (plan->error == 0) {
+        status = covey__each_fd(plan_fd, plan);
+        if (status == COVEY_OK && plan->error == 0)
+            plan->error = spawn_planned(plan, &pid);
+        posix_spawn_file_actions_destroy(&plan->actions);
+    }
+    if (plan->error != 0)
+        return covey__system_error(plan->error, "start a fresh run of the program");
+    return status == COVEY_OK ? pid : status;
+}
+
+int covey__self_exec(char *setting, int socket, struct covey__fds own, struct covey__fds kept)
+{
+    struct plan plan = {.setting = setting, .own = own, .kept = kept, .socket = socket};
+    plan.placeholder = covey__placeholder_new();
+    if (plan.placeholder < 0)
+        return plan.placeholder;
+    plan.program = covey__own_fd(open("/proc/self/exe", O_PATH | O_CLOEXEC));
+    int pid = plan.program >= 0 ? spawn_fresh(&plan)
+                                : covey__system_error(errno, "open the program's own file");
+    covey__close(&plan.program);
+    covey__close(&plan.placeholder);
+    return pid;
+}

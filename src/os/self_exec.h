@@ -1,0 +1,17 @@
+/* Starting a fresh run of this program. */
+#ifndef COVEY_OS_SELF_EXEC_H
+#define COVEY_OS_SELF_EXEC_H
+
+#include "os/child.h"
+
+/* Whether the program has more rights than whoever set its environment, as under set-user-id. */
+bool covey__is_privileged(void);
+
+/*
+ * Starts it with every signal blocked and `setting`, as in "NAME=value", added to the environment.
+ * Each descriptor but 0, 1, 2, `socket`, `own` and `kept` is a placeholder there. Returns the pid
+ * or a status.
+ */
+int covey__self_exec(char *setting, int socket, struct covey__fds own, struct covey__fds kept);
+
+#endif

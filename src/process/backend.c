@@ -1,0 +1,272 @@
+/* The process back end as the pool sees it: its operations, and making and freeing it. */
+#include "process/backend.h"
+
+#include "os/cpus.h"
+#include "os/descriptor.h"
+#include "os/poller.h"
+#include "process/collect.h"
+#include "process/dispatch.h"
+#include "process/recovery.h"
+#include "process/start_policy.h"
+#include "process/wait.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A submitter collects this often, so that the board has room and results do not pile up. */
+#define SUBMITS_PER_COLLECTION 256
+
+static int store(struct covey__backend *backend, struct covey__blob *blob)
+{
+    int status = covey__arena_store(&covey__owner_of(backend)->arena, blob);
+    return status == COVEY__EFULL ? COVEY_ESYSTEM : status;
+}
+
+static void discard(struct covey__backend *backend, struct covey__blob *blob)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__arena_discard(&owner->arena, blob);
+    if (atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false))
+        covey__owner_wake_supervisor(owner);
+}
+
+static int prepare(struct covey__backend *backend, struct covey__job *job)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    return covey__function_add(&owner->functions, &owner->arena, (covey__code *)job->fn);
+}
+
+/* For a pool that is shut down before its supervisor has started: nobody would see them end. */
+static void abandon_jobs(struct covey__owner *owner)
+{
+    covey__dispatch_apply_mode(owner);
+    if (owner->jobs == 0)
+        return;
+    covey__dispatch_break(owner, "the pool is broken: it was shut down before it had started");
+    for (int i = 0; i < owner->base.workers; i++) {
+        covey__slot_end_killed_job(owner, &owner->worker_slots[i]);
+        owner->worker_slots[i].worker.damaged = true;
+    }
+    for (int entry = 0; entry < COVEY__BOARD_SIZE; entry++) {
+        struct covey__job *job = owner->board_jobs[entry];
+        if (job) {
+            job->future.attempts++;
+            covey__dispatch_take(owner, job);
+            covey__dispatch_end(owner, job, COVEY_EBROKEN);
+        }
+    }
+}
+
+/* Whether a first job needs the supervisor. One may be admitted just before a shutdown begins. */
+static bool is_awaited(struct covey__owner *owner)
+{
+    return owner->followers > 0 || atomic_load(&owner->base.mode) != COVEY__OPEN;
+}
+
+static void submit(struct covey__backend *backend, struct covey__job *const *jobs, size_t count)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    bool was_dormant = atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false);
+    bool had_backlog = !covey__list_empty(&owner->backlog);
+    bool had_jobs = owner->jobs > 0;
+    size_t to_wake = covey__dispatch_add(owner, jobs, count);
+    owner->submits += (unsigned)count;
+    if (owner->closed) {
+        abandon_jobs(owner);
+    } else if ((!had_backlog && !covey__list_empty(&owner->backlog)) ||
+               (!had_jobs && is_awaited(owner))) {
+        covey__subscribe_supervisor(owner);
+        covey__collect_small(owner);
+    } else if (owner->submits >= SUBMITS_PER_COLLECTION) {
+        covey__collect_small(owner);
+    }
+    bool has_demand = covey__start_has_demand(owner);
+    covey__owner_unlock(owner);
+    if (to_wake > 0)
+        covey__wake_some(&owner->wakeup, to_wake);
+    if (was_dormant)
+        covey__owner_wake_supervisor(owner);
+    if (has_demand)
+        covey__event_signal(&owner->slots_changed);
+}
+
+static void shut_down(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    bool supervised = owner->supervised;
+    if (supervised) {
+        covey__dispatch_apply_mode(owner);
+    } else {
+        owner->closed = true;
+        abandon_jobs(owner);
+    }
+    covey__owner_unlock(owner);
+    if (supervised) {
+        covey__owner_wake_supervisor(owner);
+    } else if (backend->events->drained(backend->pool)) {
+        owner->launcher->close(owner);
+        backend->events->finished(backend->pool);
+    }
+}
+
+static bool is_busy(struct covey__owner *owner, const struct covey__worker_slot *slot)
+{
+    uint64_t position = atomic_load(&slot->channel->position);
+    return slot->worker.killed_job || (covey__job_at(owner, position) &&
+                                       atomic_load(covey__word_at(owner, position)) ==
+                                           covey__word(position, slot->index, COVEY__RUNNING));
+}
+
+static void pool_stats(struct covey__backend *backend, covey_pool_report *report)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    covey__collect_small(owner);
+    for (int i = 0; i < backend->workers; i++)
+        report->running += is_busy(owner, &owner->worker_slots[i]);
+    report->restarts = owner->restarts;
+    covey__owner_unlock(owner);
+}
+
+static void worker_stats(struct covey__backend *backend, int index, covey_worker_report *report)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    const struct covey__worker_slot *slot = &owner->worker_slots[index];
+    covey__lock(&owner->lock);
+    if (slot->worker.state == COVEY__OCCUPIED) {
+        report->pid = report->tid = slot->worker.pid;
+        report->busy = is_busy(owner, slot);
+        report->tasks = atomic_load(&slot->channel->tasks);
+    }
+    covey__unlock(&owner->lock);
+    if (report->pid != 0) {
+        report->cpu_ns = covey__proc_cpu_ns(report->pid);
+        report->memory = covey__proc_memory(report->pid);
+    }
+}
+
+static void join(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    if (owner->supervised)
+        pthread_join(owner->supervisor, NULL);
+}
+
+static void destroy(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    if (owner->launcher)
+        owner->launcher->destroy(owner);
+    for (int i = 0; owner->worker_slots && i < backend->workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        covey__unmap(slot->spill.data, slot->spill.size);
+        covey__unmap(slot->channel, sizeof *slot->channel);
+        covey__close(&slot->channel_fd);
+    }
+    free(owner->worker_slots);
+    covey__functions_close(&owner->functions);
+    covey__arena_close(&owner->arena);
+    covey__unmap(owner->board, sizeof *owner->board);
+    covey__close(&owner->board_fd);
+    covey__close(&owner->supervisor_fd);
+    covey__close(&owner->poller);
+    free(owner);
+}
+
+static const struct covey__backend_ops process_ops = {
+    .store = store,
+    .discard = discard,
+    .prepare = prepare,
+    .submit = submit,
+    .cancel = covey__dispatch_cancel,
+    .stop = covey__dispatch_stop,
+    .started = covey__dispatch_started,
+    .wait = covey__owner_wait,
+    .listened = covey__owner_listened,
+    .shut_down = shut_down,
+    .pool_stats = pool_stats,
+    .worker_stats = worker_stats,
+    .join = join,
+    .destroy = destroy,
+};
+
+static int open_file(const char *name, size_t size, int *fd, void **address)
+{
+    *fd = covey__memfd_new(name, covey__round_up(size, COVEY__PAGE));
+    return *fd < 0 ? *fd : covey__map(address, *fd, 0, size, COVEY__WRITABLE);
+}
+
+/* A channel serves every worker of its slot, so replacing one needs no new descriptor or memory. */
+static int open_slots(struct covey__owner *owner)
+{
+    owner->worker_slots = calloc((size_t)owner->base.workers, sizeof *owner->worker_slots);
+    if (!owner->worker_slots)
+        return covey__system_error(ENOMEM, "make a pool");
+    int status = COVEY_OK;
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        slot->index = i;
+        slot->channel_fd = -1;
+        if (status == COVEY_OK)
+            status = open_file("covey-channel", sizeof *slot->channel, &slot->channel_fd,
+                               (void **)&slot->channel);
+    }
+    return status;
+}
+
+static int open_files(struct covey__owner *owner)
+{
+    int status = covey__arena_open(&owner->arena);
+    if (status == COVEY_OK)
+        status = open_file("covey-board", sizeof *owner->board, &owner->board_fd,
+                           (void **)&owner->board);
+    if (status != COVEY_OK)
+        return status;
+    owner->supervisor_fd = covey__flag_new();
+    if (owner->supervisor_fd < 0)
+        return owner->supervisor_fd;
+    owner->poller = covey__poller_new();
+    if (owner->poller < 0)
+        return owner->poller;
+    status = covey__poller_add(owner->poller, owner->supervisor_fd);
+    return status == COVEY_OK ? open_slots(owner) : status;
+}
+
+int covey__owner_new(struct covey__backend **backend, const struct covey__backend *base,
+                     const covey_pool_options *options)
+{
+    if (options->stack_size != 0)
+        return covey__error(COVEY_ENOTSUP, "the option stack_size needs a pool of threads");
+    struct covey__owner *owner = covey__new_aligned(1, sizeof *owner);
+    if (!owner)
+        return covey__system_error(ENOMEM, "make a pool");
+    owner->base = *base;
+    owner->base.ops = &process_ops;
+    owner->board_fd = -1;
+    owner->supervisor_fd = -1;
+    owner->poller = -1;
+    owner->cpus = covey__usable_cpus();
+    owner->spare_slots = base->workers;
+    owner->shortest_limit = COVEY_FOREVER;
+    owner->check_limits_at = COVEY_FOREVER;
+    covey__list_init(&owner->backlog);
+    snprintf(owner->name, sizeof owner->name, "%s", options->name);
+    int status = open_files(owner);
+    if (status != COVEY_OK) {
+        destroy(&owner->base);
+        return status;
+    }
+    owner->wakeup =
+        (struct covey__wakeup){&owner->board->wakeup_state, base->workers, COVEY__SHARED};
+    struct covey__arena_header *header = owner->header = owner->arena.header;
+    header->workers = base->workers;
+    header->owner_pid = getpid();
+    header->max_tasks = options->max_tasks_per_worker;
+    header->max_memory = options->max_worker_memory;
+    snprintf(header->name, sizeof header->name, "%s", options->name);
+    *backend = &owner->base;
+    return COVEY_OK;
+}

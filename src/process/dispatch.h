@@ -1,0 +1,42 @@
+/* Posting jobs on the board, and taking them off again. */
+#ifndef COVEY_PROCESS_DISPATCH_H
+#define COVEY_PROCESS_DISPATCH_H
+
+#include "process/owner.h"
+
+/* Operations of the back end. */
+bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *job);
+bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job);
+bool covey__dispatch_started(struct covey__backend *backend, struct covey__job *job);
+
+/* The rest need the owner's lock. */
+
+/* Posts new jobs, or puts them in the backlog. Returns how many workers the caller must wake. */
+size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const *jobs,
+                           size_t count);
+
+/* Moves jobs from the backlog to the board. */
+void covey__dispatch_refill(struct covey__owner *owner);
+
+/* Moves the floor past the jobs that have been claimed or withdrawn. */
+void covey__dispatch_raise_floor(struct covey__owner *owner);
+
+/* Whether so many jobs are unclaimed that no worker will be idle after its present task. */
+bool covey__dispatch_is_deep(struct covey__owner *owner);
+
+/* Ends the jobs, and requests the kill of the workers, that the pool's mode gives up on. */
+void covey__dispatch_apply_mode(struct covey__owner *owner);
+
+/* Breaks the pool, and applies that mode. */
+void covey__dispatch_break(struct covey__owner *owner, const char *message);
+
+/* Marks a running job for killing, to end with `kill_status`. False if it is not running. */
+bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, int kill_status);
+
+/* Takes a job off the board. It must then be ended or lost. */
+void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job);
+void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status);
+void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
+                          const struct covey__death *death);
+
+#endif

@@ -1,0 +1,31 @@
+/*
+ * When a worker is wanted, and when failed starts break the pool. Both launchers follow this, and
+ * docs/failures.md states its times. Every call needs the owner's lock.
+ */
+#ifndef COVEY_PROCESS_START_POLICY_H
+#define COVEY_PROCESS_START_POLICY_H
+
+#include "process/owner.h"
+
+/* The time from which a worker may start in the slot; COVEY_FOREVER if none may. */
+int64_t covey__start_allowed_at(struct covey__owner *owner, const struct covey__worker_slot *slot);
+
+/* The same for when one should. */
+int64_t covey__start_wanted_at(struct covey__owner *owner, const struct covey__worker_slot *slot);
+
+/* Whether there are more jobs than workers, and a spare slot for another. */
+static inline bool covey__start_has_demand(const struct covey__owner *owner)
+{
+    return owner->spare_slots > 0 &&
+           owner->jobs > (size_t)(owner->base.workers - owner->spare_slots);
+}
+
+/* Empties a slot whose process could not be started. It may break the pool, with `why`. */
+void covey__start_failed(struct covey__owner *owner, struct covey__worker_slot *slot,
+                         const char *why);
+
+/* Takes in a death that nobody asked for. It may break the pool. */
+void covey__start_note_death(struct covey__owner *owner, struct covey__worker_slot *slot,
+                             const struct covey__death *death, bool initialized);
+
+#endif
