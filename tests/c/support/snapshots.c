@@ -1,0 +1,26 @@
+/* The memory that this process's snapshots take. */
+#include "support/snapshots.h"
+
+#include "support/test.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+size_t snapshot_bytes(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    require(folder);
+    size_t bytes = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        char name[64] = "";
+        struct stat status;
+        if (readlinkat(dirfd(folder), entry->d_name, name, sizeof name - 1) > 0 &&
+            strstr(name, "covey-snapshots") &&
+            fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
+            bytes = (size_t)status.st_blocks * 512;
+    }
+    closedir(folder);
+    return bytes;
+}
