@@ -61,7 +61,7 @@ struct covey_shared {
 
 /*
  * A task in the owner's memory. The pool writes the fields from `fn` to `call` before it hands the
- * job over; those from `link` on are the back end's, and start as zero. Until the job ends the
+ * job over; those from `stage` to `position` are the back end's, and start as zero. Until the job ends the
  * back end also writes the future's payload, `code`, `pid`, `attempts` and times.
  */
 struct covey__job {
@@ -77,6 +77,11 @@ struct covey__job {
     uint32_t holder; /* the worker or rank that has it */
     struct covey__link link;
     uint64_t position;
+    uint8_t hold; /* these five are the pool's: see pool/job.h */
+    uint8_t member_offset;
+    uint8_t descriptors;
+    bool wakes_host;
+    bool tried;
     alignas(max_align_t) unsigned char arg[]; /* the argument, or a struct covey__blob with it */
 };
 

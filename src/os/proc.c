@@ -194,14 +194,3 @@ int64_t covey__proc_cpu_ns(pid_t pid)
         return 0;
     return covey__nanoseconds(used);
 }
-
-uint64_t covey__proc_memory(pid_t pid)
-{
-    char text[256];
-    if (!read_proc_file(pid, "statm", text, sizeof text))
-        return 0;
-    char *at = text + strcspn(text, " ");
-    uint64_t resident = strtoull(at, &at, 10);
-    uint64_t shared = strtoull(at, &at, 10);
-    return resident > shared ? (resident - shared) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
-}

@@ -58,8 +58,7 @@ struct covey__exit covey__exit_of_status(int wait_status);
 /* Writes "was killed by SIGSEGV (signal 11)", "exited with code 3" or "died". */
 void covey__describe_exit(struct covey__exit exit, char *text, size_t size);
 
-/* A process's CPU time and private resident bytes, or 0 if they cannot be read. */
+/* A process's CPU time, or 0 if that cannot be read. */
 int64_t covey__proc_cpu_ns(pid_t pid);
-uint64_t covey__proc_memory(pid_t pid);
 
 #endif

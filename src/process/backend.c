@@ -4,6 +4,7 @@
 #include "os/cpus.h"
 #include "os/descriptor.h"
 #include "os/poller.h"
+#include "os/private_memory.h"
 #include "process/collect.h"
 #include "process/dispatch.h"
 #include "process/recovery.h"
@@ -144,7 +145,7 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
     covey__unlock(&owner->lock);
     if (report->pid != 0) {
         report->cpu_ns = covey__proc_cpu_ns(report->pid);
-        report->memory = covey__proc_memory(report->pid);
+        report->memory = covey__private_memory(report->pid);
     }
 }
 

@@ -329,7 +329,7 @@ static bool should_retire(struct covey__worker *worker)
     if (header->max_memory == 0 || worker->now - worker->measured_at < MEASURE_EVERY_NS)
         return false;
     worker->measured_at = worker->now;
-    return covey__proc_memory(getpid()) > header->max_memory;
+    return covey__private_memory_exceeds(&worker->gauge, getpid(), header->max_memory);
 }
 
 /* B4. Exiting first would orphan the programs that the task started, before they are found. */

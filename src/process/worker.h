@@ -3,6 +3,7 @@
 #define COVEY_PROCESS_WORKER_H
 
 #include "backend/batching.h"
+#include "os/private_memory.h"
 #include "process/arena_view.h"
 #include "process/channel.h"
 
@@ -26,6 +27,7 @@ struct covey__worker {
     struct covey__batching batching;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
     int64_t measured_at;
+    struct covey__memory_gauge gauge;
 
     const struct covey__descriptor *descriptor; /* the present task */
     uint64_t position;
