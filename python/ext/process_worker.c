@@ -20,13 +20,13 @@ struct server {
     bool interrupted;
 };
 
-_Static_assert(COVEY__WORKER_FDS == 4, "the formats below list the descriptors");
+_Static_assert(COVEY__WORKER_FDS == 5, "the formats below list the descriptors");
 
 PyObject *ticket_to_tuple(const struct covey__worker_params *ticket)
 {
     const int32_t *fds = ticket->fds;
-    return Py_BuildValue("iiK(iiii)", ticket->index, ticket->owner,
-                         (unsigned long long)ticket->mark, fds[0], fds[1], fds[2], fds[3]);
+    return Py_BuildValue("iiK(iiiii)", ticket->index, ticket->owner,
+                         (unsigned long long)ticket->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
 }
 
 PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
@@ -34,8 +34,8 @@ PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
     struct covey__worker_params ticket;
     int32_t *fds = ticket.fds;
     unsigned long long mark;
-    if (!PyArg_ParseTuple(args, "iiK(iiii)", &ticket.index, &ticket.owner, &mark, &fds[0], &fds[1],
-                          &fds[2], &fds[3]))
+    if (!PyArg_ParseTuple(args, "iiK(iiiii)", &ticket.index, &ticket.owner, &mark, &fds[0], &fds[1],
+                          &fds[2], &fds[3], &fds[4]))
         return NULL;
     ticket.mark = mark;
     struct covey__worker *worker;

@@ -8,6 +8,7 @@
 #ifndef COVEY_BACKEND_BACKEND_H
 #define COVEY_BACKEND_BACKEND_H
 
+#include "backend/snapshot_cache.h"
 #include "future/future.h"
 #include "os/job_cache.h"
 #include "os/proc.h"
@@ -48,21 +49,23 @@ enum covey__call {
 struct covey__blob {
     void *data; /* aligned for any type */
     size_t size;
-    uint64_t place; /* the back end's own name for them */
+    uint64_t place;                         /* the back end's own name for them */
+    struct covey__snapshot_list *snapshots; /* the pool's: those that the bytes name, or NULL */
 };
 
 struct covey_shared {
     struct covey__blob blob;
-    atomic_size_t references; /* its owner, and each job that uses it */
-    covey_pool *pool;         /* holds a reference */
-    uint64_t serial;          /* unique in the pool, and never 0 */
+    struct covey__snapshot *snapshot; /* or NULL. It has the data, and `blob` only its locator */
+    atomic_size_t references;         /* its owner, and each job that uses it */
+    covey_pool *pool;                 /* holds a reference */
+    uint64_t serial;                  /* unique in the pool, and never 0 */
     uint16_t fork_depth;
 };
 
 /*
  * A task in the owner's memory. The pool writes the fields from `fn` to `call` before it hands the
- * job over; those from `stage` to `position` are the back end's, and start as zero. Until the job ends the
- * back end also writes the future's payload, `code`, `pid`, `attempts` and times.
+ * job over; those from `stage` to `position` are the back end's, and start as zero. Until the job
+ * ends the back end also writes the future's payload, `code`, `pid`, `attempts` and times.
  */
 struct covey__job {
     covey_future future;
@@ -140,7 +143,7 @@ struct covey__events {
     void (*finished)(covey_pool *pool);
 };
 
-/* The start of every back end's own struct. All but `mode` is constant. */
+/* The start of every back end's own struct. All but the last two fields is constant. */
 struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
@@ -149,6 +152,7 @@ struct covey__backend {
     int workers;
     bool shares_memory; /* whether workers can follow the owner's pointers */
     atomic_int mode;    /* written by the pool */
+    struct covey__snapshot_cache snapshot_cache; /* for arguments; the back end closes it */
 };
 
 /*
@@ -214,13 +218,15 @@ typedef int covey__backend_new_fn(struct covey__backend **backend,
 /* Whether memory is being kept for reuse. The back end must then trim it in due time. */
 static inline bool covey__backend_keeps_memory(struct covey__backend *backend)
 {
-    return covey__buffer_cache_in_use(backend->buffer_cache) || covey__job_cache_in_use();
+    return covey__buffer_cache_in_use(backend->buffer_cache) || covey__job_cache_in_use() ||
+           atomic_load(&backend->snapshot_cache.snapshots) > 0;
 }
 
 static inline void covey__backend_trim(struct covey__backend *backend)
 {
     covey__buffer_cache_trim(backend->buffer_cache, false);
     covey__job_cache_trim(false);
+    covey__snapshot_cache_trim(&backend->snapshot_cache);
 }
 
 /* The status for a job that the mode ends, by whether it has ever started. */

@@ -3,6 +3,7 @@
 
 #include "os/error.h"
 #include "os/symbol.h"
+#include "pool/shared.h"
 
 #include <stdlib.h>
 
@@ -36,18 +37,35 @@ static void keep_function(struct covey__data_cache *cache, struct covey__transpo
         covey__transport_out_of_memory(transport->comm);
 }
 
+/* Large data is received into its snapshot. That is zeroed first, so that it has its pages. */
+static bool receive_shared(covey_shared **shared, struct covey__transport *transport,
+                           const struct covey__mpi_record *record, covey_pool *pool)
+{
+    size_t size = (size_t)record->payload_size;
+    bool received;
+    if (covey__shared_needs_snapshot(pool, size)) {
+        struct covey__snapshot *snapshot;
+        received = covey__snapshot_of(&snapshot, NULL, size) == COVEY_OK;
+        covey__transport_take(transport, record, received ? snapshot->data : NULL);
+        received = received && covey__shared_of_snapshot(shared, pool, snapshot) == COVEY_OK;
+        covey__snapshot_release(snapshot);
+    } else {
+        void *data = covey__buffer_new(NULL, size);
+        covey__transport_take(transport, record, data);
+        received = data && covey_shared_new(shared, pool, data, size) == COVEY_OK;
+        covey__buffer_free(data);
+    }
+    return received;
+}
+
 static void keep_share(struct covey__data_cache *cache, struct covey__transport *transport,
                        const struct covey__mpi_record *record, uint64_t key, covey_pool *pool)
 {
     struct share *share = covey__transport_calloc(transport->comm, 1, sizeof *share);
     share->key = key;
-    size_t size = (size_t)record->payload_size;
-    void *data = covey__buffer_new(NULL, size);
-    covey__transport_take(transport, record, data);
-    if (!data || covey_shared_new(&share->shared, pool, data, size) != COVEY_OK ||
+    if (!receive_shared(&share->shared, transport, record, pool) ||
         !covey__catalog_add(&cache->shared, share))
         free_share(share);
-    covey__buffer_free(data);
 }
 
 void covey__data_cache_update(struct covey__data_cache *cache, struct covey__transport *transport,

@@ -52,6 +52,20 @@ static struct covey__payload payload_of(const struct covey__blob *blob)
     return (struct covey__payload){blob->data, blob->size, release_blob, header_of(blob)};
 }
 
+static void release_snapshot(void *snapshot)
+{
+    covey__snapshot_release(snapshot);
+}
+
+static struct covey__payload shared_payload(const covey_shared *shared)
+{
+    struct covey__snapshot *snapshot = shared->snapshot;
+    if (!snapshot)
+        return payload_of(&shared->blob);
+    return (struct covey__payload){snapshot->data, (size_t)snapshot->locator.size, release_snapshot,
+                                   covey__snapshot_ref(snapshot)};
+}
+
 int covey__data_store_add(struct covey__backend *backend, struct covey__blob *blob)
 {
     struct blob_header *header =
@@ -144,7 +158,7 @@ static void send_shared(struct covey__coordinator *coordinator, const covey_shar
         header->entry->key = shared->serial;
     }
     if (!header->entry->sent_to[rank])
-        send_key(coordinator, rank, COVEY__SHARE, shared->serial, payload_of(&shared->blob));
+        send_key(coordinator, rank, COVEY__SHARE, shared->serial, shared_payload(shared));
     header->entry->sent_to[rank] = true;
 }
 

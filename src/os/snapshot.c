@@ -62,8 +62,13 @@ static int add_user(void)
         if (fd < 0)
             return fd;
         struct stat status;
+        if (fstat(fd, &status) != 0) {
+            int failure = covey__system_error(errno, "examine shared memory");
+            covey__close(&fd);
+            return failure;
+        }
         store.fd = fd;
-        store.inode = fstat(fd, &status) == 0 ? status.st_ino : 0;
+        store.inode = status.st_ino;
         store.serial = covey__memfd_new_id(store.inode) / 2;
         store.extents = (struct covey__extents){.end = COVEY__PAGE};
         covey__list_init(&store.readers);

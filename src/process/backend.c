@@ -8,6 +8,7 @@
 #include "process/collect.h"
 #include "process/dispatch.h"
 #include "process/recovery.h"
+#include "process/snapshots.h"
 #include "process/start_policy.h"
 #include "process/wait.h"
 
@@ -159,6 +160,7 @@ static void join(struct covey__backend *backend)
 static void destroy(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
+    covey__owner_close_snapshots(owner);
     if (owner->launcher)
         owner->launcher->destroy(owner);
     for (int i = 0; owner->worker_slots && i < backend->workers; i++) {
@@ -249,6 +251,7 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->board_fd = -1;
     owner->supervisor_fd = -1;
     owner->poller = -1;
+    owner->store_fd = -1;
     owner->cpus = covey__usable_cpus();
     owner->spare_slots = base->workers;
     owner->shortest_limit = COVEY_FOREVER;
@@ -256,13 +259,17 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     covey__list_init(&owner->backlog);
     snprintf(owner->name, sizeof owner->name, "%s", options->name);
     int status = open_files(owner);
+    if (status == COVEY_OK) {
+        owner->wakeup =
+            (struct covey__wakeup){&owner->board->wakeup_state, base->workers, COVEY__SHARED};
+        owner->header = owner->arena.header;
+        status = covey__owner_open_snapshots(owner);
+    }
     if (status != COVEY_OK) {
         destroy(&owner->base);
         return status;
     }
-    owner->wakeup =
-        (struct covey__wakeup){&owner->board->wakeup_state, base->workers, COVEY__SHARED};
-    struct covey__arena_header *header = owner->header = owner->arena.header;
+    struct covey__arena_header *header = owner->header;
     header->workers = base->workers;
     header->owner_pid = getpid();
     header->max_tasks = options->max_tasks_per_worker;

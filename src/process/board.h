@@ -28,6 +28,7 @@ enum {
     COVEY__ARENA_FD,
     COVEY__BOARD_FD,
     COVEY__SUPERVISOR_FD, /* wakes the supervisor */
+    COVEY__STORE_FD,      /* the snapshots: see os/snapshot.h */
     COVEY__CHANNEL_FD
 };
 
@@ -78,7 +79,8 @@ struct covey__descriptor {
     uint64_t function; /* the place of a struct covey__symbol */
     uint64_t shared;   /* a place */
     uint64_t arg_size;
-    uint32_t call;
+    uint16_t call;
+    uint16_t shares_snapshot; /* the block at `shared` holds a locator */
     uint32_t has_time_limit;
     union {
         alignas(max_align_t) unsigned char bytes[COVEY__INLINE_ARG];
@@ -97,6 +99,7 @@ struct covey__arena_header {
     alignas(COVEY__LINE) _Atomic uint64_t floor; /* no position below it is READY */
     _Atomic uint32_t rescans;                    /* counts requests to look again from the floor */
     _Atomic uint32_t closed;                     /* workers are to leave */
+    alignas(COVEY__LINE) _Atomic uint32_t releases; /* of snapshots: see snapshots.h */
 
     alignas(COVEY__LINE) int32_t workers;
     int32_t owner_pid;
@@ -125,6 +128,7 @@ enum {
 struct covey__board {
     struct covey__wakeup_state wakeup_state;
     alignas(COVEY__LINE) covey__futex notify;
+    _Atomic uint32_t unmapped; /* a view of a released snapshot has gone */
     alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__BOARD_SIZE];
 };
 

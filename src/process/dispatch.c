@@ -67,6 +67,7 @@ static void post(struct covey__owner *owner, struct covey__job *job)
     covey__prefetch(covey__word_at(owner, position + 4 * LOOK_AHEAD));
     descriptor->function = covey__function_place(&owner->functions, (covey__code *)job->fn);
     descriptor->shared = job->shared ? job->shared->blob.place : 0;
+    descriptor->shares_snapshot = job->shared && job->shared->snapshot;
     descriptor->arg_size = job->arg_size;
     descriptor->call = job->call;
     descriptor->has_time_limit = job->time_limit_ns != COVEY_FOREVER;

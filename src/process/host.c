@@ -197,6 +197,7 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
             (struct covey__worker_params){.fds = {[COVEY__ARENA_FD] = owner->arena.fd,
                                                   [COVEY__BOARD_FD] = owner->board_fd,
                                                   [COVEY__SUPERVISOR_FD] = owner->supervisor_fd,
+                                                  [COVEY__STORE_FD] = owner->store_fd,
                                                   [COVEY__CHANNEL_FD] = slot->channel_fd},
                                           .index = slot->index,
                                           .owner = owner->header->owner_pid,

@@ -238,6 +238,7 @@ static int start_server(struct covey__owner *owner, const covey_pool_options *op
     fds[COVEY__ARENA_FD] = owner->arena.fd;
     fds[COVEY__BOARD_FD] = owner->board_fd;
     fds[COVEY__SUPERVISOR_FD] = owner->supervisor_fd;
+    fds[COVEY__STORE_FD] = owner->store_fd;
     for (int i = 0; i < owner->base.workers; i++)
         fds[COVEY__CHANNEL_FD + i] = owner->worker_slots[i].channel_fd;
     struct covey__fds own = {fds, count};

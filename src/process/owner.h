@@ -7,6 +7,7 @@
  *   wait.c           has a thread that waits for a future do the collecting
  *   start_policy.c   when a worker is wanted, and when failed starts break the pool
  *   recovery.c       cleans up after a worker's death or its stray writes
+ *   snapshots.c      has the workers let go of snapshots that have been released
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
  *   backend.c        the operations that the pool calls
  *   launch.c         starts and kills workers through the fork server; host.c, through the host
@@ -96,6 +97,8 @@ struct covey__owner {
     struct covey__worker_slot *worker_slots;
     int board_fd;
     int supervisor_fd;
+    int store_fd; /* borrowed, for as long as `snapshot_reader` is listed */
+    struct covey__snapshot_reader snapshot_reader;
     int poller; /* has `supervisor_fd` and the launcher's descriptors */
     int cpus;
     char name[COVEY__NAME_SIZE];

@@ -18,7 +18,7 @@ covey__backend_new_fn covey__processes_new;
 covey__backend_new_fn covey__hosted_processes_new;
 
 enum {
-    COVEY__WORKER_FDS = 4
+    COVEY__WORKER_FDS = 5
 };
 
 /* What a process needs to become a worker. Plain data; the descriptors stay the pool's. */
@@ -106,6 +106,12 @@ void covey__worker_ready(struct covey__worker *worker, const char *failure);
  * called again, as after a signal. Only with `wait` does it spin or sleep.
  */
 int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **task);
+
+/*
+ * Whether snapshots have been released since it was last asked, which ends a covey__worker_next()
+ * early. The host should then drop what it keeps of them.
+ */
+bool covey__worker_saw_release(struct covey__worker *worker);
 
 /* Publishes the task's outcome. If the task was marked for killing, it never returns. */
 void covey__worker_finish(struct covey__worker *worker, int returned);

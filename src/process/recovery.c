@@ -204,6 +204,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
     }
     slot->worker.state = COVEY__CLEANED_UP;
     clear_channel(slot);
+    atomic_store(&owner->board->unmapped, 1); /* its views have gone with it */
     covey__board_check_unlocking(owner);
 
     /* W5 and N5: it may have died as the searcher, or with the notify word taken and nobody woken.

@@ -13,6 +13,7 @@
 #include "process/collect.h"
 #include "process/dispatch.h"
 #include "process/recovery.h"
+#include "process/snapshots.h"
 
 #define TICK_NS COVEY_SECONDS(1)
 /* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
@@ -100,6 +101,7 @@ static void tick_unlocking(struct covey__owner *owner, struct timers *timers, in
     covey__owner_unlock(owner);
     covey__arena_trim(&owner->arena);
     covey__backend_trim(&owner->base);
+    covey__snapshots_collect(); /* nothing tells of a view that a forked child had */
     covey__lock(&owner->lock);
 
     /* Set before the look, since a block may be freed at any moment without the lock. */
@@ -182,9 +184,13 @@ static void *supervise(void *context)
     covey__thread_name(pthread_self(), owner->name, "super");
     struct timers timers = {.tick_at = COVEY_FOREVER};
     bool readable = true;
-    for (int64_t next; (next = do_due_work(owner, &timers, readable)) != 0;)
+    for (int64_t next; (next = do_due_work(owner, &timers, readable)) != 0;) {
+        covey__owner_collect_snapshots(owner);
         readable = sleep_until(owner, next);
+    }
     owner->launcher->close(owner);
+    covey__snapshot_cache_close(&owner->base.snapshot_cache);
+    covey__snapshots_collect();
     owner->base.events->finished(owner->base.pool);
     return NULL;
 }

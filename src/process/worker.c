@@ -74,6 +74,10 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
                                             COVEY__SHARED};
     worker->fork_depth = covey__fork_depth;
     worker->was_idle = true;
+    worker->views = (struct covey__worker_views){.header = worker->header,
+                                                 .board = worker->board,
+                                                 .supervisor_fd = fds[COVEY__SUPERVISOR_FD]};
+    covey__worker_views_open(&worker->views, fds[COVEY__STORE_FD]);
     atomic_store(&worker->writer.channel->busy_since, covey__now());
     *attached = worker;
     return COVEY_OK;
@@ -209,7 +213,8 @@ static bool claim(struct covey__worker *worker)
 static bool should_wake(void *context)
 {
     struct covey__worker *worker = context;
-    return find_ready(worker) || atomic_load(&worker->header->closed);
+    return find_ready(worker) || atomic_load(&worker->header->closed) ||
+           covey__worker_views_sweep_is_due(&worker->views);
 }
 
 static void idle(struct covey__worker *worker)
@@ -220,6 +225,8 @@ static void idle(struct covey__worker *worker)
     if (atomic_load(&worker->writer.channel->busy_since) != 0)
         atomic_store(&worker->writer.channel->busy_since, 0);
     int64_t deadline = worker->writer.trim_at;
+    if (!covey__passed(worker->views.sweep_at))
+        deadline = covey__sooner(deadline, worker->views.sweep_at);
     if (has_spun) {
         covey__wakeup_sleep(&worker->wakeup, worker->params.index, should_wake, worker, deadline);
     } else {
@@ -270,6 +277,8 @@ static int load_task(struct covey__worker *worker)
     task->shared = shared ? shared->data : NULL;
     task->shared_size = shared ? (size_t)shared->size : 0;
     task->shared_serial = shared ? shared->serial : 0;
+    if (shared && descriptor->shares_snapshot)
+        status = covey__worker_views_load(&worker->views, shared, task);
     return status;
 }
 
@@ -289,6 +298,11 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
         return leave(worker);
     if (covey__passed(writer->trim_at))
         covey__channel_writer_trim(writer);
+    if (covey__worker_views_sweep_is_due(&worker->views)) {
+        covey__worker_views_sweep(&worker->views);
+        worker->now = 0;
+        return COVEY_ETIMEDOUT;
+    }
     if (!covey__channel_writer_has_room(writer, false)) {
         worker->now = 0;
         if (!covey__channel_writer_has_room(writer, wait))
@@ -319,6 +333,13 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
         return COVEY_OK;
     covey__worker_finish(worker, covey_fail(*task, status, "%s", covey_last_error()));
     return COVEY_ETIMEDOUT;
+}
+
+bool covey__worker_saw_release(struct covey__worker *worker)
+{
+    bool has_swept = worker->views.has_swept;
+    worker->views.has_swept = false;
+    return has_swept;
 }
 
 static bool should_retire(struct covey__worker *worker)

@@ -6,6 +6,7 @@
 #include "os/private_memory.h"
 #include "process/arena_view.h"
 #include "process/channel.h"
+#include "process/snapshots.h"
 
 struct covey__worker {
     covey_task task;
@@ -15,6 +16,7 @@ struct covey__worker {
     struct covey__board *board;
     struct covey__wakeup wakeup;
     struct covey__channel_writer writer;
+    struct covey__worker_views views;
     uint16_t fork_depth;
 
     uint64_t cursor; /* it has seen every position below this claimed */

@@ -4,6 +4,8 @@
  */
 #include "faults/common.h"
 
+#include "support/snapshots.h"
+
 #include <dirent.h>
 #include <inttypes.h>
 #include <malloc.h>
@@ -31,6 +33,7 @@ struct order {
     uint32_t entry;
     uint32_t deed;
     uint32_t result_size;
+    uint64_t shared_id; /* the seed of its shared data's pattern, or 0 */
     bool has_own_process;
 };
 
@@ -73,6 +76,8 @@ struct actor {
     struct chaos *chaos;
     uint64_t random;
     uint32_t first_slot;
+    covey_shared *shared; /* mostly large enough to be a snapshot; freed while tasks have it */
+    uint64_t shared_id;
 };
 
 static bool isolates(void)
@@ -87,6 +92,10 @@ static TASK(obey)
     struct entry *entry = &book->entries[order->entry];
     entry->runs++;
     if (entry->id != order->id || !has_pattern(order + 1, size - sizeof *order, order->id))
+        book->offences++;
+    size_t shared_size;
+    const void *shared = covey_task_shared(task, &shared_size);
+    if (!shared != !order->shared_id || !has_pattern(shared, shared_size, order->shared_id))
         book->offences++;
     if (order->deed == CRASH)
         die_of(SIGSEGV);
@@ -139,17 +148,33 @@ static void plan(struct actor *actor, struct slot *slot)
     enum deed deed = one_in(actor, 50) ? FAIL : SUCCEED;
     if (one_in(actor, 2 * chaos->tasks_per_kill))
         deed = isolates() && one_in(actor, 3) ? CRASH : HANG;
-    slot->order = (struct order){++chaos->ids, (uint32_t)(slot - chaos->board_jobs), deed,
-                                 (uint32_t)pick_size(actor), isolates()};
+    slot->order = (struct order){
+        ++chaos->ids, (uint32_t)(slot - chaos->board_jobs), deed, (uint32_t)pick_size(actor), 0,
+        isolates()};
     slot->options = (covey_submit_options)COVEY_SUBMIT_OPTIONS_INIT;
     slot->options.retries = isolates() && one_in(actor, 4) ? 2 : 0;
     if (one_in(actor, deed == HANG ? 2 : 100))
         slot->options.time_limit_ns = 1 + (int64_t)random_below(&actor->random, COVEY_MS(3));
 }
 
+static void add_shared_data(struct actor *actor, struct slot *slot, void *scratch)
+{
+    if (!actor->shared || one_in(actor, 4)) {
+        covey_shared_free(actor->shared);
+        size_t size = 1 + random_below(&actor->random, LARGEST / 4);
+        actor->shared_id = slot->order.id;
+        fill_pattern(scratch, size, actor->shared_id);
+        require(covey_shared_new(&actor->shared, actor->chaos->pool, scratch, size) == COVEY_OK);
+    }
+    slot->options.shared = actor->shared;
+    slot->order.shared_id = actor->shared_id;
+}
+
 static void launch(struct actor *actor, struct slot *slot, struct order *arg)
 {
     plan(actor, slot);
+    if (one_in(actor, slot->order.deed == SUCCEED ? 40 : 2))
+        add_shared_data(actor, slot, arg);
     struct entry *entry = &((struct book *)ledger())->entries[slot->order.entry];
     entry->id = slot->order.id;
     entry->runs = 0;
@@ -280,6 +305,7 @@ static void *submit_batches(void *context)
         }
     }
     free(arg);
+    covey_shared_free(actor->shared);
     return NULL;
 }
 
@@ -343,7 +369,7 @@ static void rage(struct chaos *chaos, uint64_t kills)
     chaos->kills_wanted += kills;
     chaos->over = false;
     for (uint32_t i = 0; i < COUNT(actors); i++) {
-        actors[i] = (struct actor){chaos, random_bits(&chaos->seed), i * LONGEST_BATCH};
+        actors[i] = (struct actor){chaos, random_bits(&chaos->seed), i * LONGEST_BATCH, NULL, 0};
         threads[i] = start_thread(i < SUBMITTERS    ? submit_batches
                                   : i == SUBMITTERS ? meddle
                                                     : kill_workers,
@@ -358,6 +384,7 @@ static void rage(struct chaos *chaos, uint64_t kills)
 static void chaos_free(struct chaos *chaos)
 {
     covey_pool_report stats = stats_of(chaos->pool);
+    eventually(snapshot_bytes() == 0);
     covey_pool_free(chaos->pool);
     printf("%" PRIu64 " tasks, %" PRIu64 " kills, %" PRIu64 " restarts, %" PRIu64 " retries\n",
            stats.submitted, (uint64_t)chaos->kills, stats.restarts, stats.retries);
