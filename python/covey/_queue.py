@@ -8,7 +8,7 @@ from queue import Empty, Full
 from typing import Any, Generic, TypeVar
 
 from ._covey import RawQueue, decode, encode
-from ._travel import Traveller
+from ._ipc_handle import IpcHandle
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def _dumps(value: object) -> tuple[list[Any], list[Any]]:
     return [ForkingPickler.dumps(value)], []
 
 
-class Queue(Traveller[RawQueue], Generic[T]):
+class Queue(IpcHandle[RawQueue], Generic[T]):
     """`multiprocessing.Queue` with no feeder thread, which survives a killed peer.
 
     An item is pickled and in the queue by the time that `put` returns. One that a killed consumer

@@ -6,8 +6,8 @@ from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMappi
 from typing import Any, TypeVar, overload
 
 from ._covey import RawDict, decode, encode
+from ._ipc_handle import IpcHandle
 from ._keys import decode_key, encode_key
-from ._travel import Traveller
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -21,7 +21,7 @@ def _dumps(value: object) -> tuple[list[Any], list[Any]]:
     return [pickle.dumps(value, pickle.HIGHEST_PROTOCOL)], []
 
 
-class SharedDict(Traveller[RawDict], MutableMapping[K, V]):
+class SharedDict(IpcHandle[RawDict], MutableMapping[K, V]):
     """A dict that processes share with no server between them, and that survives a killed peer.
 
     It takes the arguments of `dict`. Values are stored as copies, so a change to one that was read

@@ -21,7 +21,9 @@ PATIENCE = 60
 Point = collections.namedtuple("Point", "x y")
 
 each_start_method = pytest.mark.parametrize(
-    "context", [multiprocessing.get_context(m) for m in ("fork", "spawn", "forkserver")], ids=repr
+    "context",
+    [multiprocessing.get_context(m) for m in ("fork", "spawn", "forkserver")],
+    ids=lambda context: context.get_start_method(),
 )
 FORK = multiprocessing.get_context("fork")
 

@@ -11,7 +11,7 @@ Raw = TypeVar("Raw", RawQueue, RawDict)
 Locator = tuple[int, int, bytes, int]  # pid, descriptor, the private part, id
 
 
-class Traveller(Generic[Raw]):
+class IpcHandle(Generic[Raw]):
     """A handle on shared memory, whose pickle is another handle on the same."""
 
     _raw: Raw
