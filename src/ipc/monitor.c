@@ -54,7 +54,7 @@ static int prepare(struct monitor *monitor)
     monitor->reaper = covey__reaper_start();
     if (monitor->reaper < 0)
         return monitor->reaper;
-    return args->spec.program ? COVEY_OK : covey__child_drop_exit_handlers();
+    return args->spec.program ? COVEY_OK : covey__child_drop_exit_handlers(true);
 }
 
 /* Returns the pid or a status. */

@@ -6,6 +6,7 @@
 #include "os/memory.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -146,16 +147,34 @@ void covey__child_exit(int code)
     _exit(code);
 }
 
+#ifdef __GLIBC__
 static void exit_first(int code, void *context)
 {
     (void)context;
     covey__child_exit(code);
 }
 
-/* Handlers run latest first, so those that a task adds still run. */
-int covey__child_drop_exit_handlers(void)
+static bool add_exit_handler(bool forked)
 {
-    if (on_exit(exit_first, NULL) != 0)
-        return covey__system_error(ENOMEM, "add an exit handler");
-    return COVEY_OK;
+    (void)forked;
+    return on_exit(exit_first, NULL) == 0;
+}
+#else
+static void exit_first(void)
+{
+    covey__child_exit(UCHAR_MAX);
+}
+
+/* musl tells a handler no exit code. A fresh run has only its own handlers, so it keeps its code.
+ */
+static bool add_exit_handler(bool forked)
+{
+    return !forked || atexit(exit_first) == 0;
+}
+#endif
+
+/* Handlers run latest first, so those that a task adds still run. */
+int covey__child_drop_exit_handlers(bool forked)
+{
+    return add_exit_handler(forked) ? COVEY_OK : covey__system_error(ENOMEM, "add an exit handler");
 }

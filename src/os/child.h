@@ -44,8 +44,11 @@ int covey__placeholder_new(void);
  */
 int covey__child_shed_files(struct covey__fds kept, struct covey__fds own);
 
-/* Makes exit() flush stdio and end the process before it reaches the host's exit handlers. */
-int covey__child_drop_exit_handlers(void);
+/*
+ * Makes exit() flush stdio and end the process before it reaches the host's exit handlers. `forked`
+ * is false in a fresh run of the program.
+ */
+int covey__child_drop_exit_handlers(bool forked);
 
 /* Flushes stdio and ends the process. */
 _Noreturn void covey__child_exit(int code);

@@ -3,11 +3,11 @@
 
 #include "os/error.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int covey__own_fd(int fd)
@@ -50,27 +50,39 @@ bool covey__read_text(const char *path, char *text, size_t size)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
-    ssize_t length = TEMP_FAILURE_RETRY(read(fd, text, size - 1));
+    ssize_t length;
+    do
+        length = read(fd, text, size - 1);
+    while (length < 0 && errno == EINTR);
     covey__close(&fd);
     text[length > 0 ? length : 0] = '\0';
     return length >= 0;
 }
+
+/* As the system call lays it out. glibc has a function for that call from 2.30. */
+struct folder_entry {
+    uint64_t inode;
+    int64_t next;
+    unsigned short length;
+    unsigned char type;
+    char name[];
+};
 
 static int each_entry(const char *folder, bool skip_own, void (*visit)(int, void *), void *context)
 {
     int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return covey__system_error(errno, "open a folder of /proc");
-    alignas(struct dirent64) char buffer[4096];
+    alignas(struct folder_entry) char buffer[4096];
     ssize_t length;
-    while ((length = getdents64(fd, buffer, sizeof buffer)) > 0) {
+    while ((length = syscall(SYS_getdents64, fd, buffer, sizeof buffer)) > 0) {
         for (ssize_t at = 0; at < length;) {
-            const struct dirent64 *entry = (const struct dirent64 *)(buffer + at);
+            const struct folder_entry *entry = (const struct folder_entry *)(buffer + at);
             char *end;
-            long number = strtol(entry->d_name, &end, 10);
-            if (end != entry->d_name && *end == '\0' && !(skip_own && number == fd))
+            long number = strtol(entry->name, &end, 10);
+            if (end != entry->name && *end == '\0' && !(skip_own && number == fd))
                 visit((int)number, context);
-            at += entry->d_reclen;
+            at += entry->length;
         }
     }
     covey__close(&fd);

@@ -108,6 +108,15 @@ void covey__set_error(const char *format, ...)
     memcpy(last_error, text, length + 1);
 }
 
+const char *covey__errno_text(int error, char *buffer, size_t size)
+{
+#ifdef __GLIBC__
+    return strerror_r(error, buffer, size);
+#else
+    return strerror_r(error, buffer, size) == 0 ? buffer : "unknown error";
+#endif
+}
+
 void covey__set_system_error(int error, const char *what)
 {
     char buffer[128];
@@ -115,7 +124,8 @@ void covey__set_system_error(int error, const char *what)
                        : error == EAGAIN ? " (out of processes or threads: see ulimit -u)"
                        : error == EFBIG  ? " (past the file size limit: see ulimit -f)"
                                          : "";
-    covey__set_error("cannot %s: %s%s", what, strerror_r(error, buffer, sizeof buffer), hint);
+    covey__set_error("cannot %s: %s%s", what, covey__errno_text(error, buffer, sizeof buffer),
+                     hint);
 }
 
 int covey__check_size(size_t size, const char *what)

@@ -16,6 +16,9 @@ void covey__set_error(const char *format, ...) COVEY__PRINTF(1, 2);
 /* The same, yielding `status`: a macro, so that static analysis sees which status it is. */
 #define covey__error(status, ...) (covey__set_error(__VA_ARGS__), (status))
 
+/* The system's words for an errno value, which may or may not be put in `buffer`. */
+const char *covey__errno_text(int error, char *buffer, size_t size);
+
 /* Sets the message "cannot WHAT: CAUSE" for an errno value. */
 void covey__set_system_error(int error, const char *what);
 

@@ -91,7 +91,7 @@ static int cannot(const char *verb, const char *name, int error)
     char buffer[128];
     int status = error == ENOENT ? COVEY_ENOTFOUND : error == E2BIG ? COVEY_ETOOBIG : COVEY_ESYSTEM;
     return covey__error(status, "cannot %s \"%.300s\": %s", verb, name,
-                        strerror_r(error, buffer, sizeof buffer));
+                        covey__errno_text(error, buffer, sizeof buffer));
 }
 
 /* Returns the pid or a status; or 0 if the child died before it could try the exec. */
@@ -121,11 +121,13 @@ int covey__program_spawn(const struct covey__program *program)
     wipe_memory_on_fork(program);
     /* Under a tool that lives in the process, as valgrind does, a child without its memory dies at
      * once. It must dump no core, and the next one gets everything. */
+    long dumpable = prctl(PR_GET_DUMPABLE);
     prctl(PR_SET_DUMPABLE, 0L);
     int pid = try_spawn(program);
     if (pid == 0) {
         advise_all(MADV_KEEPONFORK);
         pid = try_spawn(program);
     }
+    prctl(PR_SET_DUMPABLE, dumpable); /* or hidepid would hide the caller from its host */
     return pid != 0 ? pid : covey__error(COVEY_ESYSTEM, "the process was killed as it started");
 }

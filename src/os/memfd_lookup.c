@@ -14,8 +14,11 @@
 bool covey__memfd_has_inode(int fd, uint64_t inode)
 {
     struct stat status;
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 0 &&
-           status.st_ino == inode && (uint64_t)status.st_size >= COVEY__PAGE;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != inode ||
+        (uint64_t)status.st_size < COVEY__PAGE)
+        return false;
+    /* gVisor counts one link, so there it takes a look at the name. */
+    return status.st_nlink == 0 || covey__memfd_is_named(fd, "covey-");
 }
 
 /* The link is pinned and checked first: its number may by now stand for a device or a pipe. */

@@ -48,15 +48,19 @@ int covey__memfd_new(const char *name, uint64_t size)
     return fd;
 }
 
+bool covey__memfd_is_named(int fd, const char *start)
+{
+    char path[64];
+    char wanted[64];
+    char name[sizeof wanted] = "";
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    snprintf(wanted, sizeof wanted, "/memfd:%s", start);
+    return readlink(path, name, strlen(wanted)) > 0 && strcmp(name, wanted) == 0;
+}
+
 bool covey__memfd_is_heritable(int fd)
 {
-    static const char start[] = "/memfd:" COVEY__HERITABLE;
-    if (fcntl(fd, F_GET_SEALS) < 0)
-        return false;
-    char path[64];
-    char name[sizeof start] = "";
-    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
-    return readlink(path, name, sizeof name - 1) > 0 && strcmp(name, start) == 0;
+    return fcntl(fd, F_GET_SEALS) >= 0 && covey__memfd_is_named(fd, COVEY__HERITABLE);
 }
 
 uint64_t covey__memfd_size(int fd)
@@ -88,7 +92,7 @@ int covey__memfd_commit(int fd, uint64_t offset, uint64_t size)
 {
     for (uint64_t done = 0; done < size;) {
         uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
-        if (fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)(offset + done), (off_t)step) == 0) {
+        if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0) {
             done += step;
         } else if (errno != EINTR) {
             int error = errno == ENOSPC ? ENOMEM : errno;

@@ -26,6 +26,9 @@ size_t covey__machine_memory(void);
  */
 int covey__memfd_new(const char *name, uint64_t size);
 
+/* Whether `fd` is a memory file whose name starts with the short text `start`. */
+bool covey__memfd_is_named(int fd, const char *start);
+
 /* A file whose name starts so is mapped in every fork, and stays open there so that it can grow. */
 #define COVEY__HERITABLE "covey-heritable:"
 bool covey__memfd_is_heritable(int fd);
@@ -39,10 +42,11 @@ int covey__memfd_grow(int fd, uint64_t size);
 /* The file's length, or 0 if that cannot be read. */
 uint64_t covey__memfd_size(int fd);
 
-/* Gives a range its pages now, so that a lack of them is a status and not a fault later. */
+/* Gives a range of the file its pages now, so that a lack of them is a status and not a fault
+ * later. */
 int covey__memfd_commit(int fd, uint64_t offset, uint64_t size);
 
-/* Returns a range's pages to the system. It then reads as zeros. */
+/* Returns a range's pages to the system. gVisor keeps them, and their contents. */
 void covey__memfd_discard(int fd, uint64_t offset, uint64_t size);
 
 enum covey__mapping {

@@ -13,6 +13,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Headers older than Linux 5.3 lack these, which x86, ARM, POWER and RISC-V number alike. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
+
 /* P_PIDFD, which C libraries older than the kernel's support for it do not name. */
 #define BY_PIDFD ((idtype_t)3)
 
@@ -63,9 +71,14 @@ bool covey__proc_stat(pid_t pid, struct covey__proc_stat *stat)
     return true;
 }
 
-static bool is_gone(int error)
+/* For when /proc cannot tell: the process is gone, or hidepid hides it, or no descriptor is free.
+ */
+static bool seems_alive(const struct covey__proc *proc)
 {
-    return error == ENOENT || error == ESRCH;
+    siginfo_t info = {0};
+    if (waitid(P_PID, (id_t)proc->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
+        return info.si_pid == 0;
+    return kill(proc->pid, 0) == 0 || errno != ESRCH;
 }
 
 struct covey__proc covey__proc_open(pid_t pid)
@@ -79,7 +92,7 @@ struct covey__proc covey__proc_open(pid_t pid)
     struct covey__proc_stat stat;
     if (covey__proc_stat(pid, &stat))
         proc.born = stat.born;
-    else if (is_gone(errno))
+    else if (kill(pid, 0) != 0 && errno == ESRCH)
         return COVEY__NO_PROC;
     return proc;
 }
@@ -90,26 +103,21 @@ void covey__proc_close(struct covey__proc *proc)
     *proc = COVEY__NO_PROC;
 }
 
-/* For when /proc cannot be read, as when no descriptor is free. */
-static bool seems_alive(const struct covey__proc *proc)
-{
-    siginfo_t info = {0};
-    if (waitid(P_PID, (id_t)proc->pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
-        return info.si_pid == 0;
-    return kill(proc->pid, 0) == 0 || errno != ESRCH;
-}
-
 bool covey__proc_alive(const struct covey__proc *proc)
 {
     if (proc->pid <= 0)
         return false;
     if (proc->fd >= 0) {
         struct pollfd watch = {.fd = proc->fd, .events = POLLIN};
-        return TEMP_FAILURE_RETRY(poll(&watch, 1, 0)) <= 0;
+        int ready;
+        do
+            ready = poll(&watch, 1, 0);
+        while (ready < 0 && errno == EINTR);
+        return ready <= 0;
     }
     struct covey__proc_stat stat;
     if (!covey__proc_stat(proc->pid, &stat))
-        return !is_gone(errno) && seems_alive(proc);
+        return seems_alive(proc);
     /* A process whose first thread has left shows as a zombie while the others run. */
     bool ended = (stat.state == 'Z' || stat.state == 'X') && stat.threads <= 1;
     return !ended && (proc->born == 0 || stat.born == proc->born);

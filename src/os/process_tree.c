@@ -37,19 +37,40 @@ uint64_t covey__process_tree_new_mark(void)
     return UINT64_C(1) << 62 | (serial & ((UINT64_C(1) << 39) - 1)) << 22 | (uint64_t)getpid();
 }
 
+/* A mark needs 64 bits, which the plain names have with _FILE_OFFSET_BITS=64 and in musl. */
+_Static_assert(sizeof(rlim_t) == sizeof(uint64_t), "a limit cannot hold a mark");
+
+static bool is_mark(uint64_t value)
+{
+    return value >> 62 == 1;
+}
+
+/* The limit that holds the mark. gVisor lets nobody set the first, and Linux ignores both. */
+static bool read_marked_limit(pid_t pid, struct rlimit *limit)
+{
+    if (prlimit(pid, RLIMIT_LOCKS, NULL, limit) != 0)
+        return false;
+    struct rlimit other;
+    if (!is_mark(limit->rlim_cur) && prlimit(pid, RLIMIT_RSS, NULL, &other) == 0 &&
+        is_mark(other.rlim_cur))
+        *limit = other;
+    return true;
+}
+
 void covey__process_tree_mark(uint64_t mark)
 {
-    struct rlimit64 limit;
-    if (prlimit64(0, RLIMIT_LOCKS, NULL, &limit) == 0) {
-        limit.rlim_cur = mark;
-        prlimit64(0, RLIMIT_LOCKS, &limit, NULL);
-    }
+    struct rlimit limit;
+    if (prlimit(0, RLIMIT_LOCKS, NULL, &limit) != 0 || limit.rlim_max < mark)
+        return;
+    if (prlimit(0, RLIMIT_LOCKS, &(struct rlimit){mark, limit.rlim_max}, NULL) != 0 &&
+        prlimit(0, RLIMIT_RSS, NULL, &limit) == 0)
+        prlimit(0, RLIMIT_RSS, &(struct rlimit){mark, limit.rlim_max}, NULL);
 }
 
 bool covey__process_may_have_mark(pid_t pid, uint64_t mark)
 {
-    struct rlimit64 limit;
-    if (prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) != 0)
+    struct rlimit limit;
+    if (!read_marked_limit(pid, &limit))
         return errno != ESRCH;
     return limit.rlim_cur == mark || limit.rlim_max < mark;
 }
@@ -84,8 +105,8 @@ static bool belongs(const struct search *search, pid_t pid)
         return false;
     if (is_found(search, stat.parent))
         return true;
-    struct rlimit64 limit;
-    if (prlimit64(pid, RLIMIT_LOCKS, NULL, &limit) != 0)
+    struct rlimit limit;
+    if (!read_marked_limit(pid, &limit))
         return false;
     for (size_t i = 0; i < search->count; i++) {
         if (limit.rlim_cur == search->trees[i].mark)

@@ -4,7 +4,8 @@
  * Workers stay in the host's process group, so a group signal cannot do this. Descendants are
  * found by their parents in /proc. Those whose parent has gone, as after `sh -c 'job &'` or the
  * worker's own crash, are found by a mark that they inherit across fork and exec: the soft value
- * of RLIMIT_LOCKS, a limit that Linux keeps for each process but no longer enforces.
+ * of RLIMIT_LOCKS, a limit that Linux keeps for each process but no longer enforces. Under
+ * gVisor it is that of RLIMIT_RSS.
  */
 #ifndef COVEY_OS_PROCESS_TREE_H
 #define COVEY_OS_PROCESS_TREE_H

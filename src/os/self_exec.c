@@ -4,6 +4,7 @@
 #include "os/descriptor.h"
 #include "os/error.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
@@ -18,6 +19,14 @@ bool covey__is_privileged(void)
     return getauxval(AT_SECURE) != 0;
 }
 
+/* The kernel has loaded no interpreter, and yet there is one: dladdr() fails in a static program.
+ */
+bool covey__started_through_loader(void)
+{
+    Dl_info info;
+    return getauxval(AT_BASE) == 0 && dladdr((const void *)getauxval(AT_PHDR), &info) != 0;
+}
+
 /* What the fresh run does to each of the host's descriptors before the exec. */
 struct plan {
     posix_spawn_file_actions_t actions;
@@ -30,18 +39,49 @@ struct plan {
     int error;
 };
 
-static void plan_fd(int fd, void *context)
+static bool stays_open(const struct plan *plan, int fd)
+{
+    return fd == plan->socket || covey__fds_have(plan->own, fd) || covey__fds_have(plan->kept, fd);
+}
+
+static void plan_placeholder(int fd, void *context)
 {
     struct plan *plan = context;
-    if (fd <= STDERR_FILENO || fd == plan->program || fd == plan->placeholder || plan->error != 0)
+    if (fd <= STDERR_FILENO || fd == plan->program || fd == plan->placeholder ||
+        stays_open(plan, fd) || plan->error != 0)
         return;
-    /* Duplicating one onto itself keeps it open across the exec. */
-    bool keep =
-        fd == plan->socket || covey__fds_have(plan->own, fd) || covey__fds_have(plan->kept, fd);
-    int error = posix_spawn_file_actions_adddup2(&plan->actions, keep ? fd : plan->placeholder, fd);
+    int error = posix_spawn_file_actions_adddup2(&plan->actions, plan->placeholder, fd);
     /* EBADF is for one above a lowered limit, whose number is never given out again. */
-    if (keep || error != EBADF)
+    if (error != EBADF)
         plan->error = error;
+}
+
+/*
+ * Duplicating one onto itself clears close-on-exec only from glibc 2.29, so each goes there and
+ * back through the placeholder's number, which is no longer needed.
+ */
+static void plan_keeping(struct plan *plan, struct covey__fds list)
+{
+    for (size_t i = 0; i < list.count && plan->error == 0; i++) {
+        if (list.fds[i] <= STDERR_FILENO)
+            continue;
+        plan->error =
+            posix_spawn_file_actions_adddup2(&plan->actions, list.fds[i], plan->placeholder);
+        if (plan->error == 0)
+            plan->error =
+                posix_spawn_file_actions_adddup2(&plan->actions, plan->placeholder, list.fds[i]);
+    }
+}
+
+static int plan_fds(struct plan *plan)
+{
+    int status = covey__each_fd(plan_placeholder, plan);
+    plan_keeping(plan, (struct covey__fds){&plan->socket, 1});
+    plan_keeping(plan, plan->own);
+    plan_keeping(plan, plan->kept);
+    if (plan->error == 0)
+        plan->error = posix_spawn_file_actions_addclose(&plan->actions, plan->placeholder);
+    return status;
 }
 
 static char **environment_with(char *setting)
@@ -84,7 +124,7 @@ static int spawn_fresh(struct plan *plan)
     int status = COVEY_OK;
     plan->error = posix_spawn_file_actions_init(&plan->actions);
     if (plan->error == 0) {
-        status = covey__each_fd(plan_fd, plan);
+        status = plan_fds(plan);
         if (status == COVEY_OK && plan->error == 0)
             plan->error = spawn_planned(plan, &pid);
         posix_spawn_file_actions_destroy(&plan->actions);

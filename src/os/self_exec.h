@@ -7,6 +7,9 @@
 /* Whether the program has more rights than whoever set its environment, as under set-user-id. */
 bool covey__is_privileged(void);
 
+/* Whether it was started as in `ld.so PROGRAM`, so that a fresh run would be one of the loader. */
+bool covey__started_through_loader(void);
+
 /*
  * Starts it with every signal blocked and `setting`, as in "NAME=value", added to the environment.
  * Each descriptor but 0, 1, 2, `socket`, `own` and `kept` is a placeholder there. Returns the pid

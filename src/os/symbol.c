@@ -44,16 +44,22 @@ static struct module program(void)
     return module;
 }
 
-static struct link_map *library_at(const void *address, struct module *module)
+/* Gives the loader's name for the library, or NULL if the address is in none. */
+static const char *library_at(const void *address, struct module *module)
 {
     Dl_info info;
-    struct link_map *map = NULL;
-    if (!dladdr1(address, &info, (void **)&map, RTLD_DL_LINKMAP) || !map)
+    if (!dladdr(address, &info) || !info.dli_fbase)
         return NULL;
     const ElfW(Ehdr) *file = info.dli_fbase;
-    *module =
-        (struct module){map->l_addr, at_address((uintptr_t)file + file->e_phoff), file->e_phnum};
-    return map;
+    *module = (struct module){(uintptr_t)file, at_address((uintptr_t)file + file->e_phoff),
+                              file->e_phnum};
+    for (size_t i = 0; i < module->count; i++) {
+        if (module->headers[i].p_type == PT_LOAD) {
+            module->bias -= module->headers[i].p_vaddr - module->headers[i].p_offset;
+            break;
+        }
+    }
+    return info.dli_fname;
 }
 
 static bool holds(const struct module *module, uintptr_t address)
@@ -133,14 +139,14 @@ int covey__symbol_of(struct covey__symbol *symbol, covey__code *code, void **pin
     symbol->names[1] = '\0';
     *pin = NULL;
     if (!holds(&module, address)) {
-        const struct link_map *map = library_at(at_address(address), &module);
-        if (!map || !map->l_name[0] || strlen(map->l_name) >= PATH_MAX)
+        const char *name = library_at(at_address(address), &module);
+        if (!name || !name[0] || strlen(name) >= PATH_MAX)
             return covey__error(COVEY_EINVAL, "the function is in neither the program nor a shared "
                                               "library, so no other process can run it");
-        *pin = dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD);
-        size_t size = strlen(map->l_name) + 1;
-        memcpy(symbol->names, map->l_name, size);
-        find_path(symbol->names + size, address, map->l_name);
+        *pin = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+        size_t size = strlen(name) + 1;
+        memcpy(symbol->names, name, size);
+        find_path(symbol->names + size, address, name);
     }
     symbol->offset = address - module.bias;
     symbol->build = build_id(&module);

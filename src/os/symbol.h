@@ -2,7 +2,7 @@
 #ifndef COVEY_OS_SYMBOL_H
 #define COVEY_OS_SYMBOL_H
 
-#include <linux/limits.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
 

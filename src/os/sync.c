@@ -3,10 +3,15 @@
 
 #include "os/clock.h"
 
-#include <linux/futex.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* From <linux/futex.h>, which a musl system need not have. */
+#define FUTEX_WAIT_BITSET 9
+#define FUTEX_WAKE_BITSET 10
+#define FUTEX_PRIVATE_FLAG 128
+#define FUTEX_BITSET_MATCH_ANY UINT32_MAX
 
 /* A sleep and its wake-up cost some 50 microseconds, so a shorter spin is a bargain. */
 #define SPIN_NS 25000

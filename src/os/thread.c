@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 uint16_t covey__fork_depth;
@@ -51,7 +52,7 @@ void covey__worker_name(const char *prefix, int index)
 
 pid_t covey__thread_id(void)
 {
-    return gettid();
+    return (pid_t)syscall(SYS_gettid); /* glibc has gettid() from 2.30 */
 }
 
 unsigned covey__thread_number(void)

@@ -42,7 +42,7 @@ static atomic_bool main_was_called;
 
 bool covey__server_can_exec(void)
 {
-    return atomic_load(&main_was_called);
+    return atomic_load(&main_was_called) && !covey__started_through_loader();
 }
 
 static void send_report(const struct server *server, struct covey__server_report report)
@@ -228,7 +228,7 @@ static int set_up(struct server *server, int arena_fd, bool forked)
     status = take_files(server, &view, forked);
     covey__arena_view_close(&view);
     if (status == COVEY_OK)
-        status = covey__child_drop_exit_handlers();
+        status = covey__child_drop_exit_handlers(forked);
     if (status != COVEY_OK)
         return status;
 

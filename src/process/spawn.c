@@ -13,8 +13,10 @@ int covey__spawn_choose(int start, bool *exec)
         return covey__error(COVEY_EINVAL, "this run of the program was started to serve a pool, "
                                           "but makes one instead: call covey_main() first");
     if (start == COVEY_START_EXEC && !covey__server_can_exec())
-        return covey__error(COVEY_EINVAL, "COVEY_START_EXEC needs a main() that starts with "
-                                          "covey_main(), in a program that is not set-user-id");
+        return covey__error(
+            COVEY_EINVAL,
+            "COVEY_START_EXEC needs a main() that starts with "
+            "covey_main(), in a program that is neither set-user-id nor started through ld.so");
     *exec = start != COVEY_START_FORK && covey__server_can_exec();
     return COVEY_OK;
 }

@@ -125,7 +125,6 @@ REFUSABLE(getrlimit64, EPERM, true, -1, int, (int a, void *b), __real_getrlimit6
 REFUSABLE(sched_getaffinity, EPERM, true, -1, int, (pid_t a, size_t b, void *c), __real_sched_getaffinity(a, b, c))
 REFUSABLE(fopen64, EMFILE, true, NULL, FILE *, (const char *a, const char *b), __real_fopen64(a, b))
 REFUSABLE(read, EIO, true, -1, ssize_t, (int a, void *b, size_t c), __real_read(a, b, c))
-REFUSABLE(getdents64, EIO, true, -1, ssize_t, (int a, void *b, size_t c), __real_getdents64(a, b, c))
 REFUSABLE(eventfd, EMFILE, true, -1, int, (unsigned a, int b), __real_eventfd(a, b))
 REFUSABLE(epoll_create1, EMFILE, true, -1, int, (int a), __real_epoll_create1(a))
 REFUSABLE(epoll_ctl, ENOSPC, true, -1, int, (int a, int b, int c, void *d), __real_epoll_ctl(a, b, c, d))
@@ -175,6 +174,7 @@ STAND_IN(fcntl64, int, (int fd, int command, ...))
 }
 
 REGISTER(pidfd_open, EMFILE, true)
+REGISTER(getdents, EIO, true)
 REGISTER(futex_wait, EINTR, false)
 /* The sanitizer would object to reading the last of these from the stack. */
 long __wrap_syscall(long number, ...) __attribute__((no_sanitize("address")));
@@ -189,6 +189,7 @@ STAND_IN(syscall, long, (long number, ...))
     va_end(list);
     bool waits = number == SYS_futex && (a[1] & FUTEX_CMD_MASK & 0xff) == FUTEX_WAIT_BITSET;
     if ((number == SYS_pidfd_open && refuses(&call_pidfd_open)) ||
+        (number == SYS_getdents64 && refuses(&call_getdents)) ||
         (waits && refuses(&call_futex_wait)))
         return -1;
     return __real_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
