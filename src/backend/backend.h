@@ -69,7 +69,10 @@ struct covey_shared {
  */
 struct covey__job {
     covey_future future;
-    covey_fn *fn; /* NULL if the host runs the workers */
+    union {
+        covey_fn *fn;                     /* NULL if the host runs the workers */
+        struct covey__function *function; /* what `prepare` may put in its place */
+    };
     covey_shared *shared;
     int64_t submitted_ns;
     int64_t time_limit_ns; /* COVEY_FOREVER for none */
@@ -169,7 +172,7 @@ struct covey__backend_ops {
     int (*store)(struct covey__backend *backend, struct covey__blob *blob);
     void (*discard)(struct covey__backend *backend, struct covey__blob *blob);
 
-    /* Optional: checks a job before it is admitted. */
+    /* Optional: checks a job before it is admitted. Called once, in the call that submits it. */
     int (*prepare)(struct covey__backend *backend, struct covey__job *job);
 
     /* Queues jobs in order. It cannot fail. */

@@ -37,7 +37,7 @@ static int prepare(struct monitor *monitor)
     const struct covey__monitor_args *args = monitor->args;
     const int own[] = {args->control,  args->owner.fd,    args->stdio[0],   args->stdio[1],
                        args->stdio[2], args->captured[0], args->captured[1]};
-    covey__child_reset_signals();
+    covey__child_reset_signals(!args->spec.program);
     covey__process_tree_mark(args->mark);
     int status = covey__child_shed_files(args->spec.kept,
                                          (struct covey__fds){own, sizeof own / sizeof *own});

@@ -197,6 +197,7 @@ int covey__coordinator_new(struct covey__backend **backend, const struct covey__
     coordinator->base = *base;
     coordinator->base.ops = &coordinator_ops;
     coordinator->rank = context;
+    covey__data_store_open(&coordinator->store, coordinator->rank->count);
     covey__list_init(&coordinator->queue);
     covey__list_init(&coordinator->requests);
     *backend = &coordinator->base;

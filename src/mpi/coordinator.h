@@ -11,6 +11,7 @@
 #ifndef COVEY_MPI_COORDINATOR_H
 #define COVEY_MPI_COORDINATOR_H
 
+#include "backend/functions.h"
 #include "mpi/rank.h"
 #include "os/symbol.h"
 
@@ -60,9 +61,7 @@ struct covey__agent_state {
 };
 
 struct covey__data_store {
-    covey__mutex lock; /* guards `functions`; it comes after the coordinator's */
-    struct covey__catalog functions;
-    _Atomic(struct covey__data_entry *) latest;   /* the function last looked up */
+    struct covey__functions functions;
     _Atomic(struct covey__data_entry *) unshared; /* freed shared data of which ranks have copies */
 };
 
@@ -137,6 +136,7 @@ void covey__schedule_stall(struct covey__agent_state *agent, int64_t now);
 
 int covey__data_store_add(struct covey__backend *backend, struct covey__blob *blob);
 void covey__data_store_discard(struct covey__backend *backend, struct covey__blob *blob);
+void covey__data_store_open(struct covey__data_store *store, int ranks);
 int covey__data_store_prepare(struct covey__backend *backend, struct covey__job *job);
 
 /* Orders a rank to run the job, after sending it whatever it lacks for that. */

@@ -6,11 +6,9 @@
 
 #include <stdlib.h>
 
-/* A function or a piece of shared data, which goes to each rank once. */
+/* A piece of shared data, which goes to each rank once. */
 struct covey__data_entry {
     uint64_t key;
-    struct covey__symbol *symbol; /* these two are a function's */
-    void *pin;
     struct covey__data_entry *next; /* in `unshared` */
     bool sent_to[];                 /* the progress thread's */
 };
@@ -24,14 +22,6 @@ struct blob_header {
 static size_t entry_size(const struct covey__coordinator *coordinator)
 {
     return sizeof(struct covey__data_entry) + (size_t)coordinator->ranks * sizeof(bool);
-}
-
-static void free_entry(void *context)
-{
-    struct covey__data_entry *entry = context;
-    covey__symbol_unpin(entry->pin);
-    free(entry->symbol);
-    free(entry);
 }
 
 static struct blob_header *header_of(const struct covey__blob *blob)
@@ -89,45 +79,23 @@ void covey__data_store_discard(struct covey__backend *backend, struct covey__blo
     release_blob(header_of(blob));
 }
 
-static int add_function(struct covey__coordinator *coordinator, covey_fn *fn,
-                        struct covey__data_entry **added)
+static int name_function(struct covey__functions *functions, struct covey__function *function)
 {
-    struct covey__data_entry *entry = calloc(1, entry_size(coordinator));
-    if (!entry)
-        return covey__system_error(ENOMEM, "describe a function");
-    entry->key = (uintptr_t)fn;
-    entry->symbol = malloc(sizeof *entry->symbol);
-    int status = entry->symbol ? covey__symbol_of(entry->symbol, (covey__code *)fn, &entry->pin)
-                               : covey__system_error(ENOMEM, "describe a function");
-    if (status == COVEY_OK && !covey__catalog_add(&coordinator->store.functions, entry))
-        status = covey__system_error(ENOMEM, "describe a function");
-    if (status == COVEY_OK)
-        *added = entry;
-    else
-        free_entry(entry);
-    return status;
+    (void)functions;
+    function->key = (uintptr_t)function;
+    return COVEY_OK;
 }
 
-/* Entries last as long as the pool, so this cannot fail for a job that has been prepared. */
-static int find_function(struct covey__coordinator *coordinator, covey_fn *fn,
-                         struct covey__data_entry **entry)
+void covey__data_store_open(struct covey__data_store *store, int ranks)
 {
-    struct covey__data_store *store = &coordinator->store;
-    *entry = atomic_load(&store->latest);
-    if (*entry && (*entry)->key == (uintptr_t)fn)
-        return COVEY_OK;
-    covey__lock(&store->lock);
-    *entry = covey__catalog_find(&store->functions, (uintptr_t)fn);
-    int status = *entry ? COVEY_OK : add_function(coordinator, fn, entry);
-    covey__unlock(&store->lock);
-    atomic_store(&store->latest, *entry);
-    return status;
+    store->functions.name = name_function;
+    store->functions.extra_size = (size_t)ranks;
 }
 
 int covey__data_store_prepare(struct covey__backend *backend, struct covey__job *job)
 {
-    struct covey__data_entry *entry;
-    return find_function(covey__coordinator_of(backend), job->fn, &entry);
+    return covey__function_find(&covey__coordinator_of(backend)->store.functions,
+                                (covey__code *)job->fn, &job->function);
 }
 
 static void send_key(struct covey__coordinator *coordinator, int rank, int kind, uint64_t key,
@@ -137,15 +105,16 @@ static void send_key(struct covey__coordinator *coordinator, int rank, int kind,
                                       payload) = key;
 }
 
-static void send_function(struct covey__coordinator *coordinator, covey_fn *fn, int rank)
+/* Its extra bytes say which ranks have it. */
+static void send_function(struct covey__coordinator *coordinator, struct covey__function *function,
+                          int rank)
 {
-    struct covey__data_entry *entry;
-    if (find_function(coordinator, fn, &entry) != COVEY_OK || entry->sent_to[rank])
+    if (function->extra[rank])
         return;
-    entry->sent_to[rank] = true;
-    send_key(
-        coordinator, rank, COVEY__FUNCTION, entry->key,
-        (struct covey__payload){.data = entry->symbol, .size = covey__symbol_size(entry->symbol)});
+    function->extra[rank] = true;
+    send_key(coordinator, rank, COVEY__FUNCTION, function->key,
+             (struct covey__payload){.data = function->symbol,
+                                     .size = covey__symbol_size(function->symbol)});
 }
 
 static void send_shared(struct covey__coordinator *coordinator, const covey_shared *shared,
@@ -165,14 +134,14 @@ static void send_shared(struct covey__coordinator *coordinator, const covey_shar
 void covey__data_store_send(struct covey__coordinator *coordinator, struct covey__job *job,
                             int rank, uint32_t slot)
 {
-    send_function(coordinator, job->fn, rank);
+    send_function(coordinator, job->function, rank);
     if (job->shared)
         send_shared(coordinator, job->shared, rank);
     const struct covey__blob *blob = covey__job_blob(job);
     struct covey__assignment *assignment = covey__transport_put(
         &coordinator->rank->orders, rank, COVEY__RUN, slot, sizeof *assignment,
         blob ? payload_of(blob) : (struct covey__payload){.data = job->arg, .size = job->arg_size});
-    *assignment = (struct covey__assignment){.function = (uintptr_t)job->fn,
+    *assignment = (struct covey__assignment){.function = job->function->key,
                                              .shared = job->shared ? job->shared->serial : 0,
                                              .time_limit_ns = job->time_limit_ns,
                                              .retries = job->retries,
@@ -188,16 +157,16 @@ void covey__data_store_unshare(struct covey__coordinator *coordinator)
             if (entry->sent_to[rank])
                 send_key(coordinator, rank, COVEY__UNSHARE, entry->key, COVEY__NO_PAYLOAD);
         }
-        free_entry(entry);
+        free(entry);
     }
 }
 
 void covey__data_store_close(struct covey__data_store *store)
 {
-    covey__catalog_close(&store->functions, free_entry);
+    covey__functions_close(&store->functions);
     for (struct covey__data_entry *next, *entry = atomic_load(&store->unshared); entry;
          entry = next) {
         next = entry->next;
-        free_entry(entry);
+        free(entry);
     }
 }

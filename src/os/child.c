@@ -4,6 +4,7 @@
 #include "os/descriptor.h"
 #include "os/error.h"
 #include "os/memory.h"
+#include "os/tools.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -41,6 +42,7 @@ int covey__fork(void)
 {
     sigset_t all;
     sigset_t before;
+    covey__tools_before_fork();
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
@@ -50,15 +52,15 @@ int covey__fork(void)
     return pid >= 0 ? pid : covey__system_error(error, "start a process");
 }
 
-void covey__child_reset_signals(void)
+void covey__child_reset_signals(bool keep_ignored)
 {
     for (int number = 1; number < NSIG; number++) {
         struct sigaction action;
-        if (sigaction(number, NULL, &action) != 0 ||
-            (number == SIGHUP && action.sa_handler == SIG_IGN))
-            continue;
-        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        bool may_stay = keep_ignored ? number != SIGCHLD : number == SIGHUP;
+        if (sigaction(number, NULL, &action) == 0 && !(may_stay && action.sa_handler == SIG_IGN))
+            sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     }
+    covey__tools_restore_handlers();
 }
 
 void covey__child_unblock_signals(void)
@@ -144,6 +146,7 @@ int covey__child_shed_files(struct covey__fds kept, struct covey__fds own)
 void covey__child_exit(int code)
 {
     fflush(NULL);
+    covey__tools_finish();
     _exit(code);
 }
 

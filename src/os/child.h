@@ -23,8 +23,11 @@ int covey__check_fds(struct covey__fds list);
  */
 int covey__fork(void);
 
-/* Gives each signal its default action, but leaves SIGHUP ignored if it was, as under nohup. */
-void covey__child_reset_signals(void);
+/*
+ * Gives each signal its default action, or a sanitizer's. SIGHUP stays ignored if it was, as under
+ * nohup. With `keep_ignored`, so do all others but SIGCHLD.
+ */
+void covey__child_reset_signals(bool keep_ignored);
 
 void covey__child_unblock_signals(void);
 
@@ -50,7 +53,7 @@ int covey__child_shed_files(struct covey__fds kept, struct covey__fds own);
  */
 int covey__child_drop_exit_handlers(bool forked);
 
-/* Flushes stdio and ends the process. */
+/* Flushes stdio, lets gcov and LeakSanitizer report, and ends the process. */
 _Noreturn void covey__child_exit(int code);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/memory.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -77,7 +78,8 @@ bool covey__process_may_have_mark(pid_t pid, uint64_t mark)
 
 static bool is_found(const struct search *search, pid_t pid)
 {
-    return pid > 0 && (unsigned)pid < PIDS && search->found[pid / 8] & 1U << pid % 8;
+    return search->found && pid > 0 && (unsigned)pid < PIDS &&
+           search->found[pid / 8] & 1U << pid % 8;
 }
 
 static void mark_found(struct search *search, pid_t pid)
@@ -137,11 +139,11 @@ static void stop_if_member(int pid, void *context)
  * A stopped process cannot end by itself, and its parent, stopped too, cannot reap it. This needs
  * no descriptor, so nothing that was found can be left stopped.
  */
-static void kill_found(const struct search *search)
+static void signal_found(const struct search *search, int signal)
 {
     for (pid_t pid = search->lowest; pid <= search->highest; pid++) {
         if (is_found(search, pid))
-            kill(pid, SIGKILL);
+            kill(pid, signal);
     }
 }
 
@@ -153,42 +155,71 @@ static void signal_heads(const struct search *search, int signal)
     }
 }
 
-static void kill_members(struct search *search)
+/* Stops the heads, and finds and stops the other members. Without memory it finds none. */
+static struct search stop_trees(const struct covey__process_tree *trees, size_t count)
 {
-    for (size_t i = 0; i < search->count; i++) {
-        if (covey__proc_alive(&search->trees[i].head))
-            mark_found(search, search->trees[i].head.pid);
+    struct search search = {.trees = trees, .count = count, .self = getpid(), .lowest = PIDS};
+    signal_heads(&search, SIGSTOP);
+    void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bits == MAP_FAILED)
+        return search;
+    search.found = bits;
+    for (size_t i = 0; i < count; i++) {
+        if (covey__proc_alive(&trees[i].head))
+            mark_found(&search, trees[i].head.pid);
     }
     int passes = 0;
     do {
-        search->found_more = false;
-        covey__each_number("/proc", stop_if_member, search);
-    } while (search->found_more && ++passes < MOST_PASSES);
-
-    /* The heads go last, so that whoever sees one dead finds its tree killed. */
-    for (size_t i = 0; i < search->count; i++) {
-        pid_t head = search->trees[i].head.pid;
-        search->found[head / 8] &= (unsigned char)~(1U << head % 8);
+        search.found_more = false;
+        covey__each_number("/proc", stop_if_member, &search);
+    } while (search.found_more && ++passes < MOST_PASSES);
+    for (size_t i = 0; i < count; i++) {
+        pid_t head = trees[i].head.pid;
+        search.found[head / 8] &= (unsigned char)~(1U << head % 8);
     }
-    kill_found(search);
+    return search;
+}
+
+/* The heads go last, so that whoever sees one dead finds that its tree has had the signal. */
+static void signal_trees(const struct search *search, int signal)
+{
+    signal_found(search, signal);
+    signal_heads(search, signal);
 }
 
 void covey__process_trees_kill(const struct covey__process_tree *trees, size_t count)
 {
     if (count == 0)
         return;
-    struct search search = {.trees = trees, .count = count, .self = getpid(), .lowest = PIDS};
-    signal_heads(&search, SIGSTOP);
-    void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (bits != MAP_FAILED) {
-        search.found = bits;
-        kill_members(&search);
-        munmap(bits, PIDS / 8);
-    }
-    signal_heads(&search, SIGKILL);
+    struct search search = stop_trees(trees, count);
+    signal_trees(&search, SIGKILL);
+    covey__unmap(search.found, PIDS / 8);
 }
 
 void covey__process_tree_kill(const struct covey__proc *head, uint64_t mark, int64_t since)
 {
     covey__process_trees_kill(&(struct covey__process_tree){*head, mark, since}, 1);
+}
+
+void covey__process_trees_terminate(const struct covey__process_tree *trees, size_t count)
+{
+    if (count == 0)
+        return;
+    struct search search = stop_trees(trees, count);
+    signal_trees(&search, SIGTERM);
+    signal_trees(&search, SIGCONT);
+    covey__unmap(search.found, PIDS / 8);
+}
+
+static void note_if_member(int pid, void *context)
+{
+    struct search *search = context;
+    search->found_more = search->found_more || (pid != search->self && belongs(search, pid));
+}
+
+bool covey__process_tree_has_orphans(const struct covey__process_tree *tree)
+{
+    struct search search = {.trees = tree, .count = 1, .self = getpid()};
+    covey__each_number("/proc", note_if_member, &search);
+    return search.found_more;
 }

@@ -38,4 +38,10 @@ struct covey__process_tree {
 /* The same for several trees, at the cost of one search of /proc. */
 void covey__process_trees_kill(const struct covey__process_tree *trees, size_t count);
 
+/* Sends them SIGTERM instead, and SIGCONT so that they can act on it. */
+void covey__process_trees_terminate(const struct covey__process_tree *trees, size_t count);
+
+/* Whether anything with the mark is still alive, once the head has ended. */
+bool covey__process_tree_has_orphans(const struct covey__process_tree *tree);
+
 #endif

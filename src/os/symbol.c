@@ -1,16 +1,18 @@
 /*
  * A function's identity in a form that another process can use.
  *
- * This avoids dl_iterate_phdr(): its lock stays held in a child that is forked while another
+ * Workers avoid dl_iterate_phdr(): its lock stays held in a child that is forked while another
  * thread is inside it, where that of dladdr() and dlopen() is reset.
  */
 #include "os/symbol.h"
 
 #include "os/error.h"
 #include "os/memory.h"
+#include "os/sync.h"
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,12 +74,25 @@ static bool holds(const struct module *module, uintptr_t address)
     return false;
 }
 
-static struct covey__build_id fold(const void *data, size_t size)
+/* It also reads the gaps that AddressSanitizer leaves between constants. */
+__attribute__((no_sanitize("address"))) static void fold(struct covey__build_id *id,
+                                                         const void *data, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        unsigned char *byte = &id->bytes[i % sizeof id->bytes];
+        *byte = (unsigned char)(*byte * 31 + ((const unsigned char *)data)[i]);
+    }
+}
+
+/* For a module that was linked without a build id. A rebuilt library often keeps its layout. */
+static struct covey__build_id digest(const struct module *module)
 {
     struct covey__build_id id = {{0}};
-    for (size_t i = 0; i < size; i++) {
-        unsigned char *byte = &id.bytes[i % sizeof id.bytes];
-        *byte = (unsigned char)(*byte * 31 + ((const unsigned char *)data)[i]);
+    fold(&id, module->headers, module->count * sizeof *module->headers);
+    for (size_t i = 0; module->headers != program().headers && i < module->count; i++) {
+        const ElfW(Phdr) *header = &module->headers[i];
+        if (header->p_type == PT_LOAD && (header->p_flags & (PF_R | PF_W)) == PF_R)
+            fold(&id, at_address(module->bias + header->p_vaddr), header->p_filesz);
     }
     return id;
 }
@@ -92,12 +107,15 @@ static struct covey__build_id build_id(const struct module *module)
             const ElfW(Nhdr) *note = at_address(module->bias + header->p_vaddr + at);
             size_t text = covey__round_up(sizeof *note + note->n_namesz, align);
             if (note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
-                memcmp(note + 1, "GNU", 4) == 0)
-                return fold((const char *)note + text, note->n_descsz);
+                memcmp(note + 1, "GNU", 4) == 0) {
+                struct covey__build_id id = {{0}};
+                fold(&id, (const char *)note + text, note->n_descsz);
+                return id;
+            }
             at += covey__round_up(text + note->n_descsz, align);
         }
     }
-    return fold(module->headers, module->count * sizeof *module->headers);
+    return digest(module);
 }
 
 struct covey__build_id covey__program_build_id(void)
@@ -131,19 +149,17 @@ static const char *path_of(const struct covey__symbol *symbol)
     return symbol->names + strlen(symbol->names) + 1;
 }
 
-int covey__symbol_of(struct covey__symbol *symbol, covey__code *code, void **pin)
+int covey__symbol_of(struct covey__symbol *symbol, covey__code *code)
 {
     uintptr_t address = (uintptr_t)code;
     struct module module = program();
     symbol->names[0] = '\0';
     symbol->names[1] = '\0';
-    *pin = NULL;
     if (!holds(&module, address)) {
         const char *name = library_at(at_address(address), &module);
         if (!name || !name[0] || strlen(name) >= PATH_MAX)
             return covey__error(COVEY_EINVAL, "the function is in neither the program nor a shared "
                                               "library, so no other process can run it");
-        *pin = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
         size_t size = strlen(name) + 1;
         memcpy(symbol->names, name, size);
         find_path(symbol->names + size, address, name);
@@ -153,10 +169,44 @@ int covey__symbol_of(struct covey__symbol *symbol, covey__code *code, void **pin
     return COVEY_OK;
 }
 
-void covey__symbol_unpin(void *pin)
+/* Held across every fork, so that no child inherits the loader's lock from the call below. */
+static covey__mutex counting;
+static atomic_bool is_guarded;
+
+static void lock_counting(void)
 {
-    if (pin)
-        dlclose(pin);
+    covey__lock(&counting);
+}
+
+static void unlock_counting(void)
+{
+    covey__unlock(&counting);
+}
+
+static void guard_forks(void)
+{
+    atomic_store(&is_guarded, pthread_atfork(lock_counting, unlock_counting, unlock_counting) == 0);
+}
+
+static int read_unloads(struct dl_phdr_info *info, size_t size, void *unloads)
+{
+    (void)size;
+    *(uint64_t *)unloads = info->dlpi_subs;
+    return 1;
+}
+
+uint64_t covey__library_unloads(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Atomic uint64_t calls;
+    pthread_once(&once, guard_forks);
+    if (!atomic_load(&is_guarded))
+        return atomic_fetch_add(&calls, 1);
+    uint64_t unloads = 0;
+    lock_counting();
+    dl_iterate_phdr(read_unloads, &unloads);
+    unlock_counting();
+    return unloads;
 }
 
 size_t covey__symbol_size(const struct covey__symbol *symbol)

@@ -3,6 +3,7 @@
 #define COVEY_OS_SYMBOL_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,12 +21,15 @@ struct covey__symbol {
     char names[2 * PATH_MAX]; /* the loader's name, then the full path; empty for the program */
 };
 
-/*
- * Describes a function. If it is in a shared library, `*pin` keeps that loaded until it is given
- * to covey__symbol_unpin(), so that the address cannot come to mean something else.
- */
-int covey__symbol_of(struct covey__symbol *symbol, covey__code *code, void **pin);
-void covey__symbol_unpin(void *pin);
+int covey__symbol_of(struct covey__symbol *symbol, covey__code *code);
+
+static inline bool covey__symbol_is_in_program(const struct covey__symbol *symbol)
+{
+    return symbol->names[0] == '\0';
+}
+
+/* It changes whenever a library is unloaded, after which its addresses may mean something else. */
+uint64_t covey__library_unloads(void);
 
 size_t covey__symbol_size(const struct covey__symbol *symbol);
 

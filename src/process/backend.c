@@ -33,10 +33,18 @@ static void discard(struct covey__backend *backend, struct covey__blob *blob)
         covey__owner_wake_supervisor(owner);
 }
 
+/* Its key is the place of its description. */
+static int name_function(struct covey__functions *functions, struct covey__function *function)
+{
+    struct covey__owner *owner = COVEY__CONTAINER(functions, struct covey__owner, functions);
+    return covey__arena_keep(&owner->arena, function->symbol, covey__symbol_size(function->symbol),
+                             &function->key);
+}
+
 static int prepare(struct covey__backend *backend, struct covey__job *job)
 {
     struct covey__owner *owner = covey__owner_of(backend);
-    return covey__function_add(&owner->functions, &owner->arena, (covey__code *)job->fn);
+    return covey__function_find(&owner->functions, (covey__code *)job->fn, &job->function);
 }
 
 /* For a pool that is shut down before its supervisor has started: nobody would see them end. */
@@ -248,6 +256,7 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
         return covey__system_error(ENOMEM, "make a pool");
     owner->base = *base;
     owner->base.ops = &process_ops;
+    owner->functions.name = name_function;
     owner->board_fd = -1;
     owner->supervisor_fd = -1;
     owner->poller = -1;

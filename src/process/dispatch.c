@@ -65,7 +65,7 @@ static void post(struct covey__owner *owner, struct covey__job *job)
         &owner->header->descriptors[position % COVEY__BOARD_SIZE];
     covey__prefetch(&owner->header->descriptors[(position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
     covey__prefetch(covey__word_at(owner, position + 4 * LOOK_AHEAD));
-    descriptor->function = covey__function_place(&owner->functions, (covey__code *)job->fn);
+    descriptor->function = job->function ? job->function->key : 0;
     descriptor->shared = job->shared ? job->shared->blob.place : 0;
     descriptor->shares_snapshot = job->shared && job->shared->snapshot;
     descriptor->arg_size = job->arg_size;

@@ -182,8 +182,9 @@ static const struct covey__launcher fork_server = {update, close_launch, destroy
 
 static int store_function(struct covey__owner *owner, covey__code *code, uint64_t *place)
 {
-    int status = covey__function_add(&owner->functions, &owner->arena, code);
-    *place = covey__function_place(&owner->functions, code);
+    struct covey__function *function;
+    int status = covey__function_find(&owner->functions, code, &function);
+    *place = function ? function->key : 0;
     return status;
 }
 

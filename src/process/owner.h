@@ -19,7 +19,8 @@
 #ifndef COVEY_PROCESS_OWNER_H
 #define COVEY_PROCESS_OWNER_H
 
-#include "process/functions.h"
+#include "backend/functions.h"
+#include "process/arena.h"
 
 /* A job's `stage`, under the lock. */
 enum {

@@ -215,7 +215,7 @@ static int set_up(struct server *server, int arena_fd, bool forked)
     sigset_t signals;
     sigfillset(&signals);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
-    covey__child_reset_signals();
+    covey__child_reset_signals(true);
 
     static struct covey__arena_view view;
     view = (struct covey__arena_view){0};

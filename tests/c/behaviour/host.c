@@ -200,6 +200,63 @@ POOL_TEST(a_library_that_has_changed_or_gone_fails_its_task, ISOLATES | LOCAL)
     dlclose(library);
 }
 
+/* It never succeeds with the old code. */
+static void replace_a_plugin(const char *first, const char *second)
+{
+    covey_pool *pool = new_pool(1);
+    void *library;
+    enter_scratch_folder();
+    copy_file(first, "plugin.so");
+    assert_int_equal(take_number(submit(pool, load_task("./plugin.so", &library), NULL, 0)), 1);
+    dlclose(library);
+    if (dlopen("./plugin.so", RTLD_LAZY | RTLD_NOLOAD)) {
+        covey_pool_free(pool);
+#ifdef __GLIBC__
+        fail_msg("the pool keeps the plugin loaded");
+#endif
+        skip(); /* musl never unloads a library */
+    }
+    unlink("plugin.so");
+    copy_file(second, "plugin.so");
+    covey_fn *fn = load_task("./plugin.so", &library);
+    assert_ends(submit(pool, fn, NULL, 0), COVEY_EFAILED, "another build of");
+    assert_ends(submit_number(pool, task_raise, SIGKILL), COVEY_ECRASHED, "");
+    assert_int_equal(take_number(submit(pool, fn, NULL, 0)), 2);
+    covey_pool_free(pool);
+    dlclose(library);
+}
+
+POOL_TEST(a_plugin_that_was_rebuilt_never_runs_its_old_code, ISOLATES | LOCAL)
+{
+    replace_a_plugin(PLUGIN_1, PLUGIN_2);
+}
+
+POOL_TEST(a_rebuilt_plugin_is_told_apart_without_a_build_id, ISOLATES | LOCAL)
+{
+    replace_a_plugin(BARE_PLUGIN_1, BARE_PLUGIN_2);
+}
+
+static TASK(write_to_nobody)
+{
+    int ends[2];
+    require(pipe(ends) == 0 && close(ends[0]) == 0);
+    int error = write(ends[1], "x", 1) < 0 ? errno : 0;
+    close(ends[1]);
+    return return_number(task, error);
+}
+
+POOL_TEST(a_signal_that_the_host_ignores_is_ignored_in_its_workers, ISOLATES | LOCAL)
+{
+    signal(SIGPIPE, SIG_IGN);
+    covey_pool *pool = new_pool(1);
+    signal(SIGPIPE, SIG_DFL);
+    assert_int_equal(take_number(submit(pool, write_to_nobody, NULL, 0)), EPIPE);
+    covey_pool_free(pool);
+    pool = new_pool(1);
+    assert_ends(submit(pool, write_to_nobody, NULL, 0), COVEY_ECRASHED, "SIGPIPE");
+    covey_pool_free(pool);
+}
+
 POOL_TEST(a_function_that_is_in_no_library_is_refused, ISOLATES)
 {
     covey_pool *pool = new_pool(1);
