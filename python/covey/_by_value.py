@@ -9,28 +9,17 @@ import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
 from . import _globals, _inspection
 from ._inspection import Namespace
-from ._pickling import PROTOCOL, CallPickler, has_token, receive_class, token_for
+from ._pickling import PROTOCOL, CallPickler, Deferred, has_token, receive_class, token_for
 from ._signals import is_interruption
 
 _cache_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 _caches: dict[str, tuple[bytes, Any]] = {}  # in a worker: the last lru_cache of each name
-
-
-class _Call:
-    """Is unpickled as the result of a call."""
-
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self._reduced = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -43,11 +32,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """Gives the key of its globals, or None for a private copy, and what to put in."""
         raise NotImplementedError
 
+    def take_apart(self, definition: Any) -> Any:
+        return super().reducer_override(definition)
+
     def reduce_by_value(self, value: Any) -> Any:
         kind = type(value)
         if kind is not types.FunctionType and not issubclass(kind, type):
             return _reduce_wrapper(value)
-        reduced = super().reducer_override(value)
+        reduced = self.take_apart(value)
         if reduced is NotImplemented or len(reduced) == 2:
             return reduced
         make, args, state, _, _, set_state = reduced
@@ -83,6 +75,14 @@ class _PicklerForWorker(_Pickler):
             return NotImplemented  # the function may not be an attribute of the object
         return self._policy.reduce_instance(value, self._repeatable)
 
+    def take_apart(self, definition: Any) -> Any:
+        if definition.__module__ not in self._policy.inherited.unfinished:
+            return super().take_apart(definition)
+        # cloudpickle would find it by name, as the workers cannot.
+        if type(definition) is types.FunctionType:
+            return self._dynamic_function_reduce(definition)
+        return cloudpickle.cloudpickle._dynamic_class_reduce(definition)
+
     def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
         namespace = function.__globals__
         key = self._key_of(namespace)
@@ -105,7 +105,7 @@ class _PicklerForWorker(_Pickler):
             return (name, 0) if is_initialized or not _inspection.is_library(namespace) else None
         return (name, id(namespace)) if is_initialized or name == "__main__" else None
 
-    def _imported(self, namespace: Namespace, name: str, value: Any) -> _Call | None:
+    def _imported(self, namespace: Namespace, name: str, value: Any) -> Deferred | None:
         """An object that was imported stands for the worker's own."""
         kind = type(value)
         is_definition = issubclass(kind, (type, types.FunctionType, types.ModuleType))
@@ -118,7 +118,7 @@ class _PicklerForWorker(_Pickler):
         is_library = _inspection.is_library(_inspection.attributes_of(sys.modules.get(origin[0])))
         needs_copy = not (is_library and callable(value))
         copy = self._try_copy(value) if needs_copy else None
-        return _Call(_import_or_load, *origin, kind.__name__, copy)
+        return Deferred(_import_or_load, *origin, kind.__name__, copy)
 
     def _try_copy(self, value: Any) -> bytes | None:
         file = io.BytesIO()

@@ -41,3 +41,8 @@ def abandon_others(enclosing: frozenset[str]) -> None:
         spec = getattr(sys.modules.get(name), "__spec__", None)
         if name not in enclosing and getattr(spec, "_initializing", False):
             del sys.modules[name]
+
+
+def under_way() -> frozenset[str]:
+    """The modules that are being imported. When a pool starts, they may enclose its whole life."""
+    return frozenset(_locks.copy())

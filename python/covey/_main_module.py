@@ -1,4 +1,7 @@
-"""Which functions and classes of `__main__` a pool's workers have too."""
+"""Which functions and classes of `__main__` a pool's workers have too.
+
+The same question arises for a module that was still being imported when they were forked.
+"""
 
 import ast
 import functools
@@ -9,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ._inspection import functions_in
+from . import _imports
+from ._inspection import attributes_of, functions_in
 
 _DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -22,8 +26,10 @@ class InheritedNames:
         self._snapshot: dict[str, object] | None = None
         self._path: str | None = getattr(main, "__file__", None)
         module_name = getattr(getattr(main, "__spec__", None), "name", None)
+        self.unfinished: dict[str, dict[str, object]] = {}  # by module: what it had at the fork
         if forks:
-            self._snapshot = {k: value for k, value in vars(main).copy().items() if callable(value)}
+            self._snapshot = _callables_of("__main__")
+            self.unfinished = {name: _callables_of(name) for name in _imports.under_way()}
         elif not runs_script or not _is_run_again(module_name, self._path):
             self._snapshot = {}
 
@@ -44,6 +50,11 @@ class InheritedNames:
         if os.path.basename(code.co_filename) != os.path.basename(self._path or ""):
             return True
         return any(code.co_firstlineno in lines for lines in script.definitions[name])
+
+
+def _callables_of(module: str) -> dict[str, object]:
+    attributes = attributes_of(sys.modules.get(module)).copy()
+    return {name: value for name, value in attributes.items() if callable(value)}
 
 
 def _is_run_again(module_name: str | None, path: str | None) -> bool:

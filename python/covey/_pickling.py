@@ -75,6 +75,16 @@ def _copy_of(cls: type) -> bytes | None:
     return _copies[cls]
 
 
+class Deferred:
+    """Is unpickled as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._reduced = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
 class _Stream(list[Any]):
     """A file that keeps what is written as it comes, so that large strings are not copied."""
 
@@ -167,6 +177,10 @@ class CallPickler:
         self.left_to_workers: set[tuple[int, str]] = set()  # by id() of the globals, and name
         self.initializers_globals: set[int] = set()
 
+    def note_workers(self, inherited: InheritedNames) -> None:
+        self.inherited = inherited
+        self.main_names.update(dict.fromkeys(inherited.unfinished, True))
+
     def note_initializer(self, function: object, args: Iterable[Any]) -> None:
         uses = Uses(function, *args) if isinstance(args, tuple | list) else Uses(function)
         self.left_to_workers = uses.left_to_workers()
@@ -175,9 +189,15 @@ class CallPickler:
     def dumps(self, value: Any) -> Pickled:
         return _dumps(self._reduce, value)
 
-    def dumps_in_band(self, value: Any) -> bytes:
-        """For the initializer, which takes along all the globals that it names."""
-        return _dumps_in_band(functools.partial(self._reduce, is_initializer=True), value)
+    def dumps_initializer(self, value: Any) -> tuple[bytes, bool]:
+        """It takes all the globals that it names. Also tells whether a reducer forbids reuse."""
+        kinds: set[type] = set()
+
+        def reduce(each: Any) -> Any:
+            kinds.add(type(each))
+            return self._reduce(each, is_initializer=True)
+
+        return _dumps_in_band(reduce, value), not (kinds - _REPEATABLE).isdisjoint(_reducers)
 
     def dumps_repeatable(self, value: Any) -> Pickled:
         """Fails for a value that could be unpickled only once."""
@@ -210,10 +230,12 @@ class CallPickler:
         if found is not value:
             return True
         if value.__module__ != "__main__":
-            return False
+            at_fork = self.inherited.unfinished.get(value.__module__)
+            return at_fork is not None and at_fork.get(name.partition(".")[0]) is not outermost
         if not self.inherited.includes(name.partition(".")[0], outermost):
             return True
-        self.main_names[name] = value
+        if name not in self.inherited.unfinished:
+            self.main_names[name] = value
         return False
 
     def reduce_instance(self, value: Any, repeatable: bool) -> Any:

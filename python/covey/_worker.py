@@ -1,6 +1,7 @@
 """The life of a worker process, around the extension's loop."""
 
 import functools
+import multiprocessing.context
 import multiprocessing.reduction
 import multiprocessing.util
 import os
@@ -11,14 +12,18 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _covey, _globals, _imports
+from . import _covey, _globals, _imports, _sentinels
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._pickling import CallPickler, dumps_exception, dumps_result
 
+if TYPE_CHECKING:
+    from ._forwarding import Sender
+
 _LAST_FINALIZER = -100
+_LONGEST_KEPT_PICKLE = 16 << 20
 _PATIENCE_FOR_DESCRIPTORS = 2.0
 
 
@@ -46,14 +51,24 @@ class Initializer:
         self._function = function
         self._args = args
         self._pickler = pickler
+        self._first_pickle = b""
         pickler.note_initializer(function, args)
 
     def __call__(self) -> None:
         _globals.initialize(self._function, self._args)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        pickled = self._pickler.dumps_in_band((self._function, self._args))
-        return _PickledInitializer, (pickled,)
+        return _PickledInitializer, (self._first_pickle or self._pickle(),)
+
+    def _pickle(self) -> bytes:
+        """Later workers get the same bytes, unless those are many or hand something over."""
+        passed = getattr(multiprocessing.context.get_spawning_popen(), "_fds", None)
+        count = len(passed or ())
+        pickled, is_single_use = self._pickler.dumps_initializer((self._function, self._args))
+        passes_nothing = passed is not None and len(passed) == count
+        if passes_nothing and not is_single_use and len(pickled) <= _LONGEST_KEPT_PICKLE:
+            self._first_pickle = pickled
+        return pickled
 
 
 class _PickledInitializer:
@@ -150,10 +165,14 @@ def work(
     is_executor: bool,
     unblock: set[signal.Signals],
     enclosing_imports: frozenset[str],
+    log_sender: "Sender | None" = None,
 ) -> None:
     """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
     worker = _covey.attach(*place, fds)
     _imports.abandon_others(enclosing_imports)
+    _sentinels.watch_parent()
+    if log_sender:
+        log_sender.install()
     try:
         _serve(worker, initializer, is_executor, unblock)
         signal.signal(signal.SIGINT, signal.SIG_IGN)

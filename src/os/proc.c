@@ -85,10 +85,13 @@ struct covey__proc covey__proc_open(pid_t pid)
 {
     if (pid <= 0)
         return COVEY__NO_PROC;
-    struct covey__proc proc = {.pid = pid};
-    proc.fd = covey__own_fd((int)syscall(SYS_pidfd_open, pid, 0));
-    if (proc.fd >= 0)
-        return proc;
+    int fd = covey__own_fd((int)syscall(SYS_pidfd_open, pid, 0));
+    return fd >= 0 ? (struct covey__proc){.pid = pid, .fd = fd} : covey__proc_identify(pid);
+}
+
+struct covey__proc covey__proc_identify(pid_t pid)
+{
+    struct covey__proc proc = {.pid = pid, .fd = -1};
     struct covey__proc_stat stat;
     if (covey__proc_stat(pid, &stat))
         proc.born = stat.born;

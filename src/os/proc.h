@@ -44,6 +44,9 @@ bool covey__proc_stat(pid_t pid, struct covey__proc_stat *stat);
 struct covey__proc covey__proc_open(pid_t pid);
 void covey__proc_close(struct covey__proc *proc);
 
+/* The same for a positive `pid`, without spending a descriptor. */
+struct covey__proc covey__proc_identify(pid_t pid);
+
 bool covey__proc_alive(const struct covey__proc *proc);
 void covey__proc_signal(const struct covey__proc *proc, int signal);
 

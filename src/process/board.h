@@ -156,6 +156,7 @@ static inline uint32_t covey__record_length(uint32_t size)
 enum covey__phase {
     COVEY__STARTING = 0,
     COVEY__SERVING = 0x5e5e5e01,
+    COVEY__LOADING = 0x5e5e5e04, /* it loads a task's code, and `message` says which */
     COVEY__LEAVING = 0x5e5e5e02,
     COVEY__START_FAILED = 0x5e5e5e03 /* it could not start, and `message` says why */
 };
@@ -169,6 +170,7 @@ struct covey__channel {
     _Atomic uint64_t position;
     _Atomic int64_t busy_since; /* 0 between tasks */
     _Atomic uint64_t tasks;
+    _Atomic int64_t loading_ns; /* added to the task's time limit: see covey__loading_allowance() */
 
     alignas(COVEY__LINE) _Atomic uint32_t head; /* bytes of records published */
     _Atomic uint32_t phase;
@@ -182,6 +184,15 @@ struct covey__channel {
     /* A record that starts near the end runs on past it, and is never split. */
     alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];
 };
+
+#define COVEY__LONGEST_LOADING_NS COVEY_SECONDS(20)
+
+/* The time that the running task has taken to load or, until it has loaded, may take. */
+static inline int64_t covey__loading_allowance(const struct covey__channel *channel)
+{
+    int64_t allowance = atomic_load(&channel->loading_ns);
+    return allowance > 0 && allowance <= COVEY__LONGEST_LOADING_NS ? allowance : 0;
+}
 
 #define COVEY__PID_BITS 22
 

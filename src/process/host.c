@@ -11,6 +11,7 @@
 #include "process/worker.h"
 #include "process/worker_slot.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@
 /* What is known of a slot's process. Guarded by the owner's lock. */
 struct hosted_process {
     struct covey__proc proc; /* closed only by the supervisor, which may use it without the lock */
-    bool watched;            /* otherwise it is polled */
+    int sentinel; /* in the poller: the pidfd of `proc`, or the host's. With -1, it is polled */
     enum {
         NOT_ENDED,
         ENDED,
@@ -56,13 +57,32 @@ static void send_kills_unlocking(struct covey__owner *owner)
     covey__lock(&owner->lock);
 }
 
+static void stop_watching(struct covey__owner *owner, struct hosted_process *process)
+{
+    if (process->sentinel >= 0)
+        covey__poller_remove(owner->poller, process->sentinel);
+    process->sentinel = -1;
+}
+
+/* The host's sentinel may also be readable for another reason, and is then of no more use. */
+static bool has_ended(struct covey__owner *owner, struct hosted_process *process, bool readable)
+{
+    if (process->sentinel >= 0 &&
+        (!readable || poll(&(struct pollfd){.fd = process->sentinel, .events = POLLIN}, 1, 0) == 0))
+        return false;
+    if (!covey__proc_alive(&process->proc))
+        return true;
+    stop_watching(owner, process);
+    return false;
+}
+
 /* What a crashed task had started is gone before its future ends. */
 static void handle_death_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
     struct host *host = owner->launcher_state;
     struct hosted_process *process = &host->processes[slot->index];
     process->exit = covey__proc_exit(&process->proc, false);
-    covey__poller_remove(owner->poller, process->proc.fd);
+    stop_watching(owner, process);
     covey__proc_close(&process->proc);
     if (!slot->worker.kill_sent) {
         struct covey__process_tree orphans =
@@ -89,8 +109,7 @@ static int64_t update_slot_unlocking(struct covey__owner *owner, struct covey__w
     struct host *host = owner->launcher_state;
     struct hosted_process *process = &host->processes[slot->index];
     const struct covey__worker_process *worker = &slot->worker;
-    if (worker->state == COVEY__OCCUPIED && (readable || !process->watched) &&
-        !covey__proc_alive(&process->proc))
+    if (worker->state == COVEY__OCCUPIED && has_ended(owner, process, readable))
         handle_death_unlocking(owner, slot);
     if (worker->state == COVEY__EXITED) {
         if (!is_known(process->exit) && process->stage != REAPED &&
@@ -99,7 +118,7 @@ static int64_t update_slot_unlocking(struct covey__owner *owner, struct covey__w
         covey__slot_clean_up_unlocking(owner, slot, process->exit);
         covey__event_signal(&owner->slots_changed);
     }
-    if (worker->state == COVEY__OCCUPIED && !process->watched)
+    if (worker->state == COVEY__OCCUPIED && process->sentinel < 0)
         return covey__deadline(worker->kill_sent || owner->closed ? COVEY_MS(2)
                                                                   : COVEY__PROC_POLL_NS);
     return COVEY_FOREVER;
@@ -209,16 +228,23 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
 
 void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid)
 {
+    covey__host_adopt_with(backend, index, pid, -1);
+}
+
+void covey__host_adopt_with(struct covey__backend *backend, int index, pid_t pid, int sentinel)
+{
     if (pid <= 0) {
         covey__host_start_failed(backend, index, NULL);
         return;
     }
     struct covey__owner *owner = covey__owner_of(backend);
     struct host *host = owner->launcher_state;
-    struct hosted_process process = {.proc = covey__proc_open(pid), .exit = COVEY__UNKNOWN_EXIT};
+    struct hosted_process process = {.exit = COVEY__UNKNOWN_EXIT};
+    process.proc = sentinel >= 0 ? covey__proc_identify(pid) : covey__proc_open(pid);
+    process.sentinel = sentinel >= 0 ? sentinel : process.proc.fd;
     covey__lock(&owner->lock);
-    process.watched =
-        process.proc.fd >= 0 && covey__poller_add(owner->poller, process.proc.fd) == COVEY_OK;
+    if (process.sentinel >= 0 && covey__poller_add(owner->poller, process.sentinel) != COVEY_OK)
+        process.sentinel = -1;
     host->processes[index] = process;
     covey__slot_occupy(owner, &owner->worker_slots[index], pid);
     if (host->finished)

@@ -36,6 +36,12 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
 void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid);
 
 /*
+ * The same, and the back end opens no descriptor to watch the process. It borrows `sentinel`, which
+ * must be readable once that has ended, until covey__host_reaped(). -1 stands for none.
+ */
+void covey__host_adopt_with(struct covey__backend *backend, int index, pid_t pid, int sentinel);
+
+/*
  * Gives a reserved slot up, and pauses it. A pool that has had jobs and no worker for 10 s breaks,
  * with "it has no worker, and `why`". A NULL `why` is for a start that was interrupted, and brings
  * no pause. A process that was started all the same is refused by covey__worker_attach(); if it is
@@ -112,6 +118,15 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
  * early. The host should then drop what it keeps of them.
  */
 bool covey__worker_saw_release(struct covey__worker *worker);
+
+/*
+ * Stops the clock of the running task's time limit while the worker loads its code, for at most
+ * `patience_ns`, which is cut at COVEY__LONGEST_LOADING_NS. If the task overruns meanwhile, its
+ * message ends in "while its worker was `activity`". The two calls come once for a task, or never.
+ */
+void covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
+                                 int64_t patience_ns);
+void covey__worker_end_loading(struct covey__worker *worker);
 
 /* Publishes the task's outcome. If the task was marked for killing, it never returns. */
 void covey__worker_finish(struct covey__worker *worker, int returned);

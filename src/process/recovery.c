@@ -32,6 +32,14 @@ void covey__slot_end_killed_job(struct covey__owner *owner, struct covey__worker
     slot->worker.killed_job = NULL;
     slot->worker.damaged = true; /* its ring may hold a record for a job that is gone */
     note_attempt(slot, killed_job);
+    if (slot->worker.kill_status == COVEY_EOVERTIME &&
+        atomic_load(&slot->channel->phase) == COVEY__LOADING)
+        covey__future_format(&killed_job->future,
+                             "the task ran past its time limit of %g s, and %g s more, while its "
+                             "worker was %.200s",
+                             (double)killed_job->time_limit_ns / 1e9,
+                             (double)covey__loading_allowance(slot->channel) / 1e9,
+                             slot->channel->message);
     covey__dispatch_take(owner, killed_job);
     covey__dispatch_end(owner, killed_job, slot->worker.kill_status);
 }
@@ -170,6 +178,7 @@ static void clear_channel(struct covey__worker_slot *slot)
     atomic_store(&channel->position, 0);
     atomic_store(&channel->busy_since, 0);
     atomic_store(&channel->tasks, 0);
+    atomic_store(&channel->loading_ns, 0);
     atomic_store(&channel->head, 0);
     atomic_store(&channel->phase, 0);
     atomic_store(&channel->registration, 0);

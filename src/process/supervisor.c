@@ -46,7 +46,8 @@ static int64_t check_limit(struct covey__owner *owner, struct covey__worker_slot
     }
     if (started < job->submitted_ns || started > worker->seen_at)
         started = worker->seen_at;
-    int64_t deadline = covey__after(started, job->time_limit_ns);
+    int64_t deadline =
+        covey__after(started + covey__loading_allowance(slot->channel), job->time_limit_ns);
     if (deadline > now)
         return deadline;
     covey__dispatch_kill(owner, job, COVEY_EOVERTIME);

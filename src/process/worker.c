@@ -261,8 +261,11 @@ static int load_task(struct covey__worker *worker)
         __builtin_prefetch(
             &worker->header->descriptors[(worker->position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
     worker->started = descriptor->has_time_limit ? covey__now() : worker->now;
-    if (descriptor->has_time_limit)
+    if (descriptor->has_time_limit) {
         atomic_store(&worker->writer.channel->busy_since, worker->started);
+        if (atomic_load(&worker->writer.channel->loading_ns) != 0)
+            atomic_store(&worker->writer.channel->loading_ns, 0);
+    }
     covey_task *task = &worker->task;
     covey__task_reset(task);
     const struct covey__block *arg = NULL;
@@ -340,6 +343,24 @@ bool covey__worker_saw_release(struct covey__worker *worker)
     bool has_swept = worker->views.has_swept;
     worker->views.has_swept = false;
     return has_swept;
+}
+
+void covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
+                                 int64_t patience_ns)
+{
+    struct covey__channel *channel = worker->writer.channel;
+    worker->loading_since = covey__now();
+    snprintf(channel->message, sizeof channel->message, "%s", activity);
+    atomic_store(&channel->loading_ns, covey__sooner(patience_ns, COVEY__LONGEST_LOADING_NS));
+    atomic_store(&channel->phase, COVEY__LOADING);
+}
+
+void covey__worker_end_loading(struct covey__worker *worker)
+{
+    struct covey__channel *channel = worker->writer.channel;
+    int64_t taken = covey__now() - worker->loading_since;
+    atomic_store(&channel->loading_ns, covey__sooner(taken, covey__loading_allowance(channel)));
+    atomic_store(&channel->phase, COVEY__SERVING);
 }
 
 static bool should_retire(struct covey__worker *worker)

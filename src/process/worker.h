@@ -34,6 +34,7 @@ struct covey__worker {
     const struct covey__descriptor *descriptor; /* the present task */
     uint64_t position;
     int64_t started;
+    int64_t loading_since;
     struct covey__proc owner; /* for the thread that follows it */
 };
 

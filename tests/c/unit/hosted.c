@@ -208,3 +208,22 @@ TEST(a_shutdown_before_the_supervisor_ends_every_future_and_worker)
     covey__host_adopt(hosted, late.index, fork_worker(late, &gate));
     finish(2);
 }
+
+TEST(a_sentinel_that_is_readable_early_is_no_death)
+{
+    make_pool(1);
+    int ends[2];
+    struct covey__worker_params params = reserve();
+    pid_t pid = fork_worker(params, NULL);
+    assert_int_equal(pipe(ends), 0);
+    covey__host_adopt_with(hosted, params.index, pid, ends[0]);
+    assert_ok(covey__host_supervise(hosted));
+    close(ends[1]);
+    struct gate gate = gate_new();
+    covey_future *future = submit_gate(gate);
+    gate_open(gate);
+    assert_ok(covey_future_result(future, COVEY_FOREVER, NULL, NULL));
+    covey_future_free(future);
+    finish(1);
+    assert_int_equal(close(ends[0]), 0);
+}

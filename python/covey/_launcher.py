@@ -1,0 +1,77 @@
+"""Starting one pool's worker processes, each from the state in which the pool started."""
+
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from . import _imports, _sentinels, _template, _worker
+from ._main_module import InheritedNames
+from ._pickling import CallPickler
+from ._preparation import Preparation
+
+_RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
+
+
+class Launcher:
+    """Made just before the first worker. One thread uses it at a time."""
+
+    def __init__(
+        self,
+        start_method: str,
+        new_process: Callable[..., BaseProcess],
+        pickler: CallPickler,
+        forward_logging: bool,
+    ) -> None:
+        is_fresh = start_method in _RUN_THE_SCRIPT_AGAIN
+        pickler.note_workers(InheritedNames(start_method == "fork", runs_script=is_fresh))
+        self._new_process = new_process
+        self._forks = start_method == "fork"
+        self._preparation = Preparation(start_method) if is_fresh else None
+        self._template: _template.Template | None = None
+        self._enclosing_imports = _imports.under_way()
+        self._has_started = False
+        self._receiver = None
+        if forward_logging:
+            from ._forwarding import Receiver
+
+            self._receiver = Receiver()
+
+    def start(self, args: tuple[Any, ...]) -> tuple[BaseProcess, int]:
+        """Gives the process, and a descriptor that is readable once it has ended, or -1.
+
+        `args` are the first of `_worker.work`. The descriptor lasts as long as `process._popen`.
+        """
+        sender = self._receiver.sender if self._receiver else None
+        process: Any = self._new_process(
+            target=_worker.work, args=(*args, self._enclosing_imports, sender)
+        )
+        runs_only_covey = type(process).run is BaseProcess.run and process._target is _worker.work
+        if self._preparation:
+            with self._preparation.applied_to(process):
+                process.start()
+        elif not self._has_started:
+            if self._forks and not self._template and _template.is_forked(process):
+                self._template = _template.Template(process)
+            process.start()
+        elif not (self._template and self._template.start(process)):
+            process.start()
+        return process, _sentinels.economize(process._popen, runs_only_covey)
+
+    def end_first_starts(self) -> None:
+        """Under fork, later workers come from the template. Threads may start from now on."""
+        self._has_started = True
+        if self._receiver:
+            self._receiver.start()
+
+    def close(self) -> None:
+        """After the last worker has been reaped."""
+        if self._template:
+            self._template.close()
+        if self._receiver:
+            self._receiver.finish()
+
+
+def exit_code_of(process: BaseProcess) -> int | None:
+    """Of a process that has been joined. None if its status was lost."""
+    is_lost = getattr(vars(process)["_popen"], "status_is_lost", False)
+    return None if is_lost else process.exitcode
