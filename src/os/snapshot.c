@@ -92,12 +92,11 @@ static void remove_user(void)
     covey__close(&store.fd);
 }
 
-/* A kernel that does not know these locks gives no view one either. */
 static bool has_view(const struct covey__snapshot *snapshot)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)snapshot->locator.offset, .l_len = 1};
     if (fcntl(store.fd, F_OFD_GETLK, &lock) != 0)
-        return errno != EINVAL;
+        return errno != EINVAL || snapshot->is_written;
     return lock.l_type != F_UNLCK;
 }
 

@@ -13,6 +13,9 @@
  *   2. A view takes its lock and then reads the header. The owner clears `live` in the header and
  *      then looks for a lock. So either the view is refused, or the extent is kept.
  *   3. An extent that is kept is looked at again by covey__snapshots_collect().
+ *
+ * gVisor has no such locks. There a view is a copy, and the extent of a snapshot that `is_written`
+ * is kept for as long as the store.
  */
 #ifndef COVEY_OS_SNAPSHOT_H
 #define COVEY_OS_SNAPSHOT_H
@@ -68,6 +71,7 @@ struct covey__snapshot {
     struct covey__extent extent;
     struct covey__link link;
     uint16_t fork_depth;
+    bool is_written; /* through shared views; its maker says so before there is one */
 };
 
 /* Makes one with `size` unset bytes, all of which the caller writes before anybody reads them. */

@@ -98,7 +98,8 @@ static int map_locked(struct covey__snapshot_view *view, int fd, void **start)
 {
     const struct covey__snapshot_locator *locator = &view->locator;
     struct flock lock = {.l_type = F_RDLCK, .l_start = (off_t)locator->offset, .l_len = 1};
-    if (fcntl(fd, F_OFD_SETLK, &lock) != 0)
+    if (fcntl(fd, F_OFD_SETLK, &lock) != 0 &&
+        (errno != EINVAL || view->access != COVEY__VIEW_SHARED))
         return covey__system_error(errno, "lock shared memory");
     /* Whoever sent a shared view has one too, which keeps even a released snapshot in place. */
     if (!is_present(locator, fd, view->access != COVEY__VIEW_SHARED))

@@ -69,6 +69,7 @@ TEST(writes_reach_other_views_only_through_a_shared_one)
     static const size_t sizes[] = {1, COVEY__PAGE, 5 * SIZE + 3};
     for (size_t i = 0; i < COUNT(sizes); i++) {
         struct covey__snapshot *snapshot = patterned(sizes[i], 1);
+        snapshot->is_written = true;
         struct covey__snapshot_view *reader = view_of(snapshot, COVEY__VIEW_READ);
         struct covey__snapshot_view *private = view_of(snapshot, COVEY__VIEW_PRIVATE);
         struct covey__snapshot_view *shared = view_of(snapshot, COVEY__VIEW_SHARED);
@@ -77,6 +78,8 @@ TEST(writes_reach_other_views_only_through_a_shared_one)
         assert_true(covey__view_is_dirty(private));
         assert_true(has_pattern(reader->data, sizes[i], 1));
         fill_pattern(shared->data, sizes[i], 3);
+        covey__view_close(reader);
+        reader = view_of(snapshot, COVEY__VIEW_READ);
         assert_true(has_pattern(reader->data, sizes[i], 3));
         covey__view_close(reader);
         covey__view_close(private);
