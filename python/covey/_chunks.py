@@ -1,19 +1,11 @@
-"""Cutting a map's input into batches, submitted together, and chunks, run as one task."""
+"""Cutting a map's input into chunks, each of which runs as one task."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-BATCH = 1024
-
-_CONTAINERS = {list, tuple, range, set, frozenset, dict, str, bytes, collections.deque}
-
-
-def is_at_hand(iterable: Iterable[Any]) -> bool:
-    """Whether reading an item takes no time. If not, each is submitted as it is read."""
-    return type(iterable) in _CONTAINERS
+from ._signals import is_interruption
 
 
 def standard_size(length: int, workers: int) -> int:
@@ -21,12 +13,19 @@ def standard_size(length: int, workers: int) -> int:
     return max(1, -(-length // (4 * workers)))
 
 
-def take(items: Iterator[Any], count: int) -> list[Any]:
-    return list(itertools.islice(items, count))
-
-
-def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    return iter(functools.partial(take, iter(items), size), [])
+def chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    """If the input fails, the items before the failure still make a chunk."""
+    while True:
+        chunk: list[Any] = []
+        try:
+            chunk.extend(itertools.islice(items, size))
+        except Exception as error:
+            if chunk and not is_interruption(error):
+                yield chunk
+            raise
+        if not chunk:
+            return
+        yield chunk
 
 
 def run_chunk(function: Callable[..., Any], spread: bool, chunk: list[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""What the cores of process and thread pools share: their face, their shutdown and their exit."""
+"""What the cores of process and thread pools share: their errors, their shutdown and their exit."""
 
 import dataclasses
 import math
@@ -9,10 +9,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from . import _covey
-from ._errands import Errands
+from ._call_queue import CallQueue
 from ._errors import TaskStopped, name_of
 from ._future import PoolFuture
 from ._options import Limits
@@ -21,15 +21,6 @@ from ._stats import PoolStats, WorkerStats
 
 # The standard Pool's place among the finalizers of multiprocessing: before queues and managers.
 _EXIT_PRIORITY = 15
-
-
-class Hold(Protocol):
-    """A map that is still submitting. It keeps a closed pool from draining."""
-
-    thread: int | None  # the one that is submitting
-
-    def hurry(self) -> None:
-        """Stop waiting for the consumer: somebody is waiting for the pool to end."""
 
 
 def _check_threads() -> None:
@@ -44,10 +35,12 @@ class Core(_covey.Core):
 
     The public object only refers to this, so that it can be collected while work goes on. With
     `is_executor` the core behaves as in concurrent.futures, and otherwise as multiprocessing.Pool.
+    The engine has the life cycle (src/pool/life_cycle.c). A core of this class itself never starts.
     """
 
-    broken_error: ClassVar[type[BrokenExecutor]]
-    exit_order: ClassVar[int]
+    broken_error: ClassVar[type[BrokenExecutor]] = BrokenExecutor
+    exit_order: ClassVar[int] = 0
+    dumps_function: Callable[[Any], Any] | None = None
 
     def __init__(
         self,
@@ -67,50 +60,54 @@ class Core(_covey.Core):
             raise ValueError(f"a pool has at most {_covey.MOST_WORKERS} workers, not {size}")
         super().__init__(processes, self.size, breaks, max_pending, max_tasks, max_memory)
         self.is_executor = is_executor
-        self.callbacks = Errands("covey-callbacks")
-        self.feeder = Errands("covey-feeder")
-        self._lock = threading.RLock()  # guards the starting of workers
-        self._holds: set[Hold] = set()
-        self._closing = False
+        self.callbacks = CallQueue("covey-callbacks")
+        self.feeder = CallQueue("covey-feeder")
         self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
-        self._shut = threading.Event()
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
         if is_executor:
-            _executors.add(self)
+            _executors.add(weakref.ref(self, _executors.discard))
             if _exiting:
                 self.shut_down(_covey.DRAIN)
 
     # What the two kinds of core define.
 
-    def _grow(self, wanted: int) -> None:
-        """Starts workers until there are so many."""
-        raise NotImplementedError
+    @property
+    def workers(self) -> list[Any]:
+        return []
+
+    def submitter(self, limits: Limits) -> _covey.Submitter:
+        return _covey.Submitter(self, self.task_type, None, {}, 0, 0)
 
     def _await_workers(self) -> None:
-        raise NotImplementedError
+        pass
+
+    def _catch_up(self) -> None:
+        """For a pool with no service thread: receives what a shutdown has ended."""
+        self.receive()
+        if self.finished:
+            self._release()
 
     def terminate(self) -> None:
         """Abandons all work, as Pool.terminate() does."""
-        raise NotImplementedError
+        self.shut_down(_covey.CANCEL)
+        self._catch_up()
 
     def abort(self) -> None:
         """Abandons all work, after Ctrl-C."""
-        raise NotImplementedError
+        self.terminate()
 
-    def lane(self, limits: Limits) -> _covey.Lane:
-        raise NotImplementedError
+    def terminate_workers(self) -> None:
+        pass
 
-    def map_lane(
-        self, lane: _covey.Lane, function: Callable[..., Any], spread: bool, reusable: bool
-    ) -> _covey.Lane:
-        return lane.for_map(function, spread, reusable, None)
+    def kill_workers(self) -> None:
+        pass
 
     def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
         """A chunk size, for a Pool.map() that would be slower than the standard one without."""
         return None
 
     def unfinished(self) -> dict[int, _covey.Task]:
-        return dict(enumerate(task for task in self.live_tasks() if not task.done()))
+        return dict(enumerate(task for task in self.pending_tasks() if not task.done()))
 
     @property
     def task_type(self) -> type[_covey.Task]:
@@ -129,6 +126,16 @@ class Core(_covey.Core):
             return ValueError("Pool not running")
         after = "interpreter shutdown" if _exiting else "shutdown"
         return RuntimeError(f"cannot schedule new futures after {after}")
+
+    def _cut_short(self, status: int) -> Exception:
+        """The exception for a map whose input was not read to its end."""
+        if status == _covey.NO_MEMORY:
+            return MemoryError("there is no memory to submit the rest of the map")
+        if status not in (_covey.CLOSED, _covey.BROKEN):
+            return TaskStopped("the map was stopped")
+        if self.is_executor or (self.broken and not self._terminated):
+            return self._refusal()
+        return TaskStopped("the pool was terminated before the map had submitted every item")
 
     def _explain(
         self, status: int, detail: Any, function: object, pid: int, signal: int, exit_code: int
@@ -156,65 +163,33 @@ class Core(_covey.Core):
 
     def _await_callbacks(self, future: _covey.Task) -> None:
         if not self.foreign:
-            self.callbacks.wait_while_brisk(lambda: not future._calling_back)
+            self.callbacks.wait_unless_blocked(lambda: not future._calling_back)
 
     # Shutting down. A finalizer or a signal handler may call these, in whichever thread.
 
-    def hold(self, hold: Hold, start: Callable[[], None]) -> None:
-        """Keeps the pool open until release(), unless `start` fails, as by Ctrl-C."""
-        try:
-            self._holds.add(hold)
-            if self._closing:
-                raise self._refusal()
-            start()
-        except BaseException:
-            self.release(hold)
-            raise
-
-    def release(self, hold: Hold) -> None:
-        self._holds.discard(hold)
-        if self._closing:
-            self.close()
-
     def close(self) -> None:
         """Lets the workers leave when all work is done."""
-        self._closing = True
-        if not self._holds:
-            self.shut_down(_covey.DRAIN)
-
-    def shut_down(self, how: int, /) -> None:
-        if not self.foreign:
-            super().shut_down(how)
-            self._hurry()
-            self._shut.set()
+        self.shut_down(_covey.DRAIN)
 
     def cancel_futures(self) -> None:
         """As in the standard library, a task does not lose its turn because its worker is new."""
         self.cancel_waiting()
-        self.shut_down(_covey.DRAIN)
-
-    def _hurry(self) -> None:
-        for hold in self._holds.copy():
-            hold.hurry()
+        self._catch_up()
 
     def join(self) -> None:
-        """Waits for the workers and the callbacks of a pool that is closed."""
-        if self.foreign or sys.is_finalizing():  # no other thread runs any more
-            return
-        if not self.closed and threading.get_ident() in [h.thread for h in self._holds.copy()]:
-            raise RuntimeError("cannot wait for a pool in the middle of submitting a map to it")
-        self._hurry()
-        self._shut.wait()
-        self._await_workers()
-        self.callbacks.join()
+        """Waits for the workers and the callbacks of a pool that is closed.
 
-    def close_with(self, owner: object) -> None:
-        """Has the pool closed when its public object is collected."""
-        weakref.finalize(owner, self.close).atexit = False
+        It does not wait for what cannot happen before it returns: a start that this thread has
+        interrupted, or anything at all once no other thread runs.
+        """
+        if not (self.foreign or self.starting or sys.is_finalizing()):
+            self.prepare_to_wait()
+            self._await_workers()
+            self.callbacks.join()
 
     def _register_for_exit(self) -> None:
         """A child of multiprocessing may run these finalizers before any other exit handler."""
-        self._finalizer = multiprocessing.util.Finalize(
+        self._finalizer = self._finalizer or multiprocessing.util.Finalize(
             None, self._at_exit, exitpriority=_EXIT_PRIORITY
         )
 
@@ -224,28 +199,30 @@ class Core(_covey.Core):
         else:
             self.terminate()
 
-    def _retire(self) -> None:
-        """Called when the last worker has left."""
+    def _release(self) -> None:
+        """Called, perhaps more than once, when the last worker has left."""
         self.callbacks.close()
         self.feeder.close()
         if self._finalizer:
             self._finalizer.cancel()
+        self.advance_cleanup(_covey.RELEASED)
 
     def stats(self) -> PoolStats:
         counts = self.pool_counts()
-        places = map(self.worker_counts, range(self.size))
+        slots = map(self.worker_counts, range(self.size))
         workers = tuple(
             WorkerStats(
                 pid=pid, tid=tid, busy=bool(busy), tasks=tasks, cpu_time=cpu_ns / 1e9, memory=memory
             )
-            for pid, tid, busy, tasks, cpu_ns, memory in places
+            for pid, tid, busy, tasks, cpu_ns, memory in slots
             if pid
         )
         names = [field.name for field in dataclasses.fields(PoolStats)][1:]
         return PoolStats(workers=workers, **dict(zip(names, counts, strict=True)))
 
 
-_executors: weakref.WeakSet[Core] = weakref.WeakSet()
+# A WeakSet would run Python code when a core goes, and that could swallow a Ctrl-C.
+_executors: set[weakref.ref[Core]] = set()
 _exiting = False
 
 
@@ -267,7 +244,8 @@ def _finish(cores: list[Core]) -> None:
 def _finish_executors() -> None:
     global _exiting
     _exiting = True
-    _finish(sorted(_executors, key=lambda core: core.exit_order))
+    cores = [core for reference in _executors.copy() if (core := reference())]
+    _finish(sorted(cores, key=lambda core: core.exit_order))
 
 
 # As in concurrent.futures: atexit would be too late, since threads are joined before it.

@@ -1,7 +1,7 @@
 """The extension's interface. python/ext/core.h explains how the parts work together."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Final, TypeAlias, final
+from typing import Any, Final, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
@@ -20,6 +20,23 @@ CRASHED: Final[int]
 OVERTIME: Final[int]
 BROKEN: Final[int]
 
+# Why it closed a map's input, besides the above.
+CLOSED: Final[int]
+NO_MEMORY: Final[int]
+
+# The steps of a pool's end.
+NO_WORKERS: Final[int]
+REAPED: Final[int]
+RELEASED: Final[int]
+
+# How a map's input is read, and what kind it is: see src/pool/window.h.
+ON_DEMAND: Final[int]
+AT_ONCE: Final[int]
+PACED: Final[int]
+IN_MEMORY: Final[int]
+SIZED: Final[int]
+UNSIZED: Final[int]
+
 # What a worker was doing when a task failed.
 LOADING: Final[int]
 RUNNING: Final[int]
@@ -27,8 +44,6 @@ DUMPING: Final[int]
 
 # Pickles a value into the parts of a stream and its out-of-band buffers.
 _Dumps: TypeAlias = Callable[[Any], tuple[list[Any], list[Any]]]
-# A worker's place, its owner's pid, the pool's mark, and descriptors.
-_Ticket: TypeAlias = tuple[int, int, int, tuple[int, ...]]
 
 @final
 class Block: ...
@@ -37,7 +52,6 @@ class Block: ...
 class Core:
     """An engine pool. The subclass defines the methods that the extension calls."""
 
-    started: int
     def __init__(
         self,
         processes: bool,
@@ -56,39 +70,42 @@ class Core:
     def foreign(self) -> bool:
         """Whether this process is a fork of the pool's owner."""
     @property
-    def settling(self) -> bool:
-        """Whether this thread is in the middle of giving one of the tasks its outcome."""
+    def finished(self) -> bool:
+        """Whether the last worker has left, and the last outcome been received."""
     @property
-    def pending(self) -> int: ...
+    def receiving(self) -> bool:
+        """Whether this thread is in the middle of receiving an outcome."""
     @property
-    def backlog(self) -> int:
-        """The tasks whose pickling has been put off."""
+    def starting(self) -> bool:
+        """Whether this thread is in the middle of starting a worker."""
+    def start(self) -> None: ...
     def shut_down(self, how: int, /) -> None:
         """Does not wait."""
+    def close_with(self, owner: object, /) -> None:
+        """Has the pool closed when its public object is collected."""
     def cancel_waiting(self) -> None:
         """Refuses further tasks, and cancels those that wait behind another."""
-    def await_engine(self) -> None:
-        """Waits, after a shutdown, until every worker has left."""
-    def free_engine(self) -> None:
-        """Closes the descriptors of a pool that has finished or never started."""
     def break_pool(self, message: bytes, /) -> None: ...
-    def live_tasks(self) -> list[Task]: ...
+    def prepare_to_wait(self) -> None: ...
+    def await_end(self, step: int, timeout: float | None, /) -> bool: ...
+    def advance_cleanup(self, step: int, /) -> None: ...
+    def feed_next(self) -> None:
+        """Reads the oldest map that was started as `queued`."""
+    def receive(self) -> None: ...
+    def pending_tasks(self) -> list[Task]: ...
     def pool_counts(self) -> tuple[int, ...]: ...
     def worker_counts(self, index: int, /) -> tuple[int, ...]: ...
+    def serve(self, pause: Callable[[], None] | None, /) -> None:
+        """The loop of a worker thread, or of a process pool's service thread."""
 
-    # For threads.
-    def serve(self, pause: Callable[[], None], /) -> None: ...
-
-    # For processes: see src/process/process.h.
-    def keep(self) -> None: ...
-    def reserve(self) -> _Ticket | None: ...
-    def adopt(self, index: int, pid: int, /) -> None: ...
-    def supervise(self) -> None: ...
-    def next_ended(self) -> int | None: ...
+    # For the reaper: see src/process/process.h.
+    def next_event(self) -> int | None:
+        """The slot of a worker to reap, -1 to start one, or None at the end."""
+    def start_process(self) -> None: ...
     def reaped(self, index: int, signal: int, exit_code: int, /) -> None: ...
 
 @final
-class Lane:
+class Submitter:
     def __new__(
         cls,
         core: Core,
@@ -98,28 +115,69 @@ class Lane:
         time_limit_ns: int,
         retries: int,
         /,
-    ) -> Lane: ...
+    ) -> Submitter: ...
     @property
     def core(self) -> Any: ...
     def submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
     ) -> Any: ...
-    def for_map(
-        self, function: Callable[..., Any], spread: bool, reusable: bool, dumps: _Dumps | None, /
-    ) -> Lane:
-        """A lane for submit_each(), on which `dumps` sends the function only once."""
-    def submit_each(
-        self, function: Callable[..., Any], items: list[Any], entries: list[Any], /
-    ) -> None:
-        """Appends a task to `entries` for each item that the pool takes, even if it then raises."""
-    def sprint(
-        self, function: Callable[..., Any], items: Iterator[Any], entries: list[Any], /
-    ) -> list[Any]:
-        """As submit_each(), for as long as the items are tiny, which may be none.
 
-        An entry is the item's result or its task; the last is a task. Returns the items that it
-        has read and not submitted.
-        """
+@final
+class Map:
+    def __new__(
+        cls,
+        submitter: Submitter,
+        function: Callable[..., Any],
+        items: Iterator[Any],
+        spread: bool,
+        share: int,
+        describe: Callable[[BaseException | None, int], BaseException],
+        /,
+    ) -> Map: ...
+    def start(
+        self,
+        dumps: _Dumps | None,
+        reusable: bool,
+        reading: int,
+        input: int,
+        batches: bool,
+        as_completed: bool,
+        buffersize: int,
+        post: Callable[[], object] | None,
+        queued: bool,
+        on_complete: Callable[[], object] | None,
+        waits: bool,
+    ) -> None:
+        """Reads the input or, keeping a place in the order, has `post` get it read elsewhere."""
+    def feed(self) -> None: ...
+    def receive(self) -> None: ...
+    def wait(self, timeout: float | None, /) -> bool: ...
+    def withdraw(self, stop: bool, /) -> bool:
+        """Stops the rest, or cancels it and discards all outcomes."""
+    @property
+    def input_error(self) -> BaseException | None: ...
+    @property
+    def error(self) -> BaseException | None: ...
+    @property
+    def results(self) -> list[Any]: ...
+    @property
+    def done(self) -> int: ...
+    @property
+    def complete(self) -> bool: ...
+
+@disjoint_base
+class MapIterator:
+    def __new__(
+        cls,
+        window: Map,
+        timeout: float | None,
+        timeout_error: type[BaseException],
+        at_end: Callable[[], object] | None,
+        /,
+    ) -> Self: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    def next(self, timeout: float | None = None) -> Any: ...
 
 @disjoint_base
 class Task:
@@ -139,13 +197,7 @@ class Task:
     def _add_callback(self, callback: Callable[[Any], object], /) -> bool: ...
     def _watch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
-    def _impose(self, failed: bool, value: object, /) -> bool: ...
-
-def gather(entries: list[Any], start: int, results: list[Any], /) -> int:
-    """Appends results up to the first task that has none, and gives that one's index."""
-
-def pop_results(entries: list[Any], /) -> list[Any]:
-    """Takes some entries that are results off the end of the list, last first."""
+    def _set_outcome(self, failed: bool, value: object, /) -> bool: ...
 
 def is_plain(value: object, /) -> bool:
     """Whether it travels without pickle."""

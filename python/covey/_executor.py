@@ -7,17 +7,16 @@ import itertools
 import multiprocessing
 import os
 import threading
-import time
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
-from typing import Any, Literal, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
 
-from . import _chunks, _covey, _entries, _options, _progress
+from . import _chunks, _covey, _maps, _options, _progress
 from ._core import Core
-from ._future import Future, deadline_after
+from ._future import Future, deadline_after, time_left
 from ._options import Limits, OnCrash
 from ._processes import ProcessCore
 from ._stats import PoolStats
@@ -26,35 +25,27 @@ from ._threads import ThreadCore
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_SubmitEach = Callable[[list[Any]], Iterable[Any]]
-
-
-class _Calls(NamedTuple):
-    """A map's work."""
-
-    function: Callable[..., Any]
-    items: Iterator[Any]
-    spread: bool  # each item is a tuple of arguments
-    reusable: bool  # one copy of the function may serve many items
-    at_hand: bool
-
-    def batches(self, most: int | None = None) -> Iterator[list[Any]]:
-        size = _chunks.BATCH if self.at_hand else 1
-        return _chunks.chunks(itertools.islice(self.items, most), size)
-
 
 def _results(
-    futures: collections.deque[Any], refill: Callable[[], None] | None, deadline: float | None
+    window: _covey.Map, results: Iterator[Any], bar: _progress.Progress | None, _keep_open: object
+) -> Iterator[Any]:
+    """A generator, as the standard one is. It cancels the rest when it ends."""
+    try:
+        yield from results
+    finally:
+        window.withdraw(False)
+        if bar:
+            bar.close()
+
+
+def _results_of_futures(
+    futures: collections.deque[Any], more: Iterator[Any], deadline: float | None
 ) -> Iterator[Any]:
     """Keeps no reference to a result that it has yielded, and cancels the rest when it ends."""
     try:
         while futures:
-            if refill:
-                refill()
-            if deadline is None:
-                outcome = [futures[0].result()]
-            else:
-                outcome = [futures[0].result(deadline - time.monotonic())]
+            futures.extend(itertools.islice(more, 1))
+            outcome = [futures[0].result(time_left(deadline))]
             futures.popleft()
             yield outcome.pop()
     finally:
@@ -87,129 +78,115 @@ class Executor(concurrent.futures.Executor):
         if self._runs_chunks and chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         _options.check_buffersize(buffersize)
+        chunksize = chunksize if self._runs_chunks else 1
+        return self._start_map(fn, iterables, timeout, chunksize, buffersize, progress)
+
+    def _start_map(
+        self,
+        fn: Callable[..., Any],
+        iterables: tuple[Iterable[Any], ...],
+        timeout: float | None,
+        chunksize: int,
+        buffersize: int | None,
+        progress: bool,
+    ) -> Iterator[Any]:
+        """Goes through submit(), which is the program's own."""
         deadline = deadline_after(timeout)
         bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
-
-        # Whoever wraps a process executor's submit() expects a list from each task.
-        chunked = self._runs_chunks and (chunksize > 1 or not self._has_own_submit())
-        spread = len(iterables) != 1
-        items = zip(*iterables, strict=False) if spread else iter(iterables[0])
-        reusable = isinstance(fn, types.FunctionType)
-        if chunked:
-            items = _chunks.chunks(items if spread else zip(items), chunksize)
-            calls = _Calls(_chunks.for_chunks(fn, True), items, False, reusable, False)
-        else:
-            calls = _Calls(fn, items, spread, reusable, all(map(_chunks.is_at_hand, iterables)))
-        results = self._start_map(calls, buffersize, deadline)
-        if chunked:
+        items: Iterator[Any] = zip(*iterables, strict=False)
+        if self._runs_chunks:  # whoever wraps its submit() expects a list from each task
+            fn, items = _chunks.for_chunks(fn, True), zip(_chunks.chunks(items, chunksize))
+        more = (self.submit(fn, *item) for item in items)
+        futures = collections.deque(itertools.islice(more, buffersize))
+        results = _results_of_futures(futures, more, deadline)
+        if self._runs_chunks:
             results = _chunks.flatten(results)
         return results if bar is None else _progress.counted(results, bar)
 
-    def _start_map(
-        self, calls: _Calls, buffersize: int | None, deadline: float | None
-    ) -> Iterator[Any]:
-        submit_each = self._submitter(calls)
-        futures: collections.deque[Any] = collections.deque()
-        for batch in calls.batches(buffersize):
-            futures.extend(submit_each(batch))
 
-        def refill(_keep_open: Executor = self) -> None:
-            if batch := _chunks.take(calls.items, 1):
-                futures.extend(submit_each(batch))
-
-        return _results(futures, refill if buffersize else None, deadline)
-
-    def _has_own_submit(self) -> bool:
-        """Whether submit() is covey's, and neither overridden nor replaced on the instance."""
-        return False
-
-    def _submitter(self, calls: _Calls) -> _SubmitEach:
-        if calls.spread:
-            return lambda items: [self.submit(calls.function, *item) for item in items]
-        return lambda items: [self.submit(calls.function, item) for item in items]
-
-
-class _LaneExecutor(Executor):
+class _CoreExecutor(Executor):
     """Submits to a core. That is made on first use, so an unused executor survives a fork."""
 
-    _lane: _covey.Lane | None = None
+    _submitter: _covey.Submitter | None = None
 
-    def _open_lane(self) -> _covey.Lane:
+    def _open_submitter(self) -> _covey.Submitter:
         raise NotImplementedError
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedule fn(*args, **kwargs), and return its future."""
-        return (self._lane or self._open_lane()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
-
-    def _has_own_submit(self) -> bool:
-        return getattr(self.submit, "__func__", None) is _OWN_SUBMIT
-
-    def _map_lane(self, calls: _Calls) -> Callable[[], _covey.Lane]:
-        """The lane is made on first use, so that an empty map asks nothing of the pool."""
-
-        @functools.cache
-        def map_lane() -> _covey.Lane:
-            lane = self._lane or self._open_lane()
-            core: Core = lane.core
-            return core.map_lane(lane, calls.function, calls.spread, calls.reusable)
-
-        return map_lane
-
-    def _submitter(self, calls: _Calls) -> _SubmitEach:
-        if not self._has_own_submit():
-            return super()._submitter(calls)
-        lane = self._map_lane(calls)
-
-        def submit_each(items: list[Any]) -> list[Any]:
-            tasks: list[Any] = []
-            lane().submit_each(calls.function, items, tasks)
-            return tasks
-
-        return submit_each
+        return (self._submitter or self._open_submitter()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
 
     def _start_map(
-        self, calls: _Calls, buffersize: int | None, deadline: float | None
+        self,
+        fn: Callable[..., Any],
+        iterables: tuple[Iterable[Any], ...],
+        timeout: float | None,
+        chunksize: int,
+        buffersize: int | None,
+        progress: bool,
     ) -> Iterator[Any]:
-        if buffersize or deadline is not None or not self._has_own_submit():
-            return super()._start_map(calls, buffersize, deadline)
-        lane = self._map_lane(calls)
-        entries: list[Any] = []
-        for batch in calls.batches():
-            before = len(entries)
-            lane().submit_each(calls.function, batch, entries)
-            while len(entries) - before >= _chunks.BATCH:
-                before = len(entries)
-                _entries.submit_batch(lane(), calls.function, calls.items, _chunks.BATCH, entries)
-        return _entries.results(entries)
+        if getattr(self.submit, "__func__", None) is not _OWN_SUBMIT:
+            return super()._start_map(fn, iterables, timeout, chunksize, buffersize, progress)
+        deadline = deadline_after(timeout)
+        length = _progress.length_of(*iterables) if progress else None
+        spread = len(iterables) != 1
+        items = zip(*iterables, strict=False) if spread else iter(iterables[0])
+        first = list(itertools.islice(items, 1))
+        if not first:  # an empty map asks nothing of the pool
+            return super()._start_map(fn, (), timeout, chunksize, buffersize, progress)
+
+        in_memory = all(map(_maps.is_in_memory, iterables))
+        items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
+        del first
+        calls = _maps.Calls(fn, items, spread=spread, in_memory=in_memory, chunksize=chunksize)
+        submitter = self._submitter or self._open_submitter()
+        window = calls.new_map(submitter)
+        bar = _progress.Progress(window, length, chunksize) if progress else None
+        results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
+        reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
+        calls.start(submitter.core, window, reading, buffersize=buffersize)
+        if (error := window.input_error) is not None:
+            raise error
+        if chunksize > 1:
+            results = _chunks.flatten(results)
+        return _results(window, results, bar, self if buffersize else None)
 
 
-_OWN_SUBMIT = _LaneExecutor.submit
+_OWN_SUBMIT = _CoreExecutor.submit
 
 
-class _PoolExecutor(_LaneExecutor):
+class _PoolExecutor(_CoreExecutor):
     _limits = Limits()
 
     def _new_core(self) -> Core:
         raise NotImplementedError
 
-    def _open_lane(self) -> _covey.Lane:
-        core = self._new_core()
-        lane: _covey.Lane = vars(self).setdefault("_lane", core.lane(self._limits))
-        if lane.core is core:
+    def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
+        core = core or self._new_core()
+        submitter = vars(self).setdefault("_submitter", core.submitter(self._limits))
+        if submitter.core is core:
             core.close_with(self)
-        return lane
+        return cast(_covey.Submitter, submitter)
+
+    def _core_to_end(self) -> Core:
+        """An unused executor needs no workers or descriptors in order to be closed."""
+        if self._submitter is None:
+            closed = Core(is_executor=True, processes=False, size=1, max_pending=0)
+            closed.close()
+            self._open_submitter(closed)
+        return cast(Core, self._core)
 
     @property
     def _core(self) -> Any:
-        return (self._lane or self._open_lane()).core
+        return (self._submitter or self._open_submitter()).core
 
     @property
     def _broken(self) -> str | bool:
-        return bool(self._lane) and (self._core.broken or False)
+        return bool(self._submitter) and (self._core.broken or False)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse further calls. `cancel_futures` cancels those that have not started."""
-        core: Core = self._core
+        core = self._core_to_end()
         if cancel_futures:
             core.cancel_futures()
         else:
@@ -225,10 +202,10 @@ class _PoolExecutor(_LaneExecutor):
     ) -> Literal[False]:
         try:
             if isinstance(exc_val, KeyboardInterrupt):
-                self._core.abort()
+                self._core_to_end().abort()
             self.shutdown(wait=True)
         except KeyboardInterrupt:
-            self._core.abort()
+            self._core_to_end().abort()
             raise
         return False
 
@@ -254,7 +231,7 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
         )
 
 
-class ExecutorView(_LaneExecutor):
+class ExecutorView(_CoreExecutor):
     """A process executor with other options for its tasks. It has no workers of its own."""
 
     __module__ = "covey"
@@ -273,9 +250,9 @@ class ExecutorView(_LaneExecutor):
         """Raise TypeError. Only the executor can be shut down."""
         raise TypeError("a view has no workers to wait for: shut its executor down")
 
-    def _open_lane(self) -> _covey.Lane:
-        self._lane = cast(Core, self._executor._core).lane(self._limits)
-        return self._lane
+    def _open_submitter(self) -> _covey.Submitter:
+        self._submitter = cast(Core, self._executor._core).submitter(self._limits)
+        return self._submitter
 
     def with_options(
         self, *, time_limit: float | None = None, retries: int | None = None
@@ -351,15 +328,15 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
 
     @property
     def _processes(self) -> dict[int, BaseProcess]:  # type: ignore[override]
-        return {process.pid: process for process in self._core.workers} if self._lane else {}
+        return {process.pid: process for process in self._core.workers} if self._submitter else {}
 
     @property
     def _pending_work_items(self) -> dict[int, Any]:  # type: ignore[override]
-        return cast(Core, self._core).unfinished() if self._lane else {}
+        return cast(Core, self._core).unfinished() if self._submitter else {}
 
     @property
     def _shutdown_thread(self) -> bool:  # type: ignore[override]
-        return bool(self._lane and self._core.closed)
+        return bool(self._submitter and self._core.closed)
 
     def with_options(
         self, *, time_limit: float | None = None, retries: int | None = None
@@ -369,11 +346,11 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
 
     def terminate_workers(self) -> None:
         """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
-        self._core.terminate_workers()
+        self._core_to_end().terminate_workers()
 
     def kill_workers(self) -> None:
         """Cancel what has not started, and kill every worker. Does not wait."""
-        self._core.kill_workers()
+        self._core_to_end().kill_workers()
 
 
 def _new_thread(prefix: str, target: Callable[[], None], index: int) -> threading.Thread:
@@ -422,7 +399,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         self._max_pending = _options.bound("max_pending", max_pending)
 
     def _new_core(self) -> ThreadCore:
-        _thread_executors[id(self)] = self
+        _thread_executors.add(_Identity(self, _thread_executors.discard))
         return ThreadCore(
             is_executor=True,
             size=self._max_workers,
@@ -434,11 +411,11 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
 
     @property
     def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
-        return set(self._core.workers) if self._lane else set()
+        return set(self._core.workers) if self._submitter else set()
 
     @property
     def _shutdown(self) -> bool:  # type: ignore[override]
-        return bool(self._lane and self._core.closed)
+        return bool(self._submitter and self._core.closed)
 
     @property
     def _work_queue(self) -> Any:
@@ -451,16 +428,20 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
             self._max_pending = replacement.maxsize + self._max_workers
 
 
-_thread_executors: weakref.WeakValueDictionary[int, ThreadPoolExecutor] = (
-    weakref.WeakValueDictionary()
-)
+class _Identity(weakref.ref[ThreadPoolExecutor]):
+    """A weak reference that asks nothing of its object, whose class may be the program's."""
+
+    __hash__ = object.__hash__
+
+
+_thread_executors: set[_Identity] = set()
 
 
 def _renew_thread_executors() -> None:
     """A forked child has none of the threads, and starts its own when it submits."""
-    for executor in list(_thread_executors.values()):
-        if not executor._shutdown:
-            vars(executor).pop("_lane", None)
+    for reference in _thread_executors.copy():
+        if (executor := reference()) is not None and not executor._shutdown:
+            vars(executor).pop("_submitter", None)
 
 
 os.register_at_fork(after_in_child=_renew_thread_executors)

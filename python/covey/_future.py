@@ -48,7 +48,7 @@ class PoolFuture(Task, Future[T]):
         self._end_by_hand(exception is not None, exception)
 
     def _end_by_hand(self, failed: bool, value: object) -> None:
-        if not self._impose(failed, value):
+        if not self._set_outcome(failed, value):
             raise InvalidStateError(f"{self._state}: {self!r}")
 
     def set_running_or_notify_cancel(self) -> bool:
@@ -178,7 +178,7 @@ def wait(
     deadline = deadline_after(timeout)
     futures = list(fs)
     if return_when == ALL_COMPLETED:
-        # A thread that waits for a task directly collects its result without the keeper's help.
+        # A thread that waits for a task directly collects its result without the service thread.
         all(future._wait(time_left(deadline)) for future in futures if isinstance(future, Task))
     done = set(filter(_has_ended, futures))
     not_done = set(futures) - done

@@ -4,13 +4,12 @@ import functools
 import multiprocessing
 import multiprocessing.pool
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from multiprocessing.context import BaseContext
 from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any, TypeVar
 
-from . import _chunks, _covey, _options, _progress
-from ._maps import ListFeed, StreamFeed
+from . import _chunks, _covey, _maps, _options, _progress
 from ._options import Limits, OnCrash
 from ._processes import ProcessCore
 from ._results import (
@@ -36,7 +35,7 @@ class _Submitting:
     `buffersize` bounds the tasks that are submitted and not yet yielded.
     """
 
-    _lane: _covey.Lane
+    _submitter: _covey.Submitter
     _limits: Limits
 
     def _check_running(self) -> None:
@@ -62,7 +61,7 @@ class _Submitting:
             call = func, tuple(args), {**kwds}
         except TypeError:
             call = _apply, (func, args, kwds), {}  # the error is the task's
-        task = self._lane.submit(*call)
+        task = self._submitter.submit(*call)
         if callback or error_callback:
             return CallbackResult(task, callback, error_callback)
         return AsyncResult(task)
@@ -76,7 +75,7 @@ class _Submitting:
         progress: bool = False,
     ) -> list[T]:
         """The list of func(item) for each item."""
-        return self._list(func, iterable, False, chunksize, progress).run()
+        return self._run(func, iterable, False, chunksize, progress)
 
     def starmap(
         self,
@@ -87,7 +86,7 @@ class _Submitting:
         progress: bool = False,
     ) -> list[T]:
         """The list of func(*item) for each item."""
-        return self._list(func, iterable, True, chunksize, progress).run()
+        return self._run(func, iterable, True, chunksize, progress)
 
     def map_async(
         self,
@@ -98,7 +97,7 @@ class _Submitting:
         error_callback: ErrorCallback = None,
     ) -> MapResult[T]:
         """Like map(), but return at once."""
-        return MapResult(self._list(func, iterable, False, chunksize), callback, error_callback)
+        return self._run_async(func, iterable, False, chunksize, callback, error_callback)
 
     def starmap_async(
         self,
@@ -109,19 +108,62 @@ class _Submitting:
         error_callback: ErrorCallback = None,
     ) -> MapResult[T]:
         """Like starmap(), but return at once."""
-        return MapResult(self._list(func, iterable, True, chunksize), callback, error_callback)
+        return self._run_async(func, iterable, True, chunksize, callback, error_callback)
 
-    def _list(
+    def _prepare(
+        self, func: Callable[..., Any], items: Iterable[Any], spread: bool, chunksize: int | None
+    ) -> tuple[MapResult[Any], _maps.Calls]:
+        if not isinstance(items, Sized):
+            items = list(items)
+        length, core = len(items), self._submitter.core
+        if length and chunksize is not None:
+            _check_chunksize(chunksize)
+        size = chunksize if length else 1
+        if size is None and self._limits == Limits():  # limits are meant for each item
+            size = core.needs_chunks(items, length)
+        calls = _maps.Calls(
+            func,
+            items,
+            spread=spread,
+            in_memory=_maps.is_in_memory(items),
+            chunksize=size or 1,
+            reusable=chunksize is None,
+        )
+        share = 1 if size else _chunks.standard_size(length, core.size)
+        return MapResult(self._submitter, items, calls, share), calls
+
+    def _run(
         self,
         func: Callable[..., Any],
         iterable: Iterable[Any],
         spread: bool,
         chunksize: int | None,
-        progress: bool = False,
-    ) -> ListFeed:
+        progress: bool,
+    ) -> list[Any]:
         self._check_running()
-        may_chunk = self._limits == Limits()  # a time limit and retries are meant for each item
-        return ListFeed(self._lane, func, iterable, spread, chunksize, progress, may_chunk)
+        result, calls = self._prepare(func, iterable, spread, chunksize)
+        bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
+        try:
+            result._start(calls, waits=True)
+            return result._result()
+        finally:
+            del result  # an exception's traceback refers to this frame
+            if bar:
+                bar.close()
+
+    def _run_async(
+        self,
+        func: Callable[..., Any],
+        iterable: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        callback: Callable[[list[Any]], object] | None,
+        error_callback: ErrorCallback,
+    ) -> MapResult[Any]:
+        self._check_running()
+        result, calls = self._prepare(func, _maps.snapshot(iterable), spread, chunksize)
+        result._start(calls, callback, error_callback)
+        return result
 
     def imap(
         self,
@@ -158,15 +200,23 @@ class _Submitting:
     ) -> IMapIterator[T]:
         self._check_running()
         _options.check_buffersize(buffersize)
-        bar = _progress.new_bar(_progress.length_of(iterable)) if progress else None
-        feed = StreamFeed(self._lane, func, iterable, chunksize, buffersize, ordered)
+        _check_chunksize(chunksize)
+        items = _maps.snapshot(iterable)
+        calls = _maps.Calls(func, items, in_memory=_maps.is_in_memory(items), chunksize=chunksize)
+        window = calls.new_map(self._submitter)
+        bar = _progress.Progress(window, calls.length, chunksize) if progress else None
         kind = IMapIterator if ordered else IMapUnorderedIterator
-        results: Any = kind(feed, None if feed.chunked else bar)
-        feed.start()
-        if feed.chunked:
+        results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
+        core = self._submitter.core
+        calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
+        if chunksize > 1:
             results = _chunks.flatten(results)
-            results = results if bar is None else _progress.counted(results, bar)
         return results  # type: ignore[no-any-return]
+
+
+def _check_chunksize(chunksize: int) -> None:
+    if chunksize < 1:
+        raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
 
 
 def _apply(func: Callable[..., T], args: Any, kwds: Any) -> T:
@@ -181,7 +231,7 @@ class PoolView(_Submitting):
     def __init__(self, pool: "Pool", limits: Limits) -> None:
         self._owner = pool
         self._limits = limits
-        self._lane = pool._core.lane(limits)
+        self._submitter = pool._core.submitter(limits)
 
     def _check_running(self) -> None:
         self._owner._check_running()
@@ -271,14 +321,18 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
     def _start(self, core: ProcessCore | ThreadCore, limits: Limits) -> None:
         self._core = core
         self._limits = limits
-        self._lane = core.lane(limits)
-        core.start_all()
+        self._submitter = core.submitter(limits)
         core.close_with(self)
+        try:
+            core.start()
+        except BaseException:
+            core.terminate()
+            raise
         self._state = RUN
 
     @property
     def _pool(self) -> list[Any]:
-        return list(self._core.workers) if hasattr(self, "_core") else []
+        return self._core.workers if hasattr(self, "_core") else []
 
     @property
     def _cache(self) -> dict[int, Any]:
@@ -302,7 +356,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         """Refuse further work. The workers leave when the rest is done."""
         if self._state == RUN:
             self._state = CLOSE
-            self._core.close()
+        self._core.close()
 
     def terminate(self) -> None:
         """Stop the workers now. Unfinished work fails with TaskStopped."""
@@ -313,6 +367,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         """Wait for the workers and the callbacks, after close() or terminate()."""
         if self._state == RUN:
             raise ValueError("Pool is still running")
+        self._core.close()  # Ctrl-C may have come between the two steps of close()
         self._core.join()
 
 

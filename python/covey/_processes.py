@@ -1,24 +1,26 @@
 """The core of a pool of processes: starting, replacing and ending its workers.
 
-The engine watches the workers and decides each task's fate. Two threads serve it here: the reaper
-replaces workers, and the keeper (python/ext/keeper.c) settles tasks.
+The engine watches the workers, decides each task's fate, and says when to start a worker. Two
+threads serve it here: the reaper reaps and starts workers, and the service thread
+(python/ext/service.c) receives outcomes.
 """
 
 import contextlib
+import itertools
 import multiprocessing
 import multiprocessing.resource_tracker
 import os
 import signal
+import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _imports, _worker
+from . import _chunks, _covey, _failures, _imports, _maps, _worker
 from ._core import Core
-from ._errors import TaskStopped, TimeLimitExceeded, for_engine, name_of, summarize
+from ._errors import TaskStopped, TimeLimitExceeded, name_of
 from ._main_module import InheritedNames
 from ._options import Limits
 from ._pickling import CallPickler
@@ -36,7 +38,7 @@ _VERY_MANY = 4096
 _children_lock = threading.RLock()
 
 
-_workers: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
+_workers: set[BaseProcess] = set()  # of all pools, until they are reaped
 
 
 def _disown_workers() -> None:
@@ -105,11 +107,8 @@ class ProcessCore(Core):
         )
         self._imports = _imports.Imports()
         self._recycles = max_tasks > 0
-        self._places: dict[int, BaseProcess] = {}
-        self._reaper: threading.Thread | None = None
-        self._keeper: threading.Thread | None = None
-        self._deserted = threading.Event()  # the last worker has left
-        self._finished = threading.Event()
+        self.dumps_function = self._pickler.dumps_repeatable
+        self._helpers: dict[str, threading.Thread] = {}
         self._signal_sent: signal.Signals | None = None
         super().__init__(
             is_executor=is_executor,
@@ -120,137 +119,107 @@ class ProcessCore(Core):
             max_tasks=max_tasks,
             max_memory=max_memory,
         )
+        self._by_slot: list[BaseProcess | None] = [None] * self.size  # the extension fills it in
 
     @property
     def workers(self) -> list[BaseProcess]:
-        return list(self._places.copy().values())
+        return [process for process in self._by_slot.copy() if process is not None]
 
-    def lane(self, limits: Limits) -> _covey.Lane:
+    def submitter(self, limits: Limits) -> _covey.Submitter:
         pickler = self._pickler
-        return _covey.Lane(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
-
-    def map_lane(
-        self, lane: _covey.Lane, function: Callable[..., Any], spread: bool, reusable: bool
-    ) -> _covey.Lane:
-        return lane.for_map(function, spread, reusable, self._pickler.dumps_repeatable)
+        return _covey.Submitter(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
 
     def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
         standard = _chunks.standard_size(length, self.size)
         if standard == 1:
             return None
-        samples = _chunks.take(iter(items), 2) if _chunks.is_at_hand(items) else []
+        samples = list(itertools.islice(items, 2)) if _maps.is_in_memory(items) else []
         if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
             return standard
         if length < _VERY_MANY * self.size or (samples and all(map(_covey.is_plain, samples))):
             return None
         return standard // 16
 
-    # Starting workers.
+    # Starting workers. python/ext/start.c calls these, and deals with their failures.
 
-    def start_all(self) -> None:
-        self._grow(self.size)
-
-    def _grow(self, wanted: int) -> None:
-        with self._lock:
-            if self._reaper:
-                self._start_workers(wanted - len(self._places))
-            elif not self.closed:
-                self._start_pool(wanted)
-            self.started = len(self._places)
-
-    def _start_pool(self, wanted: int) -> None:
+    def _before_start(self) -> int:
         """Forking is safest before there are threads, so then all workers start at once."""
         forks = self._start_method == "fork"
-        self._pickler.inherited = InheritedNames(forks)
+        runs_script = self._start_method in ("spawn", "forkserver")
+        self._pickler.inherited = InheritedNames(forks, runs_script=runs_script)
         self._imports = _imports.Imports()
-        self._keeper = keeper = threading.Thread(target=self.keep, name="covey-keeper", daemon=True)
-        reaper = threading.Thread(
-            target=self._reap, args=[keeper], name="covey-reaper", daemon=True
-        )
-        self._start_workers(self.size if forks else wanted)
-        try:
-            self._register_for_exit()
-            self.supervise()
-            keeper.start()
-            reaper.start()
-            self._reaper = reaper
-        except BaseException as error:
-            if reaper in threading.enumerate():  # Ctrl-C came while it was starting
-                self._reaper = reaper
-            else:
-                self._give_up(error)
-                self._reap(keeper)
-            raise
+        return self.size if forks or not self.is_executor else 1
 
-    def _start_workers(self, count: int) -> None:
-        """Starts all of them, as far as the engine wants any, or none."""
-        started: dict[int, BaseProcess | None] = {}
-        try:
-            while len(started) < count and (ticket := self.reserve()):
-                index = ticket[0]
-                started[index] = None
-                with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
-                    args = ticket[:3], _worker.Descriptors(ticket[3]), self._initializer
-                    process = self._new_process(
-                        target=_worker.work,
-                        args=(*args, self.is_executor, blocked, self._imports.enclosing),
-                    )
-                    process.start()
-                    started[index] = process
-        except BaseException:
-            self._discard(started)
-            raise
-        for index, worker in started.items():
-            assert worker and worker.pid
-            self._places[index] = worker
-            _workers.add(worker)
-            self.adopt(index, worker.pid)
+    def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, BaseProcess]:
+        with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
+            args = params[:3], _worker.Descriptors(params[3]), self._initializer
+            process = self._new_process(
+                target=_worker.work,
+                args=(*args, self.is_executor, blocked, self._imports.enclosing),
+            )
+            process.start()
+        _workers.add(process)
+        return process.pid, process
 
-    def _discard(self, started: dict[int, BaseProcess | None]) -> None:
-        processes = [process for process in started.values() if process]
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.join()
-        for index in started:
-            self.adopt(index, 0)
+    def _after_start(self, _: int) -> None:
+        """It is called again after an interruption. The first thread to be listed is the reaper."""
+        self._register_for_exit()
+        thread = threading.Thread(target=self._run_reaper, name="covey-reaper", daemon=True)
+        thread.start()
+        self._helpers.setdefault("reaper", thread)
 
-    def _give_up(self, error: BaseException) -> None:
-        self.break_pool(for_engine(f"no worker could be started: {summarize(error)}"))
+    def _after_failed_start(self, _: int) -> None:
+        """The pool is broken, and has no reaper."""
+        self._reap_all()
+        self._release()
 
     # The reaper.
 
-    def _reap(self, keeper: threading.Thread) -> None:
-        while (index := self.next_ended()) is not None:
-            self._replace(index)
-        self.await_engine()
-        self._deserted.set()
-        if keeper.is_alive():
-            keeper.join()
-        self._initializer = None
-        self.free_engine()
-        self._retire()
-        self._finished.set()
+    def _run_reaper(self) -> None:
+        thread = threading.current_thread()
+        if self._helpers.setdefault("reaper", thread) is not thread:
+            return
+        service = threading.Thread(
+            target=self.serve, args=[None], name="covey-service", daemon=True
+        )
+        self._helpers["service"] = service
+        try:
+            service.start()
+        except RuntimeError:
+            self.break_pool(b"the pool is broken: the system refused it a thread")
+        self._reap_all()
+        if service.is_alive():
+            service.join()
+        self.receive()
+        self._release()
 
-    def _replace(self, index: int) -> None:
-        with self._lock:
-            process = self._places.pop(index)
-            with _children_lock:
+    def _reap_all(self) -> None:
+        while (index := self.next_event()) is not None:
+            if index >= 0:
+                self._reap(index)
+                continue
+            if self._start_method == "fork":
+                self._imports.wait()
+            self.start_process()
+        self.await_end(_covey.NO_WORKERS, None)
+        self.advance_cleanup(_covey.REAPED)
+
+    def _reap(self, index: int) -> None:
+        process, self._by_slot[index] = self._by_slot[index], None
+        code = None
+        if process is not None:
+            with _children_lock, contextlib.suppress(ValueError):  # the program has closed it
                 process.join()
                 code = process.exitcode
-            if code is None:
-                self.reaped(index, 0, -1)
-            else:
-                self.reaped(index, max(0, -code), max(-1, code))
-        if self._start_method == "fork" and (self.pending or not self.closed):
-            self._imports.wait()
-        with self._lock:
-            try:
-                self._start_workers(1)
-            except Exception as error:
-                if not self._places:
-                    self._give_up(error)
-            self.started = len(self._places)
+            _workers.discard(process)
+        if code is None:
+            self.reaped(index, 0, -1)
+        else:
+            self.reaped(index, max(0, -code), max(-1, code))
+
+    def _release(self) -> None:
+        self._initializer = None
+        super()._release()
 
     def _explain(
         self, status: int, detail: Any, function: object, pid: int, signal: int, exit_code: int
@@ -273,24 +242,25 @@ class ProcessCore(Core):
 
     # Ending workers.
 
+    def _catch_up(self) -> None:
+        if "reaper" not in self._helpers and self.finished:
+            self._release()
+
     def _await_workers(self) -> None:
-        with self._lock:
-            reaper = self._reaper
-            if not reaper:
-                self._initializer = None
-                self.free_engine()
-        if reaper and self._await_end(None):
+        if self._await_cleanup(None) and (reaper := self._helpers.get("reaper")):
             reaper.join()
 
-    def _await_end(self, timeout: float | None) -> bool:
+    def _await_cleanup(self, timeout: float | None) -> bool:
         """Waits for as much of the pool's end as does not itself wait for this thread."""
-        is_helper = threading.current_thread() in (self._keeper, self._reaper)
-        if is_helper or self._lock._is_owned():  # type: ignore[attr-defined]
+        if self.starting or threading.current_thread() in self._helpers.copy().values():
             return False
-        if self.settling:
-            self._deserted.wait(timeout)
+        if not self.await_end(_covey.NO_WORKERS, timeout):
             return False
-        return self._finished.wait(timeout)
+        self._catch_up()
+        if self.receiving:
+            self.await_end(_covey.REAPED, timeout)
+            return False
+        return self.await_end(_covey.RELEASED, timeout)
 
     def terminate_workers(self) -> None:
         if self.foreign:
@@ -298,19 +268,18 @@ class ProcessCore(Core):
         self._signal_sent = signal.SIGTERM
         self._terminated |= not (self.is_executor or self.broken)
         self.shut_down(_covey.CANCEL)
-        with self._lock:
-            for process in self.workers:
-                process.terminate()
+        for process in self.workers:
+            process.terminate()
 
     def kill_workers(self) -> None:
         self._signal_sent = self._signal_sent or signal.SIGKILL
         self.shut_down(_covey.STOP)
 
     def _kill_after(self, grace: float) -> None:
-        if self.foreign or not self._reaper:
+        if self.foreign or sys.is_finalizing():
             return
         try:
-            self._await_end(grace)
+            self._await_cleanup(grace)
         finally:
             self.shut_down(_covey.STOP)
         self._await_workers()

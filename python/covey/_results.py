@@ -1,16 +1,16 @@
 """What Pool's asynchronous methods return."""
 
-import collections
+import functools
+import itertools
 import multiprocessing
 import multiprocessing.pool
-import queue
 import threading
-from collections.abc import Callable
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sized
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from ._covey import Task
-from ._future import deadline_after, time_left
-from ._maps import ListFeed, StreamFeed
+from ._core import Core
+from ._covey import PACED, MapIterator, Submitter, Task
+from ._maps import Calls
 
 T = TypeVar("T")
 
@@ -58,158 +58,121 @@ class AsyncResult(multiprocessing.pool.ApplyResult[T]):
         return self._task.stop()
 
 
-class CallbackResult(AsyncResult[T]):
-    """Is ready only after its callback has run."""
+class _Callback:
+    """A result that has callbacks is ready only after the one that is due has run."""
 
+    def __init__(self, callback: Callable[[Any], object] | None, on_error: ErrorCallback) -> None:
+        self._callback = callback
+        self._on_error = on_error
+        self.done = threading.Event()
+
+    def is_due(self, result: AsyncResult[Any]) -> bool:
+        return bool(self._callback if result._error() is None else self._on_error)
+
+    def run(self, result: AsyncResult[Any]) -> None:
+        try:
+            error = result._error()
+            if error is None and self._callback:
+                self._callback(result._result())
+            elif error is not None and self._on_error:
+                self._on_error(error)
+        finally:
+            self.done.set()
+
+
+class CallbackResult(AsyncResult[T]):
     def __init__(
         self, task: Task, callback: Callable[[T], object] | None, error_callback: ErrorCallback
     ) -> None:
         super().__init__(task)
-        self._set_up(task._core.callbacks.post, callback, error_callback)
+        self._callback = _Callback(callback, error_callback)
         if not task._watch(self._conclude):
-            self._conclude()
-
-    def _set_up(
-        self,
-        post: Callable[[Callable[[], None]], None],
-        callback: Callable[[T], object] | None,
-        error_callback: ErrorCallback,
-    ) -> None:
-        self._post = post
-        self._callback = callback
-        self._error_callback = error_callback
-        self._event = threading.Event()
+            self._conclude(task)
 
     def _await(self, timeout: float | None) -> bool:
-        return self._event.wait(timeout)
+        return self._callback.done.wait(timeout)
 
-    def _conclude(self, _task: object = None) -> None:
-        if self._callback if self._error() is None else self._error_callback:
-            self._post(self._call_back)
+    def _conclude(self, task: Task) -> None:
+        if self._callback.is_due(self):
+            task._core.callbacks.post(functools.partial(self._callback.run, self))
         else:
-            self._event.set()
-
-    def _call_back(self) -> None:
-        error = self._error()
-        try:
-            if error is None and self._callback:
-                self._callback(self._result())
-            elif error is not None and self._error_callback:
-                self._error_callback(error)
-        finally:
-            self._event.set()
+            self._callback.done.set()
 
 
-class MapResult(CallbackResult[list[T]], multiprocessing.pool.MapResult[T]):
-    """The outcome of map_async() and starmap_async()."""
+class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
+    """The outcome of map_async() and starmap_async(), and the work of map() and starmap()."""
 
     def __init__(
-        self,
-        feed: ListFeed,
-        callback: Callable[[list[T]], object] | None,
-        error_callback: ErrorCallback,
+        self, submitter: Submitter, items: Iterable[Any], calls: Calls, share: int
     ) -> None:
-        self._feed = feed
-        self._value: list[T] = []
-        # The standard Pool calls nobody back for an empty map.
-        self._set_up(feed.core.callbacks.post, callback if feed.length else None, error_callback)
-        core = feed.core
-        core.hold(feed, self._start if feed.is_short else lambda: core.feeder.post(self._start))
+        self._core: Core = submitter.core
+        self._map = calls.new_map(submitter, share)
+        self._length = calls.length or 0
+        self._chunksize = calls.chunksize
+        self._input = None if calls.in_memory else items
+        self._callback: _Callback | None = None
+        self._outcome: list[tuple[BaseException | None, list[T]]] = []
+
+    def _start(
+        self,
+        calls: Calls,
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+        waits: bool = False,
+    ) -> None:
+        on_complete = None
+        if self._length and (callback or error_callback):  # the standard Pool's rule
+            self._callback = _Callback(callback, error_callback)
+            on_complete = self._core.callbacks.poster(functools.partial(self._callback.run, self))
+        calls.start(
+            self._core, self._map, PACED, gathers=True, waits=waits, on_complete=on_complete
+        )
 
     @property
     def _number_left(self) -> int:
-        """Programs show progress from this and the next, which are private to the standard one."""
-        return self._feed.tasks_left()
+        """Programs show progress from this and `_chunksize`, as private as they are."""
+        return max(0, -(-self._length // self._chunksize) - self._map.done)
 
-    @property
-    def _chunksize(self) -> int:
-        return self._feed.chunksize
+    def _await(self, timeout: float | None) -> bool:
+        return self._callback.done.wait(timeout) if self._callback else self._map.wait(timeout)
 
-    def _start(self) -> None:
-        self._feed.feed(then=self._advance)
-
-    def _advance(self, _task: object = None) -> None:
-        while task := self._feed.next_unended():
-            if task._watch(self._advance):
-                return
-        if self._feed.error is None:
-            self._value = self._feed.results()
-        self._conclude()
+    def _conclude(self) -> tuple[BaseException | None, list[T]]:
+        if not self._outcome:
+            error, results = self._map.error, self._map.results
+            if self._chunksize > 1 and error is None:
+                results = list(itertools.chain.from_iterable(results))
+            is_short = error is None and len(results) != self._length
+            if is_short and isinstance(self._input, Sized) and len(self._input) != self._length:
+                error = RuntimeError("the map's input changed size while it was read")
+            self._outcome.append((error, results))
+        return self._outcome[0]
 
     def _error(self) -> BaseException | None:
-        return self._feed.error
+        return self._conclude()[0]
 
     def _result(self) -> list[T]:
-        if self._feed.error is not None:
-            raise self._feed.error
-        return self._value
+        error, results = self._conclude()
+        if error is None:
+            return results
+        try:
+            raise error
+        finally:
+            del self, error, results  # the traceback refers to this frame
 
     def stop(self) -> bool:
-        return self._feed.stop()
+        return self._map.withdraw(True)
 
 
-class IMapIterator(multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
+class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
     """The results of imap(). It goes on after one that is an exception."""
 
-    def __init__(self, feed: StreamFeed, bar: Any) -> None:
-        self._feed = feed
-        self._bar = bar
-        self._lock = threading.Lock()
-        self._awaited: collections.deque[Task] = collections.deque()  # a wait for them ran out
-        self._taken = 0
-        self._total: int | None = None
+    def __init__(self, *_: object) -> None:
+        pass
 
-    def __del__(self) -> None:
-        if hasattr(self, "_feed"):
-            self._feed.abandon()
+    if TYPE_CHECKING:
 
-    def __iter__(self) -> Self:
-        return self
-
-    def _next_arrival(self, deadline: float | None) -> Task | BaseException:
-        arrivals = self._feed.arrivals
-        while True:
-            try:
-                arrival = arrivals.get(timeout=time_left(deadline))
-            except queue.Empty:
-                raise multiprocessing.TimeoutError from None
-            with self._lock:
-                if isinstance(arrival, int):
-                    self._total = arrival
-                else:
-                    self._taken += 1
-                is_last = self._taken == self._total
-            if is_last:
-                arrivals.put(self._taken)  # for the next call, in whichever thread
-            if not isinstance(arrival, int):
-                return arrival
-            if is_last:
-                if self._bar is not None:
-                    self._bar.close()
-                raise StopIteration
-
-    def next(self, timeout: float | None = None) -> T:
-        deadline = deadline_after(timeout)
-        with self._lock:
-            arrival: Task | BaseException | None = (
-                self._awaited.popleft() if self._awaited else None
-            )
-        if arrival is None:
-            arrival = self._next_arrival(deadline)
-        if isinstance(arrival, BaseException):
-            raise arrival
-        try:
-            if not arrival._wait(time_left(deadline)):
-                raise multiprocessing.TimeoutError
-        except BaseException:
-            self._awaited.appendleft(arrival)
-            raise
-        self._feed.allow_one_more()
-        if self._bar is not None:
-            self._bar.update()
-        return arrival.result()  # type: ignore[no-any-return]
-
-    __next__ = next
+        def next(self, timeout: float | None = None) -> T: ...
+        def __next__(self) -> T: ...  # type: ignore[override]
 
 
 class IMapUnorderedIterator(IMapIterator[T], multiprocessing.pool.IMapUnorderedIterator):  # type: ignore[type-arg]

@@ -1,5 +1,6 @@
 """The core of a pool of threads."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures.thread import BrokenThreadPool
@@ -9,7 +10,6 @@ from . import _covey
 from ._core import Core
 from ._errors import for_engine, summarize
 from ._future import LOGGER
-from ._options import Limits
 
 
 def _pause() -> None:
@@ -30,80 +30,53 @@ class ThreadCore(Core):
         initargs: Iterable[Any],
         max_pending: int,
     ) -> None:
-        self.workers: list[threading.Thread] = []
+        self._threads: dict[int, threading.Thread] = {}
         self._new_thread = new_thread
         self._initializer = initializer
         self._initargs = initargs
-        self._left = 0
         super().__init__(
             is_executor=is_executor, processes=False, size=size, max_pending=max_pending
         )
 
-    def lane(self, limits: Limits) -> _covey.Lane:
-        return _covey.Lane(self, self.task_type, None, {}, 0, 0)
+    @property
+    def workers(self) -> list[threading.Thread]:
+        return list(self._threads.copy().values())
 
-    def start_all(self) -> None:
-        self._register_for_exit()
-        try:
-            self._grow(self.size)
-        except BaseException:
-            self.terminate()
-            self._retire()
-            raise
+    def _before_start(self) -> int:
+        return 1 if self.is_executor else self.size
 
-    def _grow(self, wanted: int) -> None:
-        with self._lock:
-            while len(self.workers) < wanted:
-                thread = self._new_thread(self._work, len(self.workers))
-                thread.start()
-                self.workers.append(thread)
-                self.started = len(self.workers)
+    def _after_start(self, _: int) -> None:
+        if not self.is_executor:
+            self._register_for_exit()
 
-    def _work(self) -> None:
+    def _start_thread(self, number: int) -> None:
+        """It is called again after an interruption. The first thread to be listed is the worker."""
+        thread = self._new_thread(functools.partial(self._work, number), number)
+        thread.start()
+        self._threads.setdefault(number, thread)
+
+    def _work(self, number: int) -> None:
+        thread = threading.current_thread()
+        if self._threads.setdefault(number, thread) is not thread:
+            return
         try:
             if self._initializer is not None:
                 self._initializer(*self._initargs)
         except BaseException as error:
             LOGGER.critical("Exception in initializer:", exc_info=True)
             self.break_pool(for_engine(f"a worker's initializer failed: {summarize(error)}"))
-            self._cancel_queue()
         else:
             self.serve(_pause)
-        with self._lock:
-            self._left += 1
-            if self._left == len(self.workers):
-                self._retire()
+        self._catch_up()
 
-    def _retire(self) -> None:
-        super()._retire()
+    def _release(self) -> None:
         self._initializer, self._initargs = None, ()  # they may refer to the pool's owner
-
-    def _cancel_queue(self) -> None:
-        """Nobody else settles the tasks that no worker will take."""
-        for task in self.live_tasks():
-            task.cancel()
-
-    def shut_down(self, how: int, /) -> None:
-        super().shut_down(how)
-        if how != _covey.DRAIN and not self.foreign:
-            self._cancel_queue()
-
-    def cancel_futures(self) -> None:
-        super().cancel_futures()
-        if not self.foreign:
-            for task in self.live_tasks():
-                task.done()  # settles one that was cancelled
+        super()._release()
 
     def _await_workers(self) -> None:
         if threading.current_thread() in self.workers:
             raise RuntimeError("cannot join current thread")
-        self.await_engine()
-        with self._lock:
-            threads = self.workers.copy()
-        for thread in threads:
+        self.await_end(_covey.NO_WORKERS, None)
+        for thread in self.workers:
             thread.join()
-
-    def terminate(self) -> None:
-        self.shut_down(_covey.CANCEL)
-
-    abort = terminate
+        self._catch_up()

@@ -119,12 +119,6 @@ int call_encode(struct parcel *parcel, const struct sender *sender, const struct
     return result;
 }
 
-bool call_encode_plain(struct parcel *parcel, PyObject *item, bool single)
-{
-    parcel_add_byte(parcel, single ? FORM_SHARED_SINGLE : FORM_SHARED);
-    return (single || PyTuple_CheckExact(item)) && parcel_add_plain(parcel, item);
-}
-
 int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
                          bool reusable)
 {

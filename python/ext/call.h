@@ -41,9 +41,6 @@ struct sender {
 int call_encode(struct parcel *parcel, const struct sender *sender, const struct call *call,
                 bool shared);
 
-/* Encodes an item of a map whose function is shared, if that takes no pickle. It never raises. */
-bool call_encode_plain(struct parcel *parcel, PyObject *item, bool single);
-
 /* Encodes a map's function. With `reusable`, one copy may serve many items. */
 int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
                          bool reusable);

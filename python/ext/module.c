@@ -1,6 +1,6 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
-#include "core.h"
 #include "ipc.h"
+#include "map.h"
 #include "worker.h"
 
 static struct PyModuleDef definition;
@@ -46,7 +46,8 @@ static bool add_names(struct state *state)
             return false;
     }
     state->buffers_keyword = Py_BuildValue("(s)", "buffers");
-    return state->buffers_keyword != NULL;
+    state->sharer_module = PyUnicode_InternFromString("multiprocessing.resource_sharer");
+    return state->buffers_keyword && state->sharer_module;
 }
 
 static bool add_constants(PyObject *module)
@@ -55,12 +56,29 @@ static bool add_constants(PyObject *module)
         const char *name;
         int value;
     } constants[] = {
-        {"DRAIN", COVEY_SHUTDOWN_DRAIN}, {"CANCEL", COVEY_SHUTDOWN_CANCEL},
-        {"STOP", COVEY_SHUTDOWN_STOP},   {"CANCELLED", COVEY_ECANCELLED},
-        {"STOPPED", COVEY_ESTOPPED},     {"CRASHED", COVEY_ECRASHED},
-        {"OVERTIME", COVEY_EOVERTIME},   {"BROKEN", COVEY_EBROKEN},
-        {"LOADING", STAGE_LOADING},      {"RUNNING", STAGE_RUNNING},
-        {"DUMPING", STAGE_DUMPING},      {"MOST_WORKERS", COVEY__MOST_WORKERS},
+        {"DRAIN", COVEY_SHUTDOWN_DRAIN},
+        {"CANCEL", COVEY_SHUTDOWN_CANCEL},
+        {"STOP", COVEY_SHUTDOWN_STOP},
+        {"CANCELLED", COVEY_ECANCELLED},
+        {"STOPPED", COVEY_ESTOPPED},
+        {"CRASHED", COVEY_ECRASHED},
+        {"OVERTIME", COVEY_EOVERTIME},
+        {"BROKEN", COVEY_EBROKEN},
+        {"LOADING", STAGE_LOADING},
+        {"RUNNING", STAGE_RUNNING},
+        {"DUMPING", STAGE_DUMPING},
+        {"MOST_WORKERS", COVEY__MOST_WORKERS},
+        {"NO_MEMORY", COVEY_ENOMEM},
+        {"CLOSED", COVEY_ECLOSED},
+        {"NO_WORKERS", CLEANUP_NONE},
+        {"REAPED", CLEANUP_REAPED},
+        {"RELEASED", CLEANUP_DONE},
+        {"ON_DEMAND", COVEY__READ_ON_DEMAND},
+        {"AT_ONCE", COVEY__READ_AT_ONCE},
+        {"PACED", COVEY__READ_PACED},
+        {"IN_MEMORY", COVEY__INPUT_IN_MEMORY},
+        {"SIZED", COVEY__INPUT_SIZED},
+        {"UNSIZED", COVEY__INPUT_UNSIZED},
     };
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
@@ -75,7 +93,9 @@ static int execute(PyObject *module)
     bool done = add_names(state) && add_constants(module) && add_ipc(module) &&
                 add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
-                add_type(module, &lane_spec, &state->lane_type) &&
+                add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
+                add_type(module, &map_spec, &state->map_type) &&
+                add_type(module, &submitter_spec, &state->submitter_type) &&
                 add_type(module, &task_spec, &state->task_type) &&
                 import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
                 import("threading", "Condition", &state->condition_type) &&
@@ -88,7 +108,9 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     struct state *state = PyModule_GetState(module);
     Py_VISIT(state->block_type);
     Py_VISIT(state->core_type);
-    Py_VISIT(state->lane_type);
+    Py_VISIT(state->map_iterator_type);
+    Py_VISIT(state->map_type);
+    Py_VISIT(state->submitter_type);
     Py_VISIT(state->task_type);
     Py_VISIT(state->cancelled_error);
     Py_VISIT(state->condition_type);
@@ -101,7 +123,9 @@ static int clear(PyObject *module)
     struct state *state = PyModule_GetState(module);
     Py_CLEAR(state->block_type);
     Py_CLEAR(state->core_type);
-    Py_CLEAR(state->lane_type);
+    Py_CLEAR(state->map_iterator_type);
+    Py_CLEAR(state->map_type);
+    Py_CLEAR(state->submitter_type);
     Py_CLEAR(state->task_type);
     Py_CLEAR(state->cancelled_error);
     Py_CLEAR(state->condition_type);
@@ -114,13 +138,12 @@ static void free_state(void *module)
     struct state *state = PyModule_GetState(module);
     clear(module);
     Py_CLEAR(state->buffers_keyword);
+    Py_CLEAR(state->sharer_module);
     for (int i = 0; i < NAME_COUNT; i++)
         Py_CLEAR(state->names[i]);
 }
 
 static PyMethodDef functions[] = {
-    {"gather", gather, METH_VARARGS, NULL},
-    {"pop_results", pop_results, METH_O, NULL},
     {"is_plain", is_plain, METH_O, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},

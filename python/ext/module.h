@@ -55,13 +55,19 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(__main__)                                                                                    \
     X(__module__)                                                                                  \
     X(__qualname__)                                                                                \
+    X(_after_failed_start)                                                                         \
+    X(_after_start)                                                                                \
     X(_await_callbacks)                                                                            \
+    X(_before_start)                                                                               \
+    X(_by_slot)                                                                                    \
     X(_defer_callbacks)                                                                            \
     X(_explain)                                                                                    \
-    X(_grow)                                                                                       \
-    X(_is_interruption)                                                                            \
     X(_invoke_callbacks)                                                                           \
+    X(_is_interruption)                                                                            \
+    X(_key)                                                                                        \
     X(_refusal)                                                                                    \
+    X(_resource_sharer)                                                                            \
+    X(_start_thread)                                                                               \
     X(acquire)                                                                                     \
     X(add_cancelled)                                                                               \
     X(add_exception)                                                                               \
@@ -84,12 +90,15 @@ enum name {
 struct state {
     PyTypeObject *block_type;
     PyTypeObject *core_type;
-    PyTypeObject *lane_type;
+    PyTypeObject *map_iterator_type;
+    PyTypeObject *map_type;
+    PyTypeObject *submitter_type;
     PyTypeObject *task_type;
     PyObject *cancelled_error;
     PyObject *condition_type;
     PyObject *loads;
     PyObject *buffers_keyword; /* ("buffers",) */
+    PyObject *sharer_module;   /* its name */
     PyObject *names[NAME_COUNT];
 };
 

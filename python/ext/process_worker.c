@@ -22,24 +22,24 @@ struct server {
 
 _Static_assert(COVEY__WORKER_FDS == 5, "the formats below list the descriptors");
 
-PyObject *ticket_to_tuple(const struct covey__worker_params *ticket)
+PyObject *params_to_tuple(const struct covey__worker_params *params)
 {
-    const int32_t *fds = ticket->fds;
-    return Py_BuildValue("iiK(iiiii)", ticket->index, ticket->owner,
-                         (unsigned long long)ticket->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
+    const int32_t *fds = params->fds;
+    return Py_BuildValue("iiK(iiiii)", params->index, params->owner,
+                         (unsigned long long)params->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
 }
 
 PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct covey__worker_params ticket;
-    int32_t *fds = ticket.fds;
+    struct covey__worker_params params;
+    int32_t *fds = params.fds;
     unsigned long long mark;
-    if (!PyArg_ParseTuple(args, "iiK(iiiii)", &ticket.index, &ticket.owner, &mark, &fds[0], &fds[1],
+    if (!PyArg_ParseTuple(args, "iiK(iiiii)", &params.index, &params.owner, &mark, &fds[0], &fds[1],
                           &fds[2], &fds[3], &fds[4]))
         return NULL;
-    ticket.mark = mark;
+    params.mark = mark;
     struct covey__worker *worker;
-    int status = covey__worker_attach(&worker, &ticket);
+    int status = covey__worker_attach(&worker, &params);
     if (status == COVEY_OK)
         status = covey__worker_follow_owner(worker);
     return status == COVEY_OK ? PyCapsule_New(worker, CAPSULE, NULL) : raise_status(status);

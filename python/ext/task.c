@@ -1,37 +1,15 @@
 /* The type Task: the methods of a future, over a job of the engine. */
-#include "core.h"
+#include "task.h"
 
 static struct state *state_of(struct task *task)
 {
-    return task->lane->core->state;
-}
-
-/*
- * The collector sees no task until task_publish(): the core holds it until then, and looking
- * through a million of them again and again would double the cost of each.
- */
-struct task *task_new(struct lane *lane)
-{
-    PyTypeObject *type = lane->task_type;
-    struct task *task;
-    if (type == lane->core->state->task_type) {
-        task = PyObject_GC_New(struct task, type);
-        if (task)
-            memset((PyObject *)task + 1, 0, sizeof *task - sizeof(PyObject));
-    } else {
-        task = (struct task *)type->tp_alloc(type, 0);
-        if (task)
-            PyObject_GC_UnTrack(task);
-    }
-    if (task)
-        task->lane = (struct lane *)Py_NewRef(lane);
-    return task;
+    return task_core(task)->state;
 }
 
 static int traverse(struct task *task, visitproc visit, void *arg)
 {
     Py_VISIT(Py_TYPE(task));
-    Py_VISIT(task->lane);
+    Py_VISIT(task->submitter);
     Py_VISIT(task->value);
     Py_VISIT(task->callbacks);
     Py_VISIT(task->monitor);
@@ -57,7 +35,7 @@ static void dealloc(struct task *task)
     Py_XDECREF(task->callbacks);
     Py_XDECREF(task->watchers);
     Py_XDECREF(task->monitor);
-    Py_DECREF(task->lane);
+    Py_DECREF(task->submitter);
     type->tp_free(task);
     Py_DECREF(type);
 }
@@ -67,7 +45,7 @@ static int await_callbacks(struct task *task)
 {
     if (!task->calling_back)
         return 1;
-    PyObject *core = (PyObject *)task->lane->core;
+    PyObject *core = (PyObject *)task_core(task);
     PyObject *name = NAME(state_of(task), _await_callbacks);
     return discard(PyObject_CallMethodOneArg(core, name, (PyObject *)task)) < 0 ? -1 : 1;
 }
@@ -135,20 +113,13 @@ static PyObject *wait_method(struct task *task, PyObject *const *args, Py_ssize_
     return boolean(wait_for(task, args, count, keywords));
 }
 
-/* Whether a task without an outcome has been started. */
+/* Whether a task without an outcome has been started. One that is being received has. */
 static bool has_started(struct task *task)
 {
     covey_future *job = task_job(task);
-    bool started;
-    if (job) {
-        int state = covey_future_state(job);
-        started =
-            state == COVEY_RUNNING || (state == COVEY_DONE && job->status != COVEY_ECANCELLED);
-    } else {
-        Py_BEGIN_CRITICAL_SECTION(task->lane->core);
-        started = task->claimed;
-        Py_END_CRITICAL_SECTION();
-    }
+    int state = job ? covey_future_state(job) : COVEY_RUNNING;
+    bool started =
+        state == COVEY_RUNNING || (state == COVEY_DONE && job->status != COVEY_ECANCELLED);
     covey_future_free(job);
     return started;
 }
@@ -162,7 +133,7 @@ static int refresh(struct task *task)
     if (job)
         covey_future_result(job, 0, NULL, NULL);
     covey_future_free(job);
-    return task_settle(task, false) < 0 ? -1 : task->outcome != OUTCOME_NONE;
+    return task_receive(task, false) < 0 ? -1 : task->outcome != OUTCOME_NONE;
 }
 
 static PyObject *done(struct task *task, PyObject *Py_UNUSED(unused))
@@ -188,14 +159,9 @@ static int withdraw(struct task *task, bool stop)
     if (task_is_ending_here(task))
         return task->withdrawn;
     covey_future *job;
-    bool unsent;
-    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
-    job = covey_future_ref(task->job);
-    unsent = !job && !task->claimed;
-    task->claimed |= unsent;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    job = task->job ? covey_future_ref(&task->job->future) : NULL;
     Py_END_CRITICAL_SECTION();
-    if (unsent)
-        return task_end_unsent(task, COVEY_ECANCELLED, true) < 0 ? -1 : 1;
     if (!job)
         return task_wait(task, COVEY_FOREVER) < 0 ? -1 : task->withdrawn;
 
@@ -204,7 +170,7 @@ static int withdraw(struct task *task, bool stop)
     covey_future_free(job);
     if (!never_ran)
         return status == COVEY_OK;
-    if (task_settle(task, true) < 0 || task_wait(task, COVEY_FOREVER) < 0)
+    if (task_receive(task, true) < 0 || task_wait(task, COVEY_FOREVER) < 0)
         return -1;
     return task->withdrawn;
 }
@@ -219,26 +185,26 @@ static PyObject *cancel(struct task *task, PyObject *Py_UNUSED(unused))
 /* Nothing can stop a Python thread. */
 static PyObject *stop(struct task *task, PyObject *Py_UNUSED(unused))
 {
-    return boolean(withdraw(task, task->lane->core->processes));
+    return boolean(withdraw(task, task_core(task)->processes));
 }
 
 /* Appends to one of the task's lists of listeners, unless it has an outcome. Says if it did. */
 static PyObject *add_listener(struct task *task, PyObject **list, PyObject *listener)
 {
-    PyObject *fresh = task_settle(task, false) < 0 ? NULL : PyList_New(0);
+    PyObject *fresh = task_receive(task, false) < 0 ? NULL : PyList_New(0);
     if (!fresh)
         return NULL;
     int added = 0;
-    int status = COVEY_OK;
-    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
-    if (task->outcome == OUTCOME_NONE && (status = task_watch(task)) == COVEY_OK) {
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    if (task->outcome == OUTCOME_NONE) {
+        task_listen(task);
         if (!*list)
             *list = Py_NewRef(fresh);
         added = PyList_Append(*list, listener) < 0 ? -1 : 1;
     }
     Py_END_CRITICAL_SECTION();
     Py_DECREF(fresh);
-    return status == COVEY_OK ? boolean(added) : raise_status(status);
+    return boolean(added);
 }
 
 static PyObject *add_callback(struct task *task, PyObject *callback)
@@ -254,7 +220,7 @@ static PyObject *watch(struct task *task, PyObject *watcher)
 static PyObject *unwatch(struct task *task, PyObject *watcher)
 {
     int removed = 0;
-    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
     PyObject *list = task->watchers;
     for (Py_ssize_t i = list ? PyList_GET_SIZE(list) - 1 : -1; i >= 0 && removed == 0; i--) {
         if (PyList_GET_ITEM(list, i) == watcher)
@@ -264,7 +230,7 @@ static PyObject *unwatch(struct task *task, PyObject *watcher)
     return boolean(removed);
 }
 
-static PyObject *impose(struct task *task, PyObject *args)
+static PyObject *set_outcome(struct task *task, PyObject *args)
 {
     int failed;
     PyObject *value;
@@ -278,7 +244,7 @@ static PyObject *impose(struct task *task, PyObject *args)
 static PyObject *existing(struct task *task, PyObject *const *field)
 {
     PyObject *value;
-    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
     value = Py_XNewRef(*field);
     Py_END_CRITICAL_SECTION();
     (void)task;
@@ -292,14 +258,13 @@ static PyObject *make_monitor(struct task *task)
     PyObject *fresh = Py_BuildValue("(N[])", PyObject_CallNoArgs(state_of(task)->condition_type));
     if (!fresh)
         return NULL;
-    int status;
-    Py_BEGIN_CRITICAL_SECTION(task->lane->core);
-    status = task_watch(task);
-    if (!task->monitor && status == COVEY_OK)
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    task_listen(task);
+    if (!task->monitor)
         task->monitor = Py_NewRef(fresh);
     Py_END_CRITICAL_SECTION();
     Py_DECREF(fresh);
-    return status == COVEY_OK ? existing(task, &task->monitor) : raise_status(status);
+    return existing(task, &task->monitor);
 }
 
 static PyObject *get_monitor_part(struct task *task, Py_ssize_t index)
@@ -323,7 +288,7 @@ static PyObject *get_waiters(struct task *task, void *Py_UNUSED(closure))
     return get_monitor_part(task, 1);
 }
 
-/* If there is a condition, the caller may hold it; settling is then left to the keeper. */
+/* If there is a condition, the caller may hold it; receiving is then left to the service. */
 static PyObject *get_state(struct task *task, void *Py_UNUSED(closure))
 {
     struct state *state = state_of(task);
@@ -366,7 +331,7 @@ static int set_calling_back(struct task *task, PyObject *value, void *Py_UNUSED(
 
 static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
 {
-    return Py_NewRef(task->lane->core);
+    return Py_NewRef(task_core(task));
 }
 
 static PyMethodDef methods[] = {
@@ -392,7 +357,7 @@ static PyMethodDef methods[] = {
     {"_add_callback", METHOD(add_callback), METH_O, NULL},
     {"_watch", METHOD(watch), METH_O, NULL},
     {"_unwatch", METHOD(unwatch), METH_O, NULL},
-    {"_impose", METHOD(impose), METH_VARARGS, NULL},
+    {"_set_outcome", METHOD(set_outcome), METH_VARARGS, NULL},
     {0},
 };
 

@@ -1,48 +1,66 @@
-/* The loop of a worker thread. A job's argument is a pointer to its task, which the core holds. */
-#include "core.h"
-#include "worker.h"
+/* The loop of a worker thread. It finds each call through its job, and receives that job itself. */
+#include "map.h"
+#include "service.h"
 
 #include "thread/backend.h"
 
-/* The task is claimed before its job ends, since the outcome is here and not in the job. */
-static void run(struct covey__thread_worker *worker, struct task *task)
+/* These two say whether the function was bytecode, which hands the GIL to a thread that asks. */
+static bool run_task(struct covey__thread_worker *worker, struct task *task)
 {
+    Py_INCREF(task);
     struct call call = task_call(task);
+    bool is_bytecode = PyFunction_Check(call.function);
     PyObject *value = call_run(&call);
     enum outcome outcome = value ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     if (!value)
         value = PyErr_GetRaisedException();
-    task_claim(task, false);
+    task_claim(task, false); /* before its job ends, so that its callbacks run here */
     covey__thread_finish(worker, outcome == OUTCOME_EXCEPTION);
     if (task_end(task, outcome, value, true) < 0)
         PyErr_WriteUnraisable((PyObject *)task);
+    Py_DECREF(task);
+    return is_bytecode;
 }
 
-PyObject *serve_thread(struct core *core, PyObject *pause)
+/* Items are received in batches, by the map's reader or after the last of them. */
+static bool run_item(struct covey__thread_worker *worker, struct map *map, struct covey__job *job)
+{
+    Py_INCREF(map);
+    struct call call = map_call(map, job);
+    bool is_bytecode = PyFunction_Check(call.function);
+    PyObject *value = call_run(&call);
+    *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
+    call_clear(&call);
+    covey__thread_finish(worker, !value);
+    if ((!value || covey__window_group(map->window)->pending_count == 0) && map_receive(map) < 0)
+        PyErr_WriteUnraisable((PyObject *)map);
+    Py_DECREF(map);
+    return is_bytecode;
+}
+
+void run_worker_thread(struct core *core, PyObject *pause)
 {
     struct covey__thread_worker *worker;
     if (covey__thread_enter(core->backend, &worker) != COVEY_OK)
-        Py_RETURN_NONE;
+        return;
     for (;;) {
-        covey_task *job;
-        int status = covey__thread_next(worker, false, &job);
+        covey_task *task;
+        int status = covey__thread_next(worker, false, &task);
         if (status == COVEY_ETIMEDOUT) {
             PyThreadState *thread = PyEval_SaveThread();
-            while ((status = covey__thread_next(worker, true, &job)) == COVEY_ETIMEDOUT)
+            while ((status = covey__thread_next(worker, true, &task)) == COVEY_ETIMEDOUT)
                 continue;
             PyEval_RestoreThread(thread);
         }
         if (status != COVEY_OK)
             break;
-        struct task *task = (struct task *)Py_NewRef(*(struct task *const *)job->arg);
-        bool runs_bytecode = PyFunction_Check(task->function);
-        run(worker, task);
-        Py_DECREF(task);
-
-        /* Only bytecode hands the GIL to a thread that asks for it. */
-        if (!runs_bytecode && discard(PyObject_CallNoArgs(pause)) < 0)
+        struct covey__job *job = COVEY__CONTAINER(task->arg, struct covey__job, arg);
+        const struct covey__member *member = covey__job_member(job);
+        bool is_bytecode = member->group == &core->tasks
+                               ? run_task(worker, member->tag)
+                               : run_item(worker, member->group->context, job);
+        if (!is_bytecode && discard(PyObject_CallNoArgs(pause)) < 0)
             PyErr_WriteUnraisable(pause);
     }
     covey__thread_leave(worker);
-    Py_RETURN_NONE;
 }

@@ -1,10 +1,9 @@
-/* The loops of worker processes and worker threads. */
+/* The loop of a worker process, and what its owner knows of it. */
 #ifndef COVEY_EXT_WORKER_H
 #define COVEY_EXT_WORKER_H
 
 #include "module.h"
 
-struct core;
 struct covey__worker_params;
 
 /* The code of a failed task whose payload is a worker's report, as a value. */
@@ -17,12 +16,10 @@ enum stage {
     STAGE_DUMPING
 };
 
-PyObject *ticket_to_tuple(const struct covey__worker_params *ticket);
+PyObject *params_to_tuple(const struct covey__worker_params *params);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
 PyObject *fail_start(PyObject *module, PyObject *args);
 PyObject *serve_process(PyObject *module, PyObject *args);
-
-PyObject *serve_thread(struct core *core, PyObject *pause);
 
 #endif

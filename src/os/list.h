@@ -41,4 +41,16 @@ static inline void covey__list_remove(struct covey__link *link)
     link->next->previous = link->previous;
 }
 
+/*
+ * Takes out the first link of a list that has one. Use this in a loop that empties a list: with
+ * covey__list_remove(), gcc 12 has been seen to miss that the head changes.
+ */
+static inline struct covey__link *covey__list_pop(struct covey__link *list)
+{
+    struct covey__link *first = list->next;
+    list->next = first->next;
+    first->next->previous = list;
+    return first;
+}
+
 #endif

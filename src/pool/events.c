@@ -1,11 +1,12 @@
-/* What a pool makes of its back end's reports: outcomes, retries, breaking, and the counts. */
+/* What a pool makes of its back end's reports: outcomes, retries, and the counts. */
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "pool/group.h"
 
 #include <stdio.h>
 
-static enum covey__outcome outcome_of(int status)
+static enum covey__ending outcome_of(int status)
 {
     switch (status) {
     case COVEY_OK:
@@ -26,7 +27,7 @@ static enum covey__outcome outcome_of(int status)
 }
 
 /* An empty message reads as the status's own text. */
-static void word_failure(covey_pool *pool, struct covey__job *job, int status)
+static void describe_failure(covey_pool *pool, struct covey__job *job, int status)
 {
     covey_future *future = &job->future;
     if (status == COVEY_EOVERTIME)
@@ -45,10 +46,18 @@ static void word_failure(covey_pool *pool, struct covey__job *job, int status)
 static void ended(covey_pool *pool, struct covey__job *job, int status)
 {
     if (status != COVEY_OK)
-        word_failure(pool, job, status);
-    covey__job_release(pool, job);
+        describe_failure(pool, job, status);
+    if (job->hold != COVEY__ENDED_WHILE_HELD)
+        covey__job_release_argument(pool, job);
     atomic_fetch_add(&covey__own_counters(pool)->ended[outcome_of(status)], 1);
-    covey__future_end(&job->future, status);
+    covey__room_return(pool, job->arg_size);
+    const struct covey__member *member = covey__job_member(job);
+    if (member)
+        covey__group_end(member->group, job, status, pool->host_event);
+    else
+        covey__future_end(&job->future, status);
+    if (atomic_load(&pool->end_watchers) > 0 || covey__pool_lacks_arguments(pool))
+        covey__pool_announce(pool);
 }
 
 static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__death *death)
@@ -73,81 +82,53 @@ static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__d
     return false;
 }
 
-static void broken(covey_pool *pool, const char *message)
-{
-    covey__lock(&pool->break_lock);
-    if (!atomic_load(&pool->broken)) {
-        snprintf(pool->why_broken, sizeof pool->why_broken, "%s", message);
-        atomic_store(&pool->broken, true);
-    }
-    covey__unlock(&pool->break_lock);
-    covey__pool_raise_mode(pool, COVEY__BROKEN);
-}
-
 static void worker_lost(covey_pool *pool, const struct covey__death *death)
 {
     if (pool->break_on_crash) {
         char message[256];
         snprintf(message, sizeof message, "the pool is broken, by its on_crash rule: worker %d %s",
                  (int)death->pid, death->cause);
-        broken(pool, message);
+        covey__pool_on_broken(pool, message);
     }
 }
 
 /* The ends are read first, so a job that ends meanwhile can only make the difference too large. */
-static uint64_t read_tallies(covey_pool *pool, uint64_t by_outcome[COVEY__OUTCOMES])
+static uint64_t read_counters(covey_pool *pool, uint64_t by_outcome[COVEY__OUTCOMES])
 {
     uint64_t pending = 0;
     for (int outcome = 0; outcome < COVEY__OUTCOMES; outcome++) {
         by_outcome[outcome] = 0;
         for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-            by_outcome[outcome] += atomic_load(&pool->tallies[i].ended[outcome]);
+            by_outcome[outcome] += atomic_load(&pool->counters[i].ended[outcome]);
         pending -= by_outcome[outcome];
     }
     for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-        pending += atomic_load(&pool->tallies[i].submitted);
+        pending += atomic_load(&pool->counters[i].submitted);
     return pending;
 }
 
 uint64_t covey__pool_pending(covey_pool *pool)
 {
     uint64_t by_outcome[COVEY__OUTCOMES];
-    return read_tallies(pool, by_outcome);
+    return read_counters(pool, by_outcome);
 }
 
-static bool drained(covey_pool *pool)
+/* A job is counted as pending before it is counted as held, so this too can only be too large. */
+uint64_t covey__pool_released(covey_pool *pool)
 {
-    if (!atomic_load(&pool->drained) && atomic_load(&pool->backend->mode) != COVEY__OPEN &&
-        covey__pool_pending(pool) == 0)
-        atomic_store(&pool->drained, true);
-    return atomic_load(&pool->drained);
-}
-
-static void finished(covey_pool *pool)
-{
-    if (atomic_exchange(&pool->finished, COVEY__POOL_FINISHED) & COVEY__SLEEPERS)
-        covey__futex_wake(&pool->finished, INT_MAX, COVEY__PRIVATE);
+    uint64_t held = atomic_load(&pool->held.jobs);
+    uint64_t pending = covey__pool_pending(pool);
+    return pending > held ? pending - held : 0;
 }
 
 const struct covey__events covey__pool_events = {
     .ended = ended,
     .lost = lost,
     .worker_lost = worker_lost,
-    .broken = broken,
-    .drained = drained,
-    .finished = finished,
+    .broken = covey__pool_on_broken,
+    .drained = covey__pool_is_drained,
+    .finished = covey__pool_on_finished,
 };
-
-void covey__pool_break(covey_pool *pool, const char *message)
-{
-    broken(pool, message);
-    covey__pool_recheck(pool);
-}
-
-const char *covey__pool_broken(covey_pool *pool)
-{
-    return atomic_load(&pool->broken) ? pool->why_broken : NULL;
-}
 
 int covey_pool_stats(covey_pool *pool, covey_pool_report *report)
 {
@@ -158,7 +139,7 @@ int covey_pool_stats(covey_pool *pool, covey_pool_report *report)
     covey_pool_report full = {.workers = (uint64_t)backend->workers};
     backend->ops->pool_stats(backend, &full);
     uint64_t by_outcome[COVEY__OUTCOMES];
-    uint64_t pending = read_tallies(pool, by_outcome);
+    uint64_t pending = read_counters(pool, by_outcome);
     if (full.running > pending)
         full.running = pending;
     full.queued = pending - full.running;

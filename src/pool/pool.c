@@ -1,4 +1,4 @@
-/* Making, shutting down and freeing a pool, and what it does for its futures. */
+/* Making and freeing a pool, and what it does for its futures. */
 #include "pool/state.h"
 
 #include "os/child.h"
@@ -23,35 +23,43 @@ static covey_pool *pool_of(struct covey__source *source)
 static bool cancel(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
+    if (!covey__held_was_released(pool_of(source), covey__job_of(future), true))
+        return future->status == COVEY_ECANCELLED;
     bool cancelled = backend->ops->cancel(backend, covey__job_of(future));
     if (cancelled)
-        covey__pool_recheck(pool_of(source));
+        covey__pool_recheck_backend(pool_of(source));
     return cancelled;
+}
+
+static bool is_released(struct covey__source *source, covey_future *future)
+{
+    return covey__held_was_released(pool_of(source), covey__job_of(future), false);
 }
 
 static bool stop(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    return backend->ops->stop(backend, covey__job_of(future));
+    return is_released(source, future) && backend->ops->stop(backend, covey__job_of(future));
 }
 
 static bool started(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    return backend->ops->started(backend, covey__job_of(future));
+    return is_released(source, future) && backend->ops->started(backend, covey__job_of(future));
 }
 
 static void run_here(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    if (backend->ops->run_here)
+    if (backend->ops->run_here && is_released(source, future))
         backend->ops->run_here(backend, covey__job_of(future));
 }
 
+/* A held job can end without the back end. */
 static void wait_for(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    backend->ops->wait(backend, wait, exclusive);
+    backend->ops->wait(backend, wait, exclusive && atomic_load(&pool_of(source)->held.jobs) == 0);
 }
 
 static void listened(struct covey__source *source)
@@ -135,6 +143,7 @@ static void configure(covey_pool *pool, const covey_pool_options *options)
     pool->bounded = options->max_pending || options->max_pending_bytes;
     pool->room.most_jobs = options->max_pending ? options->max_pending : UINT64_MAX;
     pool->room.most_bytes = options->max_pending_bytes ? options->max_pending_bytes : UINT64_MAX;
+    covey__list_init(&pool->held.entries);
     snprintf(pool->name, sizeof pool->name, "%s", options->name);
 }
 
@@ -187,35 +196,11 @@ struct covey__backend *covey__pool_backend(covey_pool *pool)
     return pool->backend;
 }
 
-void covey__pool_raise_mode(covey_pool *pool, int mode)
-{
-    int before = atomic_load(&pool->backend->mode);
-    while (before < mode && !atomic_compare_exchange_weak(&pool->backend->mode, &before, mode))
-        continue;
-    covey__event_signal(&pool->room.freed);
-}
-
-int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns)
-{
-    int status = covey__check_handle(pool, "the pool");
-    if (status != COVEY_OK)
-        return status;
-    if (how < COVEY_SHUTDOWN_DRAIN || how > COVEY_SHUTDOWN_STOP)
-        return covey__error(COVEY_EINVAL, "%d is not a covey_shutdown", how);
-    struct covey__wait wait = {&pool->finished, COVEY__POOL_FINISHED, 0,
-                               covey__deadline(timeout_ns)};
-    covey__pool_raise_mode(pool, COVEY__DRAINING + how);
-    covey__pool_recheck(pool);
-    if (covey__pool_is_callers(pool))
-        return covey__error(COVEY_EDEADLOCK, "a task cannot wait for its own pool to shut down");
-    covey__wait_asleep(&wait);
-    return covey__wait_over(&wait) ? COVEY_OK : COVEY_ETIMEDOUT;
-}
-
 static void *free_when_finished(void *context)
 {
     covey_pool *pool = context;
     covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, COVEY_FOREVER);
+    covey__held_close(pool);
     pool->backend->ops->join(pool->backend);
     covey__notifier_close(&pool->notifier);
     covey__buffer_cache_trim(pool->buffer_cache, true);

@@ -5,11 +5,12 @@
 #include "future/notifier.h"
 #include "os/error.h"
 #include "os/thread.h"
+#include "pool/held.h"
 #include "pool/pool.h"
 
 #define COVEY__COUNTER_SHARDS 16
 
-enum covey__outcome {
+enum covey__ending {
     COVEY__SUCCEEDED,
     COVEY__FAILED,
     COVEY__CANCELLED,
@@ -31,33 +32,53 @@ struct covey__room {
     uint64_t most_jobs; /* UINT64_MAX for no bound */
     uint64_t most_bytes;
     covey__mutex lock;
-    covey__futex freed; /* an event */
     uint64_t jobs;
     uint64_t bytes;
 };
 
-/* What comes before `source` is constant, but for the three flags that are only ever set. */
+/* What the arguments of a host's jobs hold. */
+struct covey__budget {
+    _Atomic uint64_t bytes;
+    _Atomic uint64_t descriptors;
+};
+
+/* What comes before `source` is constant, or seldom written. */
 struct covey_pool {
     uint16_t fork_depth;
     bool bounded;
     bool break_on_crash;
     struct covey__backend *backend;
     struct covey__buffer_cache *buffer_cache;
+    covey__futex *host_event; /* or NULL */
     int64_t time_limit_ns;
     char name[COVEY__NAME_SIZE];
+    _Atomic unsigned starter; /* COVEY__STARTED, COVEY__UNSTARTED, or says which thread starts it */
+    atomic_int end_watchers;  /* threads for which each job's end must signal `changed` */
+    atomic_bool host_sleeps;  /* the next submit must signal `host_event` */
     atomic_bool drained;
     atomic_bool broken; /* set once `why_broken` is written */
     covey__futex finished;
 
+    alignas(COVEY__LINE) struct covey__held held;
+
     alignas(COVEY__LINE) struct covey__source source; /* the pool's owner holds one reference */
     _Atomic uint64_t retries;
     _Atomic uint64_t shared_serial;
+    atomic_size_t reservations;
     struct covey__notifier notifier;
     covey__mutex break_lock;
     char why_broken[COVEY__MESSAGE_SIZE];
 
-    alignas(COVEY__LINE) struct covey__room room;
-    struct covey__counters tallies[COVEY__COUNTER_SHARDS];
+    /* An event: the state, the held jobs or the room have changed. */
+    alignas(COVEY__LINE) covey__futex changed;
+    struct covey__room room;
+    struct covey__budget budget;
+    struct covey__counters counters[COVEY__COUNTER_SHARDS];
+};
+
+enum {
+    COVEY__STARTED,
+    COVEY__UNSTARTED
 };
 
 /* The bit of `finished`, beside COVEY__SLEEPERS. */
@@ -65,7 +86,7 @@ struct covey_pool {
 
 static inline struct covey__counters *covey__own_counters(covey_pool *pool)
 {
-    return &pool->tallies[covey__thread_number() % COVEY__COUNTER_SHARDS];
+    return &pool->counters[covey__thread_number() % COVEY__COUNTER_SHARDS];
 }
 
 /* Whether the caller is one of the pool's worker threads. */
@@ -75,27 +96,70 @@ static inline bool covey__pool_is_callers(covey_pool *pool)
     return backend->ops->is_worker && backend->ops->is_worker(backend);
 }
 
-/* Has the back end look again at a shutdown that is under way. */
-static inline void covey__pool_recheck(covey_pool *pool)
+/* Signals `changed`, and the host if it may have an argument to give. */
+static inline void covey__pool_announce(covey_pool *pool)
 {
-    if (atomic_load(&pool->backend->mode) != COVEY__OPEN)
-        pool->backend->ops->shut_down(pool->backend);
+    covey__event_signal(&pool->changed);
+    if (pool->host_event && atomic_load(&pool->held.for_argument) > 0)
+        covey__event_signal(pool->host_event);
 }
 
-/* Raises the mode, and wakes the submitters who wait for room. */
+/* A wait for `changed` and, with `ends`, for any job's end. Each needs its covey__pool_unwatch().
+ */
+static inline struct covey__wait covey__pool_watch(covey_pool *pool, bool ends)
+{
+    atomic_fetch_add(&pool->end_watchers, ends);
+    return covey__event_wait(&pool->changed, COVEY_FOREVER);
+}
+
+static inline void covey__pool_unwatch(covey_pool *pool, bool ends)
+{
+    atomic_fetch_sub(&pool->end_watchers, ends);
+}
+
+/* life_cycle.c */
+
+/* Raises the mode, and wakes whoever waits for a change. It calls nothing in the back end. */
 void covey__pool_raise_mode(covey_pool *pool, int mode);
 
-/* Refuses the caller's submits to a pool that is shut down or broken. */
-int covey__pool_check_open(covey_pool *pool);
+/* Acts on a shutdown that is under way: the first in the back end alone, the second everywhere. */
+void covey__pool_recheck_backend(covey_pool *pool);
+void covey__pool_recheck(covey_pool *pool);
 
-/* covey_submit_with(), for options that are NULL or come from covey__submit_options(). */
-int covey__submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                  const covey_submit_options *options, int64_t room_timeout_ns,
-                  covey_future **future);
+/* Refuses the caller's submits to a pool that is shut down or broken. `reservation` may be NULL. */
+int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *reservation);
 
-/* Gives back what a job holds: its argument, its shared data and its room. */
-void covey__job_release(covey_pool *pool, struct covey__job *job);
+/* These three are events of the back end's. */
+void covey__pool_on_broken(covey_pool *pool, const char *message);
+bool covey__pool_is_drained(covey_pool *pool);
+void covey__pool_on_finished(covey_pool *pool);
+
+/* job.c */
+
+/* Moves the argument and its hold from a job that was never submitted to one that has none. */
+void covey__job_move_argument(struct covey__job *job, struct covey__job *source);
+
+/* Gives back a job's argument and its shared data. */
+void covey__job_release_argument(covey_pool *pool, struct covey__job *job);
+
+/* room.c */
+
+/* Adds a job's argument to the budget, or with a `sign` of -1 takes it off. */
+void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign);
+
+/* Whether the budget allows one more argument for the back end. */
+bool covey__pool_has_budget(covey_pool *pool);
+
+/* submit.c */
+
+/* Gives the back end jobs that have been counted. */
+void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count);
+
+/* events.c */
 
 extern const struct covey__events covey__pool_events;
+
+/* The jobs that the back end has. */
+uint64_t covey__pool_released(covey_pool *pool);
 
 #endif

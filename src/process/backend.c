@@ -21,8 +21,7 @@
 
 static int store(struct covey__backend *backend, struct covey__blob *blob)
 {
-    int status = covey__arena_store(&covey__owner_of(backend)->arena, blob);
-    return status == COVEY__EFULL ? COVEY_ESYSTEM : status;
+    return covey__arena_store(&covey__owner_of(backend)->arena, blob);
 }
 
 static void discard(struct covey__backend *backend, struct covey__blob *blob)

@@ -1,10 +1,9 @@
-"""Maps that are long enough for their tiny items to travel without a future each."""
+"""Maps that are longer than their window."""
 
 import functools
 import gc
 import itertools
 import signal
-import sys
 import threading
 import weakref
 
@@ -15,7 +14,7 @@ from tasks import Box, arguments, call, die_if_negative, echo, eventually, inver
 import covey
 
 LENGTH = 30_000
-# In the first batch, at the edges of a stride and of the window, deep inside, and at the very end.
+# In the first batch, at the edges of a batch and of the window, deep inside, and at the very end.
 PLACES = [5, 1024, 2047, 2048, 2176, 20_001, LENGTH - 1]
 
 
@@ -145,21 +144,16 @@ def test_a_map_that_breaks_its_pool_raises_the_cause(make, method, place):
 
 
 @on(["Pool"], FORK)
-@pytest.mark.parametrize("method", ["sprint", "submit_each"])
-def test_ctrl_c_just_after_a_batch_cancels_that_too(make, gate, method):
-    def interrupt(_frame, event, function):
-        if event == "c_return" and function.__name__ == method and pool.stats().submitted > 1024:
+def test_ctrl_c_in_the_middle_of_a_batch_cancels_that_too(make, gate):
+    class Interrupting(int):
+        def __reduce__(self):
             gate.arrivals()
             raise KeyboardInterrupt
 
     pool = make(1)
-    sys.setprofile(interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            pool.map(functools.partial(unless, 1020, gate.hold), numbers())
-    finally:
-        sys.setprofile(None)
-    assert pool.stats().queued == 0
+    with pytest.raises(KeyboardInterrupt):
+        pool.map(functools.partial(unless, 20, gate.hold), numbers(700, Interrupting()))
+    assert (pool.stats().submitted, pool.stats().queued) == (699, 0)
 
 
 @on(["Pool"], FORK)

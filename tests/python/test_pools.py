@@ -14,8 +14,6 @@ import pytest
 from support import FORK, POOLS, drain, like_standard, on, story
 from tasks import PATIENCE, Box, WontPickle, alive, arguments, call, echo, eventually, invert, throw
 
-from covey._results import MapResult
-
 both = like_standard(POOLS, FORK)
 
 
@@ -300,11 +298,14 @@ def test_starmap_does_not_pickle_a_shared_argument_for_each_item(make):
     assert Counted.pickles <= 100
 
 
-@on(POOLS, FORK)
-def test_join_waits_for_the_callback_of_a_map_whose_feeder_is_slow(make, monkeypatch):
-    advance = MapResult._advance
-    monkeypatch.setattr(MapResult, "_advance", lambda *args: (time.sleep(0.2), advance(*args)))
+@both
+def test_join_waits_for_the_callback_of_a_map_whose_input_is_slow_to_end(make):
+    class Slow(list):
+        def __iter__(self):
+            yield from super().__iter__()
+            time.sleep(0.2)
+
     pool, lists = make(), []
-    pool.map_async(abs, {0: 0, 1: 1}.keys(), callback=lists.append)
+    pool.map_async(abs, Slow(range(2000)), callback=lists.append)
     drain(pool)
-    assert lists == [[0, 1]]
+    assert lists == [list(range(2000))]

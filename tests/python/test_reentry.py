@@ -3,12 +3,13 @@
 import itertools
 import sys
 import threading
+from collections import UserList
 
 import pytest
 from support import EXECUTORS, FORK, POOLS, PROCESS_KINDS, drain, like_standard, on
 from tasks import PATIENCE, eventually
 
-from covey._errands import Errands
+from covey._call_queue import CallQueue
 
 # ring() runs the handler at once, in the main thread. The standard pools never call it there.
 RINGERS = """
@@ -225,7 +226,9 @@ def interrupted_at(step, function, *args):
 
 @on(["ThreadPool"])
 @pytest.mark.parametrize("method", ["map", "map_async", "imap"])
-@pytest.mark.parametrize("items", [[1, 2], {1: 1}.keys()], ids=["caller", "feeder"])
+@pytest.mark.parametrize(
+    "items", [[1, 2], range(2000), UserList([1])], ids=["caller", "feeder", "own thread"]
+)
 def test_a_pool_can_be_joined_wherever_ctrl_c_has_ended_a_map(make, method, items):
     for step in itertools.count():
         pool = make(1)
@@ -242,16 +245,16 @@ def test_a_pool_can_be_joined_wherever_ctrl_c_has_ended_a_map(make, method, item
 @on(["ProcessPoolExecutor"], FORK)
 @pytest.mark.parametrize("posted", [False, True], ids=["before", "after"])
 def test_ctrl_c_in_the_hand_over_of_callbacks_leaves_them_to_run_once(make, monkeypatch, posted):
-    post, interrupts = Errands.post, [KeyboardInterrupt]
+    post, interrupts = CallQueue.post, [KeyboardInterrupt]
 
-    def interrupted_post(self, errand):
+    def interrupted_post(self, call):
         due = interrupts and threading.current_thread() is threading.main_thread()
         if posted or not due:
-            post(self, errand)
+            post(self, call)
         if due:
             raise interrupts.pop()
 
-    monkeypatch.setattr(Errands, "post", interrupted_post)
+    monkeypatch.setattr(CallQueue, "post", interrupted_post)
     pool, futures, calls = make(1), [], []
     with pytest.raises(KeyboardInterrupt):
         while True:  # Another thread may get to an outcome first.
@@ -271,13 +274,13 @@ def test_ctrl_c_in_the_start_of_a_helper_thread_leaves_only_one(monkeypatch):
         if len(threads) == 1:
             raise KeyboardInterrupt
 
-    errands, servers = Errands("errands"), []
+    calls, servers = CallQueue("calls"), []
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", interrupted_start)
         with pytest.raises(KeyboardInterrupt):
-            errands.post(int)
-        errands.post(lambda: servers.append(threading.current_thread()))
-    errands.close()
+            calls.post(int)
+        calls.post(lambda: servers.append(threading.current_thread()))
+    calls.close()
     eventually(lambda: not any(thread.is_alive() for thread in threads))
     assert servers == threads[1:]
 

@@ -1,6 +1,7 @@
-"""A thread that runs errands one at a time, in order."""
+"""A thread that makes calls one at a time, in order."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
@@ -8,13 +9,13 @@ from collections.abc import Callable
 
 from ._future import LOGGER
 
-# Seconds after which an errand counts as blocked, and that a wait for errands may take in all.
+# Seconds after which a call counts as blocked, and that a wait for calls may take in all.
 _STALL = 0.05
 _PATIENCE = 1.0
 
 
-class Errands:
-    """The thread starts on first need. Without one, an errand runs where it is posted."""
+class CallQueue:
+    """The thread starts on first need. Without one, a call runs where it is posted."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -25,35 +26,42 @@ class Errands:
         self._busy_since: float | None = None
         self._listeners: set[queue.SimpleQueue[None]] = set()
 
-    def post(self, errand: Callable[[], object]) -> None:
+    def post(self, call: Callable[[], object]) -> None:
         with self._lock:
             if not self._closed and (self._thread or self._start()):
-                self._queue.put(errand)
+                self._queue.put(call)
                 return
-        _run(errand)
+        _run(call)
+
+    def poster(self, call: Callable[[], object]) -> Callable[[], None]:
+        """A function that posts the call and runs no Python code, so that nothing interrupts it."""
+        with self._lock:
+            if not (self._closed or self._thread or self._start()):
+                raise RuntimeError("can't start new thread")
+        return functools.partial(self._queue.put, call)
 
     def close(self) -> None:
-        """Lets the thread end after the errands that it has."""
+        """Lets the thread end after the calls that it has."""
         with self._lock:
             self._closed = True
             self._queue.put(None)
 
-    def wait_while_brisk(self, is_done: Callable[[], bool]) -> None:
-        """Waits for an errand's effect, but not behind one that blocks."""
+    def wait_unless_blocked(self, is_done: Callable[[], bool]) -> None:
+        """Waits for a call's effect, but not behind one that blocks."""
         if self._thread is threading.current_thread():
             return
-        bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._listeners.add(bell)
+        wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._listeners.add(wakeup)
         try:
             began = now = time.monotonic()
             while not is_done() and now - began < _PATIENCE:
                 if now - (self._busy_since or now) > _STALL:
                     return
                 with contextlib.suppress(queue.Empty):
-                    bell.get(timeout=_STALL)
+                    wakeup.get(timeout=_STALL)
                 now = time.monotonic()
         finally:
-            self._listeners.remove(bell)
+            self._listeners.remove(wakeup)
 
     def join(self, timeout: float | None = None) -> None:
         if self._closed and self._thread and self._thread is not threading.current_thread():
@@ -72,17 +80,17 @@ class Errands:
         with self._lock:
             if self._thread is not threading.current_thread():
                 return  # its start was interrupted
-        while errand := self._queue.get():
+        while call := self._queue.get():
             self._busy_since = time.monotonic()
-            _run(errand)
-            del errand
+            _run(call)
+            del call
             self._busy_since = None
-            for bell in self._listeners.copy():
-                bell.put(None)
+            for wakeup in self._listeners.copy():
+                wakeup.put(None)
 
 
-def _run(errand: Callable[[], object]) -> None:
+def _run(call: Callable[[], object]) -> None:
     try:
-        errand()
+        call()
     except BaseException:
         LOGGER.exception("exception calling callback")

@@ -1,0 +1,184 @@
+/* Calls as jobs, and jobs as outcomes: see job.h. */
+#include "job.h"
+#include "worker.h"
+
+/*
+ * The descriptors that the latest pickle holds. multiprocessing numbers each one that it keeps open
+ * for another process to fetch. Those of other threads may be counted too, which does no harm.
+ */
+static uint8_t count_descriptors(struct core *core)
+{
+    PyObject *module;
+    if (PyDict_GetItemRef(PyImport_GetModuleDict(), core->state->sharer_module, &module) <= 0)
+        return 0;
+    PyObject *sharer = PyObject_GetAttr(module, NAME(core->state, _resource_sharer));
+    PyObject *number = sharer ? PyObject_GetAttr(sharer, NAME(core->state, _key)) : NULL;
+    long key = number ? PyLong_AsLong(number) : -1;
+    long count = key < 0 ? 0 : key - atomic_exchange(&core->sharer_key, key);
+    PyErr_Clear();
+    Py_XDECREF(number);
+    Py_XDECREF(sharer);
+    Py_DECREF(module);
+    return count < 0 ? 0 : count > UINT8_MAX ? UINT8_MAX : (uint8_t)count;
+}
+
+static struct covey__job *make(struct core *core, const struct covey__job_spec *spec)
+{
+    struct covey__job *job;
+    int status = covey__job_make(&job, core->pool, spec);
+    if (status != COVEY_OK)
+        raise_status(status);
+    return status == COVEY_OK ? job : NULL;
+}
+
+/* Takes the reference to `outcome`, which may be NULL. */
+static struct covey__job *make_local(struct core *core, struct covey__job_spec *spec,
+                                     PyObject *outcome)
+{
+    spec->arg_size = sizeof(PyObject *);
+    struct covey__job *job = make(core, spec);
+    if (job)
+        *job_local_outcome(job) = outcome;
+    else
+        Py_XDECREF(outcome);
+    return job;
+}
+
+static struct covey__job *make_encoded(const struct job_settings *settings,
+                                       struct job_request *request, struct covey__job_spec spec)
+{
+    struct parcel parcel;
+    parcel_init(&parcel);
+    struct covey__job *job = NULL;
+    if (call_encode(&parcel, &settings->sender, &request->call, settings->options.shared) == 0) {
+        spec.arg_size = parcel.size;
+        spec.descriptors = parcel.pickled ? count_descriptors(settings->core) : 0;
+        job = make(settings->core, &spec);
+    }
+    if (job)
+        parcel_write(&parcel, covey__job_arg(job));
+    /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
+    request->needs_arguments = job && parcel.pickled;
+    parcel_free(&parcel);
+    return job;
+}
+
+static bool is_within_budget(struct core *core, const struct job_request *request)
+{
+    if (request->is_due || covey__pool_wants_arguments(core->pool, request->reservation))
+        return true;
+    if (covey__pool_lacks_arguments(core->pool))
+        return false;
+    core_catch_up(core);
+    return covey__pool_wants_arguments(core->pool, request->reservation);
+}
+
+/* Whether the exception that is set is for the program, and not the failure of a call. */
+static bool is_for_caller(struct core *core)
+{
+    return is_main_thread() && (!PyErr_ExceptionMatches(PyExc_Exception) || is_interruption(core));
+}
+
+struct covey__job *job_new(const struct job_settings *settings, struct job_request *request)
+{
+    struct core *core = settings->core;
+    struct covey__job_spec spec = {.options = &settings->options, .group = request->group};
+    request->needs_arguments = true;
+    if (!core->processes)
+        return make_local(core, &spec, NULL);
+    if (!is_within_budget(core, request)) {
+        spec.hold = COVEY__HELD_FOR_ARGUMENT;
+        return make(core, &spec);
+    }
+    struct covey__job *job = make_encoded(settings, request, spec);
+    return job ? job : job_new_failed(settings, request);
+}
+
+struct covey__job *job_new_failed(const struct job_settings *settings, struct job_request *request)
+{
+    struct covey__job_spec spec = {.group = request->group, .hold = COVEY__HELD_TO_FAIL};
+    request->needs_arguments = false;
+    if (is_for_caller(settings->core))
+        return NULL;
+    return make_local(settings->core, &spec, PyErr_GetRaisedException());
+}
+
+static bool is_local(const struct core *core, const struct covey__job *job)
+{
+    return !core->processes || job->hold == COVEY__HELD_TO_FAIL ||
+           (job->hold == COVEY__ENDED_WHILE_HELD && job->future.code == COVEY__CODE_UNSENT);
+}
+
+void job_clear(const struct core *core, struct covey__job *job)
+{
+    if (is_local(core, job))
+        Py_CLEAR(*job_local_outcome(job));
+}
+
+/* Asks the core for a failure's exception. Takes the reference to `detail`, which may be NULL. */
+static enum outcome explain(struct core *core, const covey_future *job, PyObject *function,
+                            PyObject *detail, PyObject **value)
+{
+    PyObject *method =
+        detail ? PyObject_GetAttr((PyObject *)core, NAME(core->state, _explain)) : NULL;
+    *value = method ? PyObject_CallFunction(method, "iOOiii", (int)job->status, detail, function,
+                                            (int)job->pid, (int)job->signal, (int)job->exit_code)
+                    : NULL;
+    Py_XDECREF(method);
+    Py_XDECREF(detail);
+    if (!*value && is_interruption(core))
+        return OUTCOME_NONE;
+    if (!*value)
+        *value = PyErr_GetRaisedException();
+    return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
+}
+
+enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
+                         PyObject **value)
+{
+    covey_future *future = &job->future;
+    int status = (int)future->status;
+    if (is_local(core, job) && *job_local_outcome(job)) {
+        *value = Py_NewRef(*job_local_outcome(job));
+        return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
+    }
+    if (status != COVEY_OK && (status != COVEY_EFAILED || future->code != CODE_REPORTED))
+        return explain(core, future, function, decode_message(covey_future_message(future)), value);
+
+    struct reader reader = {core->state, future->payload, future->size, .owner = future};
+    *value = reader_value(&reader);
+    if (*value && status == COVEY_OK)
+        return OUTCOME_RESULT;
+    if (!*value && is_interruption(core))
+        return OUTCOME_NONE;
+    return explain(core, future, function, *value ? *value : PyErr_GetRaisedException(), value);
+}
+
+static int share(struct job_settings *settings, const struct parcel *parcel)
+{
+    void *data = PyMem_Malloc(parcel->size);
+    if (!data)
+        return discard(PyErr_NoMemory());
+    parcel_write(parcel, data);
+    int status =
+        covey_shared_new(&settings->options.shared, settings->core->pool, data, parcel->size);
+    PyMem_Free(data);
+    return status == COVEY_OK ? 0 : discard(raise_status(status));
+}
+
+int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
+                       bool reusable)
+{
+    struct sender sender = settings->sender;
+    sender.dumps = dumps;
+    struct parcel parcel;
+    parcel_init(&parcel);
+    int result = call_encode_function(&parcel, &sender, function, reusable);
+    if (result == 0)
+        result = share(settings, &parcel);
+    parcel_free(&parcel);
+    if (result < 0 && is_for_caller(settings->core))
+        return -1;
+    PyErr_Clear();
+    return 0;
+}

@@ -1,0 +1,69 @@
+/*
+ * From a call to a job of the engine, and from a job that has ended to an outcome. Single tasks and
+ * the items of maps both go this way.
+ *
+ * For a process, a job's argument is the encoded call. For a thread, and for a call that could not
+ * be encoded, it is a reference to the outcome, which never leaves this process.
+ */
+#ifndef COVEY_EXT_JOB_H
+#define COVEY_EXT_JOB_H
+
+#include "call.h"
+#include "core.h"
+
+/* What all the jobs of a submitter, or of a map, have in common. It borrows its references. */
+struct job_settings {
+    struct core *core;
+    struct sender sender;
+    covey_submit_options options; /* with a map's function as the shared data */
+};
+
+/* One call to make a job for. */
+struct job_request {
+    struct call call;
+    struct covey__group *group;
+    const struct covey__reservation *reservation;
+    int64_t called_ns; /* when the program made the call; 0 for now */
+    bool is_due;       /* it must be encoded now, whatever the budget */
+
+    bool needs_arguments; /* set: they must be kept until the job ends */
+};
+
+enum outcome {
+    OUTCOME_NONE,
+    OUTCOME_RESULT,
+    OUTCOME_EXCEPTION,
+    OUTCOME_CANCELLED
+};
+
+/*
+ * Makes a job, which is held if the pool's budget leaves no room for its argument, and fails when
+ * submitted if that cannot be encoded. It takes no room. Gives NULL with an exception set. The core
+ * must be entered.
+ */
+struct covey__job *job_new(const struct job_settings *settings, struct job_request *request);
+
+/* The same for a call that has failed already, with the exception that is set. */
+struct covey__job *job_new_failed(const struct job_settings *settings, struct job_request *request);
+
+/* Lets go of a job's reference to its outcome, if it has one, before it is freed. */
+void job_clear(const struct core *core, struct covey__job *job);
+
+/* Where a worker thread leaves a reference to the result or the exception. */
+static inline PyObject **job_local_outcome(struct covey__job *job)
+{
+    return (PyObject **)(void *)job->arg;
+}
+
+/*
+ * The outcome of a job that has ended, with a reference in `*value`. OUTCOME_NONE, with an
+ * exception set, means that a signal handler has interrupted this, and that it can be tried again.
+ */
+enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
+                         PyObject **value);
+
+/* Sends a map's function once, as the settings' shared data. If it cannot, each job takes it. */
+int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
+                       bool reusable);
+
+#endif

@@ -1,0 +1,198 @@
+/* Starting a core's workers: see start.h. This is C so that no signal handler can skip a step. */
+#include "start.h"
+#include "worker.h"
+
+#include "os/clock.h"
+#include "process/process.h"
+
+/* Keeps the first of several exceptions, if one is set. */
+static void keep_first(PyObject **first)
+{
+    PyObject *error = PyErr_Occurred() ? PyErr_GetRaisedException() : NULL;
+    if (*first)
+        Py_XDECREF(error);
+    else
+        *first = error;
+}
+
+/*
+ * Calls a method that can safely be called again, until no interruption cuts it short. Says whether
+ * it returned. `*interruption` gets the first of those, and another exception stays set.
+ */
+static bool call_whole(struct core *core, PyObject *name, size_t number, PyObject **interruption)
+{
+    for (;;) {
+        PyObject *argument = PyLong_FromSize_t(number);
+        int result =
+            argument ? discard(PyObject_CallMethodOneArg((PyObject *)core, name, argument)) : -1;
+        Py_XDECREF(argument);
+        if (result == 0 || !is_interruption(core))
+            return result == 0;
+        keep_first(interruption);
+    }
+}
+
+/* Gives the slot up. The engine hears why only if it is to try again by itself. */
+static void report_failed_start(struct core *core, int index, bool engine_retries)
+{
+    bool has_cause = engine_retries && !is_interruption(core);
+    PyObject *error = PyErr_GetRaisedException();
+    PyObject *text = has_cause ? PyUnicode_FromFormat("starting one raised %R", error) : NULL;
+    const char *why = text ? PyUnicode_AsUTF8(text) : NULL;
+    PyErr_Clear();
+    covey__host_start_failed(core->backend, index, why || !has_cause ? why : "none would start");
+    Py_XDECREF(text);
+    PyErr_SetRaisedException(error);
+}
+
+/* Gives 1, 0 if the engine wants none now, or -1. */
+static int start_process(struct core *core, bool engine_retries)
+{
+    struct covey__worker_params params;
+    if (covey__host_reserve(core->backend, &params) != COVEY_OK)
+        return 0;
+    PyObject *self = (PyObject *)core;
+    PyObject *by_slot = PyObject_GetAttr(self, NAME(core->state, _by_slot));
+    PyObject *started =
+        by_slot ? PyObject_CallMethod(self, "_start_process", "(N)", params_to_tuple(&params))
+                : NULL;
+    int pid = 0;
+    PyObject *process;
+    if (started && PyArg_ParseTuple(started, "iO", &pid, &process) &&
+        PyList_SetItem(by_slot, params.index, Py_NewRef(process)) == 0)
+        covey__host_adopt(core->backend, params.index, pid);
+    else
+        report_failed_start(core, params.index, engine_retries);
+    Py_XDECREF(started);
+    Py_XDECREF(by_slot);
+    return PyErr_Occurred() ? -1 : 1;
+}
+
+/* Says whether a worker has started. Even then, an interruption may be set. */
+static bool start_worker(struct core *core, size_t number, bool engine_retries)
+{
+    struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
+    activity_begin(&activity);
+    PyObject *error = NULL;
+    bool started = core->processes
+                       ? start_process(core, engine_retries) > 0
+                       : call_whole(core, NAME(core->state, _start_thread), number, &error);
+    activity_end(&activity);
+    keep_first(&error);
+    if (error)
+        PyErr_SetRaisedException(error);
+    return started;
+}
+
+static int ignore_failure(struct core *core)
+{
+    if (PyErr_Occurred() && is_interruption(core))
+        return -1;
+    PyErr_Clear();
+    return 0;
+}
+
+int core_start_process(struct core *core)
+{
+    start_worker(core, 0, true);
+    return ignore_failure(core);
+}
+
+/* A task counts until it is received, since a worker thread is busy with its callbacks till then.
+ */
+static size_t workers_wanted(struct core *core)
+{
+    size_t wanted = core->tasks.count;
+    bool has_maps;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    has_maps = !covey__list_empty(&core->maps);
+    Py_END_CRITICAL_SECTION();
+    if (has_maps) {
+        size_t pending = (size_t)covey__pool_pending(core->pool);
+        size_t single = core->tasks.pending_count;
+        wanted += pending > single ? pending - single : 0;
+    }
+    return wanted < core->workers ? wanted : core->workers;
+}
+
+/* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
+int core_grow(struct core *core)
+{
+    if (core->starts == core->workers)
+        return 0;
+    size_t wanted = workers_wanted(core);
+    for (size_t starts; (starts = core->starts) < wanted;) {
+        if (!atomic_compare_exchange_strong(&core->starts, &starts, starts + 1))
+            continue;
+        bool started = start_worker(core, starts, true);
+        if (!started && !core->processes)
+            core->starts--; /* no engine tries again for a thread, so the next submit does */
+        if (!started || PyErr_Occurred())
+            return ignore_failure(core);
+    }
+    return 0;
+}
+
+/* A pool that has any worker goes on to run, whatever else has failed. */
+static int start_pool(struct core *core)
+{
+    PyObject *count = PyObject_CallMethodNoArgs((PyObject *)core, NAME(core->state, _before_start));
+    size_t wanted = count ? PyLong_AsSize_t(count) : 0;
+    Py_XDECREF(count);
+    while (!PyErr_Occurred() && core->starts < wanted && start_worker(core, core->starts, false))
+        core->starts++;
+    PyObject *error = NULL;
+    keep_first(&error);
+
+    bool started = core->starts > 0;
+    bool is_served = true;
+    if (started) {
+        int status = core->processes ? covey__host_supervise(core->backend) : COVEY_OK;
+        is_served = status == COVEY_OK
+                        ? call_whole(core, NAME(core->state, _after_start), 0, &error)
+                        : raise_status(status) != NULL;
+        keep_first(&error);
+    }
+    if (!is_served)
+        covey__pool_break(core->pool, "the pool is broken: the system refused it a thread");
+    core->has_started = started;
+    covey__pool_end_start(core->pool, started);
+    if (!is_served)
+        call_whole(core, NAME(core->state, _after_failed_start), 0, &error);
+    keep_first(&error);
+    if (error)
+        PyErr_SetRaisedException(error);
+    return error ? -1 : 0;
+}
+
+static int await_running(struct core *core)
+{
+    for (int status = covey__pool_begin_start(core->pool, 0);;) {
+        if (status == COVEY_ETOOLATE)
+            return 0;
+        if (status == COVEY_OK) {
+            struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
+            activity_begin(&activity);
+            int result = start_pool(core);
+            activity_end(&activity);
+            return result;
+        }
+        if (status != COVEY_ETIMEDOUT)
+            return core_refuse(core, status);
+        if (PyErr_CheckSignals() < 0)
+            return -1;
+        PyThreadState *thread = PyEval_SaveThread();
+        status = covey__pool_begin_start(core->pool, wait_step(COVEY_FOREVER));
+        PyEval_RestoreThread(thread);
+    }
+}
+
+int core_enter_started(struct core *core)
+{
+    if (!core_enter(core))
+        return core_refuse(core, COVEY_ECLOSED);
+    if (core->has_started || await_running(core) == 0)
+        return 0;
+    core_leave(core);
+    return -1;
+}

@@ -1,0 +1,280 @@
+/* How a task gets its outcome, and how others wait for it: see core.h. */
+#include "task.h"
+
+#include "os/clock.h"
+
+/* Threads that run no signal handlers only look up to see whether the outcome was set by hand. */
+#define QUIET_INTERVAL COVEY_MS(500)
+#define RECEIVE_BATCH 128
+#define BATCHES_AT_ONCE 512 /* then other threads get the GIL */
+
+bool task_claim(struct task *task, bool ended)
+{
+    bool mine;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    mine = !task->claimed && (!ended || covey__future_ended(&task->job->future));
+    task->claimed |= mine;
+    Py_END_CRITICAL_SECTION();
+    return mine;
+}
+
+covey_future *task_job(struct task *task)
+{
+    covey_future *job;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    job = task->claimed ? NULL : covey_future_ref(&task->job->future);
+    Py_END_CRITICAL_SECTION();
+    return job;
+}
+
+void task_listen(struct task *task)
+{
+    struct core *core = task_core(task);
+    if (task->listened || !task->job || !core->processes || core_is_foreign(core))
+        return;
+    task->listened = true;
+    core_count_listener(core, 1);
+    if (!covey__group_wake_host(&core->tasks, task->job))
+        covey__event_signal(&core->service);
+}
+
+/* An outcome on its way into a task. */
+struct delivery {
+    enum outcome outcome;
+    PyObject *value;
+    PyObject *monitor; /* whose condition this thread holds */
+    PyObject *watchers;
+    bool here;
+    bool is_first;
+};
+
+/*
+ * The standard wait() relies on a state that holds still while it has the condition. So if the task
+ * has one that is not held, this only notes it and returns false.
+ */
+static bool commit(struct task *task, struct delivery *delivery)
+{
+    bool held;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    held = task->monitor == delivery->monitor;
+    delivery->monitor = task->monitor;
+    if (held && task->outcome == OUTCOME_NONE) {
+        delivery->is_first = true;
+        delivery->watchers = task->watchers;
+        task->watchers = NULL;
+        task->value = delivery->value;
+        if (task->callbacks && !delivery->here)
+            task->calling_back = true;
+        /* Release pairs with every load of `outcome`. */
+        atomic_store_explicit(&task->outcome, (uint8_t)delivery->outcome, memory_order_release);
+    }
+    Py_END_CRITICAL_SECTION();
+    return held;
+}
+
+/* One listener's failure must not keep the outcome from the others. */
+static void check_listener(struct task *task, PyObject *result)
+{
+    if (discard(result) < 0)
+        PyErr_WriteUnraisable((PyObject *)task);
+}
+
+static void commit_with_monitor(struct task *task, struct delivery *delivery)
+{
+    struct state *state = task_core(task)->state;
+    PyObject *condition = PyTuple_GET_ITEM(delivery->monitor, 0);
+    PyObject *waiters = PyTuple_GET_ITEM(delivery->monitor, 1);
+    PyObject *method = NAME(state, add_result);
+    if (delivery->outcome != OUTCOME_RESULT) {
+        method = delivery->outcome == OUTCOME_EXCEPTION ? NAME(state, add_exception)
+                                                        : NAME(state, add_cancelled);
+    }
+    check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, acquire)));
+    commit(task, delivery);
+    for (Py_ssize_t i = 0; delivery->is_first && i < PyList_GET_SIZE(waiters); i++) {
+        PyObject *waiter = Py_NewRef(PyList_GET_ITEM(waiters, i));
+        check_listener(task, PyObject_CallMethodOneArg(waiter, method, (PyObject *)task));
+        Py_DECREF(waiter);
+    }
+    check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, notify_all)));
+    check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, release)));
+}
+
+static PyObject *defer_callbacks(struct task *task)
+{
+    struct core *core = task_core(task);
+    return PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _defer_callbacks),
+                                     (PyObject *)task);
+}
+
+static int run_callbacks(struct task *task)
+{
+    struct core *core = task_core(task);
+    if (!task->calling_back) {
+        return discard(
+            PyObject_CallMethodNoArgs((PyObject *)task, NAME(core->state, _invoke_callbacks)));
+    }
+    if (discard(defer_callbacks(task)) == 0)
+        return 0;
+
+    /* Ctrl-C is for this thread, and must not cost the task its callbacks. */
+    PyObject *interruption = PyErr_GetRaisedException();
+    check_listener(task, defer_callbacks(task));
+    PyErr_SetRaisedException(interruption);
+    return -1;
+}
+
+int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool here)
+{
+    struct delivery delivery = {outcome, value, .here = here || !task_core(task)->processes};
+    if (!commit(task, &delivery))
+        commit_with_monitor(task, &delivery);
+    if (!delivery.is_first) {
+        Py_XDECREF(value);
+        return 0;
+    }
+    /* A bare Task has no attributes, so only its outcome can lead back to it. */
+    if (!Py_IS_TYPE(task, task_core(task)->state->task_type) ||
+        (value && PyType_IS_GC(Py_TYPE(value))))
+        PyObject_GC_Track(task);
+    covey__event_signal(&task_core(task)->progress);
+    if (delivery.watchers) {
+        for (Py_ssize_t i = 0; i < PyList_GET_SIZE(delivery.watchers); i++) {
+            PyObject *watcher = PyList_GET_ITEM(delivery.watchers, i);
+            check_listener(task, PyObject_CallOneArg(watcher, (PyObject *)task));
+        }
+        Py_DECREF(delivery.watchers);
+    }
+    return task->callbacks && run_callbacks(task) < 0 ? -1 : 1;
+}
+
+/* Lets go of all that a claimed task needed to run. In a fork, the group's lock may be held. */
+static void release_job(struct task *task)
+{
+    struct core *core = task_core(task);
+    struct call call = task_call(task);
+    struct covey__job *job = task->job;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    if (!core_is_foreign(core))
+        covey__group_remove(&core->tasks, job);
+    if (task->listened)
+        core_count_listener(core, -1);
+    task->job = NULL;
+    task->function = task->arguments = task->keywords = NULL;
+    Py_END_CRITICAL_SECTION();
+    if (core->cleanup != CLEANUP_NONE)
+        covey__event_signal(&core->service);
+    job_clear(core, job);
+    covey_future_free(&job->future);
+    call_clear(&call);
+    Py_DECREF(task);
+}
+
+/* The task stays in its group until its callbacks are handed over, so no pool ends before. */
+int task_end(struct task *task, enum outcome outcome, PyObject *value, bool here)
+{
+    int result = task_publish(task, outcome, value, here);
+    release_job(task);
+    return result < 0 ? -1 : 0;
+}
+
+/* Leaves a task for another try, after an interruption. */
+static int unclaim(struct task *task)
+{
+    struct core *core = task_core(task);
+    Py_BEGIN_CRITICAL_SECTION(core);
+    task->claimed = false;
+    Py_END_CRITICAL_SECTION();
+    covey__event_signal(&core->progress);
+    covey__event_signal(&core->service);
+    return -1;
+}
+
+int task_receive(struct task *task, bool here)
+{
+    if (!task_claim(task, true))
+        return 0;
+    struct activity activity = {ACTIVITY_RECEIVING, task_core(task), task, NULL};
+    activity_begin(&activity);
+    int status = (int)task->job->future.status;
+    task->withdrawn = status == COVEY_ECANCELLED || status == COVEY_ESTOPPED;
+    PyObject *value;
+    enum outcome outcome = job_outcome(task_core(task), task->job, task->function, &value);
+    int result = outcome == OUTCOME_NONE ? unclaim(task) : task_end(task, outcome, value, here);
+    activity_end(&activity);
+    return result;
+}
+
+/* References to tasks whose jobs have ended, and that nobody has claimed. */
+static size_t list_ended(struct core *core, struct task *tasks[RECEIVE_BATCH])
+{
+    struct covey__job *jobs[RECEIVE_BATCH];
+    size_t count = 0;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    size_t listed = covey__group_ended(&core->tasks, jobs, RECEIVE_BATCH);
+    for (size_t i = 0; i < listed; i++) {
+        struct task *task = covey__job_member(jobs[i])->tag;
+        if (!task->claimed)
+            tasks[count++] = (struct task *)Py_NewRef(task);
+        covey_future_free(&jobs[i]->future);
+    }
+    Py_END_CRITICAL_SECTION();
+    return count;
+}
+
+int tasks_receive(struct core *core)
+{
+    struct task *tasks[RECEIVE_BATCH];
+    for (size_t count, batches = 1; (count = list_ended(core, tasks)) > 0; batches++) {
+        int result = 0;
+        for (size_t i = 0; i < count; i++) {
+            result = result < 0 ? -1 : task_receive(tasks[i], false);
+            Py_DECREF(tasks[i]);
+        }
+        if (result < 0 || (batches % BATCHES_AT_ONCE == 0 && host_wait(NULL, NULL, false) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+/* Waits for the task's job or, if it has none to wait for, for any task to move on. */
+static void wait_once(struct task *task, struct covey__wait *progress, int64_t timeout_ns)
+{
+    covey_future *job = task_job(task);
+    PyThreadState *thread = timeout_ns > 0 ? PyEval_SaveThread() : NULL;
+    if (job) {
+        covey_future_result(job, timeout_ns, NULL, NULL);
+    } else if (thread) {
+        progress->deadline = covey__deadline(timeout_ns);
+        covey__wait_asleep(progress);
+    }
+    if (thread)
+        PyEval_RestoreThread(thread);
+    covey_future_free(job);
+}
+
+int task_wait(struct task *task, int64_t deadline)
+{
+    struct core *core = task_core(task);
+    for (bool time_is_up = false;;) {
+        struct covey__wait progress = covey__event_wait(&core->progress, 0);
+        if (task_receive(task, false) < 0)
+            return -1;
+        if (task->outcome != OUTCOME_NONE)
+            return 1;
+        if (core_is_foreign(core))
+            return core_refuse(core, COVEY_EFORKED);
+        if (task_is_ending_here(task) && deadline == COVEY_FOREVER) {
+            PyErr_SetString(PyExc_RuntimeError,
+                            "cannot wait for a task in the middle of receiving its outcome");
+            return -1;
+        }
+        if (time_is_up)
+            return 0;
+        int64_t remaining = wait_step(deadline);
+        time_is_up = remaining <= 0;
+        wait_once(task, &progress, covey__sooner(remaining, QUIET_INTERVAL));
+        if (!time_is_up && PyErr_CheckSignals() < 0)
+            return -1;
+    }
+}

@@ -1,0 +1,59 @@
+/*
+ * Held jobs: those that the pool has accepted and counted, and the back end cannot have yet.
+ *
+ * They form one queue, in the order of submitting. Jobs leave from its front as they become ready,
+ * and while it has any entry, every new job joins it. A held job can be cancelled like any other.
+ *
+ * Lock order: this lock, then the back end's, then a group's.
+ */
+#ifndef COVEY_POOL_HELD_H
+#define COVEY_POOL_HELD_H
+
+#include "pool/job.h"
+
+#include <pthread.h>
+
+/*
+ * `lock` guards all writing, and the `hold` of each entry. An entry is counted out only after the
+ * back end has it or it has ended, so whoever reads `count` as 0 needs no lock.
+ */
+struct covey__held {
+    atomic_size_t count;        /* entries: jobs and places */
+    atomic_size_t jobs;         /* of those */
+    atomic_size_t for_argument; /* of those */
+    atomic_size_t for_storage;
+    covey__mutex lock;
+    struct covey__link entries;
+    pthread_t thread; /* started on first need: it waits for storage, and for places to expire */
+    bool has_thread;
+    bool closing;
+};
+
+/* Queues jobs that have been counted, at a reservation's place or at the end. */
+void covey__held_add(covey_pool *pool, const struct covey__reservation *reservation,
+                     struct covey__job *const *jobs, size_t count);
+
+/* Hands over the jobs that are ready, or ends all if the mode says so. */
+void covey__held_advance(covey_pool *pool);
+
+/* Whether the back end has the job. If not, and with `cancel`, it has ended on return. */
+bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool cancel);
+
+/* Whether no entry comes before the place at which the reservation's jobs would be added. */
+bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation);
+
+/* Makes sure that somebody will move arguments into the back end's storage. */
+int covey__held_start_thread(covey_pool *pool);
+
+/* Ends that thread. The pool must have finished. */
+void covey__held_close(covey_pool *pool);
+
+/* With `in_order` it takes a place. It must be ended, by whichever thread, if this succeeds. */
+int covey__reservation_begin(covey_pool *pool, struct covey__reservation *reservation,
+                             bool in_order);
+
+/* Gives up the place, so that later jobs go ahead, or the whole reservation. */
+void covey__reservation_give_way(covey_pool *pool, struct covey__reservation *reservation);
+void covey__reservation_end(covey_pool *pool, struct covey__reservation *reservation);
+
+#endif

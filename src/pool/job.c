@@ -1,0 +1,130 @@
+/* A job's memory: making it, storing its argument, and giving back what it holds. */
+#include "pool/state.h"
+
+#include "os/job_cache.h"
+#include "os/memory.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__member) <=
+                   COVEY__LARGEST_CACHED_JOB,
+               "every job fits in a block of the job cache");
+
+static size_t inline_size(size_t arg_size)
+{
+    return arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
+}
+
+/* No job takes storage ahead of one that waits for it, and would then run only after that one. */
+static int store_argument(covey_pool *pool, struct covey__job *job)
+{
+    struct covey__blob *blob = covey__job_blob(job);
+    *blob = (struct covey__blob){.size = job->arg_size};
+    int status = pool->backend->ops->store(pool->backend, blob);
+    if (status == COVEY_OK && atomic_load(&pool->held.for_storage) > 0)
+        pool->backend->ops->discard(pool->backend, blob);
+    else if (status != COVEY__EFULL)
+        return status;
+
+    status = covey__held_start_thread(pool);
+    if (status != COVEY_OK)
+        return status;
+    *blob =
+        (struct covey__blob){.data = covey__buffer_new(NULL, job->arg_size), .size = job->arg_size};
+    job->hold = COVEY__HELD_FOR_STORAGE;
+    return blob->data ? COVEY_OK : covey__system_error(ENOMEM, "copy the argument of a task");
+}
+
+static void initialize(struct covey__job *job, covey_pool *pool, const struct covey__job_spec *spec)
+{
+    static const covey_submit_options defaults = COVEY_SUBMIT_OPTIONS_INIT;
+    const covey_submit_options *options = spec->options ? spec->options : &defaults;
+    covey__future_init(&job->future, &pool->source);
+    job->fn = spec->fn;
+    job->shared = options->shared;
+    job->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : pool->time_limit_ns;
+    job->arg_size = spec->arg_size;
+    job->retries = (uint16_t)options->retries;
+    job->call = COVEY__CALL_PLAIN;
+    atomic_init(&job->stage, 0);
+    job->holder = 0;
+    job->link = (struct covey__link){0};
+    job->position = 0;
+    job->hold = spec->hold;
+    job->member_offset = 0;
+    job->descriptors = spec->descriptors;
+    job->wakes_host = false;
+    job->tried = false;
+}
+
+int covey__job_make(struct covey__job **made, covey_pool *pool, const struct covey__job_spec *spec)
+{
+    if (spec->arg_size > COVEY__INLINE_ARG) {
+        int status = covey__check_size(spec->arg_size, "an argument");
+        if (status != COVEY_OK)
+            return status;
+    }
+    size_t arg_room = spec->hold == COVEY__HELD_FOR_ARGUMENT
+                          ? COVEY__INLINE_ARG
+                          : covey__round_up(inline_size(spec->arg_size), 8);
+    uint8_t size_class = covey__job_cache_class(sizeof(struct covey__job) + arg_room +
+                                                (spec->group ? sizeof(struct covey__member) : 0));
+    struct covey__job *job = covey__job_cache_get(size_class);
+    if (!job)
+        return covey__system_error(ENOMEM, "make a task");
+    initialize(job, pool, spec);
+    job->future.size_class = size_class;
+    if (spec->group) {
+        job->member_offset = (uint8_t)(arg_room / 8 + 1);
+        *covey__job_member(job) = (struct covey__member){
+            .group = spec->group, .tag = spec->tag, .offset = (uint8_t)arg_room};
+    }
+
+    struct covey__backend *backend = pool->backend;
+    int status = backend->ops->prepare ? backend->ops->prepare(backend, job) : COVEY_OK;
+    if (status == COVEY_OK && covey__job_blob(job))
+        status = store_argument(pool, job);
+    if (status != COVEY_OK) {
+        covey__job_cache_put(job, size_class);
+        return status;
+    }
+    covey__budget_count(pool, job, 1);
+    covey__shared_ref(job->shared);
+    *made = job;
+    return COVEY_OK;
+}
+
+void covey__job_move_argument(struct covey__job *job, struct covey__job *source)
+{
+    memcpy(job->arg, source->arg, inline_size(source->arg_size));
+    job->arg_size = source->arg_size;
+    job->descriptors = source->descriptors;
+    job->hold = source->hold;
+    source->arg_size = 0;
+    source->descriptors = 0;
+}
+
+void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
+{
+    struct covey__blob *blob = covey__job_blob(job);
+    if (blob && job->hold == COVEY__HELD_FOR_STORAGE)
+        covey__buffer_free(blob->data);
+    else if (blob)
+        pool->backend->ops->discard(pool->backend, blob);
+    covey__budget_count(pool, job, -1);
+    if (job->shared)
+        covey_shared_free(job->shared);
+}
+
+void covey__job_destroy(covey_pool *pool, struct covey__job *job)
+{
+    covey__job_release_argument(pool, job);
+    covey__job_cache_put(job, job->future.size_class);
+}
+
+void covey__job_abandon(covey_pool *pool, struct covey__job *job)
+{
+    size_t arg_size = job->arg_size;
+    covey__job_destroy(pool, job);
+    covey__room_return(pool, arg_size);
+}

@@ -1,0 +1,112 @@
+/* Making and submitting jobs in steps, for callers that write arguments in place or in batches. */
+#ifndef COVEY_POOL_JOB_H
+#define COVEY_POOL_JOB_H
+
+#include "backend/backend.h"
+
+struct covey__group;
+
+/* A job's `hold`: why the back end does not have it. held.h says who may write it. */
+enum covey__hold {
+    COVEY__NOT_HELD,
+    COVEY__HELD_FOR_ORDER,    /* it is ready, and something before it is not */
+    COVEY__HELD_FOR_ARGUMENT, /* the host has yet to give it one */
+    COVEY__HELD_FOR_STORAGE,  /* its argument is in a private buffer until the back end has room */
+    COVEY__HELD_TO_FAIL,      /* the host could not make its argument; it ends when submitted */
+    COVEY__HELD_PLACE,        /* no task: it marks the place of a reservation */
+    COVEY__ENDED_WHILE_HELD
+};
+
+/* The code of a job that ended because of COVEY__HELD_TO_FAIL. Its argument is the host's reason.
+ */
+#define COVEY__CODE_UNSENT INT32_MIN
+
+/* What follows the argument of a job that belongs to a group. */
+struct covey__member {
+    struct covey__link link; /* guarded by the group's lock, as are `wakes_host` and `tried` */
+    struct covey__group *group;
+    void *tag;           /* the submitter's */
+    uint64_t index : 56; /* constant once it is submitted */
+    uint64_t offset : 8; /* from the job's `arg` */
+};
+
+#define COVEY__LAST_INDEX ((UINT64_C(1) << 56) - 1)
+
+/* What to make a job from. */
+struct covey__job_spec {
+    covey_fn *fn;
+    size_t arg_size;
+    const covey_submit_options *options; /* NULL, or from covey__submit_options() */
+    struct covey__group *group;          /* or NULL */
+    void *tag;
+    uint8_t hold;        /* COVEY__NOT_HELD, COVEY__HELD_FOR_ARGUMENT or COVEY__HELD_TO_FAIL */
+    uint8_t descriptors; /* that the host keeps open until a worker has read the argument */
+};
+
+/*
+ * A right to submit later, for a map that is still reading its input. It keeps a draining pool
+ * open. With a `place` it also has a position in the order, behind which later jobs are held.
+ */
+struct covey__reservation {
+    atomic_bool active;
+    struct covey__job *place; /* guarded by the lock of the held jobs */
+
+    /* Since when its owner has been doing something that may never end, or 0. See held.c. */
+    _Atomic int64_t unsure_since;
+};
+
+static inline struct covey__member *covey__job_member(struct covey__job *job)
+{
+    return job->member_offset ? (void *)(job->arg + (size_t)(job->member_offset - 1) * 8) : NULL;
+}
+
+/* Checks a caller's submit options against a pool, and makes them full-sized. */
+int covey__submit_options(covey_submit_options *options, covey_pool *pool,
+                          const covey_submit_options *given);
+
+/*
+ * Waits for room for one job in a bounded pool, and refuses a pool that is closed. `reservation`
+ * may be NULL. The room goes to a job or back to the pool. A caller that keeps jobs back must not
+ * wait meanwhile.
+ */
+int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation,
+                     size_t arg_size, int64_t timeout_ns);
+void covey__room_return(covey_pool *pool, size_t arg_size);
+
+/* Makes a job, whose `arg_size` bytes at covey__job_arg() the caller fills in. It takes no room. */
+int covey__job_make(struct covey__job **job, covey_pool *pool, const struct covey__job_spec *spec);
+
+/* Takes room and makes a job of no group. */
+int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
+                   const covey_submit_options *options, int64_t room_timeout_ns);
+
+/* Frees a job that was never submitted. Only the second gives room back. */
+void covey__job_destroy(covey_pool *pool, struct covey__job *job);
+void covey__job_abandon(covey_pool *pool, struct covey__job *job);
+
+/*
+ * Submits all of the jobs in order or, if the pool is closed or broken, none. They are of one group
+ * or of none. The caller then owns a reference to each future. `reservation` may be NULL.
+ */
+int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
+                       struct covey__job *const *jobs, size_t count);
+
+/* The same with no reservation, and it abandons the jobs if they are refused. */
+int covey__pool_enqueue(covey_pool *pool, struct covey__job *const *jobs, size_t count);
+
+/*
+ * A host whose arguments are costly to hold keeps to a budget of bytes and descriptors. While this
+ * is false it submits jobs as COVEY__HELD_FOR_ARGUMENT.
+ */
+bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservation *reservation);
+
+/* A reference to the job whose argument is now due, or NULL. */
+struct covey__job *covey__held_next_due(covey_pool *pool);
+
+/*
+ * Gives a held job the argument of `source`, which has no group, and frees that. Returns false, and
+ * does neither, if the job has ended.
+ */
+bool covey__held_give_argument(covey_pool *pool, struct covey__job *job, struct covey__job *source);
+
+#endif

@@ -1,0 +1,112 @@
+/* How much pending work a pool takes: the caller's bounds, and a host's budget for arguments. */
+#include "pool/state.h"
+
+#include "os/clock.h"
+
+#define BUDGET_BYTES ((uint64_t)64 << 20)
+#define BUDGET_DESCRIPTORS 16
+
+enum claim {
+    WITHIN_BOUND,
+    BEHIND_HELD, /* it leaves a job for each worker to whatever is held before it */
+    PAST_BOUND
+};
+
+/*
+ * A task of the pool itself might be waiting for its own room. So might a map, if the jobs behind
+ * its place have taken all.
+ */
+static enum claim claim_of(covey_pool *pool, const struct covey__reservation *reservation)
+{
+    if (covey__pool_is_callers(pool))
+        return PAST_BOUND;
+    if (atomic_load(&pool->held.count) == 0)
+        return WITHIN_BOUND;
+    if (!covey__held_is_next(pool, reservation))
+        return atomic_load(&pool->reservations) > 0 ? BEHIND_HELD : WITHIN_BOUND;
+    return atomic_load(&pool->held.jobs) >= pool->room.most_jobs ? PAST_BOUND : WITHIN_BOUND;
+}
+
+static bool try_take(covey_pool *pool, const struct covey__reservation *reservation, size_t size)
+{
+    struct covey__room *room = &pool->room;
+    enum claim claim = claim_of(pool, reservation);
+    uint64_t held = atomic_load(&pool->held.jobs);
+    if (claim == BEHIND_HELD && held + (uint64_t)pool->backend->workers >= room->most_jobs)
+        return false;
+    covey__lock(&room->lock);
+    bool fits = room->jobs == 0 ||
+                (room->jobs < room->most_jobs && room->bytes + size <= room->most_bytes) ||
+                (claim == PAST_BOUND && (!reservation || room->jobs == held));
+    if (fits) {
+        room->jobs++;
+        room->bytes += size;
+    }
+    covey__unlock(&room->lock);
+    return fits;
+}
+
+/* A host takes room before it knows an argument's size, and sets no bound on bytes. */
+static size_t counted_size(const covey_pool *pool, size_t arg_size)
+{
+    return pool->room.most_bytes == UINT64_MAX ? 0 : arg_size;
+}
+
+int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation,
+                     size_t arg_size, int64_t timeout_ns)
+{
+    if (!pool->bounded)
+        return covey__pool_check_open(pool, reservation);
+    int64_t deadline = covey__deadline(timeout_ns);
+    for (bool last_try = false;; last_try = covey__passed(deadline)) {
+        struct covey__wait wait = covey__event_wait(&pool->changed, deadline);
+        int status = covey__pool_check_open(pool, reservation);
+        if (status != COVEY_OK || try_take(pool, reservation, counted_size(pool, arg_size)))
+            return status;
+        if (last_try)
+            return COVEY_ETIMEDOUT;
+        pool->backend->ops->wait(pool->backend, &wait, false);
+    }
+}
+
+void covey__room_return(covey_pool *pool, size_t arg_size)
+{
+    if (!pool->bounded)
+        return;
+    struct covey__room *room = &pool->room;
+    covey__lock(&room->lock);
+    room->jobs--;
+    room->bytes -= counted_size(pool, arg_size);
+    covey__unlock(&room->lock);
+    covey__event_signal(&pool->changed);
+}
+
+void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign)
+{
+    if (!pool->host_event)
+        return;
+    if (covey__job_blob(job))
+        atomic_fetch_add(&pool->budget.bytes, (uint64_t)sign * job->arg_size);
+    if (job->descriptors > 0)
+        atomic_fetch_add(&pool->budget.descriptors, (uint64_t)sign * job->descriptors);
+}
+
+static bool is_within_budget(covey_pool *pool)
+{
+    return atomic_load(&pool->budget.bytes) < BUDGET_BYTES &&
+           atomic_load(&pool->budget.descriptors) < BUDGET_DESCRIPTORS;
+}
+
+/* However large the arguments are, each worker gets one, and two more stand ready. */
+bool covey__pool_has_budget(covey_pool *pool)
+{
+    return is_within_budget(pool) ||
+           covey__pool_released(pool) < (uint64_t)pool->backend->workers + 2;
+}
+
+bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservation *reservation)
+{
+    if (is_within_budget(pool) && !covey__pool_lacks_arguments(pool))
+        return true;
+    return covey__held_is_next(pool, reservation) && covey__pool_has_budget(pool);
+}

@@ -1,0 +1,339 @@
+/* A window's outcomes: receiving the jobs that have ended, and handing their values back. */
+#include "pool/window_state.h"
+
+#include "os/clock.h"
+#include "pool/state.h"
+
+#include <stdlib.h>
+
+/* No outcome waits for more than this much of others to be received with it. */
+#define RECEIVE_BYTES ((size_t)64 << 10)
+/* Before a slow input is asked again, an outcome gets this part of the time that the input took. */
+#define SLOW_READ_SHARE 8
+#define LONGEST_GRACE_NS COVEY_MS(10)
+
+int covey__window_new(struct covey__window **window, covey_pool *pool,
+                      const struct covey__window_settings *settings)
+{
+    struct covey__window *made = calloc(1, sizeof *made);
+    if (!made)
+        return covey__system_error(ENOMEM, "make a map");
+    made->settings = *settings;
+    made->pool = pool;
+    made->workers = (size_t)pool->backend->workers;
+    covey__group_init(&made->group);
+    made->group.context = settings->context;
+    made->group.wakes_host = settings->wakes_host;
+    atomic_init(&made->reservation.unsure_since, settings->input == COVEY__INPUT_UNSIZED);
+    int status = settings->keeps_open
+                     ? covey__reservation_begin(pool, &made->reservation, settings->keeps_place)
+                     : covey__pool_check_open(pool, NULL);
+    if (status == COVEY_OK)
+        *window = made;
+    else
+        free(made);
+    return status;
+}
+
+static void destroy(struct covey__group *group)
+{
+    free(COVEY__CONTAINER(group, struct covey__window, group));
+}
+
+void covey__window_free(struct covey__window *window)
+{
+    covey__window_close(window, COVEY_ECLOSED);
+    covey__window_discard(window);
+    covey__group_abandon(&window->group, destroy);
+}
+
+struct covey__group *covey__window_group(struct covey__window *window)
+{
+    return &window->group;
+}
+
+static struct covey__outcome *ring_at(struct covey__window *window, uint64_t position)
+{
+    return &window->ring[position & (window->capacity - 1)];
+}
+
+int covey__window_reserve(struct covey__window *window, size_t count)
+{
+    int status = COVEY_OK;
+    covey__lock(&window->group.lock);
+    uint64_t end = window->group.next_index;
+    if (!window->discards && end + count - window->taken > window->capacity) {
+        size_t capacity = window->capacity ? 2 * window->capacity : 8;
+        while (end + count - window->taken > capacity)
+            capacity *= 2;
+        struct covey__outcome *ring = calloc(capacity, sizeof *ring);
+        for (uint64_t position = window->taken; ring && position < end; position++)
+            ring[position & (capacity - 1)] = *ring_at(window, position);
+        if (ring) {
+            free(window->ring);
+            window->ring = ring;
+            window->capacity = capacity;
+        } else {
+            status = covey__system_error(ENOMEM, "submit a map's item");
+        }
+    }
+    covey__unlock(&window->group.lock);
+    return status;
+}
+
+void covey__window_discard(struct covey__window *window)
+{
+    covey__lock(&window->group.lock);
+    struct covey__outcome *ring = window->ring;
+    size_t capacity = window->capacity;
+    window->ring = NULL;
+    window->capacity = 0;
+    window->discards = window->group.only_last = true;
+    window->taken = window->received;
+    covey__unlock(&window->group.lock);
+    for (size_t i = 0; i < capacity; i++) {
+        if (ring[i].value)
+            window->settings.ops->discard(ring[i].value);
+    }
+    free(ring);
+}
+
+int covey__window_visit(struct covey__window *window, int (*visit)(void *value, void *context),
+                        void *context)
+{
+    int result = 0;
+    covey__lock(&window->group.lock);
+    for (size_t i = 0; i < window->capacity && result == 0; i++) {
+        if (window->ring[i].value)
+            result = visit(window->ring[i].value, context);
+    }
+    covey__unlock(&window->group.lock);
+    return result;
+}
+
+/* Called with the lock held. */
+static bool has_received_all(struct covey__window *window)
+{
+    return atomic_load(&window->status) != COVEY_OK && window->received == window->group.next_index;
+}
+
+void covey__window_check_complete(struct covey__window *window)
+{
+    covey__lock(&window->group.lock);
+    bool is_news = !window->is_complete && has_received_all(window);
+    window->is_complete |= is_news;
+    covey__unlock(&window->group.lock);
+    if (is_news) {
+        covey__event_signal(&window->group.arrived);
+        if (window->settings.ops->complete)
+            window->settings.ops->complete(window->settings.context);
+    }
+}
+
+static size_t take_ended(struct covey__window *window, struct covey__job **jobs)
+{
+    struct covey__link *ended = &window->group.ended;
+    size_t count = 0;
+    covey__lock(&window->group.lock);
+    for (size_t bytes = 0;
+         count < COVEY__WINDOW_BATCH && bytes < RECEIVE_BYTES && !covey__list_empty(ended);) {
+        struct covey__job *job = jobs[count++] = covey__member_job(covey__list_pop(ended));
+        bytes += window->result_size = job->future.size;
+    }
+    window->receiving += count;
+    covey__unlock(&window->group.lock);
+    return count;
+}
+
+/* Stores the first `done` outcomes, and puts the other jobs back. */
+static void deliver(struct covey__window *window, struct covey__job **jobs, size_t count,
+                    const struct covey__outcome *outcomes, size_t done)
+{
+    struct covey__group *group = &window->group;
+    covey__lock(&group->lock);
+    bool discards = window->discards;
+    for (size_t i = 0; i < done && !discards; i++)
+        *ring_at(window, window->settings.as_completed ? window->received + i : outcomes[i].index) =
+            outcomes[i];
+    window->received += done;
+    window->taken += discards ? done : 0;
+    window->receiving -= count;
+    for (size_t i = count; i > done; i--)
+        covey__list_insert(group->ended.next, &covey__job_member(jobs[i - 1])->link);
+    bool may_be_complete = has_received_all(window);
+    covey__unlock(&group->lock);
+
+    for (size_t i = 0; i < done && discards; i++) {
+        if (outcomes[i].value)
+            window->settings.ops->discard(outcomes[i].value);
+    }
+    if (!discards || done < count)
+        covey__event_signal(&group->arrived);
+    if (may_be_complete)
+        covey__window_check_complete(window);
+}
+
+/* Gives COVEY_OK if it has received any, COVEY_ETIMEDOUT, or COVEY__EINTERRUPTED. */
+static int receive_batch(struct covey__window *window)
+{
+    struct covey__job *jobs[COVEY__WINDOW_BATCH];
+    struct covey__outcome outcomes[COVEY__WINDOW_BATCH];
+    size_t count = take_ended(window, jobs);
+    if (count == 0)
+        return COVEY_ETIMEDOUT;
+    size_t done = 0;
+    for (; done < count; done++) {
+        covey__member_await_end(jobs[done]);
+        outcomes[done] = (struct covey__outcome){.index = covey__job_member(jobs[done])->index};
+        if (window->settings.ops->receive(window->settings.context, jobs[done], &outcomes[done]) !=
+            COVEY_OK)
+            break;
+    }
+    deliver(window, jobs, count, outcomes, done);
+    return done == count ? COVEY_OK : COVEY__EINTERRUPTED;
+}
+
+int covey__window_receive(struct covey__window *window)
+{
+    int status;
+    do
+        status = receive_batch(window);
+    while (status == COVEY_OK);
+    return status == COVEY_ETIMEDOUT ? COVEY_OK : status;
+}
+
+/* A reference to the oldest pending job or, with `untried`, to one for a worker thread to run. */
+static covey_future *pending_future(struct covey__window *window, bool untried)
+{
+    struct covey__link *pending = &window->group.pending;
+    covey_future *future = NULL;
+    covey__lock(&window->group.lock);
+    for (struct covey__link *link = pending->next; link != pending && !future; link = link->next) {
+        struct covey__job *job = covey__member_job(link);
+        if (!untried || !job->tried)
+            future = covey_future_ref(&job->future);
+        job->tried |= untried;
+        if (!window->settings.as_completed)
+            break;
+    }
+    covey__unlock(&window->group.lock);
+    return future;
+}
+
+/* Only a pending job can vouch for the pool, which may otherwise be gone. */
+int covey__window_wait(struct covey__window *window, const struct covey__wait *wait, bool exclusive)
+{
+    covey_future *to_run =
+        covey__thread_runs_tasks && wait->deadline != 0 ? pending_future(window, true) : NULL;
+    covey_future *future = to_run ? to_run : pending_future(window, false);
+    struct covey__source *source = future ? covey__future_source(future) : NULL;
+    const struct covey__window_settings *settings = &window->settings;
+    int status = COVEY_OK;
+    if (source && to_run)
+        source->ops->run_here(source, future);
+    else if (future && !source)
+        status = COVEY_OK; /* it has just ended */
+    else if (settings->ops->wait)
+        status = settings->ops->wait(settings->context, source, wait, exclusive && source);
+    else
+        covey__source_wait(source, wait, exclusive && source);
+    if (source)
+        covey__source_release(source);
+    covey_future_free(future);
+    return status;
+}
+
+/* Gives COVEY_OK, COVEY_EEND, or COVEY_ETIMEDOUT with whether only the pool can change that. */
+static int take(struct covey__window *window, struct covey__outcome *outcome, bool *exclusive)
+{
+    int status = COVEY_ETIMEDOUT;
+    covey__lock(&window->group.lock);
+    struct covey__outcome *next = window->ring ? ring_at(window, window->taken) : NULL;
+    if (next && next->value) {
+        *outcome = *next;
+        next->value = NULL;
+        window->taken++;
+        status = COVEY_OK;
+    } else if (window->is_complete) {
+        status = COVEY_EEND;
+    }
+    *exclusive = window->receiving == 0 && covey__list_empty(&window->group.ended);
+    bool wakes_reader = status == COVEY_OK && window->settings.most > 0 &&
+                        window->settings.reading != COVEY__READ_ON_DEMAND;
+    covey__unlock(&window->group.lock);
+    if (wakes_reader)
+        covey__event_signal(&window->group.thinned);
+    return status;
+}
+
+/* Takes an outcome, with one wait for it at least. */
+static int await_outcome(struct covey__window *window, int64_t deadline,
+                         struct covey__outcome *outcome)
+{
+    for (bool has_waited = false;;) {
+        struct covey__wait wait = covey__event_wait(&window->group.arrived, deadline);
+        bool exclusive;
+        int status = take(window, outcome, &exclusive);
+        if (status != COVEY_ETIMEDOUT)
+            return status;
+        status = receive_batch(window);
+        if (status == COVEY_ETIMEDOUT) {
+            if (has_waited && covey__passed(deadline))
+                return status;
+            status = covey__window_wait(window, &wait, exclusive);
+            has_waited = true;
+        }
+        if (status != COVEY_OK)
+            return status;
+    }
+}
+
+static bool has_items_out(struct covey__window *window)
+{
+    covey__lock(&window->group.lock);
+    bool has_items = window->group.next_index != window->taken;
+    covey__unlock(&window->group.lock);
+    return has_items;
+}
+
+int covey__window_next(struct covey__window *window, int64_t deadline,
+                       struct covey__outcome *outcome)
+{
+    while (window->settings.reading == COVEY__READ_ON_DEMAND &&
+           atomic_load(&window->status) == COVEY_OK) {
+        int status = COVEY_ETIMEDOUT;
+        if (window->slow_read_ns > 0 && has_items_out(window)) {
+            int64_t grace = covey__sooner(window->slow_read_ns / SLOW_READ_SHARE, LONGEST_GRACE_NS);
+            status =
+                await_outcome(window, covey__sooner(deadline, covey__deadline(grace)), outcome);
+        }
+        if (status != COVEY_ETIMEDOUT)
+            return status;
+        status = covey__window_top_up(window, deadline);
+        if (status == COVEY__EINTERRUPTED)
+            return status;
+        if (status == COVEY_ETIMEDOUT && (has_items_out(window) || covey__passed(deadline)))
+            break;
+        status = await_outcome(window, 0, outcome);
+        if (status != COVEY_ETIMEDOUT || covey__passed(deadline))
+            return status;
+    }
+    return await_outcome(window, deadline, outcome);
+}
+
+bool covey__window_cancel(struct covey__window *window, uint64_t from_index, uint64_t to_index,
+                          bool stop)
+{
+    covey__lock(&window->submit_lock);
+    bool any = covey__group_cancel(&window->group, from_index, to_index, stop);
+    covey__unlock(&window->submit_lock);
+    return any;
+}
+
+uint64_t covey__window_done(struct covey__window *window)
+{
+    covey__lock(&window->group.lock);
+    uint64_t done = window->received;
+    covey__unlock(&window->group.lock);
+    return done;
+}

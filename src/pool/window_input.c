@@ -1,0 +1,249 @@
+/* A window's input: how far to read ahead, and what to wait for when that is far enough. */
+#include "pool/window_state.h"
+
+#include "os/clock.h"
+#include "pool/state.h"
+
+/* So many pending jobs keep the workers busy, and are still in a cache when they come back. */
+#define AHEAD 1024
+#define AHEAD_PER_WORKER 16
+/* Items are not tiny if a batch of them is not back in this time. */
+#define TINY_BATCH_NS 500000
+/* A generator is read for this long at a time, and a read that takes longer is slow. */
+#define READING_NS COVEY_MS(1)
+/* A host's signal handlers and other threads wait this long for a pause. */
+#define STRETCH_NS COVEY_MS(5)
+
+static size_t least(size_t one, size_t other)
+{
+    return one < other ? one : other;
+}
+
+/* How many more items the consumer lets it read. Called with the group's lock held. */
+static size_t allowance(const struct covey__window *window)
+{
+    const struct covey__window_settings *settings = &window->settings;
+    size_t out = (size_t)(window->group.next_index - window->taken);
+    size_t most = settings->most ? settings->most : SIZE_MAX;
+    if (settings->most_bytes) {
+        size_t fitting = settings->most_bytes / (window->item_size + window->result_size + 1) + 1;
+        most = least(most, fitting > 2 * window->workers ? fitting : 2 * window->workers);
+    }
+    size_t batch = settings->batches ? COVEY__WINDOW_BATCH : 1;
+    return out < most ? least(most - out, batch) : 0;
+}
+
+static int submit(struct covey__window *window, struct covey__job **jobs, size_t count)
+{
+    struct covey__group *group = &window->group;
+    window->item_size = jobs[count - 1]->arg_size;
+    covey__lock(&window->submit_lock);
+    int status = atomic_load(&window->status);
+    if (status == COVEY_OK)
+        status = covey__window_reserve(window, count);
+    if (status == COVEY_OK)
+        status = covey__pool_submit(window->pool, &window->reservation, jobs, count);
+    covey__unlock(&window->submit_lock);
+    if (atomic_load(&group->pending_count) <= count)
+        covey__event_signal(&group->arrived); /* a consumer may have had no job to wait for */
+    for (size_t i = 0; status != COVEY_OK && i < count; i++) {
+        if (window->settings.ops->refused)
+            window->settings.ops->refused(window->settings.context, jobs[i]);
+        covey__job_abandon(window->pool, jobs[i]);
+    }
+    return status;
+}
+
+/* Gives COVEY_OK, COVEY_ETIMEDOUT for want of room, or a status that has closed the input. */
+static int read_batch(struct covey__window *window, size_t most)
+{
+    const struct covey__window_settings *settings = &window->settings;
+    struct covey__job *jobs[COVEY__WINDOW_BATCH];
+    size_t count = 0;
+    if (settings->input == COVEY__INPUT_SIZED)
+        atomic_store(&window->reservation.unsure_since, covey__now());
+    int status = settings->ops->read(settings->context, jobs, most, &count);
+    if (settings->input == COVEY__INPUT_SIZED)
+        atomic_store(&window->reservation.unsure_since, 0);
+    int submitted = count > 0 ? submit(window, jobs, count) : COVEY_OK;
+    if (count > 0 && submitted == COVEY_OK && status != COVEY__EINTERRUPTED &&
+        settings->ops->submitted)
+        submitted = settings->ops->submitted(settings->context);
+    if (submitted != COVEY_OK && status != COVEY__EINTERRUPTED)
+        status = submitted;
+    if (status != COVEY_OK && status != COVEY_ETIMEDOUT)
+        covey__window_close(window, status);
+    return status;
+}
+
+static int await_pool(struct covey__window *window, const struct covey__wait *wait)
+{
+    const struct covey__window_settings *settings = &window->settings;
+    if (settings->ops->wait)
+        return settings->ops->wait(settings->context, &window->pool->source, wait, false);
+    covey__source_wait(&window->pool->source, wait, false);
+    return COVEY_OK;
+}
+
+int covey__window_top_up(struct covey__window *window, int64_t deadline)
+{
+    bool is_timed = !window->settings.batches;
+    for (int64_t began = 0, now = 0; atomic_load(&window->status) == COVEY_OK;) {
+        covey__lock(&window->group.lock);
+        size_t most = allowance(window);
+        bool is_empty = window->group.next_index == window->taken;
+        covey__unlock(&window->group.lock);
+        if (most == 0)
+            break;
+        if (now - began > READING_NS)
+            return COVEY_OK;
+        if (is_timed && began == 0)
+            began = now = covey__now();
+
+        struct covey__wait room = covey__event_wait(&window->pool->changed, deadline);
+        int status = read_batch(window, most);
+        if (status == COVEY__EINTERRUPTED)
+            return status;
+        if (is_timed) {
+            int64_t before = now;
+            now = covey__now();
+            window->slow_read_ns = now - before > READING_NS ? now - before : 0;
+        }
+        if (status == COVEY_ETIMEDOUT) {
+            if (!is_empty || deadline == 0 || atomic_load(&window->group.pending_count) > 0)
+                break;
+            return await_pool(window, &room);
+        }
+    }
+    return COVEY_ETIMEDOUT;
+}
+
+/* Waits until a batch of the pending jobs has ended. */
+static int await_workers(struct covey__window *window, struct covey__wait *wait)
+{
+    if (window->settings.reading == COVEY__READ_PACED)
+        return covey__window_wait(window, wait, false);
+    wait->deadline = covey__deadline(TINY_BATCH_NS);
+    int status = covey__window_wait(window, wait, false);
+    if (!covey__wait_over(wait))
+        window->ahead *= 2;
+    return status;
+}
+
+/* One job may go without its argument. The next item is read only when that has been taken in. */
+static int await_budget(struct covey__window *window, bool *has_budget)
+{
+    covey_pool *pool = window->pool;
+    struct covey__wait wait = covey__pool_watch(pool, true);
+    *has_budget = covey__pool_wants_arguments(pool, &window->reservation) ||
+                  atomic_load(&window->group.pending_count) == 0;
+    int status = *has_budget ? COVEY_OK : await_pool(window, &wait);
+    covey__pool_unwatch(pool, true);
+    return status;
+}
+
+/* Reads one batch, or waits once for what is in the way. */
+static int feed_once(struct covey__window *window)
+{
+    struct covey__group *group = &window->group;
+    size_t usual = AHEAD_PER_WORKER * window->workers;
+    usual = usual > AHEAD ? usual : AHEAD;
+    covey__lock(&group->lock);
+    struct covey__wait thinned = covey__event_wait(&group->thinned, COVEY_FOREVER);
+    size_t most = allowance(window);
+    size_t pending = atomic_load(&group->pending_count);
+    if (pending < usual)
+        window->ahead = usual;
+    group->low_water = pending >= window->ahead ? window->ahead - COVEY__WINDOW_BATCH : SIZE_MAX;
+    covey__unlock(&group->lock);
+
+    if (atomic_load(&window->status) != COVEY_OK)
+        return COVEY_OK;
+    if (most == 0) {
+        covey__reservation_give_way(window->pool, &window->reservation);
+        return covey__window_wait(window, &thinned, false);
+    }
+    if (pending >= window->ahead)
+        return await_workers(window, &thinned);
+    bool has_budget = window->settings.reading != COVEY__READ_PACED ||
+                      covey__pool_wants_arguments(window->pool, &window->reservation);
+    int status = has_budget ? COVEY_OK : await_budget(window, &has_budget);
+    if (!has_budget)
+        return status;
+    struct covey__wait room = covey__event_wait(&window->pool->changed, COVEY_FOREVER);
+    status = read_batch(window, most);
+    if (status == COVEY_ETIMEDOUT)
+        return await_pool(window, &room);
+    return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
+}
+
+int covey__window_feed(struct covey__window *window)
+{
+    const struct covey__window_settings *settings = &window->settings;
+    if (settings->reading == COVEY__READ_ON_DEMAND) {
+        int status;
+        do
+            status = covey__window_top_up(window, 0);
+        while (status == COVEY_OK && (settings->fills_at_first || !window->slow_read_ns));
+        return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
+    }
+    int status = COVEY_OK;
+    int64_t pause_at = covey__deadline(STRETCH_NS);
+    while (status == COVEY_OK && atomic_load(&window->status) == COVEY_OK) {
+        status = feed_once(window);
+        if (status == COVEY_OK && atomic_load(&window->status) == COVEY_OK)
+            status = covey__window_receive(window);
+        if (status == COVEY_OK && settings->ops->wait && covey__passed(pause_at)) {
+            status = settings->ops->wait(settings->context, NULL, NULL, false);
+            pause_at = covey__deadline(STRETCH_NS);
+        }
+    }
+    return status;
+}
+
+/* The reservation goes last, so that the pool cannot finish before the user has heard. */
+bool covey__window_close(struct covey__window *window, int status)
+{
+    struct covey__group *group = &window->group;
+    covey__lock(&window->submit_lock);
+    covey__lock(&group->lock);
+    bool was_open = atomic_load(&window->status) == COVEY_OK;
+    if (was_open)
+        atomic_store(&window->status, status);
+    covey__unlock(&group->lock);
+    covey__unlock(&window->submit_lock);
+    if (was_open) {
+        covey__event_signal(&group->thinned);
+        covey__event_signal(&window->pool->changed);
+        covey__window_check_complete(window);
+        covey__reservation_end(window->pool, &window->reservation);
+    }
+    return was_open;
+}
+
+int covey__window_status(struct covey__window *window)
+{
+    return atomic_load(&window->status);
+}
+
+void covey__window_set_most(struct covey__window *window, size_t most)
+{
+    covey__lock(&window->group.lock);
+    window->settings.most = most;
+    covey__unlock(&window->group.lock);
+    covey__event_signal(&window->group.thinned);
+}
+
+void covey__window_skip(struct covey__window *window, uint64_t count)
+{
+    covey__lock(&window->group.lock);
+    window->group.next_index += count;
+    window->received += count;
+    window->taken += count;
+    covey__unlock(&window->group.lock);
+}
+
+const struct covey__reservation *covey__window_reservation(struct covey__window *window)
+{
+    return &window->reservation;
+}

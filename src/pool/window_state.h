@@ -1,0 +1,60 @@
+/* A window's state, shared by window.c, which hands outcomes back, and window_input.c. */
+#ifndef COVEY_POOL_WINDOW_STATE_H
+#define COVEY_POOL_WINDOW_STATE_H
+
+#include "pool/window.h"
+
+/*
+ * Items are counted from 0 as they are submitted; `group.next_index` is that count. The group's
+ * lock guards what follows `group`. Lock order: `submit_lock`, then the pool's, then the group's.
+ */
+struct covey__window {
+    struct covey__window_settings settings; /* constant, but for `most` */
+    covey_pool *pool;
+    size_t workers;
+    struct covey__reservation reservation;
+
+    /* Held while jobs are submitted, and by whoever must not find them half submitted. */
+    covey__mutex submit_lock;
+    atomic_int status; /* written under both locks: why the input is closed, or COVEY_OK */
+
+    /* The reading thread's own. */
+    size_t item_size;     /* of the latest item */
+    size_t ahead;         /* the most pending jobs, for now */
+    int64_t slow_read_ns; /* how long the latest read took, if that was long */
+
+    struct covey__group group;
+    uint64_t received;
+    uint64_t taken;
+    size_t receiving;   /* jobs that are between the ended list and the ring */
+    size_t result_size; /* of the latest result */
+    bool discards;
+    bool is_complete;
+
+    /* By the position of handing back, modulo a power of two. A NULL value has yet to come. */
+    struct covey__outcome *ring;
+    size_t capacity;
+};
+
+/* window.c */
+
+/* Makes room in the ring for so many more items. */
+int covey__window_reserve(struct covey__window *window, size_t count);
+
+/* Tells the user and the consumers if the last item has been received. */
+void covey__window_check_complete(struct covey__window *window);
+
+/* Waits through the user's `wait`, lending the thread to the pool if a job is pending. */
+int covey__window_wait(struct covey__window *window, const struct covey__wait *wait,
+                       bool exclusive);
+
+/* window_input.c */
+
+/*
+ * Reads what there is room for, on demand. It waits for room until the deadline only if there is no
+ * outcome to wait for instead. Gives COVEY_OK if it stopped only to let outcomes through,
+ * COVEY_ETIMEDOUT if there is no more to read for now, or COVEY__EINTERRUPTED.
+ */
+int covey__window_top_up(struct covey__window *window, int64_t deadline);
+
+#endif
