@@ -28,7 +28,7 @@ ctest = cd build/$1 && ctest --parallel $$((2 * $(JOBS))) --progress --output-on
 side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
 .PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
-        test-python-slow test-pythons lint format bench soak coverage docs abi clean
+        test-python-slow test-pythons test-hosts wheels lint format bench soak coverage docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
@@ -89,6 +89,14 @@ test-tsan: needs-test-all ## The C tests under ThreadSanitizer, built with clang
 test-pythons: needs-test ## The Python tests, on every supported version
 	scripts/test-pythons
 
+test-hosts: needs-test ## The behaviour tests on glibc 2.28, musl, gVisor and aarch64; HOSTS picks
+	@scripts/install-needs hosts
+	scripts/test-hosts $(HOSTS)
+
+wheels: ## Build and try a manylinux wheel in dist/ for each supported Python; VERSIONS picks
+	@scripts/install-needs build python wheels
+	scripts/make-wheels $(VERSIONS)
+
 lint: ## Check the format, and run the linters and the type checker
 	@scripts/install-needs build test test-all mpi python bench lint
 	scripts/lint
@@ -122,7 +130,7 @@ abi: needs-test-all configure-test ## Record the ABI that the tests hold the lib
 	$(call build,test,record_abi)
 
 clean: ## Remove everything that was built
-	rm -rf build
+	rm -rf build dist
 
 .PHONY: help needs-test needs-test-all configure-test
 

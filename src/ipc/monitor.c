@@ -26,6 +26,7 @@ struct monitor {
     const struct covey__monitor_args *args;
     int reaper;  /* readable after a SIGCHLD */
     pid_t child; /* 0 once it has been reaped */
+    bool adopts; /* if not, descendants may be left when no child is */
     int64_t started;
     int64_t deadline;
     struct covey__file_id output[2]; /* the files that the process got as 1 and 2 */
@@ -51,7 +52,7 @@ static int prepare(struct monitor *monitor)
     }
     for (int i = 0; i < 2; i++)
         monitor->output[i] = covey__output_file(STDOUT_FILENO + i);
-    monitor->reaper = covey__reaper_start();
+    monitor->reaper = covey__reaper_start(&monitor->adopts);
     if (monitor->reaper < 0)
         return monitor->reaper;
     return args->spec.program ? COVEY_OK : covey__child_drop_exit_handlers(true);
@@ -138,7 +139,7 @@ static bool output_is_open(const struct monitor *monitor)
 static void await_late_output(struct monitor *monitor)
 {
     int64_t deadline = covey__deadline(COVEY_SECONDS(COVEY__LATE_OUTPUT_SECONDS));
-    while (reap(monitor) && output_is_open(monitor)) {
+    while ((reap(monitor) || !monitor->adopts) && output_is_open(monitor)) {
         if (!may_go_on(monitor) || covey__passed(deadline)) {
             monitor->end.output_cut = true;
             return;
@@ -156,19 +157,24 @@ static void await_end(struct monitor *monitor)
         await_late_output(monitor);
 }
 
+static void kill_descendants(const struct monitor *monitor)
+{
+    covey__process_tree_kill(&(struct covey__proc){.pid = getpid(), .fd = -1}, monitor->args->mark,
+                             monitor->started);
+    if (monitor->child > 0)
+        kill(monitor->child, SIGKILL); /* in case it is hidden from us */
+}
+
 static void end_descendants(struct monitor *monitor)
 {
-    if (reap(monitor))
-        monitor->end.killed = covey__living_descendants(monitor->child);
+    if (!reap(monitor) && monitor->adopts)
+        return;
+    monitor->end.killed = covey__living_descendants(monitor->child);
+    kill_descendants(monitor);
     int64_t deadline = covey__now() + LONGEST_DYING_NS;
-    for (bool quiet = true; reap(monitor) && !covey__passed(deadline);) {
-        if (quiet) {
-            covey__process_tree_kill(&(struct covey__proc){.pid = getpid(), .fd = -1},
-                                     monitor->args->mark, monitor->started);
-            if (monitor->child > 0)
-                kill(monitor->child, SIGKILL); /* in case it is hidden from us */
-        }
-        quiet = poll(&(struct pollfd){monitor->reaper, POLLIN, 0}, 1, KILL_AGAIN_MS) == 0;
+    while (reap(monitor) && !covey__passed(deadline)) {
+        if (poll(&(struct pollfd){monitor->reaper, POLLIN, 0}, 1, KILL_AGAIN_MS) == 0)
+            kill_descendants(monitor);
     }
 }
 

@@ -119,10 +119,14 @@ static int read_packet(int end, struct packet *packet, int flags, int *file)
 {
     *file = -1;
     ssize_t length;
-    /* A peer that left with messages unread causes one reset, ahead of those that it sent. */
+    /* A peer that left with messages unread causes one reset, ahead of those that it sent. Under
+     * gVisor resets come after them, and take the place of the end. */
+    int resets = 0;
     do
         length = recvmsg(end, &packet->message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    while (length < 0 && (errno == ECONNRESET || errno == EINTR));
+    while (length < 0 && (errno == EINTR || (errno == ECONNRESET && ++resets < 2)));
+    if (resets == 2)
+        return COVEY_EEND;
     if (length < 0)
         return errno == EAGAIN ? COVEY_ETIMEDOUT : failure(end, "receive a message");
     if (length == 0)

@@ -188,17 +188,18 @@ static void await_monitor(struct run *run)
 /* Waits for the monitor's next packet. Returns false if it died instead. */
 static bool receive_notice(struct run *run, void *packet, size_t size)
 {
-    for (;;) {
+    for (int resets = 0;;) {
         bool alive = covey__proc_alive(&run->monitor);
         ssize_t length = recv(run->control, packet, size, MSG_DONTWAIT);
         if (length > 0)
             return true;
-        /* Signals that it left unread cause one reset, ahead of its last packet. */
-        if (length < 0 && (errno == ECONNRESET || errno == ENOMEM))
+        /* Signals that it left unread cause one reset, ahead of its last packet. Under gVisor
+         * they cause one for each try after it. */
+        if (length < 0 && (errno == ENOMEM || (errno == ECONNRESET && ++resets < 2)))
             continue;
         if (!alive)
             return false;
-        if (length == 0)
+        if (length == 0 || resets >= 2)
             covey__proc_await(&run->monitor, COVEY_FOREVER);
         else
             await_monitor(run);

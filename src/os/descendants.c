@@ -72,8 +72,11 @@ static void add_usage(pid_t pid, const struct covey__proc_stat *stat, void *cont
     snprintf(path, sizeof path, "/proc/%d/status", pid);
     if (!covey__read_text(path, status, sizeof status))
         return;
-    usage->resident += bytes_in(status, "\nVmRSS:");
+    uint64_t resident = bytes_in(status, "\nVmRSS:");
     uint64_t peak = bytes_in(status, "\nVmHWM:");
+    usage->resident += resident;
+    if (peak < resident) /* gVisor has no such line */
+        peak = resident;
     if (peak > usage->peak_resident)
         usage->peak_resident = peak;
 }

@@ -90,6 +90,10 @@ int covey__memfd_grow(int fd, uint64_t size)
 
 int covey__memfd_commit(int fd, uint64_t offset, uint64_t size)
 {
+    /* gVisor sends SIGXFSZ for a range that ends right at the limit. This one has the same pages.
+     */
+    if (size > 1 && (offset + size) % COVEY__PAGE == 0)
+        size--;
     for (uint64_t done = 0; done < size;) {
         uint64_t step = size - done < COMMIT_STEP ? size - done : COMMIT_STEP;
         if (fallocate(fd, 0, (off_t)(offset + done), (off_t)step) == 0) {

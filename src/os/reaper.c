@@ -6,9 +6,9 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-int covey__reaper_start(void)
+int covey__reaper_start(bool *adopts)
 {
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    *adopts = prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
     return covey__sigchld_open();
 }
 

@@ -5,10 +5,11 @@
 #include "os/proc.h"
 
 /*
- * Makes the caller, which blocks SIGCHLD, the parent of its descendants' orphans. Returns a status,
- * or a descriptor that is readable from the end of a child until the next covey__reap().
+ * Makes the caller, which blocks SIGCHLD, the parent of its descendants' orphans; `*adopts` is
+ * false where that is refused, as by an older gVisor. Returns a status, or a descriptor that is
+ * readable from the end of a child until the next covey__reap().
  */
-int covey__reaper_start(void);
+int covey__reaper_start(bool *adopts);
 
 /*
  * Reaps every child that has ended. If `*child` is among them, sets it to 0 and fills in `exit`.

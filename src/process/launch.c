@@ -78,8 +78,11 @@ static bool read_reports(struct covey__owner *owner)
     struct launch *launch = owner->launcher_state;
     struct covey__server_report report;
     ssize_t size;
+    int resets = 0;
     while ((size = recv(launch->socket, &report, sizeof report, MSG_DONTWAIT)) == sizeof report ||
            (size < 0 && errno == ECONNRESET)) {
+        if (size < 0 && ++resets == 2)
+            return false; /* under gVisor, resets take the place of the end */
         if (size < 0)
             continue; /* it left requests unread; what it said before is still to come */
         covey__lock(&owner->lock);

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -24,8 +25,12 @@ POOL_TEST(a_crash_fails_its_own_task_and_names_its_cause, ISOLATES)
     assert_crashes(submit_number(pool, task_raise, SIGSEGV), SIGSEGV, -1, "SIGSEGV");
     assert_crashes(submit_number(pool, task_raise, SIGABRT), SIGABRT, -1, "SIGABRT");
     assert_crashes(submit_number(pool, task_raise, SIGKILL), SIGKILL, -1, "SIGKILL");
-    assert_crashes(submit_number(pool, task_exit, 3), 0, 3, "code 3");
-    assert_crashes(submit_number(pool, task_exit, 0), 0, 0, "code 0");
+    for (int code = 3; code >= 0; code -= 3) {
+        char cause[16];
+        int reported = REPORTED_EXIT(code, backend->traits & FORKS);
+        snprintf(cause, sizeof cause, "code %d", reported);
+        assert_crashes(submit_number(pool, task_exit, code), 0, reported, cause);
+    }
     gate_open(gate);
     assert_succeeds(bystander);
 

@@ -90,7 +90,9 @@ POOL_TEST(the_hosts_exit_handlers_do_not_run_in_workers, FORKS)
     handler_ran = gate_new();
     atexit(note_exit);
     covey_pool *pool = new_pool(2);
-    assert_ends(submit_number(pool, task_exit, 7), COVEY_ECRASHED, "code 7");
+    covey_future *future = submit_number(pool, task_exit, 7);
+    assert_int_equal(report_of(future).exit_code, REPORTED_EXIT(7, true));
+    assert_ends(future, COVEY_ECRASHED, "exited with code");
     covey_pool_free(pool);
     assert_int_equal(gate_arrivals(handler_ran), 0);
 }

@@ -258,8 +258,9 @@ POOL_TEST(workers_are_recycled_under_a_backlog_and_lose_no_task, ISOLATES)
 static TASK(leak)
 {
     void *memory = mmap(NULL, (size_t)number_in(arg), PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(memory != MAP_FAILED);
+    memset(memory, 1, (size_t)number_in(arg));
     return return_number(task, getpid());
 }
 

@@ -124,7 +124,7 @@ TEST(command_time_limit_ends_its_children)
         orphan = (pid_t)strtol(ended(future).output, NULL, 10);
         assert_ends(future, COVEY_EOVERTIME, "time limit");
     }
-    assert_int_equal(process_state(orphan), 0);
+    require_reaped(orphan);
 }
 
 TEST(command_waits_for_output_that_comes_after_its_exit)

@@ -59,6 +59,9 @@ int join(pid_t pid);
 
 void kill_and_join(pid_t pid);
 
+/* Requires that an orphan has been reaped; where no process may adopt it, that it ends. */
+void require_reaped(pid_t orphan);
+
 /* Waits until a process has slept for so long without waking up. One that polls never has. */
 void await_asleep(pid_t pid, int64_t duration);
 

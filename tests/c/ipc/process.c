@@ -122,7 +122,7 @@ TEST(process_takes_its_descendants_with_it)
         else
             gate_open(gate);
         assert_ends(future, stop ? COVEY_ESTOPPED : COVEY_OK, "");
-        assert_int_equal(process_state(gate_pid(gate)), 0);
+        require_reaped(gate_pid(gate));
     }
 }
 
@@ -260,7 +260,9 @@ TEST(process_sheds_what_is_the_hosts)
     FILE *other = tmpfile();
     fputs(" host", kept);
     int fds[] = {fileno(kept), fileno(other)};
-    assert_succeeds(start_keeping(look_around, fds, fds[0]));
+    covey_future *future = start_keeping(look_around, fds, fds[0]);
+    assert_int_equal(report_of(future).exit_code, REPORTED_EXIT(0, true));
+    assert_ends(future, REPORTED_EXIT(COVEY_OK, true) ? COVEY_EFAILED : COVEY_OK, "");
     char text[32] = "";
     rewind(kept);
     assert_non_null(fgets(text, sizeof text, kept));
@@ -304,7 +306,7 @@ TEST(process_start_fails_cleanly_at_any_shortage_of_descriptors)
         int status = covey_command_start(&command, &future);
         setrlimit(RLIMIT_NOFILE, &limit);
         if (!future)
-            assert_refused(status, COVEY_ESYSTEM, "open files");
+            assert_refused(status, COVEY_ESYSTEM, strerror(EMFILE));
     }
     assert_succeeds(future);
 }

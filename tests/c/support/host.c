@@ -44,18 +44,21 @@ static int remove_entry(const char *path, UNUSED const struct stat *stat, UNUSED
     return remove(path);
 }
 
-static void remove_folder(UNUSED int exit_code, void *path)
+static char scratch_folder[] = P_tmpdir "/covey-test-XXXXXX";
+
+static void remove_scratch_folder(void)
 {
-    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    free(path);
+    nftw(scratch_folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 void enter_scratch_folder(void)
 {
-    char *path;
-    require(asprintf(&path, "%s/covey-test-XXXXXX", P_tmpdir) > 0);
-    require(mkdtemp(path) && chdir(path) == 0);
-    on_exit(remove_folder, path);
+    static bool made;
+    if (!made)
+        require(mkdtemp(scratch_folder) && atexit(remove_scratch_folder) == 0);
+    made = true;
+    char name[] = "XXXXXX";
+    require(chdir(scratch_folder) == 0 && mkdtemp(name) && chdir(name) == 0);
 }
 
 void copy_file(const char *from, const char *to)

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,7 +74,8 @@ struct holdings take_holdings(void)
     require(pthread_create(&thread, NULL, do_nothing, NULL) == 0);
     pthread_join(thread, NULL);
 #endif
-    require(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+    /* Where this is refused, as by gVisor and qemu, only children count and no orphans. */
+    require(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 || errno == EINVAL);
     return (struct holdings){count_descriptors(), count_threads()};
 }
 

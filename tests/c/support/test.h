@@ -18,6 +18,8 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -26,6 +28,19 @@
 
 /* How long to watch for something that must not happen. */
 #define A_MOMENT COVEY_MS(20)
+
+/* What glibc 2.28 lacks. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#define gettid() ((pid_t)syscall(SYS_gettid))
+
+/* What covey reports of exit(code) in a process that may be `forked`: musl does not pass it on. */
+#ifdef __GLIBC__
+#define REPORTED_EXIT(code, forked) (code)
+#else
+#define REPORTED_EXIT(code, forked) ((forked) ? 255 : (code))
+#endif
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
