@@ -19,7 +19,7 @@ from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolEx
 from ._future import Future, as_completed, wait
 from ._pool import Pool, PoolView, ThreadPool
 from ._queue import Queue, ShutDown
-from ._results import AsyncResult
+from ._results import AsyncResult, IMapIterator
 from ._shared_dict import SharedDict
 from ._stats import PoolStats, WorkerStats
 
@@ -35,6 +35,7 @@ __all__ = [
     "Executor",
     "ExecutorView",
     "Future",
+    "IMapIterator",
     "InvalidStateError",
     "MaybeEncodingError",
     "Pool",

@@ -269,6 +269,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         to isolate, unless `initargs` hold a lock or queue of multiprocessing.
     max_worker_memory: private bytes at which a worker is replaced, between two tasks.
     max_pending: the most tasks queued or running; submit() waits for room.
+    forward_logging: hand workers' log records and warnings to this process's handlers and filters.
     """
 
     __module__ = "covey"
@@ -289,6 +290,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
+        forward_logging: bool = False,
     ) -> None:
         self._max_workers = _check_workers(
             _options.cpu_count() if max_workers is None else max_workers
@@ -299,7 +301,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             mp_context = multiprocessing.get_context(
                 None if max_tasks_per_child is None else "spawn"
             )
-        self._start_method = mp_context.get_start_method(allow_none=False)
+        self._start_method = _options.start_method_of("mp_context", mp_context)
         _options.check_initializer(initializer)
         if max_tasks_per_child is not None:
             _check_max_tasks(max_tasks_per_child, self._start_method)
@@ -309,6 +311,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._max_tasks_per_child = max_tasks_per_child
         self._limits = Limits().updated(time_limit, retries)
         self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
+        self._forward_logging = forward_logging
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
         self._max_pending = _options.bound("max_pending", max_pending)
 
@@ -324,6 +327,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             max_pending=self._max_pending,
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
+            forward_logging=self._forward_logging,
         )
 
     @property

@@ -134,18 +134,17 @@ class Receiver:
         self._shown: dict[str, dict[Any, Any]] = {}  # the warnings module's registry of each file
         self._thread = threading.Thread(target=self._run, name="covey-logging", daemon=True)
 
-    def start(self) -> None:
-        if self._thread.ident is None:
+    def start(self) -> threading.Thread:
+        """It is called again after an interruption."""
+        if self._thread not in threading.enumerate():
             self._thread.start()
+        return self._thread
 
     def finish(self) -> None:
         """Returns once all that the workers sent has been handled."""
         self.sender.queue.shutdown()
-        if self._thread.is_alive() and not self.is_current_thread():
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
-
-    def is_current_thread(self) -> bool:
-        return self._thread is threading.current_thread()
 
     def _run(self) -> None:
         while True:

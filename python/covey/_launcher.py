@@ -1,5 +1,7 @@
 """Starting one pool's worker processes, each from the state in which the pool started."""
 
+import contextlib
+import threading
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -30,6 +32,7 @@ class Launcher:
         self._template: _template.Template | None = None
         self._enclosing_imports = _imports.under_way()
         self._has_started = False
+        self._popens: dict[BaseProcess, Any] = {}  # until it is reaped, whatever the program closes
         self._receiver = None
         if forward_logging:
             from ._forwarding import Receiver
@@ -39,8 +42,17 @@ class Launcher:
     def start(self, args: tuple[Any, ...]) -> tuple[BaseProcess, int]:
         """Gives the process, and a descriptor that is readable once it has ended, or -1.
 
-        `args` are the first of `_worker.work`. The descriptor lasts as long as `process._popen`.
+        `args` are the first of `_worker.work`. The descriptor lasts until `reap`.
         """
+        try:
+            return self._start(args)
+        except BaseException:
+            if self._template and not self._has_started and not self._popens:
+                self._template.close()
+                self._template = None
+            raise
+
+    def _start(self, args: tuple[Any, ...]) -> tuple[BaseProcess, int]:
         sender = self._receiver.sender if self._receiver else None
         process: Any = self._new_process(
             target=_worker.work, args=(*args, self._enclosing_imports, sender)
@@ -55,13 +67,20 @@ class Launcher:
             process.start()
         elif not (self._template and self._template.start(process)):
             process.start()
+        self._popens[process] = process._popen
         return process, _sentinels.economize(process._popen, runs_only_covey)
 
-    def end_first_starts(self) -> None:
-        """Under fork, later workers come from the template. Threads may start from now on."""
+    def end_first_starts(self) -> threading.Thread | None:
+        """Later forks come from the template. Starts and gives the thread for logs, if any."""
         self._has_started = True
-        if self._receiver:
-            self._receiver.start()
+        return self._receiver.start() if self._receiver else None
+
+    def reap(self, process: BaseProcess) -> int | None:
+        """Gives the exit code of a process that has ended, or None if its status was lost."""
+        popen = self._popens.pop(process)
+        with contextlib.suppress(ValueError):  # the program has closed it
+            process.join()
+        return None if getattr(popen, "status_is_lost", False) else popen.returncode
 
     def close(self) -> None:
         """After the last worker has been reaped."""
@@ -69,9 +88,3 @@ class Launcher:
             self._template.close()
         if self._receiver:
             self._receiver.finish()
-
-
-def exit_code_of(process: BaseProcess) -> int | None:
-    """Of a process that has been joined. None if its status was lost."""
-    is_lost = getattr(vars(process)["_popen"], "status_is_lost", False)
-    return None if is_lost else process.exitcode

@@ -65,6 +65,16 @@ def check_initializer(initializer: Callable[..., object] | None) -> None:
         raise TypeError("initializer must be a callable")
 
 
+def start_method_of(name: str, context: Any) -> str:
+    if not hasattr(context, "get_start_method"):
+        example = context if isinstance(context, str) else "spawn"
+        raise TypeError(
+            f"{name} must be a context, such as multiprocessing.get_context({example!r}),"
+            f" not {context!r}"
+        )
+    return str(context.get_start_method(allow_none=False))
+
+
 def cpu_count() -> int:
     if sys.version_info >= (3, 13):
         return os.process_cpu_count() or 1

@@ -282,6 +282,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
+        forward_logging: bool = False,
     ) -> None:
         self._configure(processes, initializer, initargs)
         if maxtasksperchild is not None and not (
@@ -294,7 +295,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         core = ProcessCore(
             is_executor=False,
             size=self._processes,
-            start_method=self._ctx.get_start_method(allow_none=False),
+            start_method=_options.start_method_of("context", self._ctx),
             new_process=functools.partial(_new_process, self.Process, self._ctx),
             initializer=initializer,
             initargs=initargs,
@@ -302,6 +303,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             max_pending=_options.bound("max_pending", max_pending),
             max_tasks=maxtasksperchild or 0,
             max_memory=_options.bound("max_worker_memory", max_worker_memory),
+            forward_logging=forward_logging,
         )
         self._start(core, limits)
 

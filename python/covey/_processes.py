@@ -18,10 +18,10 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _imports, _maps, _worker
+from . import _chunks, _covey, _failures, _maps, _worker
 from ._core import Core
 from ._errors import TaskStopped, TimeLimitExceeded, name_of
-from ._main_module import InheritedNames
+from ._launcher import Launcher
 from ._options import Limits
 from ._pickling import CallPickler
 
@@ -96,6 +96,7 @@ class ProcessCore(Core):
         max_pending: int,
         max_tasks: int,
         max_memory: int,
+        forward_logging: bool,
     ) -> None:
         self._start_method = start_method
         self._new_process = new_process
@@ -105,7 +106,8 @@ class ProcessCore(Core):
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
         )
-        self._imports = _imports.Imports()
+        self._forward_logging = forward_logging
+        self._launcher: Launcher | None = None
         self._recycles = max_tasks > 0
         self.dumps_function = self._pickler.dumps_repeatable
         self._helpers: dict[str, threading.Thread] = {}
@@ -144,26 +146,27 @@ class ProcessCore(Core):
 
     def _before_start(self) -> int:
         """Forking is safest before there are threads, so then all workers start at once."""
-        forks = self._start_method == "fork"
-        runs_script = self._start_method in ("spawn", "forkserver")
-        self._pickler.inherited = InheritedNames(forks, runs_script=runs_script)
-        self._imports = _imports.Imports()
-        return self.size if forks or not self.is_executor else 1
+        if self._launcher:  # from a start that failed
+            self._launcher.close()
+        self._launcher = Launcher(
+            self._start_method, self._new_process, self._pickler, self._forward_logging
+        )
+        return self.size if self._start_method == "fork" or not self.is_executor else 1
 
-    def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, BaseProcess]:
+    def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess]:
+        assert self._launcher
         with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
             args = params[:3], _worker.Descriptors(params[3]), self._initializer
-            process = self._new_process(
-                target=_worker.work,
-                args=(*args, self.is_executor, blocked, self._imports.enclosing),
-            )
-            process.start()
+            process, sentinel = self._launcher.start((*args, self.is_executor, blocked))
         _workers.add(process)
-        return process.pid, process
+        return process.pid, sentinel, process
 
     def _after_start(self, _: int) -> None:
         """It is called again after an interruption. The first thread to be listed is the reaper."""
+        assert self._launcher
         self._register_for_exit()
+        if log_thread := self._launcher.end_first_starts():
+            self._helpers["logging"] = log_thread
         thread = threading.Thread(target=self._run_reaper, name="covey-reaper", daemon=True)
         thread.start()
         self._helpers.setdefault("reaper", thread)
@@ -197,20 +200,17 @@ class ProcessCore(Core):
         while (index := self.next_event()) is not None:
             if index >= 0:
                 self._reap(index)
-                continue
-            if self._start_method == "fork":
-                self._imports.wait()
-            self.start_process()
+            else:
+                self.start_process()
         self.await_end(_covey.NO_WORKERS, None)
         self.advance_cleanup(_covey.REAPED)
 
     def _reap(self, index: int) -> None:
         process, self._by_slot[index] = self._by_slot[index], None
         code = None
-        if process is not None:
-            with _children_lock, contextlib.suppress(ValueError):  # the program has closed it
-                process.join()
-                code = process.exitcode
+        if process is not None and self._launcher:
+            with _children_lock:
+                code = self._launcher.reap(process)
             _workers.discard(process)
         if code is None:
             self.reaped(index, 0, -1)
@@ -219,6 +219,8 @@ class ProcessCore(Core):
 
     def _release(self) -> None:
         self._initializer = None
+        if self._launcher:
+            self._launcher.close()
         super()._release()
 
     def _explain(

@@ -15,7 +15,11 @@ def length_of(*iterables: Iterable[Any]) -> int | None:
 
 
 def new_bar(total: int | None) -> Any:
-    from tqdm.auto import tqdm
+    try:
+        from tqdm.auto import tqdm
+    except ModuleNotFoundError as error:
+        message = "progress=True needs the tqdm package: pip install tqdm"
+        raise ModuleNotFoundError(message, name="tqdm") from error
 
     return tqdm(total=total)
 

@@ -166,6 +166,8 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
 class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
     """The results of imap(). It goes on after one that is an exception."""
 
+    __module__ = "covey"
+
     def __init__(self, *_: object) -> None:
         pass
 

@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _LAST_FINALIZER = -100
 _LONGEST_KEPT_PICKLE = 16 << 20
 _PATIENCE_FOR_DESCRIPTORS = 2.0
+_PATIENCE_FOR_IMPORTS = 20.0
 
 
 class Descriptors(tuple[int, ...]):
@@ -137,6 +139,18 @@ def _hand_over_descriptors() -> None:
         sharer.stop(_PATIENCE_FOR_DESCRIPTORS)
 
 
+class _ImportWatcher:
+    """A finder that finds nothing. An import that a call needs is not its task's time."""
+
+    def __init__(self, worker: object) -> None:
+        self._worker = worker
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if threading.get_ident() == self._thread:
+            _covey.note_import(self._worker, for_engine(f"importing {name}"), _PATIENCE_FOR_IMPORTS)
+
+
 def _serve(
     worker: object,
     initializer: Callable[[], None] | None,
@@ -145,6 +159,7 @@ def _serve(
 ) -> None:
     """Any call can raise for Ctrl-C, so the initializer is the only one before the loop."""
     report = functools.partial(_report, is_executor)
+    sys.meta_path.insert(0, _ImportWatcher(worker))
     try:
         try:  # noqa: SIM105
             signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)

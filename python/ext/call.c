@@ -50,7 +50,7 @@ static bool is_known_as(const struct sender *sender, PyObject *function, PyObjec
     Py_XDECREF(module);
     if (known && PyUnicode_Compare(module_name, NAME(sender->state, __main__)) == 0)
         return holds(sender->main_names, name, function);
-    return known;
+    return known && !holds(sender->main_names, module_name, Py_True);
 }
 
 static void add_text(struct parcel *parcel, PyObject *text)

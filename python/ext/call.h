@@ -34,7 +34,9 @@ static inline void call_clear(struct call *call)
 struct sender {
     struct state *state;
     PyObject *dumps;
-    PyObject *main_names; /* a dict of what the workers are known to have in their `__main__` */
+    /* A dict of what workers are known to have in `__main__`; True marks a module they half have.
+     */
+    PyObject *main_names;
 };
 
 /* With `shared`, the function is left out. */

@@ -147,6 +147,7 @@ static PyMethodDef functions[] = {
     {"is_plain", is_plain, METH_O, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
+    {"note_import", note_import, METH_VARARGS, NULL},
     {"fail_start", fail_start, METH_VARARGS, NULL},
     {0},
 };

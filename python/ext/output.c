@@ -38,52 +38,65 @@ static void forget(struct stream *stream)
     Py_CLEAR(stream->buffer.object);
 }
 
-/*
- * Another thread may print while a flush writes, and leave bytes that look flushed. So the copies
- * are taken before a flush, and hold only if that found nothing to change.
- */
-static int flush(struct stream *stream, PyObject *text)
+static bool looks_unused(const struct stream *stream, PyObject *text)
 {
-    forget(stream);
-    if (discard(PyObject_CallMethod(text, "flush", NULL)) < 0)
-        return -1;
-    if (!is_a(text, "_io.TextIOWrapper"))
-        return 0;
-    PyObject *buffer = PyObject_GetAttrString(text, "buffer");
-    if (!buffer)
-        return -1;
-    int result = 0;
-    if (is_a(buffer, "_io.BufferedWriter") || is_a(buffer, "_io.FileIO")) {
-        take_copy(&stream->text, text);
-        take_copy(&stream->buffer, buffer);
-        result = discard(PyObject_CallMethod(text, "flush", NULL));
-        if (result < 0 || !is_unchanged(&stream->text) || !is_unchanged(&stream->buffer))
-            forget(stream);
-    }
-    Py_DECREF(buffer);
-    return result;
+    return text == stream->text.object && is_unchanged(&stream->text) &&
+           is_unchanged(&stream->buffer);
 }
 
-/* A stream that is closed, or whose reader has gone, is no fault of the task's. */
-static void flush_if_used(struct stream *stream, PyObject *sys)
+static void remember(struct stream *stream, PyObject *text)
 {
-    PyObject *text;
-    if (PyDict_GetItemRef(sys, stream->name, &text) <= 0) {
+    forget(stream);
+    if (!is_a(text, "_io.TextIOWrapper"))
+        return;
+    PyObject *buffer = PyObject_GetAttrString(text, "buffer");
+    if (!buffer) {
         PyErr_Clear();
         return;
     }
-    bool is_empty =
-        text == Py_None || (text == stream->text.object && is_unchanged(&stream->text) &&
-                            is_unchanged(&stream->buffer));
-    if (!is_empty && flush(stream, text) < 0)
+    if (is_a(buffer, "_io.BufferedWriter") || is_a(buffer, "_io.FileIO")) {
+        take_copy(&stream->text, text);
+        take_copy(&stream->buffer, buffer);
+    }
+    Py_DECREF(buffer);
+}
+
+/*
+ * Another thread may print while a flush writes, and leave bytes that look flushed. So the copies
+ * hold only if a second flush finds nothing to change.
+ */
+static void flush(struct stream *stream, PyObject *text)
+{
+    int result = discard(PyObject_CallMethod(text, "flush", NULL));
+    if (result == 0)
+        remember(stream, text);
+    if (result == 0 && stream->text.object)
+        result = discard(PyObject_CallMethod(text, "flush", NULL));
+    if (result < 0)
+        PyErr_Clear(); /* a stream that is closed, or has no reader, is no fault of the task's */
+    if (result < 0 || !looks_unused(stream, text))
+        forget(stream);
+}
+
+/* NULL if there is none. */
+static PyObject *current(const struct output *output, const struct stream *stream)
+{
+    PyObject *text;
+    if (PyDict_GetItemRef(output->sys, stream->name, &text) < 0)
         PyErr_Clear();
-    Py_DECREF(text);
+    if (text == Py_None)
+        Py_CLEAR(text);
+    return text;
 }
 
 void output_flush(struct output *output)
 {
-    flush_if_used(&output->streams[0], output->sys);
-    flush_if_used(&output->streams[1], output->sys);
+    for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
+        PyObject *text = current(output, stream);
+        if (text && !looks_unused(stream, text))
+            flush(stream, text);
+        Py_XDECREF(text);
+    }
     if (__fpending(stdout) > 0)
         fflush(stdout);
 }
@@ -97,10 +110,18 @@ bool output_open(struct output *output)
                               .streams = {{.name = PyUnicode_InternFromString("stdout")},
                                           {.name = PyUnicode_InternFromString("stderr")}}};
     Py_DECREF(sys);
-    if (output->streams[0].name && output->streams[1].name)
-        return true;
-    output_close(output);
-    return false;
+    if (!output->streams[0].name || !output->streams[1].name) {
+        output_close(output);
+        return false;
+    }
+    /* No flush here: the fork may have copied a stream's lock while another thread held it. */
+    for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
+        PyObject *text = current(output, stream);
+        if (text)
+            remember(stream, text);
+        Py_XDECREF(text);
+    }
+    return true;
 }
 
 void output_close(struct output *output)

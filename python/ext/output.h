@@ -10,7 +10,7 @@ struct object_copy {
     unsigned char fields[256];
 };
 
-/* sys.stdout or sys.stderr. The copies are of its two layers, just after the last flush. */
+/* sys.stdout or sys.stderr. The copies are of its two layers, from the last flush or the start. */
 struct stream {
     PyObject *name;
     struct object_copy text;

@@ -11,6 +11,7 @@
 /* After Ctrl-C the owner gets this long to cancel the queue, before the next task starts. */
 #define PAUSE_AFTER_INTERRUPT COVEY_MS(100)
 
+/* It lasts as long as the process, and only the main thread uses it. */
 struct server {
     struct covey__worker *worker;
     struct receiver receiver;
@@ -18,6 +19,8 @@ struct server {
     PyObject *dumps;
     PyObject *report;
     bool interrupted;
+    bool decoding;
+    bool importing; /* decoding has led to an import, so the task's clock is stopped */
 };
 
 _Static_assert(COVEY__WORKER_FDS == 5, "the formats below list the descriptors");
@@ -29,7 +32,7 @@ PyObject *params_to_tuple(const struct covey__worker_params *params)
                          (unsigned long long)params->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
 }
 
-PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
+PyObject *attach_process(PyObject *module, PyObject *args)
 {
     struct covey__worker_params params;
     int32_t *fds = params.fds;
@@ -38,27 +41,58 @@ PyObject *attach_process(PyObject *Py_UNUSED(module), PyObject *args)
                           &fds[2], &fds[3], &fds[4]))
         return NULL;
     params.mark = mark;
-    struct covey__worker *worker;
-    int status = covey__worker_attach(&worker, &params);
+    struct server *server = PyMem_Calloc(1, sizeof *server);
+    if (!server)
+        return PyErr_NoMemory();
+    server->receiver.state = PyModule_GetState(module);
+    int status = covey__worker_attach(&server->worker, &params);
     if (status == COVEY_OK)
-        status = covey__worker_follow_owner(worker);
-    return status == COVEY_OK ? PyCapsule_New(worker, CAPSULE, NULL) : raise_status(status);
+        status = covey__worker_follow_owner(server->worker);
+    if (status == COVEY_OK && output_open(&server->output))
+        return PyCapsule_New(server, CAPSULE, NULL);
+    PyMem_Free(server);
+    return status == COVEY_OK ? NULL : raise_status(status);
 }
 
-static int to_worker(PyObject *capsule, void *worker)
+static int to_server(PyObject *capsule, void *server)
 {
-    *(struct covey__worker **)worker = PyCapsule_GetPointer(capsule, CAPSULE);
+    *(struct server **)server = PyCapsule_GetPointer(capsule, CAPSULE);
     return !PyErr_Occurred();
 }
 
 PyObject *fail_start(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct covey__worker *worker;
+    struct server *server;
     const char *failure;
-    if (!PyArg_ParseTuple(args, "O&y", to_worker, &worker, &failure))
+    if (!PyArg_ParseTuple(args, "O&y", to_server, &server, &failure))
         return NULL;
-    covey__worker_ready(worker, failure);
+    covey__worker_ready(server->worker, failure);
     Py_RETURN_NONE;
+}
+
+PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct server *server;
+    const char *activity;
+    double patience;
+    if (!PyArg_ParseTuple(args, "O&yd", to_server, &server, &activity, &patience))
+        return NULL;
+    if (server->decoding && !server->importing) {
+        server->importing = true;
+        covey__worker_begin_loading(server->worker, activity, (int64_t)(patience * 1e9));
+    }
+    Py_RETURN_NONE;
+}
+
+static int decode(struct server *server, const covey_task *task, struct call *call)
+{
+    server->decoding = true;
+    int result = call_decode(&server->receiver, task, call);
+    server->decoding = false;
+    if (server->importing)
+        covey__worker_end_loading(server->worker);
+    server->importing = false;
+    return result;
 }
 
 /* Makes a value the task's result or failure. If there is no room, the engine fails the task. */
@@ -102,7 +136,7 @@ static int run(struct server *server, covey_task *task)
     struct call call = {0};
     PyObject *value = NULL;
     int result = 0;
-    if (call_decode(&server->receiver, task, &call) < 0)
+    if (decode(server, task, &call) < 0)
         result = report_failure(server, task, STAGE_LOADING, NULL);
     else if (!(value = call_run(&call)))
         result = report_failure(server, task, STAGE_RUNNING, NULL);
@@ -160,19 +194,22 @@ static int serve(struct server *server)
     }
 }
 
-PyObject *serve_process(PyObject *module, PyObject *args)
+PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    struct server server = {.receiver.state = PyModule_GetState(module)};
-    if (!PyArg_ParseTuple(args, "O&OOO!", to_worker, &server.worker, &server.dumps, &server.report,
-                          &PyList_Type, &server.receiver.undo))
+    struct server *server;
+    PyObject *dumps;
+    PyObject *report;
+    PyObject *undo;
+    if (!PyArg_ParseTuple(args, "O&OOO!", to_server, &server, &dumps, &report, &PyList_Type, &undo))
         return NULL;
-    if (!output_open(&server.output))
-        return NULL;
-    output_flush(&server.output);
-    covey__worker_ready(server.worker, NULL);
-    covey__worker_heed_signals(server.worker);
-    int result = serve(&server);
-    receiver_clear(&server.receiver);
-    output_close(&server.output);
+    server->dumps = dumps;
+    server->report = report;
+    server->receiver.undo = undo;
+    output_flush(&server->output);
+    covey__worker_ready(server->worker, NULL);
+    covey__worker_heed_signals(server->worker);
+    int result = serve(server);
+    receiver_clear(&server->receiver);
+    output_close(&server->output);
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -57,10 +57,11 @@ static int start_process(struct core *core, bool engine_retries)
         by_slot ? PyObject_CallMethod(self, "_start_process", "(N)", params_to_tuple(&params))
                 : NULL;
     int pid = 0;
+    int sentinel = -1;
     PyObject *process;
-    if (started && PyArg_ParseTuple(started, "iO", &pid, &process) &&
+    if (started && PyArg_ParseTuple(started, "iiO", &pid, &sentinel, &process) &&
         PyList_SetItem(by_slot, params.index, Py_NewRef(process)) == 0)
-        covey__host_adopt(core->backend, params.index, pid);
+        covey__host_adopt_with(core->backend, params.index, pid, sentinel);
     else
         report_failed_start(core, params.index, engine_retries);
     Py_XDECREF(started);

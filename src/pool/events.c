@@ -30,7 +30,7 @@ static enum covey__ending outcome_of(int status)
 static void describe_failure(covey_pool *pool, struct covey__job *job, int status)
 {
     covey_future *future = &job->future;
-    if (status == COVEY_EOVERTIME)
+    if (status == COVEY_EOVERTIME && future->size == 0) /* the back end may have said more */
         covey__future_format(future, "the task ran past its time limit of %g s",
                              (double)job->time_limit_ns / 1e9);
     else if (status == COVEY_EBROKEN && covey__pool_broken(pool))

@@ -184,6 +184,14 @@ def test_progress_without_tqdm_fails_before_any_work(make, monkeypatch):
     for module in ("tqdm", "tqdm.auto"):
         monkeypatch.setitem(sys.modules, module, None)
     pool = make()
-    with pytest.raises(ImportError, match="tqdm"):
+    with pytest.raises(ImportError, match=r"progress=True needs .* pip install tqdm"):
         pool.map(abs, range(3), progress=True)
     assert pool.stats().submitted == 0
+
+
+def test_a_start_methods_name_is_no_context():
+    advice = r"context must be a context, such as multiprocessing.get_context\('spawn'\)"
+    with pytest.raises(TypeError, match=advice):
+        covey.ProcessPoolExecutor(mp_context="spawn")
+    with pytest.raises(TypeError, match=advice):
+        covey.Pool(context="spawn")

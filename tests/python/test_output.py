@@ -50,3 +50,95 @@ def test_a_task_may_do_away_with_its_stream(script, fate):
             print(submit(pool, echo, 7)())
         """)
     assert program.output() == ["7"]
+
+
+LISTEN = """
+    import logging, warnings
+    class Listener(logging.Handler):
+        def emit(self, record):
+            print(os.getpid() != record.process, self.format(record).splitlines()[-1], flush=True)
+    logging.root.addHandler(Listener())
+"""
+
+
+@on(PROCESS_KINDS)
+def test_records_reach_the_owners_handlers_and_filters(script):
+    program = script(
+        """
+        logging.getLogger("shop").setLevel(logging.INFO)
+        logging.getLogger("shop").addFilter(lambda record: "secret" not in record.getMessage())
+        apart = logging.getLogger("apart")
+        apart.propagate = False
+        apart.addHandler(Listener())
+        apart.handlers[0].setFormatter(logging.Formatter("%(message)s %(box)s %(odd).9s"))
+        pool = make(1, initializer=logging.warning, initargs=["starting"], forward_logging=True)
+        submit(pool, work)()
+        drain(pool)
+        """,
+        LISTEN
+        + """
+    def work():
+        shop = logging.getLogger("shop")
+        shop.debug("too quiet")
+        shop.info("secret")
+        shop.info("100%% of %s", threading.Lock().locked())
+        logging.getLogger("apart").error("extra", extra={"box": [1], "odd": threading.Lock()})
+        try:
+            invert(0)
+        except ZeroDivisionError:
+            shop.exception("failed")
+        logging.getLogger("own").setLevel(logging.DEBUG)
+        logging.getLogger("own").debug("asked for")
+        """,
+    )
+    lines = ["starting", "100% of False", "extra [1] <unlocked"]
+    lines += ["ZeroDivisionError: division by zero", "asked for"]
+    assert program.output() == [f"True {line}" for line in lines]
+
+
+@on(["ProcessPoolExecutor"])
+def test_warnings_meet_the_owners_filters(script):
+    program = script(
+        """
+        warnings.showwarning = lambda warning, kind, file, *_: print(kind.__name__, warning)
+        warnings.filterwarnings("error", "fatal")
+        with make(forward_logging=True) as pool:
+            print(repr(pool.submit(warn, "fatal").exception()))
+            warnings.filterwarnings("ignore", "dull", module="__main__")
+            list(pool.map(warn, ["dull", "once"] * 20))
+        """,
+        """
+        import warnings
+        class Stale(UserWarning): pass
+        def warn(text): warnings.warn(text, Stale)
+        """,
+    )
+    assert program.output() == ["Stale('fatal')", "Stale once"]
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_kills_lose_no_record_but_the_one_being_sent(script):
+    program = script(
+        """
+        heard = {}
+        logging.getLogger().addFilter(
+            lambda record: heard.setdefault(record.task, []).append(record.number)
+        )
+        sent = multiprocessing.RawArray("i", 12)
+        with make(3, forward_logging=True) as pool:
+            for task, future in enumerate([pool.submit(chatter, task) for task in range(12)]):
+                eventually(lambda: sent[task] > task)
+                future.stop()
+        print([heard[task] == list(range(len(heard[task]))) for task in range(12)].count(True))
+        print({len(heard[task]) - sent[task] for task in range(12)} <= {0, 1})
+        """,
+        """
+        import itertools, logging
+        def chatter(task):
+            for number in itertools.count():
+                logging.error("x" * 20_000, extra={"task": task, "number": number})
+                sent[task] += 1
+                time.sleep(0.0002 * (number > 200))
+        """,
+    )
+    assert program.output() == ["12", "True"]
