@@ -14,7 +14,7 @@ static void *reserve(covey_task *task, size_t size)
     return task->payload;
 }
 
-void *covey__task_fail_buffer(covey_task *task, int code, size_t size)
+static void *reserve_failure(covey_task *task, int code, size_t size)
 {
     char *message = reserve(task, size + 1);
     task->failed = true;
@@ -35,10 +35,20 @@ int covey_fail(covey_task *task, int code, const char *format, ...)
     va_start(arguments, format);
     size_t length = covey__format_message(text, format, arguments);
     va_end(arguments);
-    void *message = covey__task_fail_buffer(task, code, length);
+    void *message = reserve_failure(task, code, length);
     if (message)
         memcpy(message, text, length);
     return task->code;
+}
+
+void *covey__task_fail_buffer(covey_task *task, int code, size_t size)
+{
+    void *buffer = reserve_failure(task, code, size);
+    if (!buffer)
+        covey_fail(task, COVEY_ENOMEM,
+                   "the task failed, and its report of %zu bytes has no room: %s", size,
+                   covey_last_error());
+    return buffer;
 }
 
 void *covey_return_buffer(covey_task *task, size_t size)

@@ -53,8 +53,8 @@ int covey__task_call(covey_task *task, covey_fn *fn, int call);
 int covey__task_conclude(covey_task *task, int returned);
 
 /*
- * Fails the task with `size` bytes of any kind for the caller to fill in, or gives NULL. They
- * become the future's `payload`.
+ * Fails the task with `size` bytes of any kind for the caller to fill in. They become the future's
+ * `payload`. If there is no room it gives NULL, and fails the task with COVEY_ENOMEM and a message.
  */
 void *covey__task_fail_buffer(covey_task *task, int code, size_t size);
 
