@@ -1,6 +1,7 @@
 /* A future's state machine, and the public calls on one. */
 #include "future/future.h"
 
+#include "future/deferred.h"
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/job_cache.h"
@@ -119,10 +120,7 @@ static void end_with_listeners(covey_future *future)
     wake_sleepers(future, atomic_exchange(&future->word, COVEY__FUTURE_ENDED));
     if (to_wake)
         covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
-    for (struct covey__listener *next; to_run; to_run = next) {
-        next = to_run->next;
-        to_run->run(to_run);
-    }
+    covey__run_listeners(to_run);
 }
 
 void covey__future_end(covey_future *future, int status)

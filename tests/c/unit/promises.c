@@ -334,3 +334,29 @@ TEST(a_race_of_cancel_and_return_has_one_winner)
         assert_ends(races[i].future, cancelled[i] ? COVEY_ECANCELLED : COVEY_OK, "");
     }
 }
+
+static void end_next(covey_future *ended, void *next)
+{
+    (void)ended;
+    require(covey_promise_return(next, "", 0) == COVEY_OK);
+}
+
+TEST(a_chain_of_promises_needs_no_stack_in_proportion_to_its_length)
+{
+    enum {
+        LINKS = 200000
+    };
+    static covey_promise *promises[LINKS];
+    static covey_future *futures[LINKS];
+    for (int i = 0; i < LINKS; i++) {
+        assert_ok(covey_promise_new(&promises[i], &futures[i]));
+        if (i > 0)
+            assert_ok(covey_future_on_done(futures[i - 1], end_next, promises[i]));
+    }
+    assert_ok(covey_promise_return(promises[0], "", 0));
+    for (int i = 0; i < LINKS; i++) {
+        assert_ok(covey_future_result(futures[i], 0, NULL, NULL));
+        covey_future_free(futures[i]);
+        covey_promise_free(promises[i]);
+    }
+}
