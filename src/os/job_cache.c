@@ -4,6 +4,7 @@
 #include "os/sync.h"
 #include "os/thread.h"
 
+#include <malloc.h>
 #include <stdalign.h>
 #include <stdlib.h>
 
@@ -11,6 +12,9 @@
 #define CLASSES ((COVEY__LARGEST_CACHED_JOB + 7) / 16 + 1)
 /* A thread that finds its list empty looks at the others' once in this many times. */
 #define MISSES_PER_SEARCH 64
+
+/* After so many blocks have been freed with no pool busy, the heap is asked to shrink. */
+#define FREES_PER_SHRINK 16384
 
 /* A block that is reused would hide a use after free from the sanitizer. */
 #ifdef __has_feature
@@ -102,6 +106,20 @@ void *covey__job_cache_get(uint8_t size_class)
     return cached ? cached : malloc((size_t)size_class * 16 + 8);
 }
 
+/* glibc gives back only the top of its heap, which any later allocation keeps in place. */
+static void count_frees(size_t count)
+{
+#ifdef __GLIBC__
+    static atomic_size_t freed;
+    if (atomic_fetch_add(&freed, count) + count >= FREES_PER_SHRINK) {
+        atomic_store(&freed, 0);
+        malloc_trim(0);
+    }
+#else
+    (void)count;
+#endif
+}
+
 /* `demand` is read under the shard's lock, so a trim that ends it either finds this block or stops
  * it. */
 void covey__job_cache_put(void *block, uint8_t size_class)
@@ -118,8 +136,11 @@ void covey__job_cache_put(void *block, uint8_t size_class)
         }
         unlock(shard);
     }
-    if (block)
+    if (block) {
         free(block);
+        if (size_class != 0 && atomic_load(&demand) == NONE)
+            count_frees(1);
+    }
 }
 
 bool covey__job_cache_in_use(void)
@@ -127,15 +148,18 @@ bool covey__job_cache_in_use(void)
     return atomic_load(&demand) != NONE;
 }
 
-static void trim_list(struct free_list *list, bool all)
+/* Returns how many blocks it has freed. */
+static size_t trim_list(struct free_list *list, bool all)
 {
-    for (size_t surplus = all ? list->count : list->unneeded; surplus > 0; surplus--) {
+    size_t surplus = all ? list->count : list->unneeded;
+    for (size_t i = 0; i < surplus; i++) {
         struct free_block *cached = list->top;
         list->top = cached->next;
-        list->count--;
         free(cached);
     }
+    list->count -= surplus;
     list->unneeded = list->count;
+    return surplus;
 }
 
 /* A shard is locked for nanoseconds, unless by another trim or a thread that was preempted. */
@@ -155,11 +179,13 @@ void covey__job_cache_trim(bool all)
         all = true;
         atomic_store(&demand, NONE);
     }
+    size_t freed = 0;
     for (int i = 0; i < SHARDS; i++) {
         if (lock_or_give_up(&shards[i])) {
             for (int size_class = 0; size_class < CLASSES; size_class++)
-                trim_list(&shards[i].lists[size_class], all);
+                freed += trim_list(&shards[i].lists[size_class], all);
             unlock(&shards[i]);
         }
     }
+    count_frees(freed);
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SIZE ((size_t)1 << 20)
@@ -50,6 +51,40 @@ POOL_TEST(the_memory_of_cancelled_tasks_goes_back_around_those_that_wait, LOCAL)
     }
     eventually(resident_bytes() < before + BURST * SIZE / 8);
     covey_pool_free(pool);
+}
+
+static void return_burst_memory(bool after_pool)
+{
+    enum {
+        FUTURES = 300000
+    };
+    static covey_future *futures[FUTURES];
+    memset(futures, 0, sizeof futures);
+    covey_pool *pool = new_pool(1);
+    size_t before = resident_bytes();
+    for (int i = 0; i < FUTURES; i++)
+        futures[i] = submit_number(pool, task_square, i);
+    void *on_top = malloc(SIZE / 16);
+    assert_ok(covey_future_result(futures[FUTURES - 1], PATIENCE, NULL, NULL));
+    size_t peak = resident_bytes() - before;
+    assert_true(on_top && peak > (size_t)FUTURES * 100);
+    if (after_pool)
+        covey_pool_free(pool);
+    for (int i = 0; i < FUTURES; i++)
+        covey_future_free(futures[i]);
+    eventually(resident_bytes() < before + peak / 5);
+    free(on_top);
+    covey_pool_free(after_pool ? NULL : pool);
+}
+
+POOL_TEST(the_memory_of_a_burst_of_futures_goes_back, LOCAL)
+{
+    return_burst_memory(false);
+}
+
+POOL_TEST(so_does_that_of_a_burst_that_outlives_its_pool, LOCAL)
+{
+    return_burst_memory(true);
 }
 
 #endif
