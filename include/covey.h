@@ -232,8 +232,9 @@ typedef void covey_done_fn(covey_future *future, void *context);
 /**
  * Has `done` called once when the future ends, even if the future is freed before that. A pool
  * runs its callbacks one at a time, in the order in which they become due, on a thread of its own,
- * so a slow one delays no result. A promise runs them in the thread that ends it. If the future
- * has already ended, `done` runs now, in this thread. If this call fails, `done` never runs.
+ * so a slow one delays no result. A promise runs them in the thread that ends it; where callbacks
+ * that end promises are nested 16 deep, the next run after the innermost has returned. If the
+ * future has already ended, `done` runs now, in this thread. If this call fails, `done` never runs.
  */
 int covey_future_on_done(covey_future *future, covey_done_fn *done, void *context);
 
@@ -518,7 +519,8 @@ typedef struct covey_map_options {
 /**
  * Yields a map's next item, which must stay valid until the next call. Returns COVEY_OK,
  * COVEY_EEND when there are no more, or any other value to fail. It runs in the thread that makes
- * the map or calls covey_map_next(), and need never end.
+ * the map or calls covey_map_next(), and need never end. After a call that took over 1 ms, results
+ * that are ready are handed back before the next.
  */
 typedef int covey_generator_fn(void *context, const void **item, size_t *size);
 
