@@ -7,6 +7,7 @@ from typing_extensions import disjoint_base
 
 version: Final[str]
 MOST_WORKERS: Final[int]
+pool_finalizer: Any
 
 # How much a shutdown gives up.
 DRAIN: Final[int]

@@ -32,6 +32,7 @@ class Launcher:
         self._template: _template.Template | None = None
         self._enclosing_imports = _imports.under_way()
         self._has_started = False
+        self._latest: dict[int, tuple[object, BaseProcess]] = {}  # by slot, until it is reaped
         self._popens: dict[BaseProcess, Any] = {}  # until it is reaped, whatever the program closes
         self._receiver = None
         if forward_logging:
@@ -57,6 +58,7 @@ class Launcher:
         process: Any = self._new_process(
             target=_worker.work, args=(*args, self._enclosing_imports, sender)
         )
+        self._latest[args[0][0]] = args[0], process
         runs_only_covey = type(process).run is BaseProcess.run and process._target is _worker.work
         if self._preparation:
             with self._preparation.applied_to(process):
@@ -69,6 +71,14 @@ class Launcher:
             process.start()
         self._popens[process] = process._popen
         return process, _sentinels.economize(process._popen, runs_only_covey)
+
+    def started_for(self, reservation: tuple[int, ...]) -> BaseProcess | None:
+        """The process of a start() that was interrupted, if it had started by then."""
+        its_reservation, process = self._latest.get(reservation[0], (None, None))
+        return process if its_reservation == reservation and process and process.pid else None
+
+    def forget(self, slot: int) -> None:
+        self._latest.pop(slot, None)
 
     def end_first_starts(self) -> threading.Thread | None:
         """Later forks come from the template. Starts and gives the thread for logs, if any."""

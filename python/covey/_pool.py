@@ -268,6 +268,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
     _core: ProcessCore | ThreadCore
     _state = INIT
     Process: Callable[..., Any]
+    __del__ = _covey.pool_finalizer
 
     def __init__(
         self,

@@ -161,6 +161,14 @@ class ProcessCore(Core):
         _workers.add(process)
         return process.pid, sentinel, process
 
+    def _recover_start(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess] | None:
+        """After an exception in the above. Ctrl-C mostly comes when the process has started."""
+        process = self._launcher.started_for(params[:3]) if self._launcher else None
+        if process is None:
+            return None
+        _workers.add(process)
+        return process.pid, -1, process
+
     def _after_start(self, _: int) -> None:
         """It is called again after an interruption. The first thread to be listed is the reaper."""
         assert self._launcher
@@ -212,6 +220,8 @@ class ProcessCore(Core):
             with _children_lock:
                 code = self._launcher.reap(process)
             _workers.discard(process)
+        if self._launcher:
+            self._launcher.forget(index)
         if code is None:
             self.reaped(index, 0, -1)
         else:

@@ -87,11 +87,36 @@ static bool add_constants(PyObject *module)
     return PyModule_AddStringConstant(module, "version", covey_version()) == 0;
 }
 
+/* Pool.__del__, as the standard one warns. In Python it could swallow a Ctrl-C. */
+static PyObject *warn_if_running(PyObject *Py_UNUSED(module), PyObject *pool)
+{
+    PyObject *state = PyObject_GetAttrString(pool, "_state");
+    if (!state)
+        return NULL;
+    bool runs = PyUnicode_Check(state) && PyUnicode_CompareWithASCIIString(state, "RUN") == 0;
+    Py_DECREF(state);
+    const char *name = Py_TYPE(pool)->tp_name;
+    if (runs && PyErr_ResourceWarning(pool, 1, "unclosed running multiprocessing pool <%s>", name))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static bool add_pool_finalizer(PyObject *module)
+{
+    static PyMethodDef finalizer = {"__del__", warn_if_running, METH_O, NULL};
+    PyObject *function = PyCFunction_New(&finalizer, NULL);
+    PyObject *method = function ? PyInstanceMethod_New(function) : NULL;
+    bool added = PyModule_AddObjectRef(module, "pool_finalizer", method) == 0;
+    Py_XDECREF(method);
+    Py_XDECREF(function);
+    return added;
+}
+
 static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
-    bool done = add_names(state) && add_constants(module) && add_ipc(module) &&
-                add_type(module, &block_spec, &state->block_type) &&
+    bool done = add_names(state) && add_constants(module) && add_pool_finalizer(module) &&
+                add_ipc(module) && add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
                 add_type(module, &map_spec, &state->map_type) &&

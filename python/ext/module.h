@@ -65,6 +65,8 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_invoke_callbacks)                                                                           \
     X(_is_interruption)                                                                            \
     X(_key)                                                                                        \
+    X(_recover_start)                                                                              \
+    X(_start_process)                                                                              \
     X(_refusal)                                                                                    \
     X(_resource_sharer)                                                                            \
     X(_start_thread)                                                                               \

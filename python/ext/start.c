@@ -16,20 +16,27 @@ static void keep_first(PyObject **first)
 }
 
 /*
- * Calls a method that can safely be called again, until no interruption cuts it short. Says whether
- * it returned. `*interruption` gets the first of those, and another exception stays set.
+ * Calls a method that can safely be called again, until no interruption cuts it short.
+ * `*interruption` gets the first of those. With NULL, another exception is set.
  */
-static bool call_whole(struct core *core, PyObject *name, size_t number, PyObject **interruption)
+static PyObject *call_whole(struct core *core, PyObject *name, PyObject *argument,
+                            PyObject **interruption)
 {
     for (;;) {
-        PyObject *argument = PyLong_FromSize_t(number);
-        int result =
-            argument ? discard(PyObject_CallMethodOneArg((PyObject *)core, name, argument)) : -1;
-        Py_XDECREF(argument);
-        if (result == 0 || !is_interruption(core))
-            return result == 0;
+        PyObject *result = PyObject_CallMethodOneArg((PyObject *)core, name, argument);
+        if (result || !is_interruption(core))
+            return result;
         keep_first(interruption);
     }
+}
+
+/* The same with a number, for a method's effect. Says whether it returned. */
+static bool run_whole(struct core *core, PyObject *name, size_t number, PyObject **interruption)
+{
+    PyObject *argument = PyLong_FromSize_t(number);
+    bool returned = argument && discard(call_whole(core, name, argument, interruption)) == 0;
+    Py_XDECREF(argument);
+    return returned;
 }
 
 /* Gives the slot up. The engine hears why only if it is to try again by itself. */
@@ -45,28 +52,48 @@ static void report_failed_start(struct core *core, int index, bool engine_retrie
     PyErr_SetRaisedException(error);
 }
 
-/* Gives 1, 0 if the engine wants none now, or -1. */
-static int start_process(struct core *core, bool engine_retries)
+/* Gives (pid, sentinel, process), or NULL. An exception may be set in either case. */
+static PyObject *launch(struct core *core, PyObject *params)
+{
+    PyObject *name = NAME(core->state, _start_process);
+    PyObject *started = PyObject_CallMethodOneArg((PyObject *)core, name, params);
+    if (started)
+        return started;
+    PyObject *error = PyErr_GetRaisedException();
+    started = call_whole(core, NAME(core->state, _recover_start), params, &error);
+    if (started == Py_None)
+        Py_CLEAR(started);
+    PyErr_SetRaisedException(error);
+    return started;
+}
+
+/* Says whether one has started. */
+static bool start_process(struct core *core, bool engine_retries)
 {
     struct covey__worker_params params;
     if (covey__host_reserve(core->backend, &params) != COVEY_OK)
-        return 0;
-    PyObject *self = (PyObject *)core;
-    PyObject *by_slot = PyObject_GetAttr(self, NAME(core->state, _by_slot));
-    PyObject *started =
-        by_slot ? PyObject_CallMethod(self, "_start_process", "(N)", params_to_tuple(&params))
-                : NULL;
+        return false;
+    PyObject *by_slot = PyObject_GetAttr((PyObject *)core, NAME(core->state, _by_slot));
+    PyObject *tuple = by_slot ? params_to_tuple(&params) : NULL;
+    PyObject *started = tuple ? launch(core, tuple) : NULL;
+    PyObject *error = NULL;
+    keep_first(&error);
     int pid = 0;
     int sentinel = -1;
     PyObject *process;
-    if (started && PyArg_ParseTuple(started, "iiO", &pid, &sentinel, &process) &&
-        PyList_SetItem(by_slot, params.index, Py_NewRef(process)) == 0)
+    bool adopts = started && PyArg_ParseTuple(started, "iiO", &pid, &sentinel, &process) &&
+                  PyList_SetItem(by_slot, params.index, Py_NewRef(process)) == 0;
+    keep_first(&error);
+    if (error)
+        PyErr_SetRaisedException(error);
+    if (adopts)
         covey__host_adopt_with(core->backend, params.index, pid, sentinel);
     else
         report_failed_start(core, params.index, engine_retries);
     Py_XDECREF(started);
+    Py_XDECREF(tuple);
     Py_XDECREF(by_slot);
-    return PyErr_Occurred() ? -1 : 1;
+    return adopts;
 }
 
 /* Says whether a worker has started. Even then, an interruption may be set. */
@@ -76,8 +103,8 @@ static bool start_worker(struct core *core, size_t number, bool engine_retries)
     activity_begin(&activity);
     PyObject *error = NULL;
     bool started = core->processes
-                       ? start_process(core, engine_retries) > 0
-                       : call_whole(core, NAME(core->state, _start_thread), number, &error);
+                       ? start_process(core, engine_retries)
+                       : run_whole(core, NAME(core->state, _start_thread), number, &error);
     activity_end(&activity);
     keep_first(&error);
     if (error)
@@ -149,9 +176,8 @@ static int start_pool(struct core *core)
     bool is_served = true;
     if (started) {
         int status = core->processes ? covey__host_supervise(core->backend) : COVEY_OK;
-        is_served = status == COVEY_OK
-                        ? call_whole(core, NAME(core->state, _after_start), 0, &error)
-                        : raise_status(status) != NULL;
+        is_served = status == COVEY_OK ? run_whole(core, NAME(core->state, _after_start), 0, &error)
+                                       : raise_status(status) != NULL;
         keep_first(&error);
     }
     if (!is_served)
@@ -159,7 +185,7 @@ static int start_pool(struct core *core)
     core->has_started = started;
     covey__pool_end_start(core->pool, started);
     if (!is_served)
-        call_whole(core, NAME(core->state, _after_failed_start), 0, &error);
+        run_whole(core, NAME(core->state, _after_failed_start), 0, &error);
     keep_first(&error);
     if (error)
         PyErr_SetRaisedException(error);

@@ -148,11 +148,11 @@ class Program:
     def ctrl_c(self):
         os.killpg(self.pid, signal.SIGINT)
 
-    def wait(self):
+    def wait(self, seconds=PATIENCE):
         """Gives its status once all its processes have ended. It stays unreaped until close()."""
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         try:
-            ended = eventually(lambda: os.waitid(os.P_PID, self.pid, flags))
+            ended = eventually(lambda: os.waitid(os.P_PID, self.pid, flags), seconds)
             eventually(lambda: not self.members())
         except AssertionError:
             pytest.fail(

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ITEMS 5000
 
@@ -165,6 +166,31 @@ POOL_TEST(a_map_reads_fewer_large_items_ahead, ANY_POOL)
         assert_succeeds(next_of(map, (size_t)taken));
     }
     covey_map_free(map);
+    covey_pool_free(pool);
+}
+
+/* Three items at once, and then each only after a while, as from a pipe. */
+static int trickle(void *counter, const void **item, size_t *size)
+{
+    if (((struct counter *)counter)->yielded >= 3)
+        usleep(100000);
+    return count_up(counter, item, size);
+}
+
+POOL_TEST(a_map_hands_back_what_is_ready_before_it_asks_a_slow_generator_again, ANY_POOL)
+{
+    covey_pool *pool = new_pool(2);
+    struct counter counter = counter_to(6, COVEY_EEND);
+    covey_map *map;
+    assert_ok(covey_map_generator(&map, pool, task_square, trickle, &counter, NULL));
+    int64_t read = counter.yielded;
+    assert_in_range(read, 1, 4);
+    eventually(stats_of(pool).succeeded == (uint64_t)read);
+    for (int64_t i = 0; i < 6; i++) {
+        assert_int_equal(take_number(next_of(map, (size_t)i)), i * i);
+        assert_true(i >= read || counter.yielded == read);
+    }
+    assert_over(map, COVEY_EEND);
     covey_pool_free(pool);
 }
 

@@ -69,6 +69,56 @@ POOL_TEST(the_file_size_limit_fails_one_task_and_raises_no_signal, ISOLATES)
     set_limit(0, RLIMIT_FSIZE, old);
 }
 
+static TASK(check_pattern)
+{
+    static int64_t last = -1;
+    int64_t number = number_in(arg);
+    const unsigned char *bytes = arg;
+    bool is_right = number > last && bytes[size - 1] == (unsigned char)number;
+    last = number;
+    return !is_right;
+}
+
+POOL_TEST(under_the_file_size_limit_queued_arguments_wait_for_room_in_order, ISOLATES)
+{
+    static unsigned char bytes[MIB];
+    covey_future *futures[150];
+    rlim_t old = set_limit(0, RLIMIT_FSIZE, 8 * MIB);
+    covey_pool *pool = new_pool(1);
+    struct gate busy = occupy(pool);
+    for (int64_t i = 0; i < (int64_t)COUNT(futures); i++) {
+        size_t size = i % 5 == 0 ? 16 : i < 100 ? MIB / 8 : MIB;
+        memcpy(bytes, &i, sizeof i);
+        bytes[size - 1] = (unsigned char)i;
+        futures[i] = submit(pool, check_pattern, bytes, size);
+    }
+    assert_int_equal(stats_of(pool).queued, COUNT(futures));
+    assert_int_equal(covey_future_state(futures[141]), COVEY_QUEUED);
+    assert_ok(covey_future_cancel(futures[141]));
+    gate_open(busy);
+    assert_ok(covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, PATIENCE));
+    for (size_t i = 0; i < COUNT(futures); i++)
+        assert_ends(futures[i], i == 141 ? COVEY_ECANCELLED : COVEY_OK, "");
+    covey_pool_free(pool);
+    set_limit(0, RLIMIT_FSIZE, old);
+}
+
+POOL_TEST(arguments_that_wait_for_room_end_with_a_pool_that_is_stopped, ISOLATES)
+{
+    static char bytes[MIB];
+    covey_future *futures[30];
+    rlim_t old = set_limit(0, RLIMIT_FSIZE, 8 * MIB);
+    covey_pool *pool = new_pool(1);
+    occupy(pool);
+    for (size_t i = 0; i < COUNT(futures); i++)
+        futures[i] = submit(pool, task_nothing, bytes, sizeof bytes);
+    assert_ok(covey_pool_shutdown(pool, COVEY_SHUTDOWN_STOP, PATIENCE));
+    for (size_t i = 0; i < COUNT(futures); i++)
+        assert_ends(futures[i], COVEY_ECANCELLED, "");
+    covey_pool_free(pool);
+    set_limit(0, RLIMIT_FSIZE, old);
+}
+
 POOL_TEST(workers_are_killed_and_replaced_when_no_descriptor_is_free, ISOLATES)
 {
     struct gate gate = gate_new();
