@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from typing import Any, ClassVar
 
-from . import _covey
+from . import _covey, _summary
 from ._call_queue import CallQueue
 from ._errors import TaskStopped, name_of
 from ._future import PoolFuture
@@ -62,6 +62,8 @@ class Core(_covey.Core):
         self.is_executor = is_executor
         self.callbacks = CallQueue("covey-callbacks")
         self.feeder = CallQueue("covey-feeder")
+        self.room_waits = CallQueue("covey-room")
+        self.waiting_coroutines: dict[Any, Any] = {}  # by event loop: see _awaiting.py
         self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
         if is_executor:
@@ -203,6 +205,8 @@ class Core(_covey.Core):
         """Called, perhaps more than once, when the last worker has left."""
         self.callbacks.close()
         self.feeder.close()
+        self.room_waits.close()
+        _summary.note_end(self)
         if self._finalizer:
             self._finalizer.cancel()
         self.advance_cleanup(_covey.RELEASED)

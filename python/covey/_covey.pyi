@@ -96,6 +96,11 @@ class Core:
     def pending_tasks(self) -> list[Task]: ...
     def pool_counts(self) -> tuple[int, ...]: ...
     def worker_counts(self, index: int, /) -> tuple[int, ...]: ...
+    def totals(self) -> tuple[int, int]:
+        """The nanoseconds for which tasks have run, and the bytes that were sent for them."""
+    def call_with_room(self, submit: Callable[[], Any], /) -> Any:
+        """Gives NotImplemented if the pool is full. Otherwise the call need not wait for room."""
+    def await_room(self) -> None: ...
     def serve(self, pause: Callable[[], None] | None, /) -> None:
         """The loop of a worker thread, or of a process pool's service thread."""
 
@@ -133,6 +138,7 @@ class Map:
         spread: bool,
         share: int,
         describe: Callable[[BaseException | None, int], BaseException],
+        returns_exceptions: bool,
         /,
     ) -> Map: ...
     def start(

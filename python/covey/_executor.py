@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import functools
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -10,14 +11,17 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.thread import BrokenThreadPool
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
-from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
+from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeVar, cast
 
 from . import _chunks, _covey, _maps, _options, _progress
 from ._core import Core
 from ._future import Future, deadline_after, time_left
 from ._options import Limits, OnCrash
+from ._pickling import CallPickler
 from ._processes import ProcessCore
 from ._stats import PoolStats
 from ._threads import ThreadCore
@@ -38,19 +42,37 @@ def _results(
             bar.close()
 
 
+def _outcome_of(future: Any, deadline: float | None, is_chunk: bool) -> Any:
+    """Its result, or the exception if that is the task's own."""
+    error = future.exception(time_left(deadline))
+    is_pools = type(error) in (BrokenProcessPool, BrokenThreadPool)
+    if error is None or is_pools or isinstance(error, KeyboardInterrupt):
+        return future.result()
+    return [error] if is_chunk else error
+
+
+def _result_of(future: Any, deadline: float | None) -> Any:
+    return future.result(time_left(deadline))
+
+
 def _results_of_futures(
-    futures: collections.deque[Any], more: Iterator[Any], deadline: float | None
+    futures: collections.deque[Any], more: Iterator[Any], take: Callable[[Any], Any]
 ) -> Iterator[Any]:
     """Keeps no reference to a result that it has yielded, and cancels the rest when it ends."""
     try:
         while futures:
             futures.extend(itertools.islice(more, 1))
-            outcome = [futures[0].result(time_left(deadline))]
+            outcome = [take(futures[0])]
             futures.popleft()
             yield outcome.pop()
     finally:
         while futures:
             futures.popleft().cancel()
+
+
+@functools.cache
+def _awaiting() -> Any:
+    return importlib.import_module("._awaiting", __package__)
 
 
 class Executor(concurrent.futures.Executor):
@@ -60,6 +82,32 @@ class Executor(concurrent.futures.Executor):
 
     _runs_chunks = False
 
+    async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Submit fn(*args, **kwargs) and await its result. Cancelling this stops the task.
+
+        If the pool is full it waits for room, and the event loop runs on meanwhile.
+        """
+        return await _awaiting().run(  # type: ignore[no-any-return]
+            self._bounding_core(), functools.partial(self.submit, fn, *args, **kwargs)
+        )
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: types.TracebackType | None,
+    ) -> None:
+        await _awaiting().close(self.shutdown, self._abandon_work, exc_val)
+
+    def _bounding_core(self) -> Core | None:
+        return None
+
+    def _abandon_work(self) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+
     def map(
         self,
         fn: Callable[..., T],
@@ -68,18 +116,22 @@ class Executor(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
         progress: bool = False,
+        return_exceptions: bool = False,
     ) -> Iterator[T]:
         """Like the built-in map(), with the calls submitted at once.
 
         `timeout` is for all results together. With a `chunksize`, worker processes take so many
         items as one task. `buffersize` bounds the tasks that are submitted and not yet yielded.
-        `progress` shows a tqdm bar.
+        `progress` shows a tqdm bar. With `return_exceptions`, an item that fails gives its
+        exception in the place of a result, and each is a task of its own whatever the `chunksize`.
         """
         if self._runs_chunks and chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         _options.check_buffersize(buffersize)
         chunksize = chunksize if self._runs_chunks else 1
-        return self._start_map(fn, iterables, timeout, chunksize, buffersize, progress)
+        return self._start_map(
+            fn, iterables, timeout, chunksize, buffersize, progress, return_exceptions
+        )
 
     def _start_map(
         self,
@@ -89,16 +141,21 @@ class Executor(concurrent.futures.Executor):
         chunksize: int,
         buffersize: int | None,
         progress: bool,
+        return_exceptions: bool,
     ) -> Iterator[Any]:
         """Goes through submit(), which is the program's own."""
         deadline = deadline_after(timeout)
         bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
         items: Iterator[Any] = zip(*iterables, strict=False)
+        take = functools.partial(_result_of, deadline=deadline)
+        if return_exceptions:
+            take = functools.partial(_outcome_of, deadline=deadline, is_chunk=self._runs_chunks)
+            chunksize = 1
         if self._runs_chunks:  # whoever wraps its submit() expects a list from each task
             fn, items = _chunks.for_chunks(fn, True), zip(_chunks.chunks(items, chunksize))
         more = (self.submit(fn, *item) for item in items)
         futures = collections.deque(itertools.islice(more, buffersize))
-        results = _results_of_futures(futures, more, deadline)
+        results = _results_of_futures(futures, more, take)
         if self._runs_chunks:
             results = _chunks.flatten(results)
         return results if bar is None else _progress.counted(results, bar)
@@ -112,6 +169,9 @@ class _CoreExecutor(Executor):
     def _open_submitter(self) -> _covey.Submitter:
         raise NotImplementedError
 
+    def _bounding_core(self) -> Core:
+        return cast(Core, (self._submitter or self._open_submitter()).core)
+
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedule fn(*args, **kwargs), and return its future."""
         return (self._submitter or self._open_submitter()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
@@ -124,30 +184,42 @@ class _CoreExecutor(Executor):
         chunksize: int,
         buffersize: int | None,
         progress: bool,
+        return_exceptions: bool,
     ) -> Iterator[Any]:
         if getattr(self.submit, "__func__", None) is not _OWN_SUBMIT:
-            return super()._start_map(fn, iterables, timeout, chunksize, buffersize, progress)
+            return super()._start_map(
+                fn, iterables, timeout, chunksize, buffersize, progress, return_exceptions
+            )
         deadline = deadline_after(timeout)
         length = _progress.length_of(*iterables) if progress else None
         spread = len(iterables) != 1
         items = zip(*iterables, strict=False) if spread else iter(iterables[0])
         first = list(itertools.islice(items, 1))
         if not first:  # an empty map asks nothing of the pool
-            return super()._start_map(fn, (), timeout, chunksize, buffersize, progress)
+            return super()._start_map(
+                fn, (), timeout, chunksize, buffersize, progress, return_exceptions
+            )
 
         in_memory = all(map(_maps.is_in_memory, iterables))
         items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
         del first
-        calls = _maps.Calls(fn, items, spread=spread, in_memory=in_memory, chunksize=chunksize)
+        calls = _maps.Calls(
+            fn,
+            items,
+            spread=spread,
+            in_memory=in_memory,
+            chunksize=chunksize,
+            return_exceptions=return_exceptions,
+        )
         submitter = self._submitter or self._open_submitter()
         window = calls.new_map(submitter)
-        bar = _progress.Progress(window, length, chunksize) if progress else None
+        bar = _progress.Progress(window, length, calls.chunksize) if progress else None
         results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
         reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
         calls.start(submitter.core, window, reading, buffersize=buffersize)
         if (error := window.input_error) is not None:
             raise error
-        if chunksize > 1:
+        if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return _results(window, results, bar, self if buffersize else None)
 
@@ -184,6 +256,9 @@ class _PoolExecutor(_CoreExecutor):
     def _broken(self) -> str | bool:
         return bool(self._submitter) and (self._core.broken or False)
 
+    def _abandon_work(self) -> None:
+        self._core_to_end().abort()
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse further calls. `cancel_futures` cancels those that have not started."""
         core = self._core_to_end()
@@ -202,10 +277,10 @@ class _PoolExecutor(_CoreExecutor):
     ) -> Literal[False]:
         try:
             if isinstance(exc_val, KeyboardInterrupt):
-                self._core_to_end().abort()
+                self._abandon_work()
             self.shutdown(wait=True)
         except KeyboardInterrupt:
-            self._core_to_end().abort()
+            self._abandon_work()
             raise
         return False
 
@@ -275,6 +350,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     __module__ = "covey"
 
     _runs_chunks = True
+    _pickler_type = CallPickler
     _max_workers: int
 
     def __init__(
@@ -309,7 +385,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
         self._max_tasks_per_child = max_tasks_per_child
-        self._limits = Limits().updated(time_limit, retries)
+        self._limits = _options.default_limits.updated(time_limit, retries)
         self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
         self._forward_logging = forward_logging
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
@@ -328,6 +404,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
             forward_logging=self._forward_logging,
+            pickler_type=self._pickler_type,
         )
 
     @property

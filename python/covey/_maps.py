@@ -33,11 +33,14 @@ def snapshot(iterable: Iterable[Any]) -> Iterable[Any]:
     return iterable
 
 
-def _describe(chunksize: int, is_list: bool, error: BaseException | None, index: int) -> Any:
-    """The exception that a map gives in the place of a task's result."""
+def _describe(chunksize: int, may_stop: bool, error: BaseException | None, index: int) -> Any:
+    """The exception that a map gives in the place of a task's result.
+
+    Unless it `may_stop`, it is raised by an iterator, which a StopIteration would end.
+    """
     if error is None:
         return CancelledError()
-    if isinstance(error, StopIteration) and not is_list:
+    if isinstance(error, StopIteration) and not may_stop:
         cause, error = error, RuntimeError("a task of the map raised StopIteration")
         error.__cause__ = cause
     first = index * chunksize
@@ -53,6 +56,8 @@ class Calls:
 
     With `reusable`, a worker uses one copy of the function for many items. Otherwise each task gets
     its own, as from the standard library.
+
+    With `return_exceptions` there are no chunks, since a crash would cost all the items of one.
     """
 
     def __init__(
@@ -64,7 +69,11 @@ class Calls:
         in_memory: bool,
         chunksize: int = 1,
         reusable: bool = False,
+        return_exceptions: bool = False,
     ) -> None:
+        if return_exceptions and chunksize > 1:
+            chunksize, reusable = 1, True
+        self.return_exceptions = return_exceptions
         self.reusable = reusable or isinstance(function, types.FunctionType)
         self.chunksize = chunksize
         self.length = len(items) if isinstance(items, Sized) else None
@@ -78,8 +87,16 @@ class Calls:
 
     def new_map(self, submitter: _covey.Submitter, share: int = 0) -> _covey.Map:
         """With a `share` it gathers a list, and a failure gives up the rest of so many tasks."""
-        describe = functools.partial(_describe, self.chunksize, share > 0)
-        return _covey.Map(submitter, self.function, self.items, self.spread, share, describe)
+        describe = functools.partial(_describe, self.chunksize, share > 0 or self.return_exceptions)
+        return _covey.Map(
+            submitter,
+            self.function,
+            self.items,
+            self.spread,
+            share,
+            describe,
+            self.return_exceptions,
+        )
 
     def start(
         self,

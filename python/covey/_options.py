@@ -21,11 +21,15 @@ class Limits(NamedTuple):
     time_limit_ns: int = _FOREVER
     retries: int = 0
 
-    def updated(self, time_limit: float | None, retries: int | None) -> "Limits":
+    def updated(self, time_limit: float | None = None, retries: int | None = None) -> "Limits":
         return Limits(
             self.time_limit_ns if time_limit is None else _nanoseconds(time_limit),
             self.retries if retries is None else _integer("retries", retries, 0, _MOST_RETRIES),
         )
+
+
+# Those of a process pool that sets none. The flags of python -m covey change them.
+default_limits = Limits()
 
 
 def _nanoseconds(time_limit: float) -> int:

@@ -33,6 +33,8 @@ class _Submitting:
     Without a `chunksize`, each item is a task of its own, unless that would make map() or starmap()
     slower than the standard ones. `progress` shows a tqdm bar.
     `buffersize` bounds the tasks that are submitted and not yet yielded.
+    With `return_exceptions`, an item that fails gives its exception in the place of a result, and
+    each item is a task of its own whatever the `chunksize`.
     """
 
     _submitter: _covey.Submitter
@@ -73,9 +75,10 @@ class _Submitting:
         chunksize: int | None = None,
         *,
         progress: bool = False,
+        return_exceptions: bool = False,
     ) -> list[T]:
         """The list of func(item) for each item."""
-        return self._run(func, iterable, False, chunksize, progress)
+        return self._run(func, iterable, False, chunksize, progress, return_exceptions)
 
     def starmap(
         self,
@@ -84,9 +87,10 @@ class _Submitting:
         chunksize: int | None = None,
         *,
         progress: bool = False,
+        return_exceptions: bool = False,
     ) -> list[T]:
         """The list of func(*item) for each item."""
-        return self._run(func, iterable, True, chunksize, progress)
+        return self._run(func, iterable, True, chunksize, progress, return_exceptions)
 
     def map_async(
         self,
@@ -95,9 +99,13 @@ class _Submitting:
         chunksize: int | None = None,
         callback: Callable[[list[T]], object] | None = None,
         error_callback: ErrorCallback = None,
+        *,
+        return_exceptions: bool = False,
     ) -> MapResult[T]:
         """Like map(), but return at once."""
-        return self._run_async(func, iterable, False, chunksize, callback, error_callback)
+        return self._run_async(
+            func, iterable, False, chunksize, callback, error_callback, return_exceptions
+        )
 
     def starmap_async(
         self,
@@ -106,12 +114,21 @@ class _Submitting:
         chunksize: int | None = None,
         callback: Callable[[list[T]], object] | None = None,
         error_callback: ErrorCallback = None,
+        *,
+        return_exceptions: bool = False,
     ) -> MapResult[T]:
         """Like starmap(), but return at once."""
-        return self._run_async(func, iterable, True, chunksize, callback, error_callback)
+        return self._run_async(
+            func, iterable, True, chunksize, callback, error_callback, return_exceptions
+        )
 
     def _prepare(
-        self, func: Callable[..., Any], items: Iterable[Any], spread: bool, chunksize: int | None
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        return_exceptions: bool,
     ) -> tuple[MapResult[Any], _maps.Calls]:
         if not isinstance(items, Sized):
             items = list(items)
@@ -119,7 +136,7 @@ class _Submitting:
         if length and chunksize is not None:
             _check_chunksize(chunksize)
         size = chunksize if length else 1
-        if size is None and self._limits == Limits():  # limits are meant for each item
+        if size is None and self._limits == Limits() and not return_exceptions:  # for each item
             size = core.needs_chunks(items, length)
         calls = _maps.Calls(
             func,
@@ -128,6 +145,7 @@ class _Submitting:
             in_memory=_maps.is_in_memory(items),
             chunksize=size or 1,
             reusable=chunksize is None,
+            return_exceptions=return_exceptions,
         )
         share = 1 if size else _chunks.standard_size(length, core.size)
         return MapResult(self._submitter, items, calls, share), calls
@@ -139,9 +157,10 @@ class _Submitting:
         spread: bool,
         chunksize: int | None,
         progress: bool,
+        return_exceptions: bool,
     ) -> list[Any]:
         self._check_running()
-        result, calls = self._prepare(func, iterable, spread, chunksize)
+        result, calls = self._prepare(func, iterable, spread, chunksize, return_exceptions)
         bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
         try:
             result._start(calls, waits=True)
@@ -159,9 +178,12 @@ class _Submitting:
         chunksize: int | None,
         callback: Callable[[list[Any]], object] | None,
         error_callback: ErrorCallback,
+        return_exceptions: bool,
     ) -> MapResult[Any]:
         self._check_running()
-        result, calls = self._prepare(func, _maps.snapshot(iterable), spread, chunksize)
+        result, calls = self._prepare(
+            func, _maps.snapshot(iterable), spread, chunksize, return_exceptions
+        )
         result._start(calls, callback, error_callback)
         return result
 
@@ -173,9 +195,12 @@ class _Submitting:
         *,
         buffersize: int | None = None,
         progress: bool = False,
+        return_exceptions: bool = False,
     ) -> IMapIterator[T]:
         """An iterator over func(item) for each item, which another thread reads."""
-        return self._stream(func, iterable, chunksize, buffersize, progress, ordered=True)
+        return self._stream(
+            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=True
+        )
 
     def imap_unordered(
         self,
@@ -185,9 +210,12 @@ class _Submitting:
         *,
         buffersize: int | None = None,
         progress: bool = False,
+        return_exceptions: bool = False,
     ) -> IMapIterator[T]:
         """Like imap(), in the order in which the calls end."""
-        return self._stream(func, iterable, chunksize, buffersize, progress, ordered=False)
+        return self._stream(
+            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=False
+        )
 
     def _stream(
         self,
@@ -196,20 +224,27 @@ class _Submitting:
         chunksize: int,
         buffersize: int | None,
         progress: bool,
+        return_exceptions: bool,
         ordered: bool,
     ) -> IMapIterator[T]:
         self._check_running()
         _options.check_buffersize(buffersize)
         _check_chunksize(chunksize)
         items = _maps.snapshot(iterable)
-        calls = _maps.Calls(func, items, in_memory=_maps.is_in_memory(items), chunksize=chunksize)
+        calls = _maps.Calls(
+            func,
+            items,
+            in_memory=_maps.is_in_memory(items),
+            chunksize=chunksize,
+            return_exceptions=return_exceptions,
+        )
         window = calls.new_map(self._submitter)
-        bar = _progress.Progress(window, calls.length, chunksize) if progress else None
+        bar = _progress.Progress(window, calls.length, calls.chunksize) if progress else None
         kind = IMapIterator if ordered else IMapUnorderedIterator
         results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
         core = self._submitter.core
         calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
-        if chunksize > 1:
+        if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return results  # type: ignore[no-any-return]
 
@@ -292,7 +327,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             raise ValueError("maxtasksperchild must be a positive int or None")
         self._maxtasksperchild = maxtasksperchild
         self._ctx = context or multiprocessing.get_context()
-        limits = Limits().updated(time_limit, retries)
+        limits = _options.default_limits.updated(time_limit, retries)
         core = ProcessCore(
             is_executor=False,
             size=self._processes,

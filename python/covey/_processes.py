@@ -18,7 +18,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _maps, _worker
+from . import _chunks, _covey, _failures, _maps, _summary, _worker
 from ._core import Core
 from ._errors import TaskStopped, TimeLimitExceeded, name_of
 from ._launcher import Launcher
@@ -97,10 +97,11 @@ class ProcessCore(Core):
         max_tasks: int,
         max_memory: int,
         forward_logging: bool,
+        pickler_type: type[CallPickler] = CallPickler,
     ) -> None:
         self._start_method = start_method
         self._new_process = new_process
-        self._pickler = CallPickler()
+        self._pickler = pickler_type()
         self._initializer = (
             None
             if initializer is None
@@ -146,6 +147,7 @@ class ProcessCore(Core):
 
     def _before_start(self) -> int:
         """Forking is safest before there are threads, so then all workers start at once."""
+        _summary.note_start(self)
         if self._launcher:  # from a start that failed
             self._launcher.close()
         self._launcher = Launcher(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures.thread import BrokenThreadPool
 from typing import Any
 
-from . import _covey
+from . import _covey, _summary
 from ._core import Core
 from ._errors import for_engine, summarize
 from ._future import LOGGER
@@ -43,6 +43,7 @@ class ThreadCore(Core):
         return list(self._threads.copy().values())
 
     def _before_start(self) -> int:
+        _summary.note_start(self)
         return 1 if self.is_executor else self.size
 
     def _after_start(self, _: int) -> None:

@@ -40,8 +40,10 @@ struct core {
     atomic_size_t listeners;   /* tasks and maps whose end must be received at once */
     atomic_size_t starts;      /* workers that submitting has started, or tried to */
     atomic_bool has_started;
-    _Atomic long sharer_key; /* see count_descriptors() */
-    PyObject *owner;         /* a weak reference that closes the pool */
+    _Atomic long sharer_key;     /* see count_descriptors() */
+    PyObject *owner;             /* a weak reference that closes the pool */
+    _Atomic int64_t busy_ns;     /* how long the jobs that have been received ran */
+    _Atomic uint64_t sent_bytes; /* of calls and maps' functions */
 
     atomic_size_t users;           /* of `pool`: one until it is released, and each caller inside */
     covey_pool_report last_report; /* what the pool said before it was released */

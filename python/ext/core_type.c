@@ -1,5 +1,6 @@
 /* The type Core: an engine pool whose workers a Python subclass starts. */
 #include "map.h"
+#include "room.h"
 #include "service.h"
 #include "start.h"
 
@@ -275,6 +276,11 @@ static PyObject *worker_counts(struct core *core, PyObject *args)
                               : raise_status(status);
 }
 
+static PyObject *totals(struct core *core, PyObject *Py_UNUSED(unused))
+{
+    return tuple_of((uint64_t[]){(uint64_t)core->busy_ns, core->sent_bytes}, 2);
+}
+
 static PyObject *serve(struct core *core, PyObject *pause)
 {
     if (core_enter(core)) {
@@ -397,6 +403,9 @@ static PyMethodDef methods[] = {
     {"pending_tasks", METHOD(pending_tasks), METH_NOARGS, NULL},
     {"pool_counts", METHOD(pool_counts), METH_NOARGS, NULL},
     {"worker_counts", METHOD(worker_counts), METH_VARARGS, NULL},
+    {"totals", METHOD(totals), METH_NOARGS, NULL},
+    {"call_with_room", METHOD(call_with_room), METH_O, NULL},
+    {"await_room", METHOD(await_room), METH_NOARGS, NULL},
     {"serve", METHOD(serve), METH_O, NULL},
     {"next_event", METHOD(next_event), METH_NOARGS, NULL},
     {"start_process", METHOD(start_process), METH_NOARGS, NULL},

@@ -55,8 +55,10 @@ static struct covey__job *make_encoded(const struct job_settings *settings,
         spec.descriptors = parcel.pickled ? count_descriptors(settings->core) : 0;
         job = make(settings->core, &spec);
     }
-    if (job)
+    if (job) {
         parcel_write(&parcel, covey__job_arg(job));
+        settings->core->sent_bytes += parcel.size;
+    }
     /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
     request->needs_arguments = job && parcel.pickled;
     parcel_free(&parcel);
@@ -138,6 +140,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
 {
     covey_future *future = &job->future;
     int status = (int)future->status;
+    core->busy_ns += future->run_ns;
     if (is_local(core, job) && *job_local_outcome(job)) {
         *value = Py_NewRef(*job_local_outcome(job));
         return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
@@ -160,6 +163,7 @@ static int share(struct job_settings *settings, const struct parcel *parcel)
     if (!data)
         return discard(PyErr_NoMemory());
     parcel_write(parcel, data);
+    settings->core->sent_bytes += parcel->size;
     int status =
         covey_shared_new(&settings->options.shared, settings->core->pool, data, parcel->size);
     PyMem_Free(data);

@@ -11,9 +11,10 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     PyObject *items;
     PyObject *describe;
     int spread;
+    int returns_exceptions;
     Py_ssize_t share;
-    if (!PyArg_ParseTuple(args, "O!OOpnO", state_of_type(type)->submitter_type, &submitter,
-                          &function, &items, &spread, &share, &describe))
+    if (!PyArg_ParseTuple(args, "O!OOpnOp", state_of_type(type)->submitter_type, &submitter,
+                          &function, &items, &spread, &share, &describe, &returns_exceptions))
         return NULL;
     if (!PyIter_Check(items))
         return PyErr_Format(PyExc_TypeError, "a Map takes an iterator");
@@ -26,6 +27,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     map->items = Py_NewRef(items);
     map->describe = Py_NewRef(describe);
     map->spread = spread;
+    map->returns_exceptions = returns_exceptions;
     map->share = (size_t)share;
     if (share > 0 && !(map->results = PyList_New(0)))
         Py_CLEAR(map);

@@ -16,6 +16,7 @@ struct map {
     struct covey__window *window; /* NULL until it starts; each job's tag is its item, or NULL */
     PyObject *describe;           /* gives the exception for an item's, and its index */
     bool spread;                  /* each item holds several arguments */
+    bool returns_exceptions;      /* an item's own failure is a value like any other */
     bool keeps_open;
     bool on_demand;
     int64_t called_ns; /* 0 unless its items were all there by then */

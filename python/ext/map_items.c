@@ -126,6 +126,14 @@ static void release_item(void *context, struct covey__job *job)
     job_clear(map_core(context), job);
 }
 
+/* Whether a failure is the item's own. If not, the map, the pool or the program is ending. */
+static bool is_items_failure(const covey_future *job, PyObject *error)
+{
+    return job->status != COVEY_ECANCELLED && job->status != COVEY_ESTOPPED &&
+           job->status != COVEY_EBROKEN &&
+           !PyErr_GivenExceptionMatches(error, PyExc_KeyboardInterrupt);
+}
+
 /* Gives an item's result or exception, or NULL after an interruption. */
 static PyObject *value_of(struct map *map, struct covey__job *job, struct covey__outcome *outcome)
 {
@@ -134,7 +142,9 @@ static PyObject *value_of(struct map *map, struct covey__job *job, struct covey_
     activity_begin(&activity);
     PyObject *value = NULL;
     enum outcome kind = job_outcome(core, job, map->function, &value);
-    outcome->failed = kind != OUTCOME_RESULT;
+    bool is_returned = kind == OUTCOME_EXCEPTION && map->returns_exceptions &&
+                       is_items_failure(&job->future, value);
+    outcome->failed = kind != OUTCOME_RESULT && !is_returned;
     if (kind == OUTCOME_EXCEPTION || kind == OUTCOME_CANCELLED) {
         Py_SETREF(value, PyObject_CallFunction(map->describe, "OK", value,
                                                (unsigned long long)outcome->index));

@@ -1,4 +1,5 @@
 /* The type Submitter: a core together with the options for its tasks. */
+#include "room.h"
 #include "start.h"
 #include "task.h"
 
@@ -76,23 +77,10 @@ static struct task *task_new(struct submitter *self)
     return task;
 }
 
-static int await_room(struct core *core)
-{
-    int status = covey__room_take(core->pool, NULL, 0, 0);
-    while (status == COVEY_ETIMEDOUT) {
-        if (PyErr_CheckSignals() < 0)
-            return -1;
-        PyThreadState *thread = PyEval_SaveThread();
-        status = covey__room_take(core->pool, NULL, 0, wait_step(COVEY_FOREVER));
-        PyEval_RestoreThread(thread);
-    }
-    return status == COVEY_OK ? 0 : core_refuse(core, status);
-}
-
 /* If this fails, the task never runs. */
 static int submit_task(struct core *core, struct task *task)
 {
-    if (await_room(core) < 0)
+    if (room_take(core) < 0)
         return -1;
     struct job_request request = {.call = task_call(task), .group = &core->tasks};
     struct covey__job *job = job_new(&task->submitter->settings, &request);
