@@ -144,7 +144,8 @@ int covey_fail(covey_task *task, int code, const char *format, ...) COVEY__PRINT
 
 /**
  * Nonzero once the task has been asked to stop or is past its time limit. A long task on a thread
- * polls this and returns; nothing else can stop it. A worker process is killed instead.
+ * polls this and returns; nothing else can stop it. A worker process is killed instead, and sees
+ * this only in its `grace_ns`.
  */
 int covey_task_stopping(const covey_task *task);
 
@@ -204,6 +205,14 @@ int covey_future_result(covey_future *future, int64_t timeout_ns, const void **d
  * future is freed.
  */
 const char *covey_future_message(const covey_future *future);
+
+/**
+ * Where the task was when its worker process crashed, or was ended for a limit on time or memory:
+ * a line for each frame, the innermost first, as in "#0 parse_row (/usr/bin/importer+0x11a9)".
+ * Empty for any other outcome, and if the worker could not say, as after SIGKILL. Never NULL, and
+ * valid until the future is freed.
+ */
+const char *covey_future_backtrace(const covey_future *future);
 
 /** The future's #covey_state at this moment, or a negative status. */
 int covey_future_state(covey_future *future);
@@ -339,7 +348,7 @@ enum covey_start {
 
 /**
  * What the death of a worker process costs. Break the pool if its workers share a lock that a death
- * could leave held. A kill for a stop or a time limit can do that too, and so counts as a death.
+ * could leave held. A kill for a stop or a limit can do that too, and so counts as a death.
  */
 enum covey_on_crash {
     COVEY_CRASH_ISOLATE = 0, /**< Its task fails, and the worker is replaced. */
@@ -384,6 +393,9 @@ typedef struct covey_pool_options {
     size_t keep_fd_count; /**< How many there are in `keep_fds`. */
     const char *name;     /**< Workers show as "NAME-3" in ps and debuggers. Default: "covey". */
     size_t stack_size;    /**< Threads only: bytes of stack for each. Default: the system's. */
+
+    uint64_t memory_limit; /**< Processes only: that of tasks that set none. Default: none. */
+    int64_t grace_ns;      /**< Processes only: that of tasks that set none. Default: none. */
 } covey_pool_options;
 
 /** The initial value of a covey_pool_options. */
@@ -396,6 +408,19 @@ typedef struct covey_submit_options {
     int64_t retries;       /**< Processes only: further attempts after a crash, up to 1,000. */
     covey_shared *shared;  /**< What covey_task_shared() gives the task. */
     void *reserved;        /**< NULL. */
+
+    /**
+     * Processes only: the task is killed if its worker's private memory passes so many bytes. It
+     * then ends with COVEY_EFAILED, the code COVEY_ENOMEM and the signal SIGKILL, and is not
+     * retried. Default: the pool's. Or UINT64_MAX for none.
+     */
+    uint64_t memory_limit;
+
+    /**
+     * Processes only: a stop or the time limit sends SIGTERM to the worker and the task's programs,
+     * and SIGKILL to what is left after this long. Default: the pool's, or else SIGKILL at once.
+     */
+    int64_t grace_ns;
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */

@@ -25,6 +25,10 @@ if(COVEY_MPI)
   covey_add_slow_script(install/mpi install/run mpi)
 endif()
 
+foreach(tool address thread gcov core)
+  covey_add_slow_script(tools/${tool} programs/tools ${tool} $<TARGET_FILE_DIR:covey>)
+endforeach()
+
 set(include "${PROJECT_SOURCE_DIR}/include")
 file(GLOB_RECURSE covey_headers CONFIGURE_DEPENDS "${include}/*.h")
 set(covey_mpi_headers "${include}/covey/mpi.h")

@@ -76,6 +76,8 @@ struct covey__job {
     covey_shared *shared;
     int64_t submitted_ns;
     int64_t time_limit_ns; /* COVEY_FOREVER for none */
+    int64_t grace_ns;      /* between SIGTERM and SIGKILL; 0 for no SIGTERM */
+    uint64_t memory_limit; /* 0 for none */
     size_t arg_size;
     uint16_t retries;
     uint8_t call;
@@ -88,6 +90,8 @@ struct covey__job {
     uint8_t descriptors;
     bool wakes_host;
     bool tried;
+    uint8_t traced_attempts; /* these two are for pool/trace.h */
+    uint16_t name;
     alignas(max_align_t) unsigned char arg[]; /* the argument, or a struct covey__blob with it */
 };
 
@@ -153,8 +157,9 @@ struct covey__backend {
     const struct covey__events *events;
     struct covey__buffer_cache *buffer_cache; /* for results */
     int workers;
-    bool shares_memory; /* whether workers can follow the owner's pointers */
-    atomic_int mode;    /* written by the pool */
+    bool shares_memory;   /* whether workers can follow the owner's pointers */
+    bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */
+    atomic_int mode;      /* written by the pool */
     struct covey__snapshot_cache snapshot_cache; /* for arguments; the back end closes it */
 };
 

@@ -27,6 +27,7 @@ static void drop_payload(covey_future *future)
         covey__buffer_free(future->payload);
     future->payload = future->small;
     future->size = 0;
+    future->has_backtrace = false;
 }
 
 void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *buffer_cache,
@@ -43,8 +44,40 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
     return future->payload;
 }
 
+static const char *backtrace_of(const covey_future *future)
+{
+    return future->has_backtrace ? (const char *)future->payload + future->size + 1 : "";
+}
+
+/* Either text may be in the present payload. */
+static bool set_both(covey_future *future, const char *message, size_t message_length,
+                     const char *backtrace, size_t backtrace_length)
+{
+    char *both = covey__buffer_new(NULL, message_length + backtrace_length + 2);
+    if (!both)
+        return false;
+    memcpy(both, message, message_length);
+    both[message_length] = '\0';
+    memcpy(both + message_length + 1, backtrace, backtrace_length);
+    both[message_length + 1 + backtrace_length] = '\0';
+    drop_payload(future);
+    future->payload = both;
+    future->size = message_length;
+    future->has_backtrace = true;
+    return true;
+}
+
+void covey__future_set_backtrace(covey_future *future, const char *text, size_t length)
+{
+    future->has_backtrace =
+        length > 0 && set_both(future, future->payload, future->size, text, length);
+}
+
 void covey__future_set_message(covey_future *future, const char *text, size_t length)
 {
+    if (future->has_backtrace &&
+        set_both(future, text, length, backtrace_of(future), strlen(backtrace_of(future))))
+        return;
     char *message = covey__future_reserve(future, NULL, length + 1);
     if (message) {
         memcpy(message, text, length);
@@ -75,10 +108,11 @@ static bool lock(covey_future *future, uint32_t also)
             word = atomic_load(&future->word);
         } else if (atomic_compare_exchange_weak(&future->word, &word,
                                                 word | COVEY__FUTURE_LOCKED | also)) {
-            return true;
+            break;
         }
     }
-    return false;
+    covey__note_acquire(&future->word);
+    return !(word & COVEY__FUTURE_ENDED);
 }
 
 static void wake_sleepers(covey_future *future, uint32_t word_before)
@@ -89,6 +123,7 @@ static void wake_sleepers(covey_future *future, uint32_t word_before)
 
 static void unlock(covey_future *future)
 {
+    covey__note_release(&future->word);
     wake_sleepers(future,
                   atomic_fetch_and(&future->word, ~(COVEY__FUTURE_LOCKED | COVEY__SLEEPERS)));
 }
@@ -117,6 +152,7 @@ static void end_with_listeners(covey_future *future)
             to_wake = futex;
     }
     *last = NULL;
+    covey__note_release(&future->word);
     wake_sleepers(future, atomic_exchange(&future->word, COVEY__FUTURE_ENDED));
     if (to_wake)
         covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
@@ -127,6 +163,7 @@ void covey__future_end(covey_future *future, int status)
 {
     future->status = (int8_t)status;
     uint32_t word = atomic_load(&future->word) & COVEY__SLEEPERS;
+    covey__note_release(&future->word);
     if (atomic_compare_exchange_strong(&future->word, &word, COVEY__FUTURE_ENDED))
         wake_sleepers(future, word);
     else
@@ -251,6 +288,11 @@ const char *covey_future_message(const covey_future *future)
     return future->size > 0 ? future->payload : covey_strerror(future->status);
 }
 
+const char *covey_future_backtrace(const covey_future *future)
+{
+    return future && covey__future_ended(future) ? backtrace_of(future) : "";
+}
+
 int covey_future_state(covey_future *future)
 {
     int status = check_future(future);
@@ -340,7 +382,8 @@ void covey_future_free(covey_future *future)
     if (!future || future->fork_depth != covey__fork_depth)
         return;
     /* A sole owner needs no read-modify-write: nobody else can take a reference. */
-    if (atomic_load(&future->references) == 1 || atomic_fetch_sub(&future->references, 1) == 1) {
+    if (atomic_load(&future->references) == 1 || covey__unreference(&future->references)) {
+        covey__note_acquire(&future->references);
         drop_payload(future);
         covey__job_cache_put(future, future->size_class);
     }

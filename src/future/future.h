@@ -63,7 +63,7 @@ static inline void covey__source_ref(struct covey__source *source)
 
 static inline void covey__source_release(struct covey__source *source)
 {
-    if (atomic_fetch_sub(&source->references, 1) == 1)
+    if (covey__unreference(&source->references))
         source->ops->destroy(source);
 }
 
@@ -96,6 +96,7 @@ struct covey_future {
     int16_t exit_code;
     int8_t status;
     uint8_t signal;
+    bool has_backtrace; /* it follows the message's terminator, and has one too */
     uint8_t size_class; /* constant: for a block from covey__job_cache_get(), and otherwise 0 */
 };
 
@@ -128,6 +129,9 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
 void covey__future_set_message(covey_future *future, const char *text, size_t length);
 void covey__future_format(covey_future *future, const char *format, ...) COVEY__PRINTF(2, 3);
 
+/* Replaces the backtrace. It outlasts a change of message, but no other change of the payload. */
+void covey__future_set_backtrace(covey_future *future, const char *text, size_t length);
+
 /* Ends the future, wakes and tells everybody, and drops the producer's reference. */
 void covey__future_end(covey_future *future, int status);
 
@@ -138,8 +142,11 @@ bool covey__future_await_ending(const covey_future *future);
 static inline bool covey__future_ended(const covey_future *future)
 {
     uint32_t word = atomic_load(&future->word);
-    return word & COVEY__FUTURE_ENDED ||
-           (word & COVEY__FUTURE_ENDING && covey__future_await_ending(future));
+    bool ended = word & COVEY__FUTURE_ENDED ||
+                 (word & COVEY__FUTURE_ENDING && covey__future_await_ending(future));
+    if (ended)
+        covey__note_acquire(&future->word);
+    return ended;
 }
 
 /* A reference to the source of a future that has not ended, or NULL. */

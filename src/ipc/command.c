@@ -3,6 +3,7 @@
 #include "ipc/run.h"
 #include "ipc/sink.h"
 
+#include <signal.h>
 #include <string.h>
 
 #define DEFAULT_MAX_OUTPUT ((uint64_t)64 << 20)
@@ -147,18 +148,37 @@ static int start_packed(const char *arg, size_t size, covey_future **future)
     return status;
 }
 
+/* A thread has SIGTERM blocked already, and stops its command. A pool of processes does that. */
+static void await_command(covey_task *task, covey_future *future, const sigset_t *mask)
+{
+    while (covey_future_result(future, ASK_STOPPING_NS, NULL, NULL) == COVEY_ETIMEDOUT) {
+        sigset_t pending;
+        sigpending(&pending);
+        bool stopping = covey_task_stopping(task);
+        if (stopping && sigismember(mask, SIGTERM))
+            covey_future_stop(future);
+        else if (!stopping && sigismember(&pending, SIGTERM))
+            pthread_sigmask(SIG_SETMASK, mask, NULL);
+    }
+}
+
+/* The command dies with its worker, which so must outlive the SIGTERM that begins a grace. */
 int covey_command_task(covey_task *task, const void *arg, size_t size)
 {
     covey_future *future = NULL;
+    sigset_t sigterm;
+    sigset_t mask;
+    sigemptyset(&sigterm);
+    sigaddset(&sigterm, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &sigterm, &mask);
     int status = start_packed(arg, size, &future);
+    if (status == COVEY_OK)
+        await_command(task, future, &mask);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     if (status != COVEY_OK)
         return covey_fail(task, status, "%s", covey_last_error());
     const void *result;
-    while ((status = covey_future_result(future, ASK_STOPPING_NS, &result, &size)) ==
-           COVEY_ETIMEDOUT) {
-        if (covey_task_stopping(task))
-            covey_future_stop(future);
-    }
+    status = covey_future_result(future, 0, &result, &size);
     covey_future_report report = COVEY_FUTURE_REPORT_INIT;
     covey_future_info(future, &report);
     int returned = status == COVEY_OK

@@ -196,6 +196,7 @@ int covey__coordinator_new(struct covey__backend **backend, const struct covey__
         return covey__system_error(ENOMEM, "make a pool");
     coordinator->base = *base;
     coordinator->base.ops = &coordinator_ops;
+    coordinator->base.has_inner_pools = true;
     coordinator->rank = context;
     covey__data_store_open(&coordinator->store, coordinator->rank->count);
     covey__list_init(&coordinator->queue);

@@ -21,7 +21,9 @@ static int take_payload(struct covey__coordinator *coordinator,
 
     if (place && status != COVEY_OK) {
         place[size] = '\0';
-        job->future.size = size;
+        const struct covey__task_outcome *outcome = covey__mpi_record_body(record);
+        job->future.has_backtrace = outcome->backtrace_size > 0;
+        job->future.size = size - job->future.has_backtrace - (size_t)outcome->backtrace_size;
         /* A pid, or a failure to deliver the task, means little without its machine. */
         if (status == COVEY_ECRASHED || (status == COVEY_EFAILED && job->future.attempts == 0))
             covey__future_format(&job->future, "rank %d: %s", transport->source, place);

@@ -52,6 +52,8 @@ struct covey__assignment {
     uint64_t function; /* keys */
     uint64_t shared;   /* 0 for none */
     int64_t time_limit_ns;
+    int64_t grace_ns;
+    uint64_t memory_limit;
     uint32_t retries;
     uint32_t call;
 };
@@ -65,6 +67,7 @@ struct covey__task_outcome {
     int16_t exit_code;
     uint16_t attempts;
     uint16_t signal;
+    uint64_t backtrace_size; /* the payload's last bytes, behind the message's terminator */
 };
 
 struct covey__agent_counts {

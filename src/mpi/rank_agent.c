@@ -117,9 +117,11 @@ static bool report_if_ended(struct covey__rank_agent *agent, struct covey__task_
                                           .status = (int16_t)future->status,
                                           .exit_code = future->exit_code,
                                           .attempts = future->attempts,
-                                          .signal = future->signal};
+                                          .signal = future->signal,
+                                          .backtrace_size = strlen(covey_future_backtrace(future))};
+    size_t size = future->size + (outcome.backtrace_size > 0 ? 1 + outcome.backtrace_size : 0);
     report_outcome(agent, slot_of(agent, task), outcome,
-                   (struct covey__payload){future->payload, future->size, free_future, future});
+                   (struct covey__payload){future->payload, size, free_future, future});
     return true;
 }
 
@@ -175,6 +177,8 @@ static void admit(struct covey__rank_agent *agent, const struct covey__mpi_recor
     const struct covey__assignment *assignment = covey__mpi_record_body(record);
     covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
     options.time_limit_ns = assignment->time_limit_ns;
+    options.grace_ns = assignment->grace_ns;
+    options.memory_limit = assignment->memory_limit != 0 ? assignment->memory_limit : UINT64_MAX;
     options.retries = assignment->retries;
     covey_fn *fn = NULL;
     struct covey__job *job = NULL;

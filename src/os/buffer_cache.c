@@ -39,7 +39,7 @@ struct covey__buffer_cache *covey__buffer_cache_new(void)
 
 static void release(struct covey__buffer_cache *cache)
 {
-    if (atomic_fetch_sub(&cache->references, 1) == 1)
+    if (covey__unreference(&cache->references))
         free(cache);
 }
 

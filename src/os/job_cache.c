@@ -58,11 +58,15 @@ enum {
 /* Acquire pairs with the release in unlock(). */
 static bool try_lock(struct shard *shard)
 {
-    return !atomic_exchange_explicit(&shard->locked, true, memory_order_acquire);
+    if (atomic_exchange_explicit(&shard->locked, true, memory_order_acquire))
+        return false;
+    covey__note_acquire(shard);
+    return true;
 }
 
 static void unlock(struct shard *shard)
 {
+    covey__note_release(shard);
     atomic_store_explicit(&shard->locked, false, memory_order_release);
 }
 

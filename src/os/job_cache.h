@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define COVEY__LARGEST_CACHED_JOB 312
+#define COVEY__LARGEST_CACHED_JOB 328
 
 /* A block's size, as the calls below take it. 0 stands for any block from malloc(). */
 static inline uint8_t covey__job_cache_class(size_t size)

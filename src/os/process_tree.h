@@ -41,6 +41,9 @@ void covey__process_trees_kill(const struct covey__process_tree *trees, size_t c
 /* Sends them SIGTERM instead, and SIGCONT so that they can act on it. */
 void covey__process_trees_terminate(const struct covey__process_tree *trees, size_t count);
 
+/* How often to ask the next call, which reads all of /proc. */
+#define COVEY__ORPHAN_POLL_NS COVEY_MS(20)
+
 /* Whether anything with the mark is still alive, once the head has ended. */
 bool covey__process_tree_has_orphans(const struct covey__process_tree *tree);
 

@@ -307,7 +307,7 @@ void covey__snapshot_list_free(struct covey__snapshot_list *list)
 void covey__snapshot_release(struct covey__snapshot *snapshot)
 {
     if (!snapshot || snapshot->fork_depth != covey__fork_depth ||
-        atomic_fetch_sub(&snapshot->references, 1) != 1)
+        !covey__unreference(&snapshot->references))
         return;
     covey__snapshot_list_free(snapshot->uses);
     if (snapshot->data) {

@@ -78,6 +78,7 @@ void covey__lock_contended(covey__mutex *mutex)
     }
     while (atomic_exchange(&mutex->word, 2) != 0)
         covey__futex_wait(&mutex->word, 2, COVEY_FOREVER, COVEY__PRIVATE);
+    covey__note_acquire(mutex);
 }
 
 void covey__wait_asleep(const struct covey__wait *wait)

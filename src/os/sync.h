@@ -2,6 +2,8 @@
 #ifndef COVEY_OS_SYNC_H
 #define COVEY_OS_SYNC_H
 
+#include "os/tools.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -51,8 +53,11 @@ void covey__lock_contended(covey__mutex *mutex);
 static inline bool covey__try_lock(covey__mutex *mutex)
 {
     uint32_t expected = 0;
-    return atomic_compare_exchange_strong_explicit(&mutex->word, &expected, 1, memory_order_acquire,
-                                                   memory_order_relaxed);
+    if (!atomic_compare_exchange_strong_explicit(&mutex->word, &expected, 1, memory_order_acquire,
+                                                 memory_order_relaxed))
+        return false;
+    covey__note_acquire(mutex);
+    return true;
 }
 
 static inline void covey__lock(covey__mutex *mutex)
@@ -63,6 +68,7 @@ static inline void covey__lock(covey__mutex *mutex)
 
 static inline void covey__unlock(covey__mutex *mutex)
 {
+    covey__note_release(mutex);
     if (atomic_exchange_explicit(&mutex->word, 0, memory_order_release) == 2)
         covey__futex_wake(&mutex->word, 1, COVEY__PRIVATE);
 }
@@ -80,7 +86,10 @@ struct covey__wait {
 
 static inline bool covey__wait_over(const struct covey__wait *wait)
 {
-    return (atomic_load(wait->word) & wait->mask) != wait->seen;
+    if ((atomic_load(wait->word) & wait->mask) == wait->seen)
+        return false;
+    covey__note_acquire(wait->word);
+    return true;
 }
 
 /* Sleeps until the wait is over or its deadline passes. */

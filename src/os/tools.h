@@ -35,4 +35,8 @@ static inline void covey__note_acquire(const void *address)
         __tsan_acquire((void *)address);
 }
 
+/* Drops a reference, and gives whether it was the last. */
+#define covey__unreference(count)                                                                  \
+    (covey__note_release(count), atomic_fetch_sub(count, 1) == 1 && (covey__note_acquire(count), 1))
+
 #endif

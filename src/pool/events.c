@@ -41,12 +41,28 @@ static void describe_failure(covey_pool *pool, struct covey__job *job, int statu
         future->queued_ns = covey__now() - job->submitted_ns;
 }
 
+/* A worker thread reports its own jobs. */
+static void trace_attempt(covey_pool *pool, struct covey__job *job, int status)
+{
+    static const char *const names[COVEY__OUTCOMES] = {
+        [COVEY__SUCCEEDED] = "succeeded", [COVEY__FAILED] = "failed",
+        [COVEY__CANCELLED] = "cancelled", [COVEY__STOPPED] = "stopped",
+        [COVEY__CRASHED] = "crashed",     [COVEY__OVERTIME] = "overtime",
+        [COVEY__BROKE] = "broken"};
+    bool past_memory_limit = status == COVEY_EFAILED && job->future.signal != 0;
+    covey__trace_attempt(pool->trace, job,
+                         pool->backend->shares_memory ? covey__thread_id() : job->future.pid,
+                         past_memory_limit ? "memory_limit" : names[outcome_of(status)]);
+}
+
 /* The future ends last, so that whoever sees it also finds its room free and its outcome counted.
  */
 static void ended(covey_pool *pool, struct covey__job *job, int status)
 {
     if (status != COVEY_OK)
         describe_failure(pool, job, status);
+    if (pool->trace)
+        trace_attempt(pool, job, status);
     if (job->hold != COVEY__ENDED_WHILE_HELD)
         covey__job_release_argument(pool, job);
     atomic_fetch_add(&covey__own_counters(pool)->ended[outcome_of(status)], 1);
@@ -65,6 +81,8 @@ static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__d
     covey_future *future = &job->future;
     if (future->attempts <= job->retries && atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
         atomic_fetch_add(&pool->retries, 1);
+        if (pool->trace)
+            trace_attempt(pool, job, COVEY_ECRASHED);
         return true;
     }
     future->pid = death->pid;

@@ -43,6 +43,9 @@ static void initialize(struct covey__job *job, covey_pool *pool, const struct co
     job->fn = spec->fn;
     job->shared = options->shared;
     job->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : pool->time_limit_ns;
+    job->grace_ns = options->grace_ns ? options->grace_ns : pool->grace_ns;
+    uint64_t memory_limit = options->memory_limit ? options->memory_limit : pool->memory_limit;
+    job->memory_limit = memory_limit != UINT64_MAX ? memory_limit : 0;
     job->arg_size = spec->arg_size;
     job->retries = (uint16_t)options->retries;
     job->call = COVEY__CALL_PLAIN;
@@ -55,6 +58,9 @@ static void initialize(struct covey__job *job, covey_pool *pool, const struct co
     job->descriptors = spec->descriptors;
     job->wakes_host = false;
     job->tried = false;
+    job->traced_attempts = 0;
+    job->name =
+        pool->trace && spec->fn ? covey__trace_function(pool->trace, (covey__code *)spec->fn) : 0;
 }
 
 int covey__job_make(struct covey__job **made, covey_pool *pool, const struct covey__job_spec *spec)

@@ -137,6 +137,7 @@ void covey__pool_on_broken(covey_pool *pool, const char *message)
     covey__lock(&pool->break_lock);
     if (!atomic_load(&pool->broken)) {
         snprintf(pool->why_broken, sizeof pool->why_broken, "%s", message);
+        covey__note_release(&pool->broken);
         atomic_store(&pool->broken, true);
     }
     covey__unlock(&pool->break_lock);
@@ -151,7 +152,10 @@ void covey__pool_break(covey_pool *pool, const char *message)
 
 const char *covey__pool_broken(covey_pool *pool)
 {
-    return atomic_load(&pool->broken) ? pool->why_broken : NULL;
+    if (!atomic_load(&pool->broken))
+        return NULL;
+    covey__note_acquire(&pool->broken);
+    return pool->why_broken;
 }
 
 /* A reservation submits before it ends, and a held job ends before it is counted out. */
@@ -167,6 +171,8 @@ bool covey__pool_is_drained(covey_pool *pool)
 
 void covey__pool_on_finished(covey_pool *pool)
 {
+    covey__trace_flush(pool->trace);
+    covey__note_release(&pool->finished);
     if (atomic_exchange(&pool->finished, COVEY__POOL_FINISHED) & COVEY__SLEEPERS)
         covey__futex_wake(&pool->finished, INT_MAX, COVEY__PRIVATE);
 }

@@ -80,6 +80,7 @@ static void destroy(struct covey__source *source)
     covey_pool *pool = pool_of(source);
     if (pool->backend)
         pool->backend->ops->destroy(pool->backend);
+    covey__trace_close(pool->trace);
     covey__buffer_cache_free(pool->buffer_cache);
     free(pool);
 }
@@ -124,6 +125,8 @@ static int read_options(covey_pool_options *options, const covey_pool_options *g
                             options->workers, COVEY__MOST_WORKERS);
     if (options->time_limit_ns < 0)
         return covey__error(COVEY_EINVAL, "the time limit is negative");
+    if (options->grace_ns < 0)
+        return covey__error(COVEY_EINVAL, "the grace is negative");
 
     if (options->workers == 0) {
         int cpus = covey__usable_cpus();
@@ -140,6 +143,8 @@ static void configure(covey_pool *pool, const covey_pool_options *options)
     pool->source = (struct covey__source){&pool_ops, 1};
     pool->break_on_crash = options->on_crash == COVEY_CRASH_BREAK;
     pool->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : COVEY_FOREVER;
+    pool->grace_ns = options->grace_ns;
+    pool->memory_limit = options->memory_limit;
     pool->bounded = options->max_pending || options->max_pending_bytes;
     pool->room.most_jobs = options->max_pending ? options->max_pending : UINT64_MAX;
     pool->room.most_bytes = options->max_pending_bytes ? options->max_pending_bytes : UINT64_MAX;
@@ -170,7 +175,13 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
                                   .events = &covey__pool_events,
                                   .buffer_cache = made->buffer_cache,
                                   .workers = full.workers};
-    status = create(&made->backend, &base, &full, context);
+    status = covey__trace_open(&made->trace, made->name);
+    if (status == COVEY_OK)
+        status = create(&made->backend, &base, &full, context);
+    if (status == COVEY_OK && made->backend->has_inner_pools) {
+        covey__trace_close(made->trace);
+        made->trace = NULL;
+    }
     if (status == COVEY_OK)
         *pool = made;
     else
@@ -191,6 +202,11 @@ int covey_pool_new(covey_pool **pool, const covey_pool_options *options)
     return covey__pool_new(pool, options, create_by_kind, NULL);
 }
 
+struct covey__trace *covey__pool_trace(covey_pool *pool)
+{
+    return pool->trace;
+}
+
 struct covey__backend *covey__pool_backend(covey_pool *pool)
 {
     return pool->backend;
@@ -203,6 +219,7 @@ static void *free_when_finished(void *context)
     covey__held_close(pool);
     pool->backend->ops->join(pool->backend);
     covey__notifier_close(&pool->notifier);
+    covey__trace_finish(pool->trace);
     covey__buffer_cache_trim(pool->buffer_cache, true);
     covey__job_cache_trim(true);
     covey__source_release(&pool->source);

@@ -10,6 +10,9 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
 
 struct covey__backend *covey__pool_backend(covey_pool *pool);
 
+/* NULL if it writes no timeline. */
+struct covey__trace *covey__pool_trace(covey_pool *pool);
+
 /* Adds an owner to shared data, who must call covey_shared_free() too. NULL is allowed. */
 covey_shared *covey__shared_ref(covey_shared *shared);
 

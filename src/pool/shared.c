@@ -72,7 +72,7 @@ covey_shared *covey__shared_ref(covey_shared *shared)
 void covey_shared_free(covey_shared *shared)
 {
     if (!shared || shared->fork_depth != covey__fork_depth ||
-        atomic_fetch_sub(&shared->references, 1) != 1)
+        !covey__unreference(&shared->references))
         return;
     covey_pool *pool = shared->pool;
     pool->backend->ops->discard(pool->backend, &shared->blob);

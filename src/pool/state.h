@@ -7,6 +7,7 @@
 #include "os/thread.h"
 #include "pool/held.h"
 #include "pool/pool.h"
+#include "pool/trace.h"
 
 #define COVEY__COUNTER_SHARDS 16
 
@@ -49,8 +50,11 @@ struct covey_pool {
     bool break_on_crash;
     struct covey__backend *backend;
     struct covey__buffer_cache *buffer_cache;
-    covey__futex *host_event; /* or NULL */
+    covey__futex *host_event;   /* or NULL */
+    struct covey__trace *trace; /* or NULL */
     int64_t time_limit_ns;
+    int64_t grace_ns;
+    uint64_t memory_limit;
     char name[COVEY__NAME_SIZE];
     _Atomic unsigned starter; /* COVEY__STARTED, COVEY__UNSTARTED, or says which thread starts it */
     atomic_int end_watchers;  /* threads for which each job's end must signal `changed` */

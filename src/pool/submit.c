@@ -25,6 +25,11 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                             (long long)options->retries, MOST_RETRIES);
     if (options->retries > 0 && pool->backend->shares_memory)
         return covey__error(COVEY_ENOTSUP, "the option retries needs a pool of processes");
+    if (options->grace_ns < 0)
+        return covey__error(COVEY_EINVAL, "the grace is negative");
+    if ((options->grace_ns > 0 || options->memory_limit > 0) && pool->backend->shares_memory)
+        return covey__error(COVEY_ENOTSUP, "the option %s needs a pool of processes",
+                            options->grace_ns > 0 ? "grace_ns" : "memory_limit");
     if (options->shared && options->shared->pool != pool)
         return covey__error(COVEY_EINVAL, "the shared data belongs to another pool");
     return COVEY_OK;

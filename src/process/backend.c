@@ -123,10 +123,7 @@ static void shut_down(struct covey__backend *backend)
 
 static bool is_busy(struct covey__owner *owner, const struct covey__worker_slot *slot)
 {
-    uint64_t position = atomic_load(&slot->channel->position);
-    return slot->worker.killed_job || (covey__job_at(owner, position) &&
-                                       atomic_load(covey__word_at(owner, position)) ==
-                                           covey__word(position, slot->index, COVEY__RUNNING));
+    return slot->worker.killed_job || covey__running_job(owner, slot);
 }
 
 static void pool_stats(struct covey__backend *backend, covey_pool_report *report)
@@ -264,6 +261,7 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->spare_slots = base->workers;
     owner->shortest_limit = COVEY_FOREVER;
     owner->check_limits_at = COVEY_FOREVER;
+    owner->check_memory_at = COVEY_FOREVER;
     covey__list_init(&owner->backlog);
     snprintf(owner->name, sizeof owner->name, "%s", options->name);
     int status = open_files(owner);

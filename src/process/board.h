@@ -16,6 +16,7 @@
 #include "backend/wakeup.h"
 #include "os/memory.h"
 #include "os/process_tree.h"
+#include "os/stack_dump.h"
 #include "os/thread.h"
 #include "process/process.h"
 
@@ -163,7 +164,7 @@ enum covey__phase {
 
 /*
  * The start of a channel's file; the spill, for large results, is the rest. The worker writes all
- * but `consumed`. The owner clears the channel for the next worker.
+ * but `consumed` and `terminating`. The owner clears the channel for the next worker.
  */
 struct covey__channel {
     /* B3: both are set before each try at a claim. */
@@ -179,7 +180,10 @@ struct covey__channel {
     alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */
     _Atomic uint32_t writer_waiting;            /* the worker sleeps on `consumed` */
 
+    covey__futex terminating; /* the owner has sent SIGTERM, and the task's grace has begun */
+
     char message[COVEY__MESSAGE_SIZE];
+    struct covey__stack_dump stack;
 
     /* A record that starts near the end runs on past it, and is never split. */
     alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];

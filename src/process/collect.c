@@ -87,6 +87,7 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
 {
     covey_future *future = &job->future;
     covey__dispatch_take(owner, job);
+    job->holder = (uint32_t)slot->index;
     future->attempts++;
     future->pid = slot->worker.pid;
     if (future->pid == 0)
@@ -96,6 +97,8 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
         record->started_ns > job->submitted_ns ? record->started_ns - job->submitted_ns : 0;
     future->run_ns = record->run_ns > 0 ? record->run_ns : 0;
     int status = COVEY_EOVERTIME;
+    if (future->has_backtrace) /* of an earlier attempt */
+        covey__future_set_backtrace(future, "", 0);
     if (record->run_ns <= job->time_limit_ns) {
         future->code = record->failed ? record->code : 0;
         bool long_copy = payload.size >= LONG_COPY;

@@ -7,7 +7,7 @@
  */
 #include "process/dispatch.h"
 
-#include "process/worker_slot.h"
+#include "process/termination.h"
 
 #include <string.h>
 
@@ -107,6 +107,11 @@ void covey__dispatch_refill(struct covey__owner *owner)
 static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
     owner->jobs++;
+    owner->memory_limited_jobs += job->memory_limit != 0;
+    if (job->memory_limit != 0 && owner->check_memory_at == COVEY_FOREVER) {
+        owner->check_memory_at = 0;
+        covey__owner_wake_supervisor(owner);
+    }
     if (job->time_limit_ns == COVEY_FOREVER)
         return;
     owner->limited_jobs++;
@@ -139,9 +144,10 @@ void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job)
     covey__set_stage(job, COVEY__OFF_BOARD);
 }
 
-static void count_out(struct covey__owner *owner, bool limited)
+static void count_out(struct covey__owner *owner, int64_t time_limit_ns, uint64_t memory_limit)
 {
-    owner->limited_jobs -= limited;
+    owner->limited_jobs -= time_limit_ns != COVEY_FOREVER;
+    owner->memory_limited_jobs -= memory_limit != 0;
     if (--owner->jobs > 0)
         return;
     owner->failing_since = 0;
@@ -153,19 +159,20 @@ static void count_out(struct covey__owner *owner, bool limited)
 
 void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status)
 {
-    count_out(owner, job->time_limit_ns != COVEY_FOREVER);
+    count_out(owner, job->time_limit_ns, job->memory_limit);
     owner->base.events->ended(owner->base.pool, job, status);
 }
 
 void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
                           const struct covey__death *death)
 {
-    bool limited = job->time_limit_ns != COVEY_FOREVER;
+    int64_t time_limit_ns = job->time_limit_ns; /* the event may free the job */
+    uint64_t memory_limit = job->memory_limit;
     if (owner->base.events->lost(owner->base.pool, job, death)) {
         covey__set_stage(job, COVEY__IN_BACKLOG);
         covey__list_insert(owner->backlog.next, &job->link);
     } else {
-        count_out(owner, limited);
+        count_out(owner, time_limit_ns, memory_limit);
     }
 }
 
@@ -218,7 +225,7 @@ bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, in
     job->holder = (uint32_t)index;
     slot->worker.killed_job = job;
     slot->worker.kill_status = kill_status;
-    covey__slot_request_kill(owner, slot, false);
+    covey__termination_begin(owner, slot);
     return true;
 }
 
@@ -281,7 +288,7 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
         apply_mode_to(owner, job_of_link(link), mode);
     }
     for (int i = 0; i < owner->base.workers && mode >= COVEY__STOPPING; i++)
-        covey__slot_request_kill(owner, &owner->worker_slots[i], false);
+        covey__termination_apply_mode(owner, &owner->worker_slots[i]);
     covey__dispatch_refill(owner);
 }
 

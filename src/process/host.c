@@ -8,6 +8,7 @@
 #include "process/recovery.h"
 #include "process/start_policy.h"
 #include "process/supervisor.h"
+#include "process/termination.h"
 #include "process/worker.h"
 #include "process/worker_slot.h"
 
@@ -18,6 +19,7 @@
 
 /* How long a dead worker's task waits for the host to say how it died. */
 #define REPORT_NS COVEY_SECONDS(2)
+#define STACK_NS COVEY_SECONDS(1)
 
 /* What is known of a slot's process. Guarded by the owner's lock. */
 struct hosted_process {
@@ -36,6 +38,8 @@ struct hosted_process {
 struct host {
     bool uses_next; /* such a host reserves just once after each exit */
     bool finished;
+    covey__mutex
+        stack_lock; /* one thread asks for stacks at a time. It comes before the owner's. */
     struct covey__process_tree *trees; /* the supervisor's room to list them all */
     struct hosted_process processes[];
 };
@@ -55,6 +59,41 @@ static void send_kills_unlocking(struct covey__owner *owner)
     covey__owner_unlock(owner);
     covey__workers_kill(host->trees, count);
     covey__lock(&owner->lock);
+}
+
+static void send_steps_unlocking(struct covey__owner *owner)
+{
+    struct host *host = owner->launcher_state;
+    size_t count = 0;
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__worker_process *worker = &owner->worker_slots[i].worker;
+        if (worker->state != COVEY__OCCUPIED || worker->step == COVEY__NO_STEP ||
+            worker->step == worker->step_sent)
+            continue;
+        worker->step_sent = worker->step;
+        if (worker->step == COVEY__AWAITING_STACK)
+            covey__proc_signal(&host->processes[i].proc, COVEY__STACK_SIGNAL);
+        else
+            host->trees[count++] = covey__worker_tree(host->processes[i].proc, worker->mark,
+                                                      owner->worker_slots[i].channel_fd);
+    }
+    covey__owner_unlock(owner);
+    covey__process_trees_terminate(host->trees, count);
+    covey__lock(&owner->lock);
+}
+
+/* Whether a dead worker's programs are still there, and may use the rest of its task's grace. */
+static bool orphans_have_grace_unlocking(struct covey__owner *owner,
+                                         const struct covey__worker_slot *slot)
+{
+    if (slot->worker.step != COVEY__IN_GRACE)
+        return false;
+    struct covey__process_tree orphans =
+        covey__worker_tree(COVEY__NO_PROC, slot->worker.mark, slot->channel_fd);
+    covey__owner_unlock(owner);
+    bool has_orphans = covey__process_tree_has_orphans(&orphans);
+    covey__lock(&owner->lock);
+    return has_orphans;
 }
 
 static void stop_watching(struct covey__owner *owner, struct hosted_process *process)
@@ -82,7 +121,6 @@ static void handle_death_unlocking(struct covey__owner *owner, struct covey__wor
     struct host *host = owner->launcher_state;
     struct hosted_process *process = &host->processes[slot->index];
     process->exit = covey__proc_exit(&process->proc, false);
-    stop_watching(owner, process);
     covey__proc_close(&process->proc);
     if (!slot->worker.kill_sent) {
         struct covey__process_tree orphans =
@@ -109,8 +147,12 @@ static int64_t update_slot_unlocking(struct covey__owner *owner, struct covey__w
     struct host *host = owner->launcher_state;
     struct hosted_process *process = &host->processes[slot->index];
     const struct covey__worker_process *worker = &slot->worker;
-    if (worker->state == COVEY__OCCUPIED && has_ended(owner, process, readable))
+    if (worker->state == COVEY__OCCUPIED && has_ended(owner, process, readable)) {
+        stop_watching(owner, process);
+        if (orphans_have_grace_unlocking(owner, slot))
+            return covey__deadline(COVEY__ORPHAN_POLL_NS);
         handle_death_unlocking(owner, slot);
+    }
     if (worker->state == COVEY__EXITED) {
         if (!is_known(process->exit) && process->stage != REAPED &&
             !covey__passed(process->report_by))
@@ -128,6 +170,7 @@ static int64_t update(struct covey__owner *owner, bool readable)
 {
     int64_t next = COVEY_FOREVER;
     covey__lock(&owner->lock);
+    send_steps_unlocking(owner);
     send_kills_unlocking(owner);
     for (int i = 0; i < owner->base.workers; i++)
         next = covey__sooner(next, update_slot_unlocking(owner, &owner->worker_slots[i], readable));
@@ -394,4 +437,40 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
     int64_t pause_until = host->uses_next ? slot->start_after : 0;
     covey__unlock(&owner->lock);
     covey__sleep(covey__remaining(pause_until));
+}
+
+static struct covey__worker_slot *slot_running(struct covey__owner *owner, struct covey__job *job)
+{
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        if (slot->worker.state == COVEY__OCCUPIED && covey__running_job(owner, slot) == job)
+            return slot;
+    }
+    return NULL;
+}
+
+size_t covey__host_stack(struct covey__backend *backend, struct covey__job *job,
+                         char text[COVEY__STACK_TEXT_SIZE])
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    struct host *host = owner->launcher_state;
+    covey__lock(&host->stack_lock);
+    covey__lock(&owner->lock);
+    struct covey__worker_slot *slot = slot_running(owner, job);
+    size_t length = 0;
+    if (slot) {
+        covey__futex *answers = &slot->channel->stack.answers;
+        uint32_t before = atomic_load(answers);
+        covey__proc_signal(&host->processes[slot->index].proc, COVEY__STACK_SIGNAL);
+        covey__unlock(&owner->lock);
+        int64_t deadline = covey__deadline(STACK_NS);
+        while (atomic_load(answers) == before && !covey__passed(deadline))
+            covey__futex_wait(answers, before, deadline, COVEY__SHARED);
+        covey__lock(&owner->lock);
+        if (atomic_load(answers) != before && slot_running(owner, job) == slot)
+            length = covey__slot_copy_stack(slot, text);
+    }
+    covey__unlock(&owner->lock);
+    covey__unlock(&host->stack_lock);
+    return length;
 }

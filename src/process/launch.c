@@ -55,6 +55,14 @@ static int64_t send_slot_requests(struct covey__owner *owner, struct covey__work
         *worker = (struct covey__worker_process){0};
         return now + RESEND_NS;
     }
+    if (worker->step != COVEY__NO_STEP && worker->step != worker->step_sent) {
+        struct covey__server_request request = {
+            worker->step == COVEY__IN_GRACE ? COVEY__REQUEST_TERMINATE : COVEY__REQUEST_STACK,
+            slot->index, worker->mark};
+        if (!send_request(launch, request))
+            return now + RESEND_NS;
+        worker->step_sent = worker->step;
+    }
     if (worker->kill_requested && !worker->kill_sent) {
         worker->kill_sent = send_request(
             launch, (struct covey__server_request){COVEY__REQUEST_KILL, slot->index, worker->mark});
@@ -305,6 +313,7 @@ int covey__processes_new(struct covey__backend **backend, const struct covey__ba
         *launch = (struct launch){.socket = -1, .server = COVEY__NO_PROC};
         owner->launcher = &fork_server;
         owner->launcher_state = launch;
+        owner->shutdown_has_grace = true;
         for (int i = 0; i < base->workers; i++)
             covey__slot_keep_filled(owner, &owner->worker_slots[i]);
         status = start_server(owner, options, exec);

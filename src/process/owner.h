@@ -2,12 +2,14 @@
  * The owner's state of a process pool. Each of these files uses only those above it:
  *
  *   worker_slot.c    the states of a worker's slot
+ *   termination.c    the steps by which a worker is ended for its task
  *   dispatch.c       posts jobs on the board, and takes them off again
  *   collect.c        takes results from the channels
  *   wait.c           has a thread that waits for a future do the collecting
  *   start_policy.c   when a worker is wanted, and when failed starts break the pool
  *   recovery.c       cleans up after a worker's death or its stray writes
  *   snapshots.c      has the workers let go of snapshots that have been released
+ *   limits.c         keeps the limits on time and memory
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
  *   backend.c        the operations that the pool calls
  *   launch.c         starts and kills workers through the fork server; host.c, through the host
@@ -20,6 +22,7 @@
 #define COVEY_PROCESS_OWNER_H
 
 #include "backend/functions.h"
+#include "os/private_memory.h"
 #include "process/arena.h"
 
 /* A job's `stage`, under the lock. */
@@ -37,6 +40,16 @@ enum covey__slot_state {
     COVEY__EXITED,    /* it has ended, and the host has yet to say how */
     COVEY__CLEANED_UP /* its tasks have ended, and the host has yet to reap it */
 };
+
+/* See termination.h. The launcher sends each step's signal once. */
+enum covey__termination_step {
+    COVEY__NO_STEP,
+    COVEY__AWAITING_STACK,
+    COVEY__IN_GRACE
+};
+
+/* The `kill_status` for a memory limit. The job ends with COVEY_EFAILED, and this as its code. */
+#define COVEY__EMEMORY COVEY_ENOMEM
 
 /* The slot of one worker, and of each that replaces it. */
 struct covey__worker_slot {
@@ -65,7 +78,13 @@ struct covey__worker_slot {
         bool kill_requested;
         bool kill_sent;
         struct covey__job *killed_job;
-        int kill_status;        /* the status for `killed_job` */
+        int kill_status; /* the status for `killed_job` */
+        enum covey__termination_step step;
+        enum covey__termination_step step_sent;
+        int64_t step_until;
+        bool stack_requested;
+        uint32_t stack_answers; /* the channel's count before the request */
+        struct covey__memory_gauge gauge;
         uint64_t seen_position; /* the task that it was last seen running, and since when */
         int64_t seen_at;
     } worker;
@@ -102,6 +121,7 @@ struct covey__owner {
     struct covey__snapshot_reader snapshot_reader;
     int poller; /* has `supervisor_fd` and the launcher's descriptors */
     int cpus;
+    bool shutdown_has_grace; /* the tasks that a shutdown stops get theirs */
     char name[COVEY__NAME_SIZE];
     pthread_t supervisor;
     struct covey__functions functions;
@@ -126,8 +146,11 @@ struct covey__owner {
     bool closed;           /* no worker is to start or to stay */
     int spare_slots;       /* empty, and not `keep_filled` */
     int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
-    size_t limited_jobs;
-    int64_t shortest_limit; /* among them, since there were none */
+    bool is_terminating;   /* some slot may have a `step` */
+    size_t memory_limited_jobs;
+    int64_t check_memory_at; /* COVEY_FOREVER while there are none */
+    size_t limited_jobs;     /* in time */
+    int64_t shortest_limit;  /* among them, since there were none */
     int64_t check_limits_at;
     uint64_t restarts;
     struct covey__job *board_jobs[COVEY__BOARD_SIZE];
@@ -156,6 +179,18 @@ static inline struct covey__job *covey__job_at(struct covey__owner *owner, uint6
 static inline bool covey__slot_has_worker(const struct covey__worker_slot *slot)
 {
     return slot->worker.state != COVEY__EMPTY && slot->worker.state != COVEY__CLEANED_UP;
+}
+
+/* The job that the slot's worker runs, unless its kill is under way; or NULL (B3). */
+static inline struct covey__job *covey__running_job(struct covey__owner *owner,
+                                                    const struct covey__worker_slot *slot)
+{
+    uint64_t position = atomic_load(&slot->channel->position);
+    struct covey__job *job = covey__job_at(owner, position);
+    return job && atomic_load(covey__word_at(owner, position)) ==
+                       covey__word(position, slot->index, COVEY__RUNNING)
+               ? job
+               : NULL;
 }
 
 /* Relaxed, since the lock orders it. */

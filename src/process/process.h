@@ -3,6 +3,7 @@
 #define COVEY_PROCESS_PROCESS_H
 
 #include "backend/task.h"
+#include "os/stack_dump.h"
 
 /* Starts its workers from a fork server. */
 covey__backend_new_fn covey__processes_new;
@@ -78,6 +79,13 @@ int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *in
 void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit);
 
 /*
+ * Asks the worker that runs a job for its stack, and waits up to a second. Returns the length of
+ * the text, which is 0 if the job does not run or the worker does not answer.
+ */
+size_t covey__host_stack(struct covey__backend *backend, struct covey__job *job,
+                         char text[COVEY__STACK_TEXT_SIZE]);
+
+/*
  * The worker's side. A hosted worker runs
  *
  *     covey__worker_attach(&worker, &params);
@@ -97,6 +105,10 @@ int covey__worker_attach(struct covey__worker **attached,
 
 /* Starts a thread that kills this process, and what its task has started, if the owner dies. */
 int covey__worker_follow_owner(struct covey__worker *worker);
+
+/* covey__stack_dump_install(), for which it fills in the first two options. */
+bool covey__worker_report_stacks(struct covey__worker *worker,
+                                 struct covey__stack_dump_options options);
 
 /*
  * For a host that acts on signals between calls of covey__worker_next(): a call that has spun then

@@ -5,8 +5,10 @@
 #include "process/collect.h"
 #include "process/dispatch.h"
 #include "process/start_policy.h"
+#include "process/termination.h"
 #include "process/worker_slot.h"
 
+#include <signal.h>
 #include <string.h>
 
 static const char damage[] = "was lost because a worker wrote over the pool's shared memory";
@@ -18,10 +20,26 @@ static void note_attempt(const struct covey__worker_slot *slot, struct covey__jo
     int64_t started = slot ? atomic_load(&slot->channel->busy_since) : now;
     if (started < job->submitted_ns || started > now)
         started = job->submitted_ns;
+    covey__termination_take_stack(slot, job);
+    job->holder = slot ? (uint32_t)slot->index : 0;
     job->future.attempts++;
     job->future.pid = slot ? slot->worker.pid : 0;
     job->future.queued_ns = started - job->submitted_ns;
     job->future.run_ns = now - started;
+}
+
+/* The signal tells it from a task that failed for lack of memory. Returns the job's status. */
+static int describe_memory_limit(const struct covey__worker_slot *slot, struct covey__job *job)
+{
+    const double mib = 1 << 20;
+    job->future.code = COVEY__EMEMORY;
+    job->future.signal = SIGKILL;
+    covey__future_format(&job->future,
+                         "the task grew past its memory limit of %g MiB: worker %d was killed at "
+                         "%.1f MiB",
+                         (double)job->memory_limit / mib, (int)slot->worker.pid,
+                         (double)slot->worker.gauge.private_bytes / mib);
+    return COVEY_EFAILED;
 }
 
 void covey__slot_end_killed_job(struct covey__owner *owner, struct covey__worker_slot *slot)
@@ -30,8 +48,11 @@ void covey__slot_end_killed_job(struct covey__owner *owner, struct covey__worker
     if (!killed_job)
         return;
     slot->worker.killed_job = NULL;
-    slot->worker.damaged = true; /* its ring may hold a record for a job that is gone */
     note_attempt(slot, killed_job);
+    slot->worker.damaged = true; /* its ring may hold a record for a job that is gone */
+    int status = slot->worker.kill_status;
+    if (status == COVEY__EMEMORY)
+        status = describe_memory_limit(slot, killed_job);
     if (slot->worker.kill_status == COVEY_EOVERTIME &&
         atomic_load(&slot->channel->phase) == COVEY__LOADING)
         covey__future_format(&killed_job->future,
@@ -41,7 +62,7 @@ void covey__slot_end_killed_job(struct covey__owner *owner, struct covey__worker
                              (double)covey__loading_allowance(slot->channel) / 1e9,
                              slot->channel->message);
     covey__dispatch_take(owner, killed_job);
-    covey__dispatch_end(owner, killed_job, slot->worker.kill_status);
+    covey__dispatch_end(owner, killed_job, status);
 }
 
 static bool is_running(const struct covey__worker_slot *slot, uint64_t position)
@@ -129,8 +150,9 @@ static void report_failed_initializer(struct covey__owner *owner,
 static void report_kill(struct covey__owner *owner, const struct covey__worker_process *worker,
                         struct covey__death death)
 {
-    death.cause = worker->kill_status == COVEY_EOVERTIME ? "was killed at its task's time limit"
-                                                         : "was killed to stop its task";
+    death.cause = worker->kill_status == COVEY_EOVERTIME  ? "was killed at its task's time limit"
+                  : worker->kill_status == COVEY__EMEMORY ? "was killed at its task's memory limit"
+                                                          : "was killed to stop its task";
     if (atomic_load(&owner->base.mode) < COVEY__STOPPING)
         owner->base.events->worker_lost(owner->base.pool, &death);
 }
@@ -184,6 +206,9 @@ static void clear_channel(struct covey__worker_slot *slot)
     atomic_store(&channel->registration, 0);
     atomic_store(&channel->consumed, 0);
     atomic_store(&channel->writer_waiting, 0);
+    atomic_store(&channel->terminating, 0);
+    atomic_store(&channel->stack.is_crash, 0);
+    atomic_store(&channel->stack.text.size, 0);
     atomic_store(&slot->consumed, 0);
 }
 
@@ -195,6 +220,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
         covey__sleep(COVEY_MS(1));
         covey__lock(&owner->lock);
     }
+    slot->worker.step = COVEY__NO_STEP;
     covey__collect_channel_unlocking(owner, slot);
     empty_spill_unlocking(owner, slot);
 
@@ -216,8 +242,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
     atomic_store(&owner->board->unmapped, 1); /* its views have gone with it */
     covey__board_check_unlocking(owner);
 
-    /* W5 and N5: it may have died as the searcher, or with the notify word taken and nobody woken.
-     */
+    /* W5 and N5: it may have died as the searcher, or halfway through a notification. */
     covey__dispatch_apply_mode(owner);
     covey__dispatch_refill(owner);
     covey__wakeup_forget(&owner->wakeup, slot->index);

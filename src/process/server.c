@@ -25,6 +25,9 @@ struct child {
     uint64_t mark;
     bool kill_requested;
     bool killed;
+    bool in_grace;
+    bool has_exited; /* and the owner has yet to be told */
+    struct covey__exit exit;
 };
 
 struct server {
@@ -104,7 +107,7 @@ static void send_kills(struct server *server)
     size_t count = 0;
     for (int i = 0; i < server->workers; i++) {
         struct child *child = &server->children[i];
-        if (child->pid > 0 && child->kill_requested && !child->killed) {
+        if ((child->pid > 0 || child->has_exited) && child->kill_requested && !child->killed) {
             COVEY__KILL_POINT("server: about to kill");
             child->killed = true;
             server->trees[count++] = tree_of(server, i);
@@ -113,7 +116,6 @@ static void send_kills(struct server *server)
     covey__workers_kill(server->trees, count);
 }
 
-/* What a crashed task had started is gone before the owner hears of the crash. */
 static void reap(struct server *server)
 {
     covey__sigchld_clear(server->signals);
@@ -125,14 +127,48 @@ static void reap(struct server *server)
                 continue;
             COVEY__KILL_POINT("server: reaped a worker");
             child->pid = 0;
-            struct covey__process_tree orphans = tree_of(server, i);
-            if (!child->killed)
-                covey__workers_kill(&orphans, 1);
-            send_report(server,
-                        (struct covey__server_report){.kind = COVEY__REPORT_EXITED,
-                                                      .index = i,
-                                                      .exit = covey__exit_of_status(status)});
+            child->has_exited = true;
+            child->exit = covey__exit_of_status(status);
         }
+    }
+}
+
+/*
+ * What a task had started is gone before the owner hears of its worker's exit. Returns whether any
+ * such programs are still in their grace.
+ */
+static bool report_exits(struct server *server)
+{
+    bool waiting = false;
+    for (int i = 0; i < server->workers; i++) {
+        struct child *child = &server->children[i];
+        if (!child->has_exited)
+            continue;
+        struct covey__process_tree orphans = tree_of(server, i);
+        if (!child->killed && child->in_grace && covey__process_tree_has_orphans(&orphans)) {
+            waiting = true;
+            continue;
+        }
+        if (!child->killed)
+            covey__workers_kill(&orphans, 1);
+        child->has_exited = false;
+        send_report(server, (struct covey__server_report){
+                                .kind = COVEY__REPORT_EXITED, .index = i, .exit = child->exit});
+    }
+    return waiting;
+}
+
+static void signal_worker(struct server *server, struct covey__server_request request)
+{
+    struct child *child = &server->children[request.index];
+    if (request.kind == COVEY__REQUEST_KILL) {
+        child->kill_requested = true;
+    } else if (request.kind == COVEY__REQUEST_STACK && child->pid > 0) {
+        kill(child->pid, COVEY__STACK_SIGNAL);
+    } else if (request.kind == COVEY__REQUEST_TERMINATE && (child->pid > 0 || child->has_exited)) {
+        child->in_grace = true;
+        struct covey__process_tree tree = tree_of(server, request.index);
+        covey__process_trees_terminate(&tree, 1);
     }
 }
 
@@ -148,7 +184,7 @@ static bool handle_requests(struct server *server)
         if (request.kind == COVEY__REQUEST_START)
             start_worker(server, request);
         else if (server->children[request.index].mark == request.mark)
-            server->children[request.index].kill_requested = true;
+            signal_worker(server, request);
     }
     bool connected = size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM);
     send_kills(server);
@@ -163,7 +199,10 @@ static _Noreturn void serve(struct server *server)
                                {.fd = server->owner.fd, .events = POLLIN}};
     while (getppid() == server->owner.pid && handle_requests(server)) {
         reap(server);
-        poll(watched, 3, server->owner.fd >= 0 ? -1 : (int)(COVEY__PROC_POLL_NS / COVEY_MS(1)));
+        int64_t pause = report_exits(server)    ? COVEY__ORPHAN_POLL_NS
+                        : server->owner.fd >= 0 ? COVEY_FOREVER
+                                                : COVEY__PROC_POLL_NS;
+        poll(watched, 3, covey__remaining_ms(covey__deadline(pause)));
     }
     for (int i = 0; i < server->workers; i++)
         server->children[i].kill_requested = true;
@@ -216,6 +255,7 @@ static int set_up(struct server *server, int arena_fd, bool forked)
     sigfillset(&signals);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     covey__child_reset_signals(true);
+    covey__backtrace_prepare();
 
     static struct covey__arena_view view;
     view = (struct covey__arena_view){0};

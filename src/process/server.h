@@ -14,6 +14,8 @@
 struct covey__server_request {
     enum {
         COVEY__REQUEST_START,
+        COVEY__REQUEST_STACK,
+        COVEY__REQUEST_TERMINATE,
         COVEY__REQUEST_KILL,
         COVEY__REQUEST_QUIT
     } kind;

@@ -24,6 +24,7 @@ int covey__spawn_choose(int start, bool *exec)
 int covey__spawn_server(bool exec, int socket, struct covey__fds own, struct covey__fds kept)
 {
     if (!exec) {
+        covey__backtrace_prepare(); /* in a fork, the loader's locks may be held for good */
         int pid = covey__fork();
         if (pid == 0)
             covey__server_main(socket, own.fds[COVEY__ARENA_FD], true);

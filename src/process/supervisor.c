@@ -1,8 +1,7 @@
 /*
  * The thread that keeps time, checks the board, and collects when nobody waits.
  *
- * It hears of no task's start. It wakes at least as often as the shortest time limit, finds who is
- * running what, and so learns each deadline before it falls. With no work and no memory to give
+ * With no work and no memory to give
  * back, it keeps no time at all.
  */
 #include "process/supervisor.h"
@@ -12,12 +11,12 @@
 #include "os/poller.h"
 #include "process/collect.h"
 #include "process/dispatch.h"
+#include "process/limits.h"
 #include "process/recovery.h"
 #include "process/snapshots.h"
+#include "process/termination.h"
 
 #define TICK_NS COVEY_SECONDS(1)
-/* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
-#define FINEST_LIMIT_NS COVEY_MS(1)
 /* A job does not wait longer for its killed worker, which may be in a hung disk read. */
 #define DYING_NS COVEY_SECONDS(10)
 
@@ -27,43 +26,6 @@ struct timers {
     int64_t nap_until;
     uint64_t floor_at_tick;
 };
-
-/* When the slot's task runs out of time. What a worker reports can bring that forward only. */
-static int64_t check_limit(struct covey__owner *owner, struct covey__worker_slot *slot, int64_t now)
-{
-    uint64_t position = atomic_load(&slot->channel->position);
-    int64_t started = atomic_load(&slot->channel->busy_since);
-    struct covey__job *job = covey__job_at(owner, position);
-    if (!job || job->time_limit_ns == COVEY_FOREVER)
-        return COVEY_FOREVER;
-    if (atomic_load(covey__word_at(owner, position)) !=
-        covey__word(position, slot->index, COVEY__RUNNING))
-        return COVEY_FOREVER;
-    struct covey__worker_process *worker = &slot->worker;
-    if (worker->seen_at == 0 || worker->seen_position != position) {
-        worker->seen_position = position;
-        worker->seen_at = covey__now(); /* `now` may be from before the task began */
-    }
-    if (started < job->submitted_ns || started > worker->seen_at)
-        started = worker->seen_at;
-    int64_t deadline =
-        covey__after(started + covey__loading_allowance(slot->channel), job->time_limit_ns);
-    if (deadline > now)
-        return deadline;
-    covey__dispatch_kill(owner, job, COVEY_EOVERTIME);
-    return COVEY_FOREVER;
-}
-
-static void check_limits(struct covey__owner *owner, int64_t now)
-{
-    if (owner->limited_jobs == 0 && owner->check_limits_at != 0)
-        owner->shortest_limit = COVEY_FOREVER;
-    int64_t shortest = owner->shortest_limit;
-    int64_t next = covey__after(now, shortest > FINEST_LIMIT_NS ? shortest : FINEST_LIMIT_NS);
-    for (int i = 0; i < owner->base.workers; i++)
-        next = covey__sooner(next, check_limit(owner, &owner->worker_slots[i], now));
-    owner->check_limits_at = next;
-}
 
 /* Undoes whatever a worker's stray writes may have done to the wake-ups. */
 static void check_board_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
@@ -75,7 +37,8 @@ static void check_board_unlocking(struct covey__owner *owner, struct timers *tim
         /* One that only looks busy corrects that when it wakes. */
         if (atomic_load(&slot->channel->busy_since) != 0)
             covey__wake_worker(&owner->wakeup, i);
-        if (slot->worker.killed_job && now - slot->worker.since > DYING_NS)
+        if (slot->worker.killed_job && slot->worker.kill_requested &&
+            now - slot->worker.since > DYING_NS)
             covey__slot_end_killed_job(owner, slot);
     }
     covey__dispatch_raise_floor(owner);
@@ -143,8 +106,8 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
 {
     int64_t now = covey__now();
     covey__lock(&owner->lock);
-    if (now >= owner->check_limits_at)
-        check_limits(owner, now);
+    covey__limits_check_unlocking(owner, now);
+    int64_t next = covey__termination_advance(owner, now);
     if (now >= timers->tick_at)
         tick_unlocking(owner, timers, now);
     while (readable || owner->launcher_due || now >= timers->update_at) {
@@ -158,8 +121,10 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
     bool finished = close_if_drained(owner);
     if (timers->tick_at == COVEY_FOREVER && (owner->closed || !atomic_load(&owner->dormant)))
         timers->tick_at = now + TICK_NS;
-    int64_t next = covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
-                                 covey__sooner(timers->nap_until, owner->check_limits_at));
+    next = covey__sooner(next, owner->check_memory_at);
+    next = covey__sooner(next,
+                         covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
+                                       covey__sooner(timers->nap_until, owner->check_limits_at)));
     covey__owner_unlock(owner);
     return finished ? 0 : next > 0 ? next : now;
 }

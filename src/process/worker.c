@@ -30,6 +30,13 @@ static void *reserve(covey_task *task, size_t size)
     return covey__channel_writer_reserve(&worker->writer, size);
 }
 
+static bool stopping(const covey_task *task)
+{
+    const struct covey__worker *worker = COVEY__CONTAINER(task, struct covey__worker, task);
+    return worker->fork_depth == covey__fork_depth &&
+           atomic_load(&worker->writer.channel->terminating);
+}
+
 /* B8 */
 static int register_worker(struct covey__channel *channel, uint64_t mark)
 {
@@ -67,7 +74,8 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
         free(worker);
         return status;
     }
-    worker->task = (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve};
+    worker->task =
+        (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve, .stopping = stopping};
     worker->params = *params;
     worker->header = worker->view.header;
     worker->wakeup = (struct covey__wakeup){&worker->board->wakeup_state, worker->header->workers,
@@ -137,6 +145,14 @@ int covey__worker_follow_owner(struct covey__worker *worker)
     if (status == COVEY_OK)
         pthread_detach(thread);
     return status;
+}
+
+bool covey__worker_report_stacks(struct covey__worker *worker,
+                                 struct covey__stack_dump_options options)
+{
+    options.dump = &worker->writer.channel->stack;
+    options.flag_fd = worker->writer.supervisor_fd;
+    return covey__stack_dump_install(options);
 }
 
 void covey__worker_heed_signals(struct covey__worker *worker)
@@ -361,6 +377,7 @@ void covey__worker_end_loading(struct covey__worker *worker)
     int64_t taken = covey__now() - worker->loading_since;
     atomic_store(&channel->loading_ns, covey__sooner(taken, covey__loading_allowance(channel)));
     atomic_store(&channel->phase, COVEY__SERVING);
+    worker->started += covey__loading_allowance(channel); /* run_ns is held against the limit */
 }
 
 static bool should_retire(struct covey__worker *worker)
@@ -374,12 +391,17 @@ static bool should_retire(struct covey__worker *worker)
     return covey__private_memory_exceeds(&worker->gauge, getpid(), header->max_memory);
 }
 
-/* B4. Exiting first would orphan the programs that the task started, before they are found. */
-static _Noreturn void await_kill(uint64_t word, uint64_t killing)
+/*
+ * B4. It waits, since the programs that the task started are surest to be found while it lives. But
+ * the task's future should not wait out a grace that is no longer needed.
+ */
+static _Noreturn void await_kill(struct covey__channel *channel, bool is_requested)
 {
     COVEY__KILL_POINT("worker: awaiting its kill");
-    if (word == killing)
-        covey__sleep(AWAIT_KILL_NS);
+    covey__stack_dump_decline();
+    int64_t deadline = covey__deadline(is_requested ? AWAIT_KILL_NS : 0);
+    while (!atomic_load(&channel->terminating) && !covey__passed(deadline))
+        covey__futex_wait(&channel->terminating, 0, deadline, COVEY__SHARED);
     _exit(EXIT_FAILURE);
 }
 
@@ -408,7 +430,7 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);
     if (!atomic_compare_exchange_strong(word_at(worker, worker->position), &word,
                                         covey__word(worker->position, index, COVEY__DONE)))
-        await_kill(word, covey__word(worker->position, index, COVEY__KILLING));
+        await_kill(channel, word == covey__word(worker->position, index, COVEY__KILLING));
     COVEY__KILL_POINT("worker: done");
     /* Release keeps it after the swap, so a worker that is to be killed never looks idle. */
     atomic_store_explicit(&channel->busy_since, 0, memory_order_release);

@@ -49,6 +49,7 @@ void covey__slot_request_kill(struct covey__owner *owner, struct covey__worker_s
     if (!covey__slot_has_worker(slot))
         return;
     slot->worker.damaged |= damaged;
+    slot->worker.step = COVEY__NO_STEP;
     if (!slot->worker.kill_requested) {
         slot->worker.kill_requested = true;
         slot->worker.since = covey__now();

@@ -14,6 +14,7 @@ void covey__queue_push(struct covey__queue *queue, struct covey__job *const *job
     struct covey__link *oldest = &jobs[0]->link;
     struct covey__link *newest = &jobs[count - 1]->link;
     struct covey__link *top = atomic_load(&queue->inbox);
+    covey__note_release(queue);
     do {
         oldest->next = top;
     } while (!atomic_compare_exchange_weak(&queue->inbox, &top, newest));
@@ -32,6 +33,7 @@ static void empty_inbox(struct covey__queue *queue)
         covey__list_insert(place, link);
         place = link;
     }
+    covey__note_acquire(queue);
 }
 
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)

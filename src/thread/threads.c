@@ -195,6 +195,8 @@ static int refuse_unsupported(const covey_pool_options *options)
                          : options->on_crash             ? "on_crash"
                          : options->max_tasks_per_worker ? "max_tasks_per_worker"
                          : options->max_worker_memory    ? "max_worker_memory"
+                         : options->memory_limit         ? "memory_limit"
+                         : options->grace_ns             ? "grace_ns"
                                                          : NULL;
     if (option)
         return covey__error(COVEY_ENOTSUP, "the option %s needs a pool of processes", option);

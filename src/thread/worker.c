@@ -64,8 +64,9 @@ static void count_task(struct covey__thread_worker *worker)
 }
 
 /* Under the queue's lock, whose release orders this for everybody who acts on it. */
-static void mark_running(struct covey__job *job)
+static void mark_running(const struct covey__thread_worker *worker, struct covey__job *job)
 {
+    job->holder = (uint32_t)worker->index;
     atomic_store_explicit(&job->stage, COVEY__JOB_RUNNING, memory_order_relaxed);
 }
 
@@ -125,7 +126,7 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
                    atomic_load(&threads->base.mode) < COVEY__CANCELLING;
     if (claimed) {
         covey__queue_remove(queue, job);
-        mark_running(job);
+        mark_running(worker, job);
     }
     covey__unlock(&queue->lock);
     if (claimed) {
@@ -150,7 +151,7 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
         struct covey__job *job =
             atomic_load(&threads->base.mode) < COVEY__CANCELLING ? covey__queue_pop(queue) : NULL;
         if (job)
-            mark_running(job);
+            mark_running(worker, job);
         covey__unlock(&queue->lock);
         if (job)
             return job;

@@ -1,0 +1,31 @@
+/*
+ * A pool's timeline: an event for each attempt, in the file that COVEY_TRACE names.
+ *
+ * Events gather in one buffer, which is written when it is full and, by a thread that starts with
+ * the first event, soon after that. Any thread may make any call; it takes no other lock meanwhile.
+ */
+#ifndef COVEY_POOL_TRACE_H
+#define COVEY_POOL_TRACE_H
+
+#include "backend/backend.h"
+#include "os/symbol.h"
+
+struct covey__trace;
+
+/* Gives NULL if no trace is wanted. */
+int covey__trace_open(struct covey__trace **trace, const char *pool_name);
+
+/* These allow NULL. Each does as the one before, and then ends the thread, or frees the rest. */
+void covey__trace_flush(struct covey__trace *trace);
+void covey__trace_finish(struct covey__trace *trace);
+void covey__trace_close(struct covey__trace *trace);
+
+/* A job's `name` for a text, or for a C function. Past 16,383 of them it is 0, which is "task". */
+uint16_t covey__trace_name(struct covey__trace *trace, const char *text);
+uint16_t covey__trace_function(struct covey__trace *trace, covey__code *code);
+
+/* Adds the job's latest attempt, unless it has none or that has been added. `tid` is its worker. */
+void covey__trace_attempt(struct covey__trace *trace, struct covey__job *job, pid_t tid,
+                          const char *outcome);
+
+#endif

@@ -1,0 +1,85 @@
+/*
+ * Keeping the limits on time and memory.
+ *
+ * The supervisor hears of no task's start. It wakes at least as often as the shortest time limit,
+ * finds who is running what, and so learns each deadline before it falls.
+ */
+#include "process/limits.h"
+
+#include "os/clock.h"
+#include "process/dispatch.h"
+
+/* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
+#define FINEST_LIMIT_NS COVEY_MS(1)
+#define CHECK_MEMORY_EVERY_NS COVEY_MS(5)
+#define LONGEST_MEMORY_PAUSE_NS COVEY_MS(50)
+
+/* When the slot's task runs out of time. What a worker reports can bring that forward only. */
+static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                int64_t now)
+{
+    struct covey__job *job = covey__running_job(owner, slot);
+    int64_t started = atomic_load(&slot->channel->busy_since);
+    if (!job || job->time_limit_ns == COVEY_FOREVER)
+        return COVEY_FOREVER;
+    uint64_t position = job->position;
+    struct covey__worker_process *worker = &slot->worker;
+    if (worker->seen_at == 0 || worker->seen_position != position) {
+        worker->seen_position = position;
+        worker->seen_at = covey__now(); /* `now` may be from before the task began */
+    }
+    if (started < job->submitted_ns || started > worker->seen_at)
+        started = worker->seen_at;
+    int64_t deadline =
+        covey__after(started + covey__loading_allowance(slot->channel), job->time_limit_ns);
+    if (deadline > now)
+        return deadline;
+    covey__dispatch_kill(owner, job, COVEY_EOVERTIME);
+    return COVEY_FOREVER;
+}
+
+static void check_time_limits(struct covey__owner *owner, int64_t now)
+{
+    if (owner->limited_jobs == 0 && owner->check_limits_at != 0)
+        owner->shortest_limit = COVEY_FOREVER;
+    int64_t shortest = owner->shortest_limit;
+    int64_t next = covey__after(now, shortest > FINEST_LIMIT_NS ? shortest : FINEST_LIMIT_NS);
+    for (int i = 0; i < owner->base.workers; i++)
+        next = covey__sooner(next, check_time_limit(owner, &owner->worker_slots[i], now));
+    owner->check_limits_at = next;
+}
+
+/* A measurement may walk the worker's page tables. */
+static void check_memory_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    struct covey__job *job = covey__running_job(owner, slot);
+    if (!job || job->memory_limit == 0 || slot->worker.state != COVEY__OCCUPIED)
+        return;
+    uint64_t position = job->position;
+    uint64_t limit = job->memory_limit;
+    pid_t pid = slot->worker.pid;
+    struct covey__memory_gauge gauge = slot->worker.gauge;
+    covey__owner_unlock(owner);
+    bool exceeds = covey__private_memory_exceeds(&gauge, pid, limit);
+    covey__lock(&owner->lock);
+    slot->worker.gauge = gauge;
+    job = covey__running_job(owner, slot);
+    if (exceeds && job && job->position == position)
+        covey__dispatch_kill(owner, job, COVEY__EMEMORY);
+}
+
+void covey__limits_check_unlocking(struct covey__owner *owner, int64_t now)
+{
+    if (now >= owner->check_memory_at) {
+        for (int i = 0; i < owner->base.workers; i++)
+            check_memory_unlocking(owner, &owner->worker_slots[i]);
+        /* Checks that take long, as of many workers, are made less often. */
+        int64_t pause = 10 * (covey__now() - now);
+        pause = pause < CHECK_MEMORY_EVERY_NS ? CHECK_MEMORY_EVERY_NS
+                                              : covey__sooner(pause, LONGEST_MEMORY_PAUSE_NS);
+        owner->check_memory_at =
+            owner->memory_limited_jobs > 0 ? covey__deadline(pause) : COVEY_FOREVER;
+    }
+    if (now >= owner->check_limits_at)
+        check_time_limits(owner, now);
+}
