@@ -62,10 +62,12 @@ class _PicklerForWorker(_Pickler):
         super().__init__(file)
         self._policy = policy
         self._repeatable = repeatable
-        self._left_out = set() if is_initializer else policy.left_to_workers
+        self._is_initializer = is_initializer
+        self.kinds: set[type] = set()
         self._finds_imports = True
 
     def reducer_override(self, value: Any) -> Any:
+        self.kinds.add(type(value))
         if self._policy.goes_by_value(value):
             return self.reduce_by_value(value)
         if issubclass(type(value), type) and value.__module__ != "__main__":
@@ -91,11 +93,17 @@ class _PicklerForWorker(_Pickler):
         values = {
             name: self._imported(namespace, name, value) or value
             for name, value in named.items()
-            if (id(namespace), name) not in self._left_out
+            if not self._is_left_out((id(namespace), name), value)
         }
         if namespace.get("__package__"):  # for relative imports
             values["__package__"] = namespace["__package__"]
         return key, values
+
+    def _is_left_out(self, variable: tuple[int, str], value: Any) -> bool:
+        if not self._is_initializer:
+            return variable in self._policy.left_to_workers
+        is_replaced = variable in self._policy.assigned_by_initializer
+        return is_replaced and _inspection.has_hidden_state(value)
 
     def _key_of(self, namespace: Namespace) -> _globals.NamespaceKey | None:
         """A library's functions keep private globals, so that copies never replace its own."""
@@ -221,10 +229,18 @@ def _set_function_state(function: types.FunctionType, state: tuple[Any, ...]) ->
 
 
 def dumps_by_value(
-    policy: CallPickler, value: Any, repeatable: bool, is_initializer: bool
+    policy: CallPickler,
+    value: Any,
+    repeatable: bool,
+    is_initializer: bool,
+    kinds: set[type] | None = None,
 ) -> bytes:
+    """Adds the classes of the objects that it meets to `kinds`."""
     file = io.BytesIO()
-    _PicklerForWorker(file, policy, repeatable, is_initializer).dump(value)
+    pickler = _PicklerForWorker(file, policy, repeatable, is_initializer)
+    pickler.dump(value)
+    if kinds is not None:
+        kinds |= pickler.kinds
     return file.getvalue()
 
 

@@ -211,6 +211,12 @@ def is_plain(value: object, /) -> bool:
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
 def note_import(worker: object, activity: bytes, patience: float, /) -> None: ...
+def open_pidfd(pid: int, /) -> int | None:
+    """None on an old kernel, or in a sandbox."""
+
+def fork_template(requests: int, /) -> int:
+    """Like os.fork(). The child has all signals blocked, and waits a moment for a request."""
+
 def fail_start(worker: object, failure: bytes, /) -> None: ...
 def serve(
     worker: object,

@@ -17,6 +17,7 @@ Namespace: TypeAlias = dict[str, Any]
 _MOST_OBJECTS = 1000
 _MOST_BYTES = 1 << 20
 
+_IMMUTABLE_TYPE = 1 << 8
 _STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _SEQUENCES: tuple[Any, ...] = list, tuple, set, frozenset, collections.deque
 _TRANSPARENT = {object, dict, types.SimpleNamespace, *_SEQUENCES}
@@ -38,7 +39,8 @@ def native_base(kind: type) -> type:
     return next(
         base
         for base in kind.__mro__
-        if type(vars(base).get("__new__")) is types.BuiltinFunctionType or base is object
+        if base.__flags__ & _IMMUTABLE_TYPE
+        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
     )
 
 
@@ -142,7 +144,7 @@ class Uses:
             (identity, name)
             for identity, names in self.read.items()
             for name in names
-            if _has_hidden_state(self.namespaces[identity].get(name))
+            if has_hidden_state(self.namespaces[identity].get(name))
         }
 
 
@@ -160,11 +162,13 @@ def is_constant(value: object) -> bool:
     return value is None or type(value).__hash__ not in (None, object.__hash__)
 
 
-def _has_hidden_state(value: object) -> bool:
+def has_hidden_state(value: object) -> bool:
     """As a random generator, a connection or a lock has."""
     kind = type(value)
-    if callable(value) or is_constant(value) or issubclass(kind, (dict, *_SEQUENCES)):
+    if is_constant(value) or issubclass(kind, (dict, *_SEQUENCES, *_DEFINITIONS)):
         return False
+    if callable(value) and (kind is functools.partial or hasattr(kind, "__get__")):
+        return False  # a kind of function
     return native_base(kind) not in _TRANSPARENT and _checksum(value) is None
 
 
@@ -227,7 +231,7 @@ def origin_of(namespace: Namespace, name: str) -> tuple[str, str] | None:
         return None
     value = namespace.get(name)
     original = imports.get(name, name) if imports else name
-    may_be_renamed = imports is None and _has_hidden_state(value)
+    may_be_renamed = imports is None and has_hidden_state(value)
     # A module takes its place in sys.modules after those that it imports.
     for module_name, other, in_library in _loaded_modules(len(sys.modules)):
         if other is namespace:

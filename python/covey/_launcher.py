@@ -87,10 +87,10 @@ class Launcher:
 
     def reap(self, process: BaseProcess) -> int | None:
         """Gives the exit code of a process that has ended, or None if its status was lost."""
-        popen = self._popens.pop(process)
+        popen = self._popens.pop(process, None) or vars(process)["_popen"]
         with contextlib.suppress(ValueError):  # the program has closed it
             process.join()
-        return None if getattr(popen, "status_is_lost", False) else popen.returncode
+        return None if not popen or getattr(popen, "status_is_lost", False) else popen.returncode
 
     def close(self) -> None:
         """After the last worker has been reaped."""

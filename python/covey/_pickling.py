@@ -175,6 +175,7 @@ class CallPickler:
         self.main_names: dict[str, Any] = {}  # lets the extension skip the question next time
         self.inherited = InheritedNames(forks=False)
         self.left_to_workers: set[tuple[int, str]] = set()  # by id() of the globals, and name
+        self.assigned_by_initializer: set[tuple[int, str]] = set()
         self.initializers_globals: set[int] = set()
 
     def note_workers(self, inherited: InheritedNames) -> None:
@@ -184,20 +185,27 @@ class CallPickler:
     def note_initializer(self, function: object, args: Iterable[Any]) -> None:
         uses = Uses(function, *args) if isinstance(args, tuple | list) else Uses(function)
         self.left_to_workers = uses.left_to_workers()
+        self.assigned_by_initializer = uses.assigned
         self.initializers_globals = set(uses.namespaces)
 
     def dumps(self, value: Any) -> Pickled:
         return _dumps(self._reduce, value)
 
-    def dumps_initializer(self, value: Any) -> tuple[bytes, bool]:
-        """It takes all the globals that it names. Also tells whether a reducer forbids reuse."""
+    def dumps_initializer(self, function: object, args: Iterable[Any]) -> tuple[bytes, bool]:
+        """It takes the globals that it names. Also tells whether the pickle may not be reused."""
+        value = function, args
         kinds: set[type] = set()
 
         def reduce(each: Any) -> Any:
             kinds.add(type(each))
             return self._reduce(each, is_initializer=True)
 
-        return _dumps_in_band(reduce, value), not (kinds - _REPEATABLE).isdisjoint(_reducers)
+        if self.goes_by_value(function):
+            from ._by_value import dumps_by_value
+
+            # One pickle, since an argument may be one of its globals, and a pipe is passed once.
+            return dumps_by_value(self, value, False, True, kinds), not _are_repeatable(kinds)
+        return _dumps_in_band(reduce, value), not _are_repeatable(kinds)
 
     def dumps_repeatable(self, value: Any) -> Pickled:
         """Fails for a value that could be unpickled only once."""
@@ -253,6 +261,10 @@ class CallPickler:
         from ._by_value import dumps_by_value
 
         return pickle.loads, (dumps_by_value(self, value, repeatable, is_initializer),)
+
+
+def _are_repeatable(kinds: set[type]) -> bool:
+    return (kinds - _REPEATABLE).isdisjoint(_reducers)
 
 
 def _is_plain_class(value: Any) -> bool:

@@ -9,12 +9,7 @@ import multiprocessing.util
 import os
 from typing import Any
 
-
-def open_pidfd(pid: int) -> int | None:
-    try:
-        return os.pidfd_open(pid)
-    except (AttributeError, OSError):  # an old kernel or C library, or a sandbox
-        return None
+from ._covey import open_pidfd
 
 
 def _put_pidfd_on(descriptor: int, pid: int) -> bool:

@@ -7,7 +7,6 @@ The template has one thread, blocks every signal, and only answers the owner's r
 worker when it is asked to, so the pid stays valid until then. It leaves when the owner does.
 """
 
-import _signal  # type: ignore[import-not-found]
 import array
 import contextlib
 import errno
@@ -32,7 +31,7 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
-from ._sentinels import open_pidfd
+from ._covey import fork_template, open_pidfd
 from ._worker import Descriptors
 
 # A request is a pid to reap, or 0 and a pickled process to start. An answer is two numbers.
@@ -80,17 +79,17 @@ class Template:
         multiprocessing.util._flush_std_streams()  # type: ignore[attr-defined]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         try:
-            _block_signals()
             self._socket.settimeout(_PATIENCE)
-            self._pid = os.fork()
+            self._pid = fork_template(theirs.fileno())
             if self._pid == 0:
                 _Server(theirs, self._inherited, mask).run(owner)
         except BaseException:
             self.close()
             raise
         finally:
+            if os.getpid() != owner:  # a handler has raised for a signal from before the fork
+                os._exit(1)
             theirs.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def start(self, process: BaseProcess) -> bool:
         """Starts it as a fork of the template, unless that is gone or lacks a part of it."""
@@ -151,19 +150,13 @@ class Template:
             self._pid = 0
             return False
 
-    def dismiss(self) -> None:
-        """Starts its end, which takes about as long as a worker's."""
+    def close(self) -> None:
         with self._lock:
             if self._is_alive():
                 os.kill(self._pid, signal.SIGKILL)
-            self._socket.close()
-
-    def close(self) -> None:
-        with self._lock:
-            self.dismiss()
-            with contextlib.suppress(ChildProcessError):
-                if self._pid:
+                with contextlib.suppress(ChildProcessError):
                     os.waitpid(self._pid, 0)
+            self._socket.close()
             self._pid = 0
             self._inherited = {}
 
@@ -306,11 +299,6 @@ def _reap(pid: int) -> tuple[int, int]:
     except ChildProcessError:
         return _LOST, 0
     return (_ENDED, os.waitstatus_to_exitcode(status)) if reaped else (_RUNNING, 0)
-
-
-def _block_signals() -> None:
-    """The signal module would spend half a millisecond on making an enum of each number."""
-    _signal.pthread_sigmask(signal.SIG_BLOCK, _signal.valid_signals())
 
 
 def _send(connection: socket.socket, message: bytes, fds: Sequence[int]) -> None:

@@ -66,7 +66,7 @@ class Initializer:
         """Later workers get the same bytes, unless those are many or hand something over."""
         passed = getattr(multiprocessing.context.get_spawning_popen(), "_fds", None)
         count = len(passed or ())
-        pickled, is_single_use = self._pickler.dumps_initializer((self._function, self._args))
+        pickled, is_single_use = self._pickler.dumps_initializer(self._function, self._args)
         passes_nothing = passed is not None and len(passed) == count
         if passes_nothing and not is_single_use and len(pickled) <= _LONGEST_KEPT_PICKLE:
             self._first_pickle = pickled

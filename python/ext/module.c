@@ -1,5 +1,6 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
 #include "ipc.h"
+#include "launch.h"
 #include "map.h"
 #include "worker.h"
 
@@ -173,6 +174,8 @@ static PyMethodDef functions[] = {
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
     {"note_import", note_import, METH_VARARGS, NULL},
+    {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
+    {"fork_template", fork_template, METH_VARARGS, NULL},
     {"fail_start", fail_start, METH_VARARGS, NULL},
     {0},
 };

@@ -228,3 +228,20 @@ def test_a_frozen_exception_arrives_with_its_fields_and_traceback(kind):
         error = pool.submit(refuse, kind).exception()
     assert error == kind(7)
     assert "in refuse" in str(error.__cause__)
+
+
+@on(EXECUTOR, ["spawn"])
+def test_an_initializer_may_assign_globals_that_the_owner_has_too(script):
+    program = script("""
+        import sqlite3
+        def prepare(given):
+            global queue, database
+            queue, database = given, sqlite3.connect(":memory:")
+        def work():
+            queue.put(database.execute("select 7").fetchone())
+        queue, database = multiprocessing.Queue(), sqlite3.connect(":memory:")
+        with make(1, initializer=prepare, initargs=[queue]) as pool:
+            submit(pool, work)()
+            print(queue.get())
+        """)
+    assert program.output() == ["(7,)"]

@@ -1,0 +1,10 @@
+/* What starting worker processes needs, and the os module lacks. */
+#ifndef COVEY_EXT_LAUNCH_H
+#define COVEY_EXT_LAUNCH_H
+
+#include "module.h"
+
+PyObject *open_pidfd(PyObject *module, PyObject *args);
+PyObject *fork_template(PyObject *module, PyObject *args);
+
+#endif
