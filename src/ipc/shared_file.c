@@ -68,6 +68,8 @@ int covey__shared_file_new(struct covey__shared_file *file, const char *kind, ui
     char name[64];
     snprintf(name, sizeof name, COVEY__HERITABLE "%s", kind);
     int status = attach(file, covey__memfd_new(name, size));
+    if (status == COVEY_OK)
+        status = covey__memfd_commit(file->origin.fd, 0, size);
     if (status != COVEY_OK)
         return status;
     struct covey__label *label = file->header;

@@ -24,6 +24,9 @@ int covey__arena_open(struct covey__arena *arena)
     arena->fd = covey__memfd_new("covey-arena", arena->file_size);
     if (arena->fd < 0)
         return arena->fd;
+    int status = covey__memfd_commit(arena->fd, 0, sizeof *arena->header);
+    if (status != COVEY_OK)
+        return status;
     return covey__map((void **)&arena->header, arena->fd, 0, sizeof *arena->header,
                       COVEY__WRITABLE);
 }
@@ -68,6 +71,7 @@ static int compare_places(const void *one, const void *other)
 /* Small blocks share pages, so they go back in runs of neighbours. */
 static void discard_pages(struct covey__arena *arena, uint64_t *places, size_t count, uint64_t size)
 {
+    arena->committed_page = 0;
     qsort(places, count, sizeof *places, compare_places);
     for (size_t first = 0, next; first < count; first = next) {
         for (next = first + 1; next < count && places[next] == places[next - 1] + size;)
@@ -271,11 +275,47 @@ static bool reuse_block(struct covey__size_class *class, uint64_t *place)
     return false;
 }
 
+/* The page after the last one that a block needs for `size` bytes. */
+static uint64_t end_page(const struct covey__arena *arena, uint64_t place, uint64_t size)
+{
+    uint64_t end = file_offset(arena, place) + sizeof(struct covey__block) + size;
+    return (end + SMALLEST_PAGE - 1) / SMALLEST_PAGE;
+}
+
+/* A warm block has the pages that its last blob needed. */
+static uint64_t first_missing_page(const struct covey__arena *arena, uint64_t place, bool warm)
+{
+    if (warm)
+        return end_page(arena, place, block_at(arena, place)->size);
+    uint64_t page = file_offset(arena, place) / SMALLEST_PAGE;
+    return page + (page == arena->committed_page);
+}
+
+static int commit_pages(const struct covey__arena *arena, uint64_t first, uint64_t end)
+{
+    if (first >= end)
+        return COVEY_OK;
+    return covey__memfd_commit(arena->fd, first * SMALLEST_PAGE, (end - first) * SMALLEST_PAGE);
+}
+
+/* Frees a block that could not get its pages, as a cold one. */
+static void give_up_block(struct covey__arena *arena, int bits, uint64_t place)
+{
+    struct covey__size_class *class = &arena->classes[bits];
+    covey__lock(&arena->lock);
+    discard_pages(arena, &place, 1, UINT64_C(1) << bits);
+    class->places[class->count++] = class->places[class->cold];
+    class->places[class->cold++] = place;
+    arena->blobs--;
+    covey__unlock(&arena->lock);
+}
+
 int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob)
 {
     int bits = class_of(blob->size);
     if (bits >= COVEY__SIZE_CLASSES)
         return covey__error(COVEY_ETOOBIG, "%zu bytes are more than a pool can share", blob->size);
+    bool small = UINT64_C(1) << bits <= SMALLEST_PAGE;
     int status = COVEY_OK;
     bool warm = false;
     covey__lock(&arena->lock);
@@ -284,16 +324,23 @@ int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob)
     else
         status = make_block(arena, bits, &blob->place);
     uint64_t serial = ++arena->serial;
-    arena->blobs += status == COVEY_OK;
-    covey__unlock(&arena->lock);
-    if (status != COVEY_OK)
-        return status;
-
-    if (!warm && blob->size >= COVEY__PAGE)
-        status = covey__memfd_commit(arena->fd, file_offset(arena, blob->place),
-                                     sizeof(struct covey__block) + blob->size);
     if (status != COVEY_OK) {
-        covey__arena_discard(arena, blob);
+        covey__unlock(&arena->lock);
+        return status;
+    }
+    arena->blobs++;
+    uint64_t first = first_missing_page(arena, blob->place, warm);
+    uint64_t end = end_page(arena, blob->place, blob->size);
+    /* Small blocks share pages, so one system call under the lock serves several of them. */
+    if (small && first < end) {
+        status = commit_pages(arena, first, end);
+        arena->committed_page = status == COVEY_OK ? end - 1 : 0;
+    }
+    covey__unlock(&arena->lock);
+    if (!small)
+        status = commit_pages(arena, first, end);
+    if (status != COVEY_OK) {
+        give_up_block(arena, bits, blob->place);
         return status;
     }
     struct covey__block *block = block_at(arena, blob->place);
@@ -342,7 +389,7 @@ int covey__arena_keep(struct covey__arena *arena, const void *data, size_t size,
     int status = length <= CHUNK ? carve_from_chunk(arena, length, place)
                                  : carve_for_good(arena, UINT64_C(1) << class_of(size), place);
     covey__unlock(&arena->lock);
-    if (status == COVEY_OK && size >= COVEY__PAGE)
+    if (status == COVEY_OK)
         status = covey__memfd_commit(arena->fd, file_offset(arena, *place), length);
     if (status != COVEY_OK)
         return status;

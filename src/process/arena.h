@@ -5,6 +5,9 @@
  * none. A freed block stays warm for the next of its size, since faulting in a fresh one is ten
  * times slower than filling it, and goes back to the system if it is not wanted for a while.
  *
+ * A block gets its pages before it is touched. Under strict overcommit a page may be refused, which
+ * is then a status, where a fault would be SIGBUS.
+ *
  * The file grows by segments that double. When the file size limit stops that, the file takes all
  * that the limit leaves, one more segment maps the whole of it, and blocks are cut from the free
  * ranges, into which the free blocks of all sizes are merged when none is long enough.
@@ -46,7 +49,8 @@ struct covey__arena {
     uint64_t file_size;
     uint64_t used; /* of the last segment */
     uint64_t serial;
-    size_t blobs; /* stored and not discarded */
+    uint64_t committed_page; /* the last that a small block was given, or 0 */
+    size_t blobs;            /* stored and not discarded */
     struct covey__free_ranges ranges;
     uint64_t kept_end;    /* no block that stays for good lies past this offset */
     uint64_t chunk_place; /* small ones share a chunk, so that they split no free range */

@@ -1,64 +1,42 @@
-/* The arena under a file size limit. */
+/* The arena, without a pool. */
 #include "process/arena.h"
 
 #include "support/test.h"
 
-#include <sys/resource.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
-#define MIB ((size_t)1 << 20)
-#define LIMIT (16 * MIB)
-#define HELD 512
-
-static struct covey__arena arena;
-static struct covey__blob blobs[HELD];
-static size_t stored;
-static size_t discarded;
-
-static void discard_oldest(void)
+static int64_t bytes_allocated(const struct covey__arena *arena)
 {
-    require(discarded < stored);
-    struct covey__blob *blob = &blobs[discarded % HELD];
-    require(has_pattern(blob->data, blob->size, discarded++));
-    covey__arena_discard(&arena, blob);
+    struct stat file;
+    require(fstat(arena->fd, &file) == 0);
+    return file.st_blocks * 512;
 }
 
-/* Returns how often it found no room. */
-static int store(size_t size)
+/* A write that has to allocate is one that strict overcommit could answer with SIGBUS. */
+TEST(an_arena_block_has_its_pages_before_it_is_written)
 {
-    if (stored - discarded == HELD)
-        discard_oldest();
-    struct covey__blob *blob = &blobs[stored % HELD];
-    *blob = (struct covey__blob){.size = size};
-    int refusals = 0;
-    int status;
-    for (; (status = covey__arena_store(&arena, blob)) == COVEY__EFULL; refusals++)
-        discard_oldest();
-    require(status == COVEY_OK);
-    fill_pattern(blob->data, size, stored++);
-    return refusals;
-}
-
-static void store_mixed_sizes(UNUSED void *nothing)
-{
-    require(setrlimit(RLIMIT_FSIZE, &(struct rlimit){LIMIT, LIMIT}) == 0);
-    require(covey__arena_open(&arena) == COVEY_OK);
-    int refusals = 0;
-    for (size_t round = 0; round < 4; round++) {
-        uint64_t place;
-        require(covey__arena_keep(&arena, "for good", 8, &place) == COVEY_OK);
-        for (size_t i = 0; i < 500; i++)
-            refusals += store(100 + (i * 7919 + round) % (i % 5 == 0 ? 300000 : 9000));
-        refusals += store(7 * MIB);
-        covey__arena_trim(&arena);
+    static struct covey__arena arena;
+    static struct covey__blob blobs[256];
+    const char *given = getenv("COVEY_TEST_SEED");
+    unsigned seed = given ? (unsigned)strtoul(given, NULL, 10) : (unsigned)now_ns();
+    printf("COVEY_TEST_SEED=%u\n", seed);
+    assert_ok(covey__arena_open(&arena));
+    for (int step = 0; step < 5000; step++) {
+        struct covey__blob *blob = &blobs[(size_t)rand_r(&seed) % COUNT(blobs)];
+        if (blob->data)
+            covey__arena_discard(&arena, blob);
+        if (step % 500 < 2)
+            covey__arena_trim(&arena);
+        size_t most = (size_t)128 << rand_r(&seed) % 12;
+        *blob = (struct covey__blob){.size = 1 + (size_t)rand_r(&seed) % most};
+        assert_ok(covey__arena_store(&arena, blob));
+        int64_t before = bytes_allocated(&arena);
+        memset(blob->data, 1, blob->size);
+        memset(&arena.header->descriptors[step % COVEY__BOARD_SIZE], 1, 1);
+        assert_int_equal(bytes_allocated(&arena), before);
     }
-    require(refusals > 0);
-    require(covey__arena_store(&arena, &(struct covey__blob){.size = LIMIT}) == COVEY_ESYSTEM);
-    while (discarded < stored)
-        discard_oldest();
     covey__arena_close(&arena);
-}
-
-TEST(blocks_of_mixed_sizes_below_the_file_size_limit_fit_in_the_end)
-{
-    run_in_child(store_mixed_sizes, NULL);
 }
