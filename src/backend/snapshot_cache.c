@@ -1,6 +1,8 @@
 /* Finding the large buffers that are sent again and again: see snapshot_cache.h. */
 #include "backend/snapshot_cache.h"
 
+#include "os/bulk.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,7 +131,6 @@ static void reuse(struct covey__snapshot_cache *cache, struct covey__cached_buff
     if (!buffer->was_reused)
         cache->guesses = 0;
     buffer->was_reused = true;
-    buffer->misses = 0;
     buffer->used_at = ++cache->clock;
     request->snapshot = covey__snapshot_ref(buffer->snapshot);
 }
@@ -148,12 +149,13 @@ static void take_snapshot(struct covey__snapshot_cache *cache, struct covey__cac
 }
 
 /* A buffer that changes between calls where it is not sampled is tried ever more rarely. */
-static void note_change(struct covey__snapshot_cache *cache, struct covey__cached_buffer *buffer)
+static void note_miss(struct covey__cached_buffer *buffer)
 {
-    if (!buffer->was_reused && buffer->misses < MOST_MISSES)
+    if (buffer->was_reused)
+        buffer->misses = 0;
+    else if (buffer->misses < MOST_MISSES)
         buffer->misses++;
     buffer->skips = (uint8_t)((1U << buffer->misses) - 1);
-    drop_snapshot(cache, buffer);
 }
 
 /* Answers a request for a buffer that has been seen before, and remembers any other. */
@@ -169,15 +171,16 @@ static void find_repeated(struct covey__snapshot_cache *cache,
     struct covey__cached_buffer *buffer = at_same_address(cache, request);
     bool looks_same = buffer && buffer->sample == hash;
     candidate = looks_same && buffer->snapshot ? buffer : with_sample(cache, request->size, hash);
-    if (candidate && memcmp(candidate->snapshot->data, request->data, request->size) == 0) {
+    if (candidate && covey__bulk_equal(candidate->snapshot->data, request->data, request->size)) {
         request->was_read = request->was_equal = true;
         reuse(cache, candidate, request);
         return;
     }
     if (!buffer)
         buffer = add_buffer(cache, request);
-    if (buffer->snapshot)
-        note_change(cache, buffer);
+    if (buffer->snapshot && looks_same)
+        note_miss(buffer);
+    drop_snapshot(cache, buffer);
     buffer->sample = hash;
     buffer->used_at = ++cache->clock;
     if (buffer->skips > 0)
@@ -186,37 +189,39 @@ static void find_repeated(struct covey__snapshot_cache *cache,
         take_snapshot(cache, buffer, request);
 }
 
+/* Answers a request whether or not its buffer has been seen before. */
+static void take_at_once(struct covey__snapshot_cache *cache,
+                         struct covey__snapshot_request *request)
+{
+    struct covey__cached_buffer *buffer = at_same_address(cache, request);
+    if (buffer && buffer->snapshot) {
+        find_repeated(cache, request); /* the call has it twice */
+        return;
+    }
+    if (!buffer) {
+        buffer = add_buffer(cache, request);
+        buffer->sample = sample(request->data, request->size);
+    }
+    buffer->used_at = ++cache->clock;
+    take_snapshot(cache, buffer, request);
+}
+
 static void find_all(struct covey__snapshot_cache *cache, struct covey__snapshot_request *requests,
                      size_t count, bool repeats)
 {
-    if (!cache->buffers && !cache->closed)
-        cache->buffers = calloc(MOST_BUFFERS, sizeof *cache->buffers);
     size_t unanswered = 0;
     for (size_t i = 0; i < count; i++) {
-        requests[i].snapshot = NULL;
-        requests[i].was_read = requests[i].was_equal = false;
-        if (cache->buffers)
-            find_repeated(cache, &requests[i]);
-        if (cache->buffers && !requests[i].snapshot)
-            unanswered += requests[i].size;
+        find_repeated(cache, &requests[i]);
+        unanswered += requests[i].snapshot ? 0 : requests[i].size;
     }
-    if (unanswered == 0 ||
-        (!repeats && (unanswered < VERY_LARGE || cache->guesses == MOST_GUESSES)))
-        return;
-    cache->guesses += !repeats;
-    for (size_t i = 0; i < count; i++) {
-        if (requests[i].snapshot)
-            continue;
+    bool guesses = !repeats && unanswered >= VERY_LARGE && cache->guesses < MOST_GUESSES;
+    cache->guesses += guesses;
+    for (size_t i = 0; i < count && (repeats || guesses); i++) {
+        if (!requests[i].snapshot)
+            take_at_once(cache, &requests[i]);
         struct covey__cached_buffer *buffer = at_same_address(cache, &requests[i]);
-        if (!buffer) {
-            buffer = add_buffer(cache, &requests[i]);
-            buffer->sample = sample(requests[i].data, requests[i].size);
-        }
-        buffer->used_at = ++cache->clock;
-        if (buffer->snapshot)
-            find_repeated(cache, &requests[i]); /* the call has it twice */
-        else
-            take_snapshot(cache, buffer, &requests[i]);
+        if (buffer && repeats)
+            buffer->was_reused = true;
     }
 }
 
@@ -228,7 +233,10 @@ bool covey__snapshot_cache_find(struct covey__snapshot_cache *cache,
         covey__lock(&cache->lock);
     else if (!covey__try_lock(&cache->lock))
         return false;
-    find_all(cache, requests, count, repeats);
+    if (!cache->buffers && !cache->closed)
+        cache->buffers = calloc(MOST_BUFFERS, sizeof *cache->buffers);
+    if (cache->buffers)
+        find_all(cache, requests, count, repeats);
     covey__unlock(&cache->lock);
     return true;
 }

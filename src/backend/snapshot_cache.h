@@ -26,7 +26,7 @@ struct covey__snapshot_cache {
     bool closed;
 };
 
-/* One buffer of a call, of at least COVEY__LEAST_SNAPSHOT bytes. */
+/* One buffer of a call, of at least COVEY__LEAST_SNAPSHOT bytes. The answer starts as zero. */
 struct covey__snapshot_request {
     const void *data;
     size_t size;

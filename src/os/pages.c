@@ -9,6 +9,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1; an older one refuses it */
 #endif
@@ -51,13 +54,15 @@ int covey__pages_map(void **address, size_t size, int protection, int flags, int
 }
 
 /* The kernel collapses only a range that has a page, and does so whatever shmem_enabled says. */
-void covey__pages_make_huge(void *address, size_t size, int fd, uint64_t offset)
+bool covey__pages_make_huge(void *address, int fd, uint64_t offset)
 {
-    for (size_t done = 0; size - done >= COVEY__HUGE_PAGE; done += COVEY__HUGE_PAGE) {
-        if (pwrite(fd, "", 1, (off_t)(offset + done)) != 1 ||
-            madvise((char *)address + done, COVEY__HUGE_PAGE, MADV_COLLAPSE) != 0)
-            return;
-    }
+    return pwrite(fd, "", 1, (off_t)offset) == 1 &&
+           madvise(address, COVEY__HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
+bool covey__pages_populate(void *address, size_t size)
+{
+    return madvise(address, size, MADV_POPULATE_WRITE) == 0;
 }
 
 uint64_t covey__page_faults(void)

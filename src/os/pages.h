@@ -13,10 +13,11 @@ int covey__pages_map(void **address, size_t size, int protection, int flags, int
                      uint64_t offset);
 
 /*
- * Backs a shared mapping's range, which holds nothing yet, with huge pages as far as the system has
- * them. Such a range is filled twice as fast, and mapped and freed ten times as fast.
+ * These give a range of a shared mapping its pages, so that storing to it cannot fail, or return
+ * false. The first is for one aligned COVEY__HUGE_PAGE, whose first byte it overwrites.
  */
-void covey__pages_make_huge(void *address, size_t size, int fd, uint64_t offset);
+bool covey__pages_make_huge(void *address, int fd, uint64_t offset);
+bool covey__pages_populate(void *address, size_t size);
 
 /* The page faults of all this process's threads so far, or 0 if the system does not count them. */
 uint64_t covey__page_faults(void);

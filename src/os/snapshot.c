@@ -1,6 +1,7 @@
 /* The store, and the life of a snapshot in it: see snapshot.h. */
 #include "os/snapshot.h"
 
+#include "os/bulk.h"
 #include "os/descriptor.h"
 #include "os/memfd_lookup.h"
 #include "os/pages.h"
@@ -208,20 +209,6 @@ static int place(struct covey__snapshot *snapshot)
     return COVEY_OK;
 }
 
-static int write_all(int fd, const char *data, size_t size, uint64_t offset)
-{
-    static char zeros[COVEY__PAGE]; /* not const, so that it takes no room in the library */
-    for (size_t done = 0; done < size;) {
-        size_t step = data || size - done < sizeof zeros ? size - done : sizeof zeros;
-        ssize_t written = pwrite(fd, data ? data + done : zeros, step, (off_t)(offset + done));
-        if (written > 0)
-            done += (size_t)written;
-        else if (errno != EINTR)
-            return covey__system_error(errno == ENOSPC ? ENOMEM : errno, "allocate shared memory");
-    }
-    return COVEY_OK;
-}
-
 static int map(struct covey__snapshot *snapshot)
 {
     const struct covey__snapshot_locator *locator = &snapshot->locator;
@@ -232,9 +219,8 @@ static int map(struct covey__snapshot *snapshot)
     if (status != COVEY_OK)
         return status;
     madvise(start, length, MADV_DONTFORK);
-    covey__pages_make_huge(start, length, locator->fd, locator->offset);
     const uint64_t header[] = {locator->serial, true};
-    status = write_all(locator->fd, (const char *)header, sizeof header, locator->offset);
+    status = covey__bulk_write(locator->fd, locator->offset, NULL, header, sizeof header);
     if (status == COVEY_OK)
         snapshot->data = (struct covey__snapshot_header *)start + 1;
     else
@@ -281,8 +267,9 @@ int covey__snapshot_write(struct covey__snapshot *snapshot, size_t offset, const
                           size_t size)
 {
     const struct covey__snapshot_locator *locator = &snapshot->locator;
-    return write_all(locator->fd, data, size,
-                     locator->offset + sizeof(struct covey__snapshot_header) + offset);
+    return covey__bulk_write(locator->fd,
+                             locator->offset + sizeof(struct covey__snapshot_header) + offset,
+                             (char *)snapshot->data + offset, data, size);
 }
 
 int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size_t size)

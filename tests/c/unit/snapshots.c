@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include "backend/snapshot_cache.h"
+#include "os/bulk.h"
 #include "os/snapshot_view.h"
 #include "support/snapshots.h"
 
@@ -177,6 +178,23 @@ TEST(a_process_with_no_descriptor_left_gets_a_copy)
 {
     struct covey__snapshot *snapshot = patterned(SIZE, 1);
     run_in_child(open_without_descriptors, &snapshot->locator);
+    covey__snapshot_release(snapshot);
+}
+
+TEST(two_threads_write_and_compare_every_part)
+{
+    const size_t size = sizeof bytes - 3;
+    struct covey__snapshot *snapshot = patterned(size, 1);
+    assert_true(has_pattern(snapshot->data, size, 1));
+    assert_true(covey__bulk_equal(snapshot->data, bytes, size));
+    for (size_t end = size; end > 0; end -= end < SIZE ? end : SIZE) {
+        bytes[end - 1] ^= 1;
+        assert_false(covey__bulk_equal(snapshot->data, bytes, size));
+        bytes[end - 1] ^= 1;
+    }
+    memset(bytes + 1, 0, size - 2);
+    assert_ok(covey__snapshot_write(snapshot, 1, NULL, size - 2));
+    assert_true(memcmp(snapshot->data, bytes, size) == 0);
     covey__snapshot_release(snapshot);
 }
 
