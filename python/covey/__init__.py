@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from concurrent.futures.thread import BrokenThreadPool
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 
+from ._arrays import shared_array
 from ._covey import version as __version__
 from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDied
 from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
@@ -21,6 +22,7 @@ from ._pool import Pool, PoolView, ThreadPool
 from ._queue import Queue, ShutDown
 from ._results import AsyncResult, IMapIterator
 from ._shared_dict import SharedDict
+from ._shares import share
 from ._stats import PoolStats, WorkerStats
 
 __all__ = [
@@ -55,5 +57,7 @@ __all__ = [
     "WorkerStats",
     "__version__",
     "as_completed",
+    "share",
+    "shared_array",
     "wait",
 ]

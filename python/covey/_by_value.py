@@ -15,7 +15,7 @@ import cloudpickle
 
 from . import _globals, _inspection
 from ._inspection import Namespace
-from ._pickling import PROTOCOL, CallPickler, Deferred, has_token, receive_class, token_for
+from ._pickling import PROTOCOL, Buffers, CallPickler, Deferred, has_token, receive_class, token_for
 from ._signals import is_interruption
 
 _cache_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
@@ -25,8 +25,8 @@ _caches: dict[str, tuple[bytes, Any]] = {}  # in a worker: the last lru_cache of
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Takes functions and classes apart as cloudpickle does, and gives them other globals."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, PROTOCOL)
+    def __init__(self, file: io.BytesIO, buffers: Buffers | None = None) -> None:
+        super().__init__(file, PROTOCOL, None if buffers is None else buffers.stays_in_band)
 
     def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
         """Gives the key of its globals, or None for a private copy, and what to put in."""
@@ -57,9 +57,14 @@ class _PicklerForWorker(_Pickler):
     """Still sends by name whatever a lambda uses that the workers have."""
 
     def __init__(
-        self, file: io.BytesIO, policy: CallPickler, repeatable: bool, is_initializer: bool
+        self,
+        file: io.BytesIO,
+        policy: CallPickler,
+        repeatable: bool,
+        is_initializer: bool,
+        buffers: Buffers | None = None,
     ) -> None:
-        super().__init__(file)
+        super().__init__(file, buffers)
         self._policy = policy
         self._repeatable = repeatable
         self._is_initializer = is_initializer
@@ -87,7 +92,7 @@ class _PicklerForWorker(_Pickler):
 
     def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
         namespace = function.__globals__
-        key = self._key_of(namespace)
+        key = self._key_of(namespace) if self._policy.shares_globals else None
         if key is None or not any(c.co_names for c in _inspection.codes_in(function.__code__)):
             return None, named
         values = {
@@ -234,10 +239,11 @@ def dumps_by_value(
     repeatable: bool,
     is_initializer: bool,
     kinds: set[type] | None = None,
+    buffers: Buffers | None = None,
 ) -> bytes:
-    """Adds the classes of the objects that it meets to `kinds`."""
+    """Adds the classes of the objects that it meets to `kinds`, and large buffers to `buffers`."""
     file = io.BytesIO()
-    pickler = _PicklerForWorker(file, policy, repeatable, is_initializer)
+    pickler = _PicklerForWorker(file, policy, repeatable, is_initializer, buffers)
     pickler.dump(value)
     if kinds is not None:
         kinds |= pickler.kinds

@@ -7,10 +7,25 @@ from typing import Any
 
 from ._signals import is_interruption
 
+_LOOKED_AT = 32
+_SCALARS = int, float, bool, type(None)
+
 
 def standard_size(length: int, workers: int) -> int:
     """The chunk size that the standard Pool.map() chooses."""
     return max(1, -(-length // (4 * workers)))
+
+
+def likely_pair(items: Iterable[Any]) -> list[Any]:
+    """The first item, and the next that is or holds one of its objects; or else the second."""
+    first, *others = itertools.islice(items, _LOOKED_AT)
+    wanted = _objects_of(first)
+    return [first, next((item for item in others if wanted & _objects_of(item)), others[0])]
+
+
+def _objects_of(item: Any) -> set[int]:
+    parts = item[:_LOOKED_AT] if type(item) in (tuple, list) else ()
+    return {id(each) for each in (item, *parts) if type(each) not in _SCALARS}
 
 
 def chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

@@ -1,5 +1,6 @@
 """The extension's interface. python/ext/core.h explains how the parts work together."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Final, Self, TypeAlias, final
 
@@ -7,6 +8,7 @@ from typing_extensions import disjoint_base
 
 version: Final[str]
 MOST_WORKERS: Final[int]
+LEAST_SNAPSHOT: Final[int]
 pool_finalizer: Any
 
 # How much a shutdown gives up.
@@ -48,6 +50,41 @@ _Dumps: TypeAlias = Callable[[Any], tuple[list[Any], list[Any]]]
 
 @final
 class Block: ...
+
+@final
+class Snapshot:
+    """A handle on a snapshot of the engine. Its buffer is a locator, from which it can be made."""
+
+    def __new__(cls, locator: bytes | Snapshot, /) -> Snapshot: ...
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def serial(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def is_live(self) -> bool: ...
+    def load(self) -> tuple[Any, View]:
+        """The value that snapshot() wrote, and the private view that its arrays are in."""
+
+@final
+class View:
+    """The bytes of a snapshot. Writes to one that is made by this call reach all such views."""
+
+    def __new__(cls, snapshot: Snapshot, /) -> View: ...
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
+    @property
+    def snapshot(self) -> Snapshot: ...
+
+def snapshot(value: object, dumps: _Dumps, /) -> Snapshot: ...
+def zeros(size: int, /) -> Snapshot: ...
+def has_views() -> bool:
+    """Whether this process has any view that is shared."""
+
+def view_at(address: int, /) -> tuple[View, int] | None:
+    """The shared view that holds the address, and the offset there."""
+
+def usable_cpus() -> int: ...
 
 @disjoint_base
 class Core:
@@ -101,7 +138,7 @@ class Core:
     def call_with_room(self, submit: Callable[[], Any], /) -> Any:
         """Gives NotImplemented if the pool is full. Otherwise the call need not wait for room."""
     def await_room(self) -> None: ...
-    def serve(self, pause: Callable[[], None] | None, /) -> None:
+    def serve(self, *thread_helpers: object) -> None:
         """The loop of a worker thread, or of a process pool's service thread."""
 
     # For the reaper: see src/process/process.h.
@@ -223,6 +260,7 @@ def serve(
     dumps: _Dumps,
     report: Callable[[int, BaseException, Any], object],
     undo: list[Callable[[], None]],
+    forget_released: Callable[[], None],
     /,
 ) -> None: ...
 

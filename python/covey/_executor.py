@@ -200,7 +200,8 @@ class _CoreExecutor(Executor):
                 fn, (), timeout, chunksize, buffersize, progress, return_exceptions
             )
 
-        in_memory = all(map(_maps.is_in_memory, iterables))
+        finite = [each for each in iterables if type(each) is not itertools.repeat]
+        in_memory = all(map(_maps.is_in_memory, finite or iterables))
         items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
         del first
         calls = _maps.Calls(
@@ -345,6 +346,8 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     max_worker_memory: private bytes at which a worker is replaced, between two tasks.
     max_pending: the most tasks queued or running; submit() waits for room.
     forward_logging: hand workers' log records and warnings to this process's handlers and filters.
+    native_threads: the threads of each worker's BLAS, OpenMP and the like; 0 leaves them alone.
+        The default shares the CPUs out among the workers.
     """
 
     __module__ = "covey"
@@ -367,6 +370,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
         forward_logging: bool = False,
+        native_threads: int | None = None,
     ) -> None:
         self._max_workers = _check_workers(
             _options.cpu_count() if max_workers is None else max_workers
@@ -389,6 +393,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
         self._forward_logging = forward_logging
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
+        self._native_threads = _options.optional_count("native_threads", native_threads)
         self._max_pending = _options.bound("max_pending", max_pending)
 
     def _new_core(self) -> ProcessCore:
@@ -405,6 +410,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             max_memory=self._max_memory,
             forward_logging=self._forward_logging,
             pickler_type=self._pickler_type,
+            native_threads=self._native_threads,
         )
 
     @property

@@ -69,6 +69,14 @@ def _restore(namespace: Namespace, name: str, received: object, own: object) -> 
         namespace[name] = own
 
 
+def forget_received(is_gone: Callable[[Any], bool]) -> None:
+    """Removes such values from the variables that only calls have set."""
+    namespaces = {id(namespace): namespace for namespace in _namespaces.values()}
+    for identity, name in _only_received:
+        if name in namespaces.get(identity, ()) and is_gone(namespaces[identity][name]):
+            del namespaces[identity][name]
+
+
 def initialized_attributes(holder: Any) -> dict[str, Any]:
     """What the initializer set on this function or class, or on an earlier copy of it."""
     earlier, names = _initialized_attributes.get(holder.__qualname__, (None, []))

@@ -57,6 +57,10 @@ def bound(name: str, value: int | None) -> int:
     return 0 if value is None else _integer(name, value, 1)
 
 
+def optional_count(name: str, value: int | None) -> int | None:
+    return None if value is None else _integer(name, value, 0, 2**31 - 1)
+
+
 def check_buffersize(buffersize: int | None) -> None:
     if buffersize is not None and not isinstance(buffersize, int):
         raise TypeError("buffersize must be an integer or None")

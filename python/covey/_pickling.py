@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
-from . import _globals
+from . import _arrays, _covey, _globals
 from ._inspection import Uses, attributes_of, exporter_of_method, native_base
 from ._main_module import InheritedNames
 from ._signals import is_interruption
@@ -19,7 +19,6 @@ from ._signals import is_interruption
 Pickled: TypeAlias = tuple[list[Any], list[pickle.PickleBuffer]]
 
 PROTOCOL = 5
-_LEAST_OUT_OF_BAND = 16 << 10
 _HEAP_TYPE = 1 << 9
 
 _reducers: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -30,6 +29,12 @@ _REPEATABLE = {
     types.MethodType,
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
+}
+
+# What a call sends by reference, besides the views of shared arrays. A result never does.
+references: dict[type, Callable[[Any], Any]] = {
+    _covey.Snapshot: lambda snapshot: (_covey.Snapshot, (pickle.PickleBuffer(snapshot),)),
+    _covey.View: lambda view: (_covey.View, (view.snapshot,)),
 }
 
 _METHODS = types.MethodType, types.BuiltinMethodType
@@ -95,17 +100,26 @@ class _Pickler(pickle.Pickler):
     reducer_override: Callable[[Any], Any]
 
 
-def _dumps(reduce: Callable[[Any], Any], value: Any) -> Pickled:
-    stream = _Stream()
-    buffers: list[pickle.PickleBuffer] = []
+class Buffers(list[pickle.PickleBuffer]):
+    """Those that go out of band: the large ones, and the snapshots that a job must hold."""
 
-    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < _LEAST_OUT_OF_BAND:
+    def stays_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        exporter: object = raw.obj
+        if raw.nbytes < _arrays.LEAST_OUT_OF_BAND and not isinstance(exporter, _covey.Snapshot):
             return True
-        buffers.append(buffer)
+        self.append(buffer)
         return False
 
-    pickler = _Pickler(stream, PROTOCOL, buffer_callback=stays_in_band)
+
+def _loads(stream: bytes, *buffers: Any) -> Any:
+    return pickle.loads(stream, buffers=buffers)
+
+
+def _dumps(reduce: Callable[[Any], Any], value: Any) -> Pickled:
+    stream = _Stream()
+    buffers = Buffers()
+    pickler = _Pickler(stream, PROTOCOL, buffer_callback=buffers.stays_in_band)
     pickler.reducer_override = reduce
     pickler.dump(value)
     return stream, buffers
@@ -119,13 +133,14 @@ def _dumps_in_band(reduce: Callable[[Any], Any], value: Any) -> bytes:
     return b"".join(stream)
 
 
-def _reduce_instance(value: Any) -> Any:
+def _reduce_instance(value: Any, by_reference: bool = True) -> Any:
     kind = type(value)
     if kind in _reducers:
         return _reducers[kind](value)
-    # Protocol 5 would keep the array read-only.
-    if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not value.flags.writeable:
-        return value.copy(order="A").__reduce_ex__(PROTOCOL)
+    if kind in references and by_reference:
+        return references[kind](value)
+    if _arrays.is_array(kind) and kind not in copyreg.dispatch_table:
+        return _arrays.reduce_array(value, by_reference)
     return NotImplemented
 
 
@@ -136,7 +151,7 @@ def _reduce_outcome(value: Any) -> Any:
     if issubclass(kind, BaseException) and _is_frozen(kind):
         state = object.__getstate__(value)
         return _new_exception, (kind, value.args), state, None, None, _force_state
-    return _reduce_instance(value)
+    return _reduce_instance(value, by_reference=False)
 
 
 def _is_frozen(kind: Any) -> bool:
@@ -170,6 +185,8 @@ class CallPickler:
 
     Functions and classes travel by name wherever a worker can find them so.
     """
+
+    shares_globals = True  # whether a function that goes by value gets the worker's own globals
 
     def __init__(self) -> None:
         self.main_names: dict[str, Any] = {}  # lets the extension skip the question next time
@@ -212,7 +229,7 @@ class CallPickler:
         return _dumps(functools.partial(self._reduce, repeatable=True), value)
 
     def shared_size(self, first: object, second: object) -> int:
-        """The bytes that are saved by pickling two values together."""
+        """The bytes that are saved by pickling two values together, and not by snapshots."""
         if type(first) in (int, float) or type(second) in (int, float):
             return 0
         try:
@@ -223,8 +240,17 @@ class CallPickler:
             return 0  # their tasks will say what is wrong
 
     def _size(self, value: object) -> int:
-        stream, buffers = self.dumps_repeatable(value)
-        return sum(memoryview(part).nbytes for part in stream + buffers)
+        sizes = []
+
+        def reduce(each: Any) -> Any:
+            if _arrays.is_array(type(each)) and not each.flags.forc:
+                sizes.append(each.nbytes)  # it is made contiguous first
+            return self._reduce(each, repeatable=True)
+
+        stream, buffers = _dumps(reduce, value)
+        sizes += [memoryview(part).nbytes for part in stream]
+        sizes += [n for part in buffers if (n := part.raw().nbytes) < _covey.LEAST_SNAPSHOT]
+        return sum(sizes)
 
     def goes_by_value(self, value: Any) -> bool:
         is_definition = type(value) is types.FunctionType or _is_plain_class(value)
@@ -260,7 +286,9 @@ class CallPickler:
             return self.reduce_instance(value, repeatable)
         from ._by_value import dumps_by_value
 
-        return pickle.loads, (dumps_by_value(self, value, repeatable, is_initializer),)
+        buffers = Buffers()
+        stream = dumps_by_value(self, value, repeatable, is_initializer, buffers=buffers)
+        return _loads, (stream, *buffers)
 
 
 def _are_repeatable(kinds: set[type]) -> bool:

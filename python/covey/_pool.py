@@ -319,6 +319,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
         forward_logging: bool = False,
+        native_threads: int | None = None,
     ) -> None:
         self._configure(processes, initializer, initargs)
         if maxtasksperchild is not None and not (
@@ -340,6 +341,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             max_tasks=maxtasksperchild or 0,
             max_memory=_options.bound("max_worker_memory", max_worker_memory),
             forward_logging=forward_logging,
+            native_threads=_options.optional_count("native_threads", native_threads),
         )
         self._start(core, limits)
 

@@ -6,7 +6,6 @@ threads serve it here: the reaper reaps and starts workers, and the service thre
 """
 
 import contextlib
-import itertools
 import multiprocessing
 import multiprocessing.resource_tracker
 import os
@@ -18,7 +17,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _maps, _summary, _worker
+from . import _chunks, _covey, _failures, _maps, _native_threads, _summary, _worker
 from ._core import Core
 from ._errors import TaskStopped, TimeLimitExceeded, name_of
 from ._launcher import Launcher
@@ -29,7 +28,7 @@ from ._pickling import CallPickler
 _GRACE_AFTER_SIGTERM = 2.0
 _GRACE_AFTER_CTRL_C = 1.0
 
-# Bytes that cost more to send with each item than a task does.
+# Bytes that cost more to copy for each item than a task does.
 _MUCH_IN_COMMON = 2048
 # Items for each worker from which a pickle for each adds up to a delay that anybody notices.
 _VERY_MANY = 4096
@@ -97,6 +96,7 @@ class ProcessCore(Core):
         max_tasks: int,
         max_memory: int,
         forward_logging: bool,
+        native_threads: int | None,
         pickler_type: type[CallPickler] = CallPickler,
     ) -> None:
         self._start_method = start_method
@@ -122,6 +122,9 @@ class ProcessCore(Core):
             max_tasks=max_tasks,
             max_memory=max_memory,
         )
+        self._native_threads = _native_threads.limit_for(
+            native_threads, self.size, forks=start_method == "fork"
+        )
         self._by_slot: list[BaseProcess | None] = [None] * self.size  # the extension fills it in
 
     @property
@@ -136,7 +139,7 @@ class ProcessCore(Core):
         standard = _chunks.standard_size(length, self.size)
         if standard == 1:
             return None
-        samples = list(itertools.islice(items, 2)) if _maps.is_in_memory(items) else []
+        samples = _chunks.likely_pair(items) if _maps.is_in_memory(items) else []
         if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
             return standard
         if length < _VERY_MANY * self.size or (samples and all(map(_covey.is_plain, samples))):
@@ -159,7 +162,9 @@ class ProcessCore(Core):
         assert self._launcher
         with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
             args = params[:3], _worker.Descriptors(params[3]), self._initializer
-            process, sentinel = self._launcher.start((*args, self.is_executor, blocked))
+            process, sentinel = self._launcher.start(
+                (*args, self.is_executor, blocked, self._native_threads)
+            )
         _workers.add(process)
         return process.pid, sentinel, process
 
@@ -192,9 +197,7 @@ class ProcessCore(Core):
         thread = threading.current_thread()
         if self._helpers.setdefault("reaper", thread) is not thread:
             return
-        service = threading.Thread(
-            target=self.serve, args=[None], name="covey-service", daemon=True
-        )
+        service = threading.Thread(target=self.serve, name="covey-service", daemon=True)
         self._helpers["service"] = service
         try:
             service.start()

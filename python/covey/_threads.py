@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures.thread import BrokenThreadPool
 from typing import Any
 
-from . import _covey, _summary
+from . import _chunks, _covey, _shares, _summary
 from ._core import Core
 from ._errors import for_engine, summarize
 from ._future import LOGGER
@@ -14,6 +14,12 @@ from ._future import LOGGER
 
 def _pause() -> None:
     """Being bytecode, it lets another thread have the GIL."""
+
+
+def _unwrap_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    if type(function) is functools.partial and function.func is _chunks.run_chunk:
+        args = ([_shares.unwrap(item) for item in args[0]],)
+    return _shares.unwrap(function), _shares.unwrap(args), _shares.unwrap(kwargs or {})
 
 
 class ThreadCore(Core):
@@ -62,12 +68,12 @@ class ThreadCore(Core):
             return
         try:
             if self._initializer is not None:
-                self._initializer(*self._initargs)
+                _shares.unwrap(self._initializer)(*_shares.unwrap(tuple(self._initargs)))
         except BaseException as error:
             LOGGER.critical("Exception in initializer:", exc_info=True)
             self.break_pool(for_engine(f"a worker's initializer failed: {summarize(error)}"))
         else:
-            self.serve(_pause)
+            self.serve(_pause, _shares.handles, _unwrap_call)
         self._catch_up()
 
     def _release(self) -> None:

@@ -15,9 +15,10 @@ from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _covey, _globals, _imports, _sentinels
+from . import _covey, _globals, _imports, _sentinels, _shares
 from ._errors import for_engine, summarize
 from ._future import LOGGER
+from ._native_threads import Limit
 from ._pickling import CallPickler, dumps_exception, dumps_result
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Initializer:
         pickler.note_initializer(function, args)
 
     def __call__(self) -> None:
-        _globals.initialize(self._function, self._args)
+        _globals.initialize(_shares.unwrap(self._function), _shares.unwrap(tuple(self._args)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PickledInitializer, (self._first_pickle or self._pickle(),)
@@ -151,6 +152,15 @@ class _ImportWatcher:
             _covey.note_import(self._worker, for_engine(f"importing {name}"), _PATIENCE_FOR_IMPORTS)
 
 
+def _limit_threads(limit: Limit | None) -> None:
+    """A library that will not be limited costs speed, which is no reason to lose the pool."""
+    try:
+        if limit:
+            limit.apply()
+    except Exception:
+        LOGGER.warning("The native threads of a worker could not be limited:", exc_info=True)
+
+
 def _serve(
     worker: object,
     initializer: Callable[[], None] | None,
@@ -170,7 +180,7 @@ def _serve(
     except BaseException as error:
         _report_failed_start(worker, error)
     else:
-        _covey.serve(worker, dumps_result, report, _globals.undo)
+        _covey.serve(worker, dumps_result, report, _globals.undo, _shares.forget_released)
 
 
 def work(
@@ -179,6 +189,7 @@ def work(
     initializer: Callable[[], None] | None,
     is_executor: bool,
     unblock: set[signal.Signals],
+    native_threads: Limit | None,
     enclosing_imports: frozenset[str],
     log_sender: "Sender | None" = None,
 ) -> None:
@@ -189,6 +200,7 @@ def work(
     if log_sender:
         log_sender.install()
     try:
+        _limit_threads(native_threads)
         _serve(worker, initializer, is_executor, unblock)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:  # one that came while it was leaving

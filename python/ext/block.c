@@ -7,7 +7,8 @@ struct block {
     PyObject ob_base;
     void *data;
     size_t size;
-    covey_future *owner; /* or NULL, if `data` is a buffer of the block's own */
+    covey_future *owner; /* if both are NULL, `data` is a buffer of the block's own */
+    PyObject *view;
 };
 
 PyObject *block_new(const struct reader *reader, const void *data, size_t size)
@@ -16,15 +17,17 @@ PyObject *block_new(const struct reader *reader, const void *data, size_t size)
     if (!block)
         return NULL;
     block->size = size;
+    block->view = Py_XNewRef(reader->view);
 
     /* A small array is copied, or keeping it would keep a large message alive. */
     block->owner = size >= reader->size / 4 ? covey_future_ref(reader->owner) : NULL;
-    block->data = block->owner ? (void *)data : covey__buffer_new(NULL, size);
+    bool is_alias = block->owner || block->view;
+    block->data = is_alias ? (void *)data : covey__buffer_new(NULL, size);
     if (!block->data) {
         Py_DECREF(block);
         return PyErr_NoMemory();
     }
-    if (!block->owner)
+    if (!is_alias)
         memcpy(block->data, data, size);
     return (PyObject *)block;
 }
@@ -34,6 +37,8 @@ static void dealloc(struct block *block)
     PyTypeObject *type = Py_TYPE(block);
     if (block->owner)
         covey_future_free(block->owner);
+    else if (block->view)
+        Py_DECREF(block->view);
     else
         covey__buffer_free(block->data);
     type->tp_free(block);

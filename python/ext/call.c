@@ -1,6 +1,8 @@
 /* Encoding and decoding calls: see call.h. */
 #include "call.h"
 
+#include "snapshot.h"
+
 #include "backend/task.h"
 
 enum form {
@@ -181,10 +183,21 @@ static PyObject *read_shared_function(struct receiver *receiver, const covey_tas
     struct reader reader;
     enum form form = begin(&reader, receiver, task->shared, task->shared_size);
     bool named = form == FORM_REUSABLE_NAME || form == FORM_FRESH_NAME;
+    if (form == FORM_REUSABLE && !(reader.received = PyList_New(0)))
+        return NULL;
     PyObject *function = named ? read_name(receiver, &reader) : reader_value(&reader);
     if (form == FORM_REUSABLE || form == FORM_REUSABLE_NAME)
         receiver->shared_function = Py_XNewRef(function);
+    if (function && reader.received && PyList_GET_SIZE(reader.received) > 0)
+        receiver->shared_views = Py_NewRef(reader.received);
+    Py_XDECREF(reader.received);
     return function;
+}
+
+static void drop_shared_function(struct receiver *receiver)
+{
+    Py_CLEAR(receiver->shared_function);
+    Py_CLEAR(receiver->shared_views);
 }
 
 static int restore_globals(PyObject *undo)
@@ -201,9 +214,10 @@ static int restore_globals(PyObject *undo)
 
 int call_decode(struct receiver *receiver, const covey_task *task, struct call *call)
 {
-    if (receiver->shared_serial != task->shared_serial) {
+    /* No task sees what an earlier one wrote to the large arrays of a map's function. */
+    if (receiver->shared_serial != task->shared_serial || any_is_dirty(receiver->shared_views)) {
         receiver->shared_serial = task->shared_serial;
-        Py_CLEAR(receiver->shared_function);
+        drop_shared_function(receiver);
     }
     /* A map's function that is kept still needs the globals that came with it. */
     if (!receiver->shared_function && restore_globals(receiver->undo) < 0)
@@ -234,9 +248,16 @@ int call_decode(struct receiver *receiver, const covey_task *task, struct call *
     return 0;
 }
 
+int receiver_forget_released(struct receiver *receiver)
+{
+    if (any_is_released(receiver->shared_views))
+        drop_shared_function(receiver);
+    return receiver->shared_function ? 0 : restore_globals(receiver->undo);
+}
+
 void receiver_clear(struct receiver *receiver)
 {
-    Py_CLEAR(receiver->shared_function);
+    drop_shared_function(receiver);
     for (int i = 0; i < NAME_CACHE_SIZE; i++) {
         Py_CLEAR(receiver->names[i].module);
         Py_CLEAR(receiver->names[i].attribute);

@@ -57,6 +57,7 @@ struct receiver {
     PyObject *undo; /* borrowed: a list of callables, which put back the globals that a call set */
     uint64_t shared_serial;
     PyObject *shared_function;
+    PyObject *shared_views; /* what its reader received, or NULL for nothing */
     struct {
         PyObject *module;
         PyObject *attribute;
@@ -65,6 +66,9 @@ struct receiver {
 
 /* Fills in a zeroed call, which the caller clears even if this fails. */
 int call_decode(struct receiver *receiver, const covey_task *task, struct call *call);
+
+/* Between calls: drops what would keep a snapshot that its owner has released. */
+int receiver_forget_released(struct receiver *receiver);
 
 void receiver_clear(struct receiver *receiver);
 

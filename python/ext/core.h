@@ -12,7 +12,7 @@
 #ifndef COVEY_EXT_CORE_H
 #define COVEY_EXT_CORE_H
 
-#include "module.h"
+#include "repeats.h"
 
 #include "os/thread.h"
 #include "pool/group.h"
@@ -44,6 +44,8 @@ struct core {
     PyObject *owner;             /* a weak reference that closes the pool */
     _Atomic int64_t busy_ns;     /* how long the jobs that have been received ran */
     _Atomic uint64_t sent_bytes; /* of calls and maps' functions */
+
+    struct repeats repeats; /* has a lock of its own */
 
     atomic_size_t users;           /* of `pool`: one until it is released, and each caller inside */
     covey_pool_report last_report; /* what the pool said before it was released */

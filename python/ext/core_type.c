@@ -50,6 +50,7 @@ static void dealloc(struct core *core)
     PyTypeObject *type = Py_TYPE(core);
     if (core->users > 0)
         covey_pool_free(core->pool);
+    repeats_forget(&core->repeats, MADE_NOW);
     Py_XDECREF(core->owner);
     Py_XDECREF(core->last_broken);
     type->tp_free(core);
@@ -281,16 +282,17 @@ static PyObject *totals(struct core *core, PyObject *Py_UNUSED(unused))
     return tuple_of((uint64_t[]){(uint64_t)core->busy_ns, core->sent_bytes}, 2);
 }
 
-static PyObject *serve(struct core *core, PyObject *pause)
+static PyObject *serve(struct core *core, PyObject *arguments)
 {
+    int result = 0;
     if (core_enter(core)) {
         if (core->processes)
             run_service(core);
         else
-            run_worker_thread(core, pause);
+            result = run_worker_thread(core, arguments);
         core_leave(core);
     }
-    Py_RETURN_NONE;
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *next_event(struct core *core, PyObject *Py_UNUSED(unused))
@@ -406,7 +408,7 @@ static PyMethodDef methods[] = {
     {"totals", METHOD(totals), METH_NOARGS, NULL},
     {"call_with_room", METHOD(call_with_room), METH_O, NULL},
     {"await_room", METHOD(await_room), METH_NOARGS, NULL},
-    {"serve", METHOD(serve), METH_O, NULL},
+    {"serve", METHOD(serve), METH_VARARGS, NULL},
     {"next_event", METHOD(next_event), METH_NOARGS, NULL},
     {"start_process", METHOD(start_process), METH_NOARGS, NULL},
     {"reaped", METHOD(reaped), METH_VARARGS, NULL},

@@ -2,6 +2,8 @@
 #include "job.h"
 #include "worker.h"
 
+#include "pool/shared.h"
+
 /*
  * The descriptors that the latest pickle holds. multiprocessing numbers each one that it keeps open
  * for another process to fetch. Those of other threads may be counted too, which does no harm.
@@ -44,6 +46,29 @@ static struct covey__job *make_local(struct core *core, struct covey__job_spec *
     return job;
 }
 
+/* The message has its large buffers replaced by snapshots, which the job then holds. */
+static struct covey__job *make_pickled(struct core *core, const struct job_request *request,
+                                       struct parcel *parcel, struct covey__job_spec spec)
+{
+    spec.descriptors = count_descriptors(core);
+    size_t bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, parcel,
+                                        request->called_ns ? request->called_ns : MADE_NOW, false);
+    struct covey__snapshot_list *snapshots;
+    int status = parcel_list_snapshots(parcel, &snapshots);
+    if (status != COVEY_OK) {
+        raise_status(status);
+        return NULL;
+    }
+    _Static_assert(LOCATOR_ROOM >= COVEY__INLINE_ARG, "only a blob can hold snapshots");
+    spec.arg_size = parcel->size;
+    struct covey__job *job = make(core, &spec);
+    if (job && snapshots)
+        covey__job_hold_snapshots(core->pool, job, snapshots, bytes_read);
+    else
+        covey__snapshot_list_free(snapshots);
+    return job;
+}
+
 static struct covey__job *make_encoded(const struct job_settings *settings,
                                        struct job_request *request, struct covey__job_spec spec)
 {
@@ -52,8 +77,8 @@ static struct covey__job *make_encoded(const struct job_settings *settings,
     struct covey__job *job = NULL;
     if (call_encode(&parcel, &settings->sender, &request->call, settings->options.shared) == 0) {
         spec.arg_size = parcel.size;
-        spec.descriptors = parcel.pickled ? count_descriptors(settings->core) : 0;
-        job = make(settings->core, &spec);
+        job = parcel.pickled ? make_pickled(settings->core, request, &parcel, spec)
+                             : make(settings->core, &spec);
     }
     if (job) {
         parcel_write(&parcel, covey__job_arg(job));
@@ -67,6 +92,8 @@ static struct covey__job *make_encoded(const struct job_settings *settings,
 
 static bool is_within_budget(struct core *core, const struct job_request *request)
 {
+    if (!request->is_due && !request->reservation && repeats_suggest_holding(&core->repeats))
+        return false;
     if (request->is_due || covey__pool_wants_arguments(core->pool, request->reservation))
         return true;
     if (covey__pool_lacks_arguments(core->pool))
@@ -157,17 +184,44 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
     return explain(core, future, function, *value ? *value : PyErr_GetRaisedException(), value);
 }
 
-static int share(struct job_settings *settings, const struct parcel *parcel)
+static int store_shared(covey_shared **shared, covey_pool *pool, const struct parcel *parcel)
 {
-    void *data = PyMem_Malloc(parcel->size);
+    if (covey__shared_needs_snapshot(pool, parcel->size)) {
+        struct covey__snapshot *snapshot;
+        int status = parcel_to_snapshot(parcel, &snapshot);
+        if (status == COVEY_OK)
+            status = covey__shared_of_snapshot(shared, pool, snapshot);
+        covey__snapshot_release(snapshot);
+        return status;
+    }
+    void *data = malloc(parcel->size);
     if (!data)
-        return discard(PyErr_NoMemory());
+        return covey__system_error(ENOMEM, "send a function");
     parcel_write(parcel, data);
-    settings->core->sent_bytes += parcel->size;
-    int status =
-        covey_shared_new(&settings->options.shared, settings->core->pool, data, parcel->size);
-    PyMem_Free(data);
-    return status == COVEY_OK ? 0 : discard(raise_status(status));
+    int status = covey_shared_new(shared, pool, data, parcel->size);
+    free(data);
+    return status == COVEY_OK ? parcel_list_snapshots(parcel, &(*shared)->blob.snapshots) : status;
+}
+
+static int share(struct job_settings *settings, struct parcel *parcel)
+{
+    struct core *core = settings->core;
+    covey_shared *shared = NULL;
+    repeats_replace(&core->repeats, &core->backend->snapshot_cache, parcel, MADE_NOW, true);
+    core->sent_bytes += parcel->size;
+    int status = store_shared(&shared, core->pool, parcel);
+    if (status != COVEY_OK) {
+        covey_shared_free(shared);
+        return discard(raise_status(status));
+    }
+    settings->options.shared = shared;
+    return 0;
+}
+
+void jobs_encoded(struct core *core)
+{
+    if (core->repeats.count > 0 && !covey__pool_lacks_arguments(core->pool))
+        repeats_forget(&core->repeats, MADE_NOW);
 }
 
 int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,

@@ -66,4 +66,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
 int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
                        bool reusable);
 
+/* After a run of calls that were made earlier: unless more are held, lets go of their buffers. */
+void jobs_encoded(struct core *core);
+
 #endif

@@ -107,6 +107,7 @@ int map_feed(struct map *map)
     if (status != COVEY_OK)
         covey__window_close(map->window, status);
     activity_end(&activity);
+    jobs_encoded(core);
     core_leave(core);
     if (!map->on_demand) {
         Py_CLEAR(map->items);
@@ -203,7 +204,8 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     settings.fills_at_first = map->on_demand = reading == COVEY__READ_ON_DEMAND;
     settings.keeps_place = post != Py_None;
     settings.wakes_host = on_complete != Py_None;
-    map->called_ns = input == COVEY__INPUT_IN_MEMORY ? covey__now() : 0;
+    /* With a buffersize, an item's call is made when a result has been taken. */
+    map->called_ns = input == COVEY__INPUT_IN_MEMORY && buffersize == 0 ? covey__now() : 0;
 
     struct core *core = map_core(map);
     if (core_enter_started(core) < 0)

@@ -70,10 +70,12 @@ static int make_job(struct map *map, const struct job_settings *settings,
     return COVEY_OK;
 }
 
-static bool ends_batch(const struct covey__job *job, size_t count, bool is_pickled)
+static bool ends_batch(struct covey__job *job, size_t count, bool is_pickled)
 {
-    return job->arg_size >= COVEY__LARGE_ITEM || job->hold != COVEY__NOT_HELD ||
-           job->descriptors > 0 || (is_pickled && count >= PICKLED_BATCH);
+    const struct covey__blob *blob = covey__job_blob(job);
+    return (blob && blob->size + blob->snapshot_bytes >= COVEY__LARGE_ITEM) ||
+           job->hold != COVEY__NOT_HELD || job->descriptors > 0 ||
+           (is_pickled && count >= PICKLED_BATCH);
 }
 
 /* Another thread may close the map meanwhile, so this takes references of its own. */

@@ -2,7 +2,10 @@
 #include "ipc.h"
 #include "launch.h"
 #include "map.h"
+#include "snapshot.h"
 #include "worker.h"
+
+#include "os/cpus.h"
 
 static struct PyModuleDef definition;
 
@@ -23,7 +26,7 @@ PyObject *raise_status(int status)
     return PyErr_Format(type, "%s", covey_last_error());
 }
 
-static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 {
     *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
     return *type && PyModule_AddType(module, *type) == 0;
@@ -69,6 +72,7 @@ static bool add_constants(PyObject *module)
         {"RUNNING", STAGE_RUNNING},
         {"DUMPING", STAGE_DUMPING},
         {"MOST_WORKERS", COVEY__MOST_WORKERS},
+        {"LEAST_SNAPSHOT", (int)COVEY__LEAST_SNAPSHOT},
         {"NO_MEMORY", COVEY_ENOMEM},
         {"CLOSED", COVEY_ECLOSED},
         {"NO_WORKERS", CLEANUP_NONE},
@@ -117,7 +121,8 @@ static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
     bool done = add_names(state) && add_constants(module) && add_pool_finalizer(module) &&
-                add_ipc(module) && add_type(module, &block_spec, &state->block_type) &&
+                add_ipc(module) && add_snapshots(module) &&
+                add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
                 add_type(module, &map_spec, &state->map_type) &&
@@ -133,6 +138,8 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
 {
     struct state *state = PyModule_GetState(module);
     Py_VISIT(state->block_type);
+    Py_VISIT(state->snapshot_type);
+    Py_VISIT(state->view_type);
     Py_VISIT(state->core_type);
     Py_VISIT(state->map_iterator_type);
     Py_VISIT(state->map_type);
@@ -148,6 +155,8 @@ static int clear(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
     Py_CLEAR(state->block_type);
+    Py_CLEAR(state->snapshot_type);
+    Py_CLEAR(state->view_type);
     Py_CLEAR(state->core_type);
     Py_CLEAR(state->map_iterator_type);
     Py_CLEAR(state->map_type);
@@ -169,8 +178,14 @@ static void free_state(void *module)
         Py_CLEAR(state->names[i]);
 }
 
+static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromLong(covey__usable_cpus());
+}
+
 static PyMethodDef functions[] = {
     {"is_plain", is_plain, METH_O, NULL},
+    {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
     {"note_import", note_import, METH_VARARGS, NULL},

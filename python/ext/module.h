@@ -91,6 +91,8 @@ enum name {
 /* Constant once the module has been imported. */
 struct state {
     PyTypeObject *block_type;
+    PyTypeObject *snapshot_type;
+    PyTypeObject *view_type;
     PyTypeObject *core_type;
     PyTypeObject *map_iterator_type;
     PyTypeObject *map_type;
@@ -108,6 +110,9 @@ struct state {
 
 /* The state behind one of the module's types, or a subclass of one. */
 struct state *state_of_type(PyTypeObject *type);
+
+/* Makes a type of the module, and gives the state a reference to it. */
+bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type);
 
 /* Raises the exception for a failed engine call, with covey_last_error(). Returns NULL. */
 PyObject *raise_status(int status);

@@ -18,6 +18,7 @@ struct server {
     struct output output;
     PyObject *dumps;
     PyObject *report;
+    PyObject *forget_released;
     bool interrupted;
     bool decoding;
     bool importing; /* decoding has led to an import, so the task's clock is stopped */
@@ -174,6 +175,20 @@ static int handle_idle_signals(struct server *server)
     return 0;
 }
 
+/* Only Ctrl-C can get in the way, and it fails no task here either. */
+static void forget_released(struct server *server)
+{
+    while (receiver_forget_released(&server->receiver) < 0 ||
+           discard(PyObject_CallNoArgs(server->forget_released)) < 0) {
+        if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+            PyErr_WriteUnraisable(server->forget_released);
+            return;
+        }
+        PyErr_Clear();
+        server->interrupted = true;
+    }
+}
+
 static int serve(struct server *server)
 {
     for (;;) {
@@ -182,6 +197,8 @@ static int serve(struct server *server)
         covey_task *task;
         int status = server->interrupted ? COVEY_ETIMEDOUT
                                          : covey__worker_next(server->worker, false, &task);
+        if (status == COVEY_ETIMEDOUT && covey__worker_saw_release(server->worker))
+            forget_released(server);
         if (status == COVEY_ETIMEDOUT)
             status = await_task(server, &task);
         /* However brief the claim, a signal from before the task's submit may have come in it. */
@@ -200,10 +217,13 @@ PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *dumps;
     PyObject *report;
     PyObject *undo;
-    if (!PyArg_ParseTuple(args, "O&OOO!", to_server, &server, &dumps, &report, &PyList_Type, &undo))
+    PyObject *forget;
+    if (!PyArg_ParseTuple(args, "O&OOO!O", to_server, &server, &dumps, &report, &PyList_Type, &undo,
+                          &forget))
         return NULL;
     server->dumps = dumps;
     server->report = report;
+    server->forget_released = forget;
     server->receiver.undo = undo;
     output_flush(&server->output);
     covey__worker_ready(server->worker, NULL);

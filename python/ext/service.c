@@ -77,6 +77,7 @@ static bool give_argument(struct core *core, struct covey__job *job)
         job_clear(core, source);
         covey__job_destroy(core->pool, source);
     }
+    jobs_encoded(core);
     covey_shared_free(settings.options.shared);
     call_clear(&request.call);
     Py_DECREF(submitter);
@@ -104,6 +105,7 @@ void run_service(struct core *core)
         bool is_last = core->cleanup != CLEANUP_NONE;
         if (core_receive(core) < 0)
             PyErr_WriteUnraisable((PyObject *)core);
+        jobs_encoded(core); /* the last that were held may have been cancelled */
         if (is_last && core_is_empty(core))
             return;
         bool has_more = give_arguments(core);

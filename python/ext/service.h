@@ -15,6 +15,6 @@ bool core_is_empty(struct core *core);
 
 /* The loops of a process pool's service thread, and of a thread pool's worker. */
 void run_service(struct core *core);
-void run_worker_thread(struct core *core, PyObject *pause);
+int run_worker_thread(struct core *core, PyObject *arguments);
 
 #endif

@@ -4,13 +4,38 @@
 
 #include "thread/backend.h"
 
+/* What python/covey/_threads.py gives the loop. */
+struct helpers {
+    PyObject *pause;
+    PyObject *handles; /* a set, which is empty unless covey.share() is in use */
+    PyObject *unwrap;
+};
+
+/* No pickle turns the handles of covey.share() into their objects here. */
+static PyObject *run_call(const struct helpers *helpers, const struct call *call)
+{
+    if (PySet_GET_SIZE(helpers->handles) == 0)
+        return call_run(call);
+    PyObject *parts =
+        PyObject_CallFunction(helpers->unwrap, call->single ? "O(O)O" : "OOO", call->function,
+                              call->arguments, call->keywords ? call->keywords : Py_None);
+    struct call unwrapped = {0};
+    PyObject *value = NULL;
+    if (parts && PyArg_ParseTuple(parts, "OO!O!", &unwrapped.function, &PyTuple_Type,
+                                  &unwrapped.arguments, &PyDict_Type, &unwrapped.keywords))
+        value = call_run(&unwrapped);
+    Py_XDECREF(parts);
+    return value;
+}
+
 /* These two say whether the function was bytecode, which hands the GIL to a thread that asks. */
-static bool run_task(struct covey__thread_worker *worker, struct task *task)
+static bool run_task(struct covey__thread_worker *worker, const struct helpers *helpers,
+                     struct task *task)
 {
     Py_INCREF(task);
     struct call call = task_call(task);
     bool is_bytecode = PyFunction_Check(call.function);
-    PyObject *value = call_run(&call);
+    PyObject *value = run_call(helpers, &call);
     enum outcome outcome = value ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     if (!value)
         value = PyErr_GetRaisedException();
@@ -24,12 +49,13 @@ static bool run_task(struct covey__thread_worker *worker, struct task *task)
 }
 
 /* Items are received in batches, by the map's reader or after the last of them. */
-static bool run_item(struct covey__thread_worker *worker, struct map *map, struct covey__job *job)
+static bool run_item(struct covey__thread_worker *worker, const struct helpers *helpers,
+                     struct map *map, struct covey__job *job)
 {
     Py_INCREF(map);
     struct call call = map_call(map, job);
     bool is_bytecode = PyFunction_Check(call.function);
-    PyObject *value = call_run(&call);
+    PyObject *value = run_call(helpers, &call);
     *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
     call_clear(&call);
     covey__thread_finish(worker, !value);
@@ -39,11 +65,15 @@ static bool run_item(struct covey__thread_worker *worker, struct map *map, struc
     return is_bytecode;
 }
 
-void run_worker_thread(struct core *core, PyObject *pause)
+int run_worker_thread(struct core *core, PyObject *arguments)
 {
+    struct helpers helpers;
+    if (!PyArg_ParseTuple(arguments, "OO!O", &helpers.pause, &PySet_Type, &helpers.handles,
+                          &helpers.unwrap))
+        return -1;
     struct covey__thread_worker *worker;
     if (covey__thread_enter(core->backend, &worker) != COVEY_OK)
-        return;
+        return 0;
     for (;;) {
         covey_task *task;
         int status = covey__thread_next(worker, false, &task);
@@ -58,10 +88,11 @@ void run_worker_thread(struct core *core, PyObject *pause)
         struct covey__job *job = COVEY__CONTAINER(task->arg, struct covey__job, arg);
         const struct covey__member *member = covey__job_member(job);
         bool is_bytecode = member->group == &core->tasks
-                               ? run_task(worker, member->tag)
-                               : run_item(worker, member->group->context, job);
-        if (!is_bytecode && discard(PyObject_CallNoArgs(pause)) < 0)
-            PyErr_WriteUnraisable(pause);
+                               ? run_task(worker, &helpers, member->tag)
+                               : run_item(worker, &helpers, member->group->context, job);
+        if (!is_bytecode && discard(PyObject_CallNoArgs(helpers.pause)) < 0)
+            PyErr_WriteUnraisable(helpers.pause);
     }
     covey__thread_leave(worker);
+    return 0;
 }

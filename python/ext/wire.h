@@ -4,14 +4,18 @@
  * A small tree of exact built-in types is "plain", and is written directly: a tag for each node and
  * then its contents. Anything else is a pickle, which runs to the end of its message:
  *
- *     TAG_PICKLE, length, stream, { length, padding, out-of-band buffer }...
+ *     TAG_PICKLE, length, stream, one frame for each out-of-band buffer
+ *
+ * A frame is a length, padding and the buffer's bytes; or else FRAME_VIEW or FRAME_SNAPSHOT and the
+ * locator of a snapshot, which whoever holds the message must keep alive. Only those two kinds
+ * depend on the machine, and a result has neither.
  */
 #ifndef COVEY_EXT_WIRE_H
 #define COVEY_EXT_WIRE_H
 
 #include "module.h"
 
-#include <covey.h>
+#include "os/snapshot.h"
 
 enum tag {
     TAG_NONE,
@@ -34,14 +38,24 @@ enum {
     PLAIN_DEPTH = 16,
     PLAIN_IDENTITIES = 32,
     LONG_LENGTH = 255, /* a length byte that says that eight more follow */
-    BUFFER_ALIGNMENT = 64
+    BUFFER_ALIGNMENT = 64,
+    LOCATOR_ROOM = 96 /* a locator and its padding: no job stores such a message inline */
 };
+
+#define FRAME_VIEW UINT64_MAX           /* the buffer is a private view of the snapshot */
+#define FRAME_SNAPSHOT (UINT64_MAX - 1) /* the buffer is a Snapshot object */
 
 /* Bytes that stay in their object until the parcel is written. */
 struct piece {
     Py_buffer view;
     size_t position; /* in the parcel's `head` */
-    bool framed;     /* an out-of-band buffer */
+    enum piece_kind {
+        PIECE_INLINE,
+        PIECE_BUFFER, /* this and the next two are frames */
+        PIECE_VIEW,
+        PIECE_SNAPSHOT /* `view` is the locator */
+    } kind;
+    struct covey__snapshot *snapshot; /* a reference to the one that it names, or NULL */
 };
 
 /* A message that has been encoded and measured, so that it is copied only once. */
@@ -99,6 +113,15 @@ PyObject *is_plain(PyObject *module, PyObject *value);
 /* Fills `parcel->size` bytes. */
 void parcel_write(const struct parcel *parcel, void *destination);
 
+/* Sets the size again, after the kind of a piece has changed. */
+void parcel_measure(struct parcel *parcel);
+
+/* Gives references to the snapshots that it names, or NULL if it names none. Needs no GIL. */
+int parcel_list_snapshots(const struct parcel *parcel, struct covey__snapshot_list **list);
+
+/* Writes it to a new snapshot. Needs no GIL. */
+int parcel_to_snapshot(const struct parcel *parcel, struct covey__snapshot **snapshot);
+
 void parcel_free(struct parcel *parcel);
 
 /* Whether reading a value from these bytes needs no pickle. */
@@ -114,6 +137,8 @@ struct reader {
     size_t size;
     size_t position;
     covey_future *owner; /* if the message is its private payload, which arrays may alias */
+    PyObject *view;      /* or if it is in this private view, which they may too */
+    PyObject *received;  /* NULL, or a list that gets the views and snapshots that are read */
 };
 
 /* The next `size` bytes, or NULL with an exception set. */

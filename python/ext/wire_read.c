@@ -1,6 +1,8 @@
 /* Decoding values: see wire.h. */
 #include "wire.h"
 
+#include "snapshot.h"
+
 static PyObject *damaged(void)
 {
     PyErr_SetString(PyExc_ValueError, "the message from another process is damaged");
@@ -97,13 +99,38 @@ static PyObject *read_counted(struct reader *reader, unsigned tag, int depth)
                             : PyUnicode_FromKindAndData((int)width, data, length);
 }
 
+static PyObject *read_locator(struct reader *reader, uint64_t kind)
+{
+    struct covey__snapshot_locator locator;
+    const unsigned char *bytes = reader_take(reader, LOCATOR_ROOM);
+    if (!bytes)
+        return NULL;
+    memcpy(&locator, bytes, sizeof locator);
+    PyObject *object = kind == FRAME_VIEW ? private_view_of(reader->state, &locator)
+                                          : snapshot_from(reader->state, &locator);
+    if (object && reader->received && PyList_Append(reader->received, object) < 0)
+        Py_CLEAR(object);
+    return object;
+}
+
+static PyObject *read_frame(struct reader *reader)
+{
+    uint64_t word;
+    if (!read_word(reader, &word))
+        return NULL;
+    if ((word == FRAME_VIEW || word == FRAME_SNAPSHOT) && !reader->owner)
+        return read_locator(reader, word);
+    if (word > reader->size)
+        return damaged();
+    const void *data = take_aligned(reader, BUFFER_ALIGNMENT, (size_t)word);
+    return data ? block_new(reader, data, (size_t)word) : NULL;
+}
+
 static PyObject *read_buffers(struct reader *reader)
 {
     PyObject *buffers = PyList_New(0);
     while (buffers && reader->position < reader->size) {
-        Py_ssize_t size = read_long_length(reader);
-        const void *data = size < 0 ? NULL : take_aligned(reader, BUFFER_ALIGNMENT, (size_t)size);
-        PyObject *block = data ? block_new(reader, data, (size_t)size) : NULL;
+        PyObject *block = read_frame(reader);
         if (!block || PyList_Append(buffers, block) < 0)
             Py_CLEAR(buffers);
         Py_XDECREF(block);

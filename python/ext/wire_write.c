@@ -1,7 +1,7 @@
 /* Encoding values: see wire.h. The plain encoder never raises; it gives up, and pickle decides. */
 #include "wire.h"
 
-#include "os/memory.h"
+#include "snapshot.h"
 
 /* Longer strings are copied straight from their objects. */
 #define SHORT_STRING 512
@@ -11,8 +11,16 @@ static size_t frame_size(size_t offset)
     return covey__round_up(offset + sizeof(uint64_t), BUFFER_ALIGNMENT) - offset;
 }
 
+/* Frames follow all of the head, so only their sizes depend on where they start. */
+static size_t piece_size(const struct piece *piece, size_t offset)
+{
+    if (piece->kind == PIECE_VIEW || piece->kind == PIECE_SNAPSHOT)
+        return sizeof(uint64_t) + LOCATOR_ROOM;
+    return (piece->kind == PIECE_BUFFER ? frame_size(offset) : 0) + (size_t)piece->view.len;
+}
+
 /* Takes over the view, also when it fails. */
-static bool add_piece(struct parcel *parcel, Py_buffer *view, bool framed)
+static bool add_piece(struct parcel *parcel, Py_buffer *view, enum piece_kind kind)
 {
     if (parcel->piece_count == parcel->piece_room) {
         size_t room = 2 * parcel->piece_room + 4;
@@ -24,15 +32,24 @@ static bool add_piece(struct parcel *parcel, Py_buffer *view, bool framed)
         parcel->pieces = pieces;
         parcel->piece_room = room;
     }
-    parcel->pieces[parcel->piece_count++] = (struct piece){*view, parcel->head_size, framed};
-    parcel->size += (framed ? frame_size(parcel->size) : 0) + (size_t)view->len;
+    struct piece *piece = &parcel->pieces[parcel->piece_count++];
+    *piece = (struct piece){*view, parcel->head_size, kind, NULL};
+    if (kind == PIECE_BUFFER && is_snapshot(view->obj)) {
+        struct covey__snapshot *own = ((struct snapshot *)view->obj)->own;
+        piece->kind = PIECE_SNAPSHOT;
+        piece->snapshot = own ? covey__snapshot_ref(own) : NULL;
+    }
+    parcel->size += piece_size(piece, parcel->size);
     return true;
 }
 
 static void drop_pieces(struct parcel *parcel)
 {
-    while (parcel->piece_count > 0)
-        PyBuffer_Release(&parcel->pieces[--parcel->piece_count].view);
+    while (parcel->piece_count > 0) {
+        struct piece *piece = &parcel->pieces[--parcel->piece_count];
+        covey__snapshot_release(piece->snapshot);
+        PyBuffer_Release(&piece->view);
+    }
 }
 
 void parcel_free(struct parcel *parcel)
@@ -43,25 +60,93 @@ void parcel_free(struct parcel *parcel)
     }
 }
 
-void parcel_write(const struct parcel *parcel, void *destination)
+void parcel_measure(struct parcel *parcel)
 {
-    unsigned char *start = destination;
-    unsigned char *out = start;
-    size_t written = 0;
+    parcel->size = parcel->head_size;
+    for (size_t i = 0; i < parcel->piece_count; i++)
+        parcel->size += piece_size(&parcel->pieces[i], parcel->size);
+}
+
+typedef int put_fn(void *destination, size_t offset, const void *data, size_t size);
+
+static int put_piece(const struct piece *piece, size_t offset, put_fn *put, void *destination)
+{
+    size_t length = (size_t)piece->view.len;
+    if (piece->kind == PIECE_INLINE)
+        return put(destination, offset, piece->view.buf, length);
+    uint64_t word = piece->kind == PIECE_BUFFER ? length
+                    : piece->kind == PIECE_VIEW ? FRAME_VIEW
+                                                : FRAME_SNAPSHOT;
+    int status = put(destination, offset, &word, sizeof word);
+    if (status != COVEY_OK)
+        return status;
+    if (piece->kind == PIECE_BUFFER)
+        return put(destination, offset + frame_size(offset), piece->view.buf, length);
+    const void *locator = piece->kind == PIECE_VIEW ? &piece->snapshot->locator : piece->view.buf;
+    return put(destination, offset + sizeof word, locator, sizeof(struct covey__snapshot_locator));
+}
+
+static inline int put_all(const struct parcel *parcel, put_fn *put, void *destination)
+{
+    size_t offset = 0;
+    size_t written = 0; /* of the head */
     for (size_t i = 0; i < parcel->piece_count; i++) {
         const struct piece *piece = &parcel->pieces[i];
-        uint64_t length = (uint64_t)piece->view.len;
-        memcpy(out, parcel->head + written, piece->position - written);
-        out += piece->position - written;
+        int status = put(destination, offset, parcel->head + written, piece->position - written);
+        offset += piece->position - written;
         written = piece->position;
-        if (piece->framed) {
-            memcpy(out, &length, sizeof length);
-            out += frame_size((size_t)(out - start));
-        }
-        memcpy(out, piece->view.buf, length);
-        out += length;
+        if (status == COVEY_OK)
+            status = put_piece(piece, offset, put, destination);
+        if (status != COVEY_OK)
+            return status;
+        offset += piece_size(piece, offset);
     }
-    memcpy(out, parcel->head + written, parcel->head_size - written);
+    return put(destination, offset, parcel->head + written, parcel->head_size - written);
+}
+
+static int put_in_memory(void *destination, size_t offset, const void *data, size_t size)
+{
+    memcpy((unsigned char *)destination + offset, data, size);
+    return COVEY_OK;
+}
+
+void parcel_write(const struct parcel *parcel, void *destination)
+{
+    put_all(parcel, put_in_memory, destination);
+}
+
+int parcel_list_snapshots(const struct parcel *parcel, struct covey__snapshot_list **list)
+{
+    *list = NULL;
+    for (size_t i = 0; i < parcel->piece_count; i++) {
+        if (!parcel->pieces[i].snapshot)
+            continue;
+        if (!*list)
+            *list = calloc(1, sizeof **list + (parcel->piece_count - i) * sizeof(void *));
+        if (!*list)
+            return covey__system_error(ENOMEM, "make a task");
+        (*list)->items[(*list)->count++] = covey__snapshot_ref(parcel->pieces[i].snapshot);
+    }
+    return COVEY_OK;
+}
+
+static int put_in_snapshot(void *snapshot, size_t offset, const void *data, size_t size)
+{
+    return covey__snapshot_write(snapshot, offset, data, size);
+}
+
+int parcel_to_snapshot(const struct parcel *parcel, struct covey__snapshot **snapshot)
+{
+    int status = covey__snapshot_new(snapshot, parcel->size);
+    if (status == COVEY_OK)
+        status = parcel_list_snapshots(parcel, &(*snapshot)->uses);
+    if (status == COVEY_OK)
+        status = put_all(parcel, put_in_snapshot, *snapshot);
+    if (status != COVEY_OK) {
+        covey__snapshot_release(*snapshot);
+        *snapshot = NULL;
+    }
+    return status;
 }
 
 static bool add_header(struct parcel *parcel, enum tag tag, Py_ssize_t length)
@@ -94,7 +179,7 @@ static bool add_string(struct parcel *parcel, PyObject *value, void *data, Py_ss
     if (!is_first_sight(parcel, value))
         return false;
     Py_buffer view = {.obj = Py_NewRef(value), .buf = data, .len = size};
-    return add_piece(parcel, &view, false);
+    return add_piece(parcel, &view, PIECE_INLINE);
 }
 
 static bool add_text(struct parcel *parcel, PyObject *value)
@@ -195,13 +280,13 @@ PyObject *is_plain(PyObject *Py_UNUSED(module), PyObject *value)
     return PyBool_FromLong(plain);
 }
 
-static int add_buffers(struct parcel *parcel, PyObject *list, bool framed)
+static int add_buffers(struct parcel *parcel, PyObject *list, enum piece_kind kind)
 {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++) {
         Py_buffer view;
         if (PyObject_GetBuffer(PyList_GET_ITEM(list, i), &view, PyBUF_ANY_CONTIGUOUS) < 0)
             return -1;
-        if (!add_piece(parcel, &view, framed))
+        if (!add_piece(parcel, &view, kind))
             return discard(PyErr_NoMemory());
     }
     return 0;
@@ -214,12 +299,12 @@ static int add_pickle(struct parcel *parcel, PyObject *stream, PyObject *buffers
     unsigned char *length_field = parcel->head + parcel->head_size;
     parcel_add(parcel, &length, sizeof length);
     size_t start = parcel->size;
-    if (add_buffers(parcel, stream, false) < 0)
+    if (add_buffers(parcel, stream, PIECE_INLINE) < 0)
         return -1;
     length = parcel->size - start;
     memcpy(length_field, &length, sizeof length);
     parcel->pickled = true;
-    return add_buffers(parcel, buffers, true);
+    return add_buffers(parcel, buffers, PIECE_BUFFER);
 }
 
 int parcel_add_value(struct parcel *parcel, PyObject *value, PyObject *dumps)

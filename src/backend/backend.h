@@ -49,8 +49,11 @@ enum covey__call {
 struct covey__blob {
     void *data; /* aligned for any type */
     size_t size;
-    uint64_t place;                         /* the back end's own name for them */
-    struct covey__snapshot_list *snapshots; /* the pool's: those that the bytes name, or NULL */
+    uint64_t place; /* the back end's own name for them */
+
+    /* The pool's. */
+    struct covey__snapshot_list *snapshots; /* those that the bytes name, or NULL */
+    size_t snapshot_bytes; /* that were copied or compared for these, and count in the budget */
 };
 
 struct covey_shared {

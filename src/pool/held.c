@@ -77,7 +77,7 @@ static bool move_to_storage(covey_pool *pool, struct covey__job *job)
 {
     bool may_wait = covey__pool_released(pool) > 0; /* first, or an end could slip in between */
     struct covey__blob *private = covey__job_blob(job);
-    struct covey__blob stored = {.size = private->size};
+    struct covey__blob stored = *private;
     int status = pool->backend->ops->store(pool->backend, &stored);
     if (status == COVEY__EFULL && may_wait)
         return false;

@@ -100,6 +100,15 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
     return COVEY_OK;
 }
 
+void covey__job_hold_snapshots(covey_pool *pool, struct covey__job *job,
+                               struct covey__snapshot_list *snapshots, size_t bytes_read)
+{
+    covey__budget_count(pool, job, -1);
+    covey__job_blob(job)->snapshots = snapshots;
+    covey__job_blob(job)->snapshot_bytes = bytes_read;
+    covey__budget_count(pool, job, 1);
+}
+
 void covey__job_move_argument(struct covey__job *job, struct covey__job *source)
 {
     memcpy(job->arg, source->arg, inline_size(source->arg_size));
@@ -117,6 +126,8 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
         covey__buffer_free(blob->data);
     else if (blob)
         pool->backend->ops->discard(pool->backend, blob);
+    if (blob)
+        covey__snapshot_list_free(blob->snapshots);
     covey__budget_count(pool, job, -1);
     if (job->shared)
         covey_shared_free(job->shared);

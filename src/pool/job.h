@@ -76,6 +76,14 @@ void covey__room_return(covey_pool *pool, size_t arg_size);
 /* Makes a job, whose `arg_size` bytes at covey__job_arg() the caller fills in. It takes no room. */
 int covey__job_make(struct covey__job **job, covey_pool *pool, const struct covey__job_spec *spec);
 
+/*
+ * Gives a job that has not been submitted the snapshots that its argument names, which it holds
+ * until it ends. The argument must be larger than COVEY__INLINE_ARG. What was read to make or to
+ * check them counts in the budget.
+ */
+void covey__job_hold_snapshots(covey_pool *pool, struct covey__job *job,
+                               struct covey__snapshot_list *snapshots, size_t bytes_read);
+
 /* Takes room and makes a job of no group. */
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
                    const covey_submit_options *options, int64_t room_timeout_ns);

@@ -85,8 +85,9 @@ void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign)
 {
     if (!pool->host_event)
         return;
-    if (covey__job_blob(job))
-        atomic_fetch_add(&pool->budget.bytes, (uint64_t)sign * job->arg_size);
+    const struct covey__blob *blob = covey__job_blob(job);
+    if (blob)
+        atomic_fetch_add(&pool->budget.bytes, (uint64_t)sign * (blob->size + blob->snapshot_bytes));
     if (job->descriptors > 0)
         atomic_fetch_add(&pool->budget.descriptors, (uint64_t)sign * job->descriptors);
 }

@@ -1,5 +1,6 @@
 """The fixtures. `make` is chosen by support.on() and support.like_standard()."""
 
+import gc
 import importlib
 import signal
 import textwrap
@@ -7,7 +8,7 @@ import textwrap
 import pytest
 from hypothesis import HealthCheck, settings
 from support import Maker, Program
-from tasks import Gate
+from tasks import Gate, state
 
 settings.register_profile(
     "covey",
@@ -66,6 +67,13 @@ def gate(make, tmp_path):
     gate = Gate(tmp_path / "gate")
     yield gate
     gate.open()
+
+
+@pytest.fixture
+def no_garbage():
+    """For tests that count memory or objects: earlier tests have left none in this process."""
+    state.clear()
+    gc.collect()
 
 
 @pytest.fixture

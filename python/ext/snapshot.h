@@ -1,0 +1,43 @@
+/* Snapshots and their views as Python objects. src/os/snapshot.h has the rules. */
+#ifndef COVEY_EXT_SNAPSHOT_H
+#define COVEY_EXT_SNAPSHOT_H
+
+#include "module.h"
+
+#include "os/snapshot_view.h"
+
+/*
+ * A handle on a snapshot. Its buffer is the locator, so that it passes through pickle as an
+ * out-of-band buffer, where the encoder finds it and has the job hold the snapshot.
+ */
+struct snapshot {
+    PyObject ob_base;
+    struct covey__snapshot_locator locator;
+    struct covey__snapshot *own; /* a reference; NULL if another process made it */
+};
+
+/* A mapped snapshot, whose buffer is its bytes. */
+struct view {
+    PyObject ob_base;
+    struct covey__snapshot_view *view;
+    PyObject *snapshot; /* only a shared view has it, and is listed by its `link` */
+    struct covey__link link;
+    PyObject *weak_references;
+};
+
+/* NULL is allowed. */
+bool is_snapshot(PyObject *object);
+
+/* For a snapshot of another process. */
+PyObject *snapshot_from(struct state *state, const struct covey__snapshot_locator *locator);
+
+PyObject *private_view_of(struct state *state, const struct covey__snapshot_locator *locator);
+
+/* These take what a reader has `received`, or NULL. */
+bool any_is_released(PyObject *received);
+bool any_is_dirty(PyObject *received);
+
+/* Adds this file's types and functions to the module. */
+bool add_snapshots(PyObject *module);
+
+#endif
