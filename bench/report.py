@@ -24,6 +24,7 @@ from typing import Any
 Row = dict[str, Any]
 
 HEADLINES = [
+    ["Job: 256 MiB array in 24 submits", "Job: NumPy linear algebra"],
     ["Python: no-op tasks", "Python: round trip"],
     ["C: no-op tasks", "C: round trip"],
 ]

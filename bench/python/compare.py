@@ -19,10 +19,12 @@ from pathlib import Path
 from typing import Any
 
 from contenders import CONTENDERS
+from jobs import JOBS, Job
 from rows import ROWS
 
 HERE = Path(__file__).resolve().parent
 PATIENCE = 30  # Seconds for one sample.
+ENOUGH = 2  # Seconds of samples after which a contender in a real job gives no more.
 
 
 class Entrant:
@@ -30,9 +32,14 @@ class Entrant:
 
     def __init__(self, row: str, contender: str) -> None:
         self.command = [sys.executable, str(HERE / "sampler.py"), row, contender]
+        self.environment = {**os.environ, **({} if row in JOBS else {"OPENBLAS_NUM_THREADS": "1"})}
         self.process: subprocess.Popen[bytes] | None = None
         self.samples: list[dict[str, Any]] = []
         self.failure = ""
+
+    @property
+    def seconds(self) -> float:
+        return float(sum(sample["value"] for sample in self.samples))
 
     def take_turn(self) -> None:
         if self.failure:
@@ -43,7 +50,7 @@ class Entrant:
             stdout=subprocess.PIPE,
             bufsize=0,
             process_group=0,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env=self.environment,
         )
         assert self.process.stdin and self.process.stdout
         self.signal(signal.SIGCONT)
@@ -68,6 +75,12 @@ class Entrant:
         if self.process:
             self.process.communicate()
 
+    def memory_summary(self, unit: int) -> dict[str, Any]:
+        if self.failure:
+            return {"failed": self.failure}
+        peaks = [sample["peak_bytes"] / unit for sample in self.samples]
+        return {"median": statistics.median(peaks), "low": min(peaks), "high": max(peaks)}
+
     def summary(self) -> dict[str, Any]:
         if self.failure:
             return {"failed": self.failure}
@@ -90,26 +103,37 @@ def check_answers(entrants: dict[str, Entrant]) -> None:
                 entrant.failure = "wrong result"
 
 
-def measure(key: str, chosen: list[str], rounds: int | None) -> dict[str, Any]:
-    row = ROWS[key]
+def measure(key: str, chosen: list[str], rounds: int | None) -> list[dict[str, Any]]:
+    row = (ROWS | JOBS)[key]
     entrants = {name: Entrant(key, name) for name in row.contenders if name in (*chosen, "serial")}
     order = list(entrants.values())
     try:
         for _ in range(rounds or row.rounds):
             for entrant in order:
-                entrant.take_turn()
+                if entrant.seconds < ENOUGH or not isinstance(row, Job):
+                    entrant.take_turn()
             order = order[1:] + order[:1]
     finally:
         for entrant in order:
             entrant.close()
     check_answers(entrants)
-    return {
-        "row": f"Python: {row.title}",
+    found = {
+        "row": f"{'Job' if isinstance(row, Job) else 'Python'}: {row.title}",
         "unit": row.unit,
         "higher_is_better": row.higher_is_better,
         "target": row.target,
         "results": {name: entrant.summary() for name, entrant in entrants.items()},
     }
+    if not isinstance(row, Job):
+        return [found]
+    memory = {
+        "row": "… its peak memory",
+        "unit": "MiB",
+        "higher_is_better": False,
+        "target": row.memory_target,
+        "results": {name: entrant.memory_summary(1 << 20) for name, entrant in entrants.items()},
+    }
+    return [found, memory]
 
 
 def main() -> int:
@@ -117,18 +141,19 @@ def main() -> int:
     import report
 
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, known in (("--rows", list(ROWS)), ("--contenders", list(CONTENDERS))):
+    parser.add_argument("--jobs", action="store_true", help="the real jobs, not the other rows")
+    for flag, known in (("--rows", [*ROWS, *JOBS]), ("--contenders", list(CONTENDERS))):
         names = f"any of: {', '.join(known)}"
-        parser.add_argument(flag, nargs="+", choices=known, default=known, metavar="X", help=names)
+        parser.add_argument(flag, nargs="+", choices=known, metavar="X", help=names)
     parser.add_argument("--rounds", type=int, help="samples of each (default: up to 5, by row)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the entrants are closed.
 
     rows = []
-    for key in options.rows:
+    for key in options.rows or (JOBS if options.jobs else ROWS):
         start = time.monotonic()
-        rows.append(measure(key, options.contenders, options.rounds))
+        rows += measure(key, options.contenders or list(CONTENDERS), options.rounds)
         print(f"{key}: {time.monotonic() - start:.1f} s", file=sys.stderr)
     print(report.table(rows))
     if options.json:

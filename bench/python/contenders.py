@@ -1,6 +1,6 @@
 """The pools under test, behind one face, each with the settings that make it fastest.
 
-All start their workers by fork. Each loop calls the pool's own methods directly, so that no
+All but joblib start by fork. Each loop calls the pool's own methods directly, so that no
 adapter is on the clock. A library is imported only by the process that measures it.
 """
 
@@ -98,6 +98,20 @@ class Serial(Executor):
         return [task(item) for item in items]
 
 
+class Joblib(Executor):
+    """With its defaults, which send large arrays as files and limit the native threads."""
+
+    def all_at_once(self, task: Task, items: Items) -> list[Any]:
+        delayed = import_module("joblib").delayed
+        return list(self.pool(delayed(task)(item) for item in items))
+
+    def map(self, task: Task, items: Items, **chunks: int) -> list[Any]:
+        return self.all_at_once(task, items)
+
+    def close(self) -> None:
+        """Its workers stay for the next, and its files went when the call returned."""
+
+
 def loky(workers: int) -> Executor:
     import loky
 
@@ -124,5 +138,6 @@ CONTENDERS: dict[str, Callable[[int], Executor]] = {
     "pebble": pebble,  # Polling often makes it quicker, and costs CPU time while it is idle.
     "pebble by default": lambda n: pebble(n, poll=0.1),
     "mpire": lambda n: Mpire(import_module("mpire").WorkerPool(n, keep_alive=True)),
+    "joblib": lambda n: Joblib(import_module("joblib").Parallel(n)),
     "serial": lambda n: Serial(None),
 }

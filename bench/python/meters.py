@@ -4,6 +4,9 @@ import contextlib
 import os
 import re
 import resource
+import select
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ from typing import Any
 import psutil
 
 SAMPLE_SECONDS = 0.15
+WATCH_SECONDS = 0.01
 
 bystanders: set[int] = set()  # Descendants that are no part of the pool.
 
@@ -22,6 +26,7 @@ class Sample:
     value: float
     cpu_per_wall: float | None = None
     answer: int | None = None  # A digest of the results, which all contenders must agree on.
+    peak_bytes: int | None = None
 
 
 def family() -> list[int]:
@@ -44,9 +49,9 @@ def kibibytes(path: str, field: str) -> int:
     return int(value)
 
 
-def memory_bytes() -> int:
+def memory_bytes(pids: list[int] | None = None) -> int:
     """Private memory, and all shared memory: a pool may hold some that it has not mapped."""
-    private = sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in family())
+    private = sum(kibibytes(f"/proc/{pid}/status", "RssAnon") for pid in pids or family())
     return 1024 * (private + kibibytes("/proc/meminfo", "Shmem"))
 
 
@@ -58,6 +63,29 @@ def metered() -> Iterator[Sample]:
     yield sample
     sample.value = time.perf_counter() - start
     sample.cpu_per_wall = (cpu_seconds(pids) - cpu) / sample.value
+
+
+@contextlib.contextmanager
+def metered_with_memory() -> Iterator[Sample]:
+    """Also gives the most memory that the block adds. Another process watches, for its own GIL."""
+    command = [sys.executable, __file__, *map(str, family())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as watcher:
+        assert watcher.stdout
+        bystanders.add(watcher.pid)
+        watcher.stdout.readline()
+        with metered() as sample:
+            yield sample
+        sample.peak_bytes = int(watcher.communicate(b"\n")[0])
+    bystanders.remove(watcher.pid)
+
+
+def watch_memory(pids: list[int]) -> None:
+    """Prints a line when it has begun, and the greatest rise when it is given one."""
+    start = peak = memory_bytes(pids)
+    print(flush=True)
+    while not select.select([sys.stdin], [], [], WATCH_SECONDS)[0]:
+        peak = max(peak, memory_bytes(pids))
+    print(max(peak, memory_bytes(pids)) - start)
 
 
 def require(right: bool) -> None:
@@ -79,3 +107,7 @@ def timed(
             require(check(result))
             del result
     return Sample(convert(seconds / runs), whole.cpu_per_wall)
+
+
+if __name__ == "__main__":
+    watch_memory(list(map(int, sys.argv[1:])))

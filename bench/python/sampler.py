@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 
+from jobs import JOBS
 from rows import ROWS
 
 if __name__ == "__main__":
@@ -14,7 +15,7 @@ if __name__ == "__main__":
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        samples = ROWS[row].samples(contender)
+        samples = (ROWS | JOBS)[row].samples(contender)
         while os.read(0, 1):
             print(json.dumps(dataclasses.asdict(next(samples))), file=answers, flush=True)
     except Exception:
