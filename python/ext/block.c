@@ -1,5 +1,5 @@
 /* The memory behind an array that has arrived out of band. */
-#include "wire.h"
+#include "message.h"
 
 #include "os/buffer_cache.h"
 

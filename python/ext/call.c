@@ -55,15 +55,15 @@ static bool is_known_as(const struct sender *sender, PyObject *function, PyObjec
     return known && !holds(sender->main_names, module_name, Py_True);
 }
 
-static void add_text(struct parcel *parcel, PyObject *text)
+static void add_text(struct message *message, PyObject *text)
 {
     size_t length = (size_t)PyUnicode_GET_LENGTH(text);
-    parcel_add_byte(parcel, (unsigned)length);
-    parcel_add(parcel, PyUnicode_DATA(text), length);
+    message_add_byte(message, (unsigned)length);
+    message_add(message, PyUnicode_DATA(text), length);
 }
 
 /* Starts the message with `form` and the function's name, if a worker can find it by that. */
-static bool add_name(struct parcel *parcel, const struct sender *sender, PyObject *function,
+static bool add_name(struct message *message, const struct sender *sender, PyObject *function,
                      enum form form)
 {
     if (!PyFunction_Check(function) && !PyCFunction_Check(function) && !PyType_CheckExact(function))
@@ -75,9 +75,9 @@ static bool add_name(struct parcel *parcel, const struct sender *sender, PyObjec
     bool named = is_short_ascii(module) && is_short_ascii(name) &&
                  is_known_as(sender, function, module, name);
     if (named) {
-        parcel_add_byte(parcel, form);
-        add_text(parcel, module);
-        add_text(parcel, name);
+        message_add_byte(message, form);
+        add_text(message, module);
+        add_text(message, name);
     }
     Py_XDECREF(module);
     Py_XDECREF(name);
@@ -85,49 +85,49 @@ static bool add_name(struct parcel *parcel, const struct sender *sender, PyObjec
 }
 
 /* Takes the reference to a value, which may be NULL. */
-static int add_new_value(struct parcel *parcel, const struct sender *sender, PyObject *value)
+static int add_new_value(struct message *message, const struct sender *sender, PyObject *value)
 {
-    int result = value ? parcel_add_value(parcel, value, sender->dumps) : -1;
+    int result = value ? message_add_value(message, value, sender->dumps) : -1;
     Py_XDECREF(value);
     return result;
 }
 
-static int encode_with_function(struct parcel *parcel, const struct sender *sender,
+static int encode_with_function(struct message *message, const struct sender *sender,
                                 PyObject *function, PyObject *arguments, PyObject *keywords)
 {
-    if (!add_name(parcel, sender, function, keywords ? FORM_NAMED_KEYWORDS : FORM_NAMED)) {
-        parcel_add_byte(parcel, FORM_WHOLE);
-        return add_new_value(parcel, sender,
+    if (!add_name(message, sender, function, keywords ? FORM_NAMED_KEYWORDS : FORM_NAMED)) {
+        message_add_byte(message, FORM_WHOLE);
+        return add_new_value(message, sender,
                              PyTuple_Pack(3, function, arguments, keywords ? keywords : Py_None));
     }
     if (keywords)
-        return add_new_value(parcel, sender, PyTuple_Pack(2, arguments, keywords));
-    return parcel_add_value(parcel, arguments, sender->dumps);
+        return add_new_value(message, sender, PyTuple_Pack(2, arguments, keywords));
+    return message_add_value(message, arguments, sender->dumps);
 }
 
-int call_encode(struct parcel *parcel, const struct sender *sender, const struct call *call,
+int call_encode(struct message *message, const struct sender *sender, const struct call *call,
                 bool shared)
 {
     if (shared) {
-        parcel_add_byte(parcel, call->single ? FORM_SHARED_SINGLE : FORM_SHARED);
-        return parcel_add_value(parcel, call->arguments, sender->dumps);
+        message_add_byte(message, call->single ? FORM_SHARED_SINGLE : FORM_SHARED);
+        return message_add_value(message, call->arguments, sender->dumps);
     }
     PyObject *arguments =
         call->single ? PyTuple_Pack(1, call->arguments) : Py_NewRef(call->arguments);
     if (!arguments)
         return -1;
-    int result = encode_with_function(parcel, sender, call->function, arguments, call->keywords);
+    int result = encode_with_function(message, sender, call->function, arguments, call->keywords);
     Py_DECREF(arguments);
     return result;
 }
 
-int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
+int call_encode_function(struct message *message, const struct sender *sender, PyObject *function,
                          bool reusable)
 {
-    if (add_name(parcel, sender, function, reusable ? FORM_REUSABLE_NAME : FORM_FRESH_NAME))
+    if (add_name(message, sender, function, reusable ? FORM_REUSABLE_NAME : FORM_FRESH_NAME))
         return 0;
-    parcel_add_byte(parcel, reusable ? FORM_REUSABLE : FORM_FRESH);
-    return parcel_add_value(parcel, function, sender->dumps);
+    message_add_byte(message, reusable ? FORM_REUSABLE : FORM_FRESH);
+    return message_add_value(message, function, sender->dumps);
 }
 
 static const unsigned char *take_text(struct reader *reader)

@@ -7,7 +7,7 @@
 #ifndef COVEY_EXT_CALL_H
 #define COVEY_EXT_CALL_H
 
-#include "wire.h"
+#include "message.h"
 
 /* Owns its references, or borrows them, as its user says. */
 struct call {
@@ -40,11 +40,11 @@ struct sender {
 };
 
 /* With `shared`, the function is left out. */
-int call_encode(struct parcel *parcel, const struct sender *sender, const struct call *call,
+int call_encode(struct message *message, const struct sender *sender, const struct call *call,
                 bool shared);
 
 /* Encodes a map's function. With `reusable`, one copy may serve many items. */
-int call_encode_function(struct parcel *parcel, const struct sender *sender, PyObject *function,
+int call_encode_function(struct message *message, const struct sender *sender, PyObject *function,
                          bool reusable);
 
 enum {

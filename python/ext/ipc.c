@@ -1,7 +1,7 @@
 /* The engine's queue and dict as types that hold bytes, and the way between values and bytes. */
 #include "ipc.h"
 
-#include "wire.h"
+#include "message.h"
 
 #include "ipc/dict.h"
 #include "ipc/queue.h"
@@ -323,14 +323,14 @@ static void deallocate(struct raw *self)
 
 static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 {
-    struct parcel parcel;
-    parcel_init(&parcel);
+    struct message message;
+    message_init(&message);
     PyObject *bytes = NULL;
-    if (has_arguments(count, 2, 2) && parcel_add_value(&parcel, arguments[0], arguments[1]) == 0)
-        bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)parcel.size);
+    if (has_arguments(count, 2, 2) && message_add_value(&message, arguments[0], arguments[1]) == 0)
+        bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)message.size);
     if (bytes)
-        parcel_write(&parcel, PyBytes_AS_STRING(bytes));
-    parcel_free(&parcel);
+        message_write(&message, PyBytes_AS_STRING(bytes));
+    message_free(&message);
     return bytes;
 }
 

@@ -48,19 +48,19 @@ static struct covey__job *make_local(struct core *core, struct covey__job_spec *
 
 /* The message has its large buffers replaced by snapshots, which the job then holds. */
 static struct covey__job *make_pickled(struct core *core, const struct job_request *request,
-                                       struct parcel *parcel, struct covey__job_spec spec)
+                                       struct message *message, struct covey__job_spec spec)
 {
     spec.descriptors = count_descriptors(core);
-    size_t bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, parcel,
+    size_t bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, message,
                                         request->called_ns ? request->called_ns : MADE_NOW, false);
     struct covey__snapshot_list *snapshots;
-    int status = parcel_list_snapshots(parcel, &snapshots);
+    int status = message_list_snapshots(message, &snapshots);
     if (status != COVEY_OK) {
         raise_status(status);
         return NULL;
     }
     _Static_assert(LOCATOR_ROOM >= COVEY__INLINE_ARG, "only a blob can hold snapshots");
-    spec.arg_size = parcel->size;
+    spec.arg_size = message->size;
     struct covey__job *job = make(core, &spec);
     if (job && snapshots)
         covey__job_hold_snapshots(core->pool, job, snapshots, bytes_read);
@@ -72,21 +72,21 @@ static struct covey__job *make_pickled(struct core *core, const struct job_reque
 static struct covey__job *make_encoded(const struct job_settings *settings,
                                        struct job_request *request, struct covey__job_spec spec)
 {
-    struct parcel parcel;
-    parcel_init(&parcel);
+    struct message message;
+    message_init(&message);
     struct covey__job *job = NULL;
-    if (call_encode(&parcel, &settings->sender, &request->call, settings->options.shared) == 0) {
-        spec.arg_size = parcel.size;
-        job = parcel.pickled ? make_pickled(settings->core, request, &parcel, spec)
-                             : make(settings->core, &spec);
+    if (call_encode(&message, &settings->sender, &request->call, settings->options.shared) == 0) {
+        spec.arg_size = message.size;
+        job = message.pickled ? make_pickled(settings->core, request, &message, spec)
+                              : make(settings->core, &spec);
     }
     if (job) {
-        parcel_write(&parcel, covey__job_arg(job));
-        settings->core->sent_bytes += parcel.size;
+        message_write(&message, covey__job_arg(job));
+        settings->core->sent_bytes += message.size;
     }
     /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
-    request->needs_arguments = job && parcel.pickled;
-    parcel_free(&parcel);
+    request->needs_arguments = job && message.pickled;
+    message_free(&message);
     return job;
 }
 
@@ -184,32 +184,33 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
     return explain(core, future, function, *value ? *value : PyErr_GetRaisedException(), value);
 }
 
-static int store_shared(covey_shared **shared, covey_pool *pool, const struct parcel *parcel)
+static int store_shared(covey_shared **shared, covey_pool *pool, const struct message *message)
 {
-    if (covey__shared_needs_snapshot(pool, parcel->size)) {
+    if (covey__shared_needs_snapshot(pool, message->size)) {
         struct covey__snapshot *snapshot;
-        int status = parcel_to_snapshot(parcel, &snapshot);
+        int status = message_to_snapshot(message, &snapshot);
         if (status == COVEY_OK)
             status = covey__shared_of_snapshot(shared, pool, snapshot);
         covey__snapshot_release(snapshot);
         return status;
     }
-    void *data = malloc(parcel->size);
+    void *data = malloc(message->size);
     if (!data)
         return covey__system_error(ENOMEM, "send a function");
-    parcel_write(parcel, data);
-    int status = covey_shared_new(shared, pool, data, parcel->size);
+    message_write(message, data);
+    int status = covey_shared_new(shared, pool, data, message->size);
     free(data);
-    return status == COVEY_OK ? parcel_list_snapshots(parcel, &(*shared)->blob.snapshots) : status;
+    return status == COVEY_OK ? message_list_snapshots(message, &(*shared)->blob.snapshots)
+                              : status;
 }
 
-static int share(struct job_settings *settings, struct parcel *parcel)
+static int share(struct job_settings *settings, struct message *message)
 {
     struct core *core = settings->core;
     covey_shared *shared = NULL;
-    repeats_replace(&core->repeats, &core->backend->snapshot_cache, parcel, MADE_NOW, true);
-    core->sent_bytes += parcel->size;
-    int status = store_shared(&shared, core->pool, parcel);
+    repeats_replace(&core->repeats, &core->backend->snapshot_cache, message, MADE_NOW, true);
+    core->sent_bytes += message->size;
+    int status = store_shared(&shared, core->pool, message);
     if (status != COVEY_OK) {
         covey_shared_free(shared);
         return discard(raise_status(status));
@@ -229,12 +230,12 @@ int job_share_function(struct job_settings *settings, PyObject *function, PyObje
 {
     struct sender sender = settings->sender;
     sender.dumps = dumps;
-    struct parcel parcel;
-    parcel_init(&parcel);
-    int result = call_encode_function(&parcel, &sender, function, reusable);
+    struct message message;
+    message_init(&message);
+    int result = call_encode_function(&message, &sender, function, reusable);
     if (result == 0)
-        result = share(settings, &parcel);
-    parcel_free(&parcel);
+        result = share(settings, &message);
+    message_free(&message);
     if (result < 0 && is_for_caller(settings->core))
         return -1;
     PyErr_Clear();

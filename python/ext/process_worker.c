@@ -99,16 +99,16 @@ static int decode(struct server *server, const covey_task *task, struct call *ca
 /* Makes a value the task's result or failure. If there is no room, the engine fails the task. */
 static int deliver(struct server *server, covey_task *task, PyObject *value, bool failed)
 {
-    struct parcel parcel;
-    parcel_init(&parcel);
-    int result = parcel_add_value(&parcel, value, server->dumps);
+    struct message message;
+    message_init(&message);
+    int result = message_add_value(&message, value, server->dumps);
     if (result == 0) {
-        void *buffer = failed ? covey__task_fail_buffer(task, CODE_REPORTED, parcel.size)
-                              : covey_return_buffer(task, parcel.size);
+        void *buffer = failed ? covey__task_fail_buffer(task, CODE_REPORTED, message.size)
+                              : covey_return_buffer(task, message.size);
         if (buffer)
-            parcel_write(&parcel, buffer);
+            message_write(&message, buffer);
     }
-    parcel_free(&parcel);
+    message_free(&message);
     return result;
 }
 

@@ -98,15 +98,15 @@ void repeats_forget(struct repeats *repeats, int64_t made_ns)
 }
 
 /* Returns how many bytes may have to be read. */
-static size_t ask(struct repeats *repeats, const struct parcel *parcel, int64_t made_ns,
+static size_t ask(struct repeats *repeats, const struct message *message, int64_t made_ns,
                   struct covey__snapshot_request *request)
 {
     size_t unknown = 0;
     covey__lock(&repeats->lock);
-    for (size_t i = 0; i < parcel->piece_count; i++) {
-        if (!is_large(&parcel->pieces[i]))
+    for (size_t i = 0; i < message->piece_count; i++) {
+        if (!is_large(&message->pieces[i]))
             continue;
-        const Py_buffer *view = &parcel->pieces[i].view;
+        const Py_buffer *view = &message->pieces[i].view;
         const struct checked_buffer *buffer = find(repeats, view);
         *request = (struct covey__snapshot_request){.data = view->buf, .size = (size_t)view->len};
         if (buffer && buffer->checked_ns > made_ns)
@@ -120,14 +120,14 @@ static size_t ask(struct repeats *repeats, const struct parcel *parcel, int64_t 
 }
 
 /* Returns how many bytes were read. */
-static size_t take_answers(struct repeats *repeats, struct parcel *parcel, int64_t made_ns,
+static size_t take_answers(struct repeats *repeats, struct message *message, int64_t made_ns,
                            int64_t checked_ns, const struct covey__snapshot_request *next)
 {
     size_t read = 0;
     size_t equal = 0;
     covey__lock(&repeats->lock);
-    for (size_t i = 0; i < parcel->piece_count; i++) {
-        struct piece *piece = &parcel->pieces[i];
+    for (size_t i = 0; i < message->piece_count; i++) {
+        struct piece *piece = &message->pieces[i];
         const struct covey__snapshot_request *request = is_large(piece) ? next++ : NULL;
         if (!request || !request->snapshot)
             continue;
@@ -145,17 +145,17 @@ static size_t take_answers(struct repeats *repeats, struct parcel *parcel, int64
 }
 
 size_t repeats_replace(struct repeats *repeats, struct covey__snapshot_cache *cache,
-                       struct parcel *parcel, int64_t made_ns, bool for_many)
+                       struct message *message, int64_t made_ns, bool for_many)
 {
     size_t count = 0;
-    for (size_t i = 0; i < parcel->piece_count; i++)
-        count += is_large(&parcel->pieces[i]);
+    for (size_t i = 0; i < message->piece_count; i++)
+        count += is_large(&message->pieces[i]);
     struct covey__snapshot_request *requests = count ? calloc(count, sizeof *requests) : NULL;
     if (!requests)
         return 0;
     if (made_ns != MADE_NOW)
         repeats_forget(repeats, made_ns);
-    size_t unknown = ask(repeats, parcel, made_ns, requests);
+    size_t unknown = ask(repeats, message, made_ns, requests);
     int64_t checked_ns = covey__now();
     if (unknown >= LONG_READ ||
         !covey__snapshot_cache_find(cache, requests, count, for_many, false)) {
@@ -163,9 +163,9 @@ size_t repeats_replace(struct repeats *repeats, struct covey__snapshot_cache *ca
         covey__snapshot_cache_find(cache, requests, count, for_many, true);
         PyEval_RestoreThread(thread);
     }
-    size_t read = take_answers(repeats, parcel, made_ns, checked_ns, requests);
+    size_t read = take_answers(repeats, message, made_ns, checked_ns, requests);
     free(requests);
-    parcel_measure(parcel);
+    message_measure(message);
     return read;
 }
 

@@ -9,7 +9,7 @@
 #ifndef COVEY_EXT_REPEATS_H
 #define COVEY_EXT_REPEATS_H
 
-#include "wire.h"
+#include "message.h"
 
 #include "backend/snapshot_cache.h"
 
@@ -30,7 +30,7 @@ struct repeats {
  * of them. It may let the GIL go. Returns how many bytes it has had to read for that.
  */
 size_t repeats_replace(struct repeats *repeats, struct covey__snapshot_cache *cache,
-                       struct parcel *parcel, int64_t made_ns, bool for_many);
+                       struct message *message, int64_t made_ns, bool for_many);
 
 /* Whether the next call is likely to take a long comparison, which a held call would share. */
 bool repeats_suggest_holding(struct repeats *repeats);

@@ -1,7 +1,7 @@
 /* Snapshots and their views as Python objects. */
 #include "snapshot.h"
 
-#include "wire.h"
+#include "message.h"
 
 #include "os/sync.h"
 
@@ -124,17 +124,17 @@ static PyObject *snapshot_of_value(PyObject *module, PyObject *args)
     PyObject *dumps;
     if (!PyArg_ParseTuple(args, "OO", &value, &dumps))
         return NULL;
-    struct parcel parcel;
-    parcel_init(&parcel);
+    struct message message;
+    message_init(&message);
     PyObject *made = NULL;
-    if (parcel_add_value(&parcel, value, dumps) == 0) {
+    if (message_add_value(&message, value, dumps) == 0) {
         struct covey__snapshot *own;
         PyThreadState *thread = PyEval_SaveThread();
-        int status = parcel_to_snapshot(&parcel, &own);
+        int status = message_to_snapshot(&message, &own);
         PyEval_RestoreThread(thread);
         made = wrap(state, status, own);
     }
-    parcel_free(&parcel);
+    message_free(&message);
     return made;
 }
 

@@ -74,6 +74,7 @@ def no_garbage():
     """For tests that count memory or objects: earlier tests have left none in this process."""
     state.clear()
     gc.collect()
+    state.clear()  # Finalizers write there too.
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@
  * locator of a snapshot, which whoever holds the message must keep alive. Only those two kinds
  * depend on the machine, and a result has neither.
  */
-#ifndef COVEY_EXT_WIRE_H
-#define COVEY_EXT_WIRE_H
+#ifndef COVEY_EXT_MESSAGE_H
+#define COVEY_EXT_MESSAGE_H
 
 #include "module.h"
 
@@ -45,10 +45,10 @@ enum {
 #define FRAME_VIEW UINT64_MAX           /* the buffer is a private view of the snapshot */
 #define FRAME_SNAPSHOT (UINT64_MAX - 1) /* the buffer is a Snapshot object */
 
-/* Bytes that stay in their object until the parcel is written. */
+/* Bytes that stay in their object until the message is written. */
 struct piece {
     Py_buffer view;
-    size_t position; /* in the parcel's `head` */
+    size_t position; /* in the message's `head` */
     enum piece_kind {
         PIECE_INLINE,
         PIECE_BUFFER, /* this and the next two are frames */
@@ -59,7 +59,7 @@ struct piece {
 };
 
 /* A message that has been encoded and measured, so that it is copied only once. */
-struct parcel {
+struct message {
     size_t size;
     size_t head_size;
     bool pickled;
@@ -71,58 +71,58 @@ struct parcel {
     unsigned char head[PLAIN_SIZE];
 };
 
-static inline void parcel_init(struct parcel *parcel)
+static inline void message_init(struct message *message)
 {
-    parcel->size = 0;
-    parcel->head_size = 0;
-    parcel->pickled = false;
-    parcel->pieces = NULL;
-    parcel->piece_count = 0;
-    parcel->piece_room = 0;
-    parcel->identity_count = 0;
+    message->size = 0;
+    message->head_size = 0;
+    message->pickled = false;
+    message->pieces = NULL;
+    message->piece_count = 0;
+    message->piece_room = 0;
+    message->identity_count = 0;
 }
 
 /* Returns false, and adds nothing, if the head is full. */
-static inline bool parcel_add(struct parcel *parcel, const void *data, size_t size)
+static inline bool message_add(struct message *message, const void *data, size_t size)
 {
-    if (size > PLAIN_SIZE - parcel->head_size)
+    if (size > PLAIN_SIZE - message->head_size)
         return false;
-    memcpy(parcel->head + parcel->head_size, data, size);
-    parcel->head_size += size;
-    parcel->size += size;
+    memcpy(message->head + message->head_size, data, size);
+    message->head_size += size;
+    message->size += size;
     return true;
 }
 
-static inline bool parcel_add_byte(struct parcel *parcel, unsigned value)
+static inline bool message_add_byte(struct message *message, unsigned value)
 {
     unsigned char byte = (unsigned char)value;
-    return parcel_add(parcel, &byte, 1);
+    return message_add(message, &byte, 1);
 }
 
 /*
  * Ends the message with a value. `dumps` pickles one that is not plain, and gives two lists: the
  * parts of the stream, and the out-of-band buffers.
  */
-int parcel_add_value(struct parcel *parcel, PyObject *value, PyObject *dumps);
+int message_add_value(struct message *message, PyObject *value, PyObject *dumps);
 
-/* The same for a plain value. For any other it returns false, and the parcel is spoilt. */
-bool parcel_add_plain(struct parcel *parcel, PyObject *value);
+/* The same for a plain value. For any other it returns false, and the message can only be freed. */
+bool message_add_plain(struct message *message, PyObject *value);
 
 PyObject *is_plain(PyObject *module, PyObject *value);
 
-/* Fills `parcel->size` bytes. */
-void parcel_write(const struct parcel *parcel, void *destination);
+/* Fills `message->size` bytes. */
+void message_write(const struct message *message, void *destination);
 
 /* Sets the size again, after the kind of a piece has changed. */
-void parcel_measure(struct parcel *parcel);
+void message_measure(struct message *message);
 
 /* Gives references to the snapshots that it names, or NULL if it names none. Needs no GIL. */
-int parcel_list_snapshots(const struct parcel *parcel, struct covey__snapshot_list **list);
+int message_list_snapshots(const struct message *message, struct covey__snapshot_list **list);
 
 /* Writes it to a new snapshot. Needs no GIL. */
-int parcel_to_snapshot(const struct parcel *parcel, struct covey__snapshot **snapshot);
+int message_to_snapshot(const struct message *message, struct covey__snapshot **snapshot);
 
-void parcel_free(struct parcel *parcel);
+void message_free(struct message *message);
 
 /* Whether reading a value from these bytes needs no pickle. */
 static inline bool is_plain_message(const unsigned char *data, size_t size)

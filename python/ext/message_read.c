@@ -1,5 +1,5 @@
-/* Decoding values: see wire.h. */
-#include "wire.h"
+/* Decoding values: see message.h. */
+#include "message.h"
 
 #include "snapshot.h"
 

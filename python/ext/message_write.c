@@ -1,0 +1,327 @@
+/* Encoding values: see message.h. The plain encoder never raises; it gives up, and pickle decides.
+ */
+#include "message.h"
+
+#include "snapshot.h"
+
+/* Longer strings are copied straight from their objects. */
+#define SHORT_STRING 512
+
+static size_t frame_size(size_t offset)
+{
+    return covey__round_up(offset + sizeof(uint64_t), BUFFER_ALIGNMENT) - offset;
+}
+
+/* Frames follow all of the head, so only their sizes depend on where they start. */
+static size_t piece_size(const struct piece *piece, size_t offset)
+{
+    if (piece->kind == PIECE_VIEW || piece->kind == PIECE_SNAPSHOT)
+        return sizeof(uint64_t) + LOCATOR_ROOM;
+    return (piece->kind == PIECE_BUFFER ? frame_size(offset) : 0) + (size_t)piece->view.len;
+}
+
+/* Takes over the view, also when it fails. */
+static bool add_piece(struct message *message, Py_buffer *view, enum piece_kind kind)
+{
+    if (message->piece_count == message->piece_room) {
+        size_t room = 2 * message->piece_room + 4;
+        struct piece *pieces = PyMem_Realloc(message->pieces, room * sizeof *pieces);
+        if (!pieces) {
+            PyBuffer_Release(view);
+            return false;
+        }
+        message->pieces = pieces;
+        message->piece_room = room;
+    }
+    struct piece *piece = &message->pieces[message->piece_count++];
+    *piece = (struct piece){*view, message->head_size, kind, NULL};
+    if (kind == PIECE_BUFFER && is_snapshot(view->obj)) {
+        struct covey__snapshot *own = ((struct snapshot *)view->obj)->own;
+        piece->kind = PIECE_SNAPSHOT;
+        piece->snapshot = own ? covey__snapshot_ref(own) : NULL;
+    }
+    message->size += piece_size(piece, message->size);
+    return true;
+}
+
+static void drop_pieces(struct message *message)
+{
+    while (message->piece_count > 0) {
+        struct piece *piece = &message->pieces[--message->piece_count];
+        covey__snapshot_release(piece->snapshot);
+        PyBuffer_Release(&piece->view);
+    }
+}
+
+void message_free(struct message *message)
+{
+    if (message->pieces) {
+        drop_pieces(message);
+        PyMem_Free(message->pieces);
+    }
+}
+
+void message_measure(struct message *message)
+{
+    message->size = message->head_size;
+    for (size_t i = 0; i < message->piece_count; i++)
+        message->size += piece_size(&message->pieces[i], message->size);
+}
+
+typedef int put_fn(void *destination, size_t offset, const void *data, size_t size);
+
+static int put_piece(const struct piece *piece, size_t offset, put_fn *put, void *destination)
+{
+    size_t length = (size_t)piece->view.len;
+    if (piece->kind == PIECE_INLINE)
+        return put(destination, offset, piece->view.buf, length);
+    uint64_t word = piece->kind == PIECE_BUFFER ? length
+                    : piece->kind == PIECE_VIEW ? FRAME_VIEW
+                                                : FRAME_SNAPSHOT;
+    int status = put(destination, offset, &word, sizeof word);
+    if (status != COVEY_OK)
+        return status;
+    if (piece->kind == PIECE_BUFFER)
+        return put(destination, offset + frame_size(offset), piece->view.buf, length);
+    const void *locator = piece->kind == PIECE_VIEW ? &piece->snapshot->locator : piece->view.buf;
+    return put(destination, offset + sizeof word, locator, sizeof(struct covey__snapshot_locator));
+}
+
+static inline int put_all(const struct message *message, put_fn *put, void *destination)
+{
+    size_t offset = 0;
+    size_t written = 0; /* of the head */
+    for (size_t i = 0; i < message->piece_count; i++) {
+        const struct piece *piece = &message->pieces[i];
+        int status = put(destination, offset, message->head + written, piece->position - written);
+        offset += piece->position - written;
+        written = piece->position;
+        if (status == COVEY_OK)
+            status = put_piece(piece, offset, put, destination);
+        if (status != COVEY_OK)
+            return status;
+        offset += piece_size(piece, offset);
+    }
+    return put(destination, offset, message->head + written, message->head_size - written);
+}
+
+static int put_in_memory(void *destination, size_t offset, const void *data, size_t size)
+{
+    memcpy((unsigned char *)destination + offset, data, size);
+    return COVEY_OK;
+}
+
+void message_write(const struct message *message, void *destination)
+{
+    put_all(message, put_in_memory, destination);
+}
+
+int message_list_snapshots(const struct message *message, struct covey__snapshot_list **list)
+{
+    *list = NULL;
+    for (size_t i = 0; i < message->piece_count; i++) {
+        if (!message->pieces[i].snapshot)
+            continue;
+        if (!*list)
+            *list = calloc(1, sizeof **list + (message->piece_count - i) * sizeof(void *));
+        if (!*list)
+            return covey__system_error(ENOMEM, "make a task");
+        (*list)->items[(*list)->count++] = covey__snapshot_ref(message->pieces[i].snapshot);
+    }
+    return COVEY_OK;
+}
+
+static int put_in_snapshot(void *snapshot, size_t offset, const void *data, size_t size)
+{
+    return covey__snapshot_write(snapshot, offset, data, size);
+}
+
+int message_to_snapshot(const struct message *message, struct covey__snapshot **snapshot)
+{
+    int status = covey__snapshot_new(snapshot, message->size);
+    if (status == COVEY_OK)
+        status = message_list_snapshots(message, &(*snapshot)->uses);
+    if (status == COVEY_OK)
+        status = put_all(message, put_in_snapshot, *snapshot);
+    if (status != COVEY_OK) {
+        covey__snapshot_release(*snapshot);
+        *snapshot = NULL;
+    }
+    return status;
+}
+
+static bool add_header(struct message *message, enum tag tag, Py_ssize_t length)
+{
+    uint64_t wide = (uint64_t)length;
+    if (!message_add_byte(message, tag))
+        return false;
+    if (length < LONG_LENGTH)
+        return message_add_byte(message, (unsigned)length);
+    return message_add_byte(message, LONG_LENGTH) && message_add(message, &wide, sizeof wide);
+}
+
+/* Only pickle keeps two references to one object as one object. */
+static bool note_identity(struct message *message, PyObject *value)
+{
+    for (size_t i = 0; i < message->identity_count; i++) {
+        if (message->identities[i] == value)
+            return false;
+    }
+    if (message->identity_count == PLAIN_IDENTITIES)
+        return false;
+    message->identities[message->identity_count++] = value;
+    return true;
+}
+
+static bool add_string(struct message *message, PyObject *value, void *data, Py_ssize_t size)
+{
+    if (size <= SHORT_STRING)
+        return message_add(message, data, (size_t)size);
+    if (!note_identity(message, value))
+        return false;
+    Py_buffer view = {.obj = Py_NewRef(value), .buf = data, .len = size};
+    return add_piece(message, &view, PIECE_INLINE);
+}
+
+static bool add_text(struct message *message, PyObject *value)
+{
+    if (!PyUnicode_IS_COMPACT(value))
+        return false;
+    unsigned width = (unsigned)PyUnicode_KIND(value);
+    Py_ssize_t length = PyUnicode_GET_LENGTH(value);
+    return add_header(message, TAG_TEXT1 + width / 2, length) &&
+           message_add(message, "\0\0\0", -message->size & (width - 1)) &&
+           add_string(message, value, PyUnicode_DATA(value), length * (Py_ssize_t)width);
+}
+
+static bool add_plain(struct message *message, PyObject *value, int depth);
+
+static bool add_sequence(struct message *message, enum tag tag, PyObject *value, int depth)
+{
+    Py_ssize_t length = PySequence_Fast_GET_SIZE(value);
+    bool plain = length < PLAIN_SIZE / 8 && add_header(message, tag, length);
+    for (Py_ssize_t i = 0; plain && i < length; i++)
+        plain = add_plain(message, PySequence_Fast_GET_ITEM(value, i), depth);
+    return plain;
+}
+
+static bool add_dict(struct message *message, PyObject *dict, int depth)
+{
+    Py_ssize_t position = 0;
+    PyObject *key;
+    PyObject *value;
+    bool plain = add_header(message, TAG_DICT, PyDict_GET_SIZE(dict));
+    while (plain && PyDict_Next(dict, &position, &key, &value))
+        plain = add_plain(message, key, depth) && add_plain(message, value, depth);
+    return plain;
+}
+
+static bool add_mutable(struct message *message, PyObject *value, int depth)
+{
+    if (!note_identity(message, value))
+        return false;
+    bool is_list = PyList_CheckExact(value);
+#ifdef Py_GIL_DISABLED
+    /* Without the GIL, only a copy holds still. */
+    value = is_list ? PyList_AsTuple(value) : PyDict_Copy(value);
+    if (!value) {
+        PyErr_Clear();
+        return false;
+    }
+#else
+    Py_INCREF(value);
+#endif
+    bool plain =
+        is_list ? add_sequence(message, TAG_LIST, value, depth) : add_dict(message, value, depth);
+    Py_DECREF(value);
+    return plain;
+}
+
+static bool add_plain(struct message *message, PyObject *value, int depth)
+{
+    if (PyLong_CheckExact(value)) {
+        int overflow;
+        int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow && message_add_byte(message, TAG_INT) &&
+               message_add(message, &number, sizeof number);
+    }
+    if (value == Py_None)
+        return message_add_byte(message, TAG_NONE);
+    if (PyBool_Check(value))
+        return message_add_byte(message, value == Py_True ? TAG_TRUE : TAG_FALSE);
+    if (PyFloat_CheckExact(value)) {
+        double number = PyFloat_AS_DOUBLE(value);
+        return message_add_byte(message, TAG_FLOAT) && message_add(message, &number, sizeof number);
+    }
+    if (PyUnicode_CheckExact(value))
+        return add_text(message, value);
+    if (PyBytes_CheckExact(value)) {
+        return add_header(message, TAG_BYTES, PyBytes_GET_SIZE(value)) &&
+               add_string(message, value, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value));
+    }
+    if (depth == PLAIN_DEPTH)
+        return false;
+    if (PyTuple_CheckExact(value))
+        return add_sequence(message, TAG_TUPLE, value, depth + 1);
+    return (PyList_CheckExact(value) || PyDict_CheckExact(value)) &&
+           add_mutable(message, value, depth + 1);
+}
+
+bool message_add_plain(struct message *message, PyObject *value)
+{
+    return add_plain(message, value, 0);
+}
+
+PyObject *is_plain(PyObject *Py_UNUSED(module), PyObject *value)
+{
+    struct message message;
+    message_init(&message);
+    bool plain = message_add_plain(&message, value);
+    message_free(&message);
+    return PyBool_FromLong(plain);
+}
+
+static int add_buffers(struct message *message, PyObject *list, enum piece_kind kind)
+{
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++) {
+        Py_buffer view;
+        if (PyObject_GetBuffer(PyList_GET_ITEM(list, i), &view, PyBUF_ANY_CONTIGUOUS) < 0)
+            return -1;
+        if (!add_piece(message, &view, kind))
+            return discard(PyErr_NoMemory());
+    }
+    return 0;
+}
+
+static int add_pickle(struct message *message, PyObject *stream, PyObject *buffers)
+{
+    uint64_t length = 0;
+    message_add_byte(message, TAG_PICKLE);
+    unsigned char *length_field = message->head + message->head_size;
+    message_add(message, &length, sizeof length);
+    size_t start = message->size;
+    if (add_buffers(message, stream, PIECE_INLINE) < 0)
+        return -1;
+    length = message->size - start;
+    memcpy(length_field, &length, sizeof length);
+    message->pickled = true;
+    return add_buffers(message, buffers, PIECE_BUFFER);
+}
+
+int message_add_value(struct message *message, PyObject *value, PyObject *dumps)
+{
+    size_t start = message->head_size;
+    if (message_add_plain(message, value))
+        return 0;
+    drop_pieces(message);
+    message->size = message->head_size = start;
+
+    PyObject *pair = PyObject_CallOneArg(dumps, value);
+    PyObject *stream;
+    PyObject *buffers;
+    int result = -1;
+    if (pair && PyArg_ParseTuple(pair, "O!O!", &PyList_Type, &stream, &PyList_Type, &buffers))
+        result = add_pickle(message, stream, buffers);
+    Py_XDECREF(pair);
+    return result;
+}
