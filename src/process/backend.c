@@ -200,10 +200,12 @@ static const struct covey__backend_ops process_ops = {
     .destroy = destroy,
 };
 
-static int open_file(const char *name, size_t size, int *fd, void **address)
+/* The first `touched` bytes get their pages now: the owner uses them before any worker has. */
+static int open_file(const char *name, size_t size, size_t touched, int *fd, void **address)
 {
     *fd = covey__memfd_new(name, covey__round_up(size, COVEY__PAGE));
-    return *fd < 0 ? *fd : covey__map(address, *fd, 0, size, COVEY__WRITABLE);
+    int status = *fd < 0 ? *fd : covey__memfd_commit(*fd, 0, touched);
+    return status == COVEY_OK ? covey__map(address, *fd, 0, size, COVEY__WRITABLE) : status;
 }
 
 /* A channel serves every worker of its slot, so replacing one needs no new descriptor or memory. */
@@ -218,7 +220,8 @@ static int open_slots(struct covey__owner *owner)
         slot->index = i;
         slot->channel_fd = -1;
         if (status == COVEY_OK)
-            status = open_file("covey-channel", sizeof *slot->channel, &slot->channel_fd,
+            status = open_file("covey-channel", sizeof *slot->channel,
+                               offsetof(struct covey__channel, stack.text.bytes), &slot->channel_fd,
                                (void **)&slot->channel);
     }
     return status;
@@ -228,8 +231,8 @@ static int open_files(struct covey__owner *owner)
 {
     int status = covey__arena_open(&owner->arena);
     if (status == COVEY_OK)
-        status = open_file("covey-board", sizeof *owner->board, &owner->board_fd,
-                           (void **)&owner->board);
+        status = open_file("covey-board", sizeof *owner->board, sizeof *owner->board,
+                           &owner->board_fd, (void **)&owner->board);
     if (status != COVEY_OK)
         return status;
     owner->supervisor_fd = covey__flag_new();

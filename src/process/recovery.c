@@ -194,7 +194,8 @@ static void empty_spill_unlocking(struct covey__owner *owner, struct covey__work
 
 static void clear_channel(struct covey__worker_slot *slot)
 {
-    covey__memfd_discard(slot->channel_fd, 0, COVEY__SPILL_OFFSET);
+    size_t kept = offsetof(struct covey__channel, stack.text.bytes);
+    covey__memfd_discard(slot->channel_fd, kept, COVEY__SPILL_OFFSET - kept);
     /* Field by field, since a spinning waiter reads them without the lock. */
     struct covey__channel *channel = slot->channel;
     atomic_store(&channel->position, 0);
