@@ -101,7 +101,8 @@ const char *covey_last_error(void);
  * Lets process pools start their workers from a fresh run of the program instead of a fork, which
  * is the safe way in a program that has threads. Make it the first statement of `main`. It returns
  * at once in the program itself; in the fresh run it serves the pool and never returns. In a
- * program that has gained rights, as through set-uid, it does nothing, and pools fork.
+ * program that has gained rights, as through set-uid, or that was started as `ld.so PROGRAM`, pools
+ * fork all the same.
  */
 void covey_main(void);
 
