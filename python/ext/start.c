@@ -87,7 +87,7 @@ static bool start_process(struct core *core, bool engine_retries)
     if (error)
         PyErr_SetRaisedException(error);
     if (adopts)
-        covey__host_adopt_with(core->backend, params.index, pid, sentinel);
+        covey__host_adopt(core->backend, params.index, pid, sentinel);
     else
         report_failed_start(core, params.index, engine_retries);
     Py_XDECREF(started);

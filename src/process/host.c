@@ -36,7 +36,6 @@ struct hosted_process {
 };
 
 struct host {
-    bool uses_next; /* such a host reserves just once after each exit */
     bool finished;
     covey__mutex
         stack_lock; /* one thread asks for stacks at a time. It comes before the owner's. */
@@ -269,17 +268,8 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
     return slot ? COVEY_OK : covey__error(COVEY_ECLOSED, "the pool wants no more workers");
 }
 
-void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid)
+void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid, int sentinel)
 {
-    covey__host_adopt_with(backend, index, pid, -1);
-}
-
-void covey__host_adopt_with(struct covey__backend *backend, int index, pid_t pid, int sentinel)
-{
-    if (pid <= 0) {
-        covey__host_start_failed(backend, index, NULL);
-        return;
-    }
     struct covey__owner *owner = covey__owner_of(backend);
     struct host *host = owner->launcher_state;
     struct hosted_process process = {.exit = COVEY__UNKNOWN_EXIT};
@@ -395,25 +385,6 @@ int covey__host_wait(struct covey__backend *backend, int *index)
     }
 }
 
-int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *index)
-{
-    struct covey__owner *owner = covey__owner_of(backend);
-    struct host *host = owner->launcher_state;
-    int64_t deadline = covey__deadline(timeout_ns);
-    for (;;) {
-        struct covey__wait wait = covey__event_wait(&owner->slots_changed, deadline);
-        covey__lock(&owner->lock);
-        int status = host->finished ? COVEY_EEND : COVEY_ETIMEDOUT;
-        host->uses_next = true;
-        if (announce_exit(owner, index))
-            status = COVEY_OK;
-        covey__unlock(&owner->lock);
-        if (status != COVEY_ETIMEDOUT || covey__passed(deadline))
-            return status;
-        covey__wait_asleep(&wait);
-    }
-}
-
 /* It waits for the clean-up, so that the slot is free, or the pool broken, when it returns. */
 void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit)
 {
@@ -434,9 +405,7 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
     }
     if (slot->worker.state == COVEY__CLEANED_UP)
         covey__slot_clear(owner, slot);
-    int64_t pause_until = host->uses_next ? slot->start_after : 0;
     covey__unlock(&owner->lock);
-    covey__sleep(covey__remaining(pause_until));
 }
 
 static struct covey__worker_slot *slot_running(struct covey__owner *owner, struct covey__job *job)

@@ -33,14 +33,11 @@ struct covey__worker_params {
 /* Reserves an empty slot. COVEY_ECLOSED if none is past its pause, or the pool is ending. */
 int covey__host_reserve(struct covey__backend *backend, struct covey__worker_params *params);
 
-/* Names the process in a reserved slot. A `pid` of 0 gives the slot up again. */
-void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid);
-
 /*
- * The same, and the back end opens no descriptor to watch the process. It borrows `sentinel`, which
- * must be readable once that has ended, until covey__host_reaped(). -1 stands for none.
+ * Names the process in a reserved slot. `sentinel` must be readable once that has ended, and is
+ * borrowed until covey__host_reaped(). With -1, the back end opens a descriptor of its own.
  */
-void covey__host_adopt_with(struct covey__backend *backend, int index, pid_t pid, int sentinel);
+void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid, int sentinel);
 
 /*
  * Gives a reserved slot up, and pauses it. A pool that has had jobs and no worker for 10 s breaks,
@@ -68,9 +65,6 @@ int covey__host_wait(struct covey__backend *backend, int *index);
 
 /* Whether a worker is wanted now, in that sense. Another thread may have started it since. */
 bool covey__host_wants_worker(struct covey__backend *backend);
-
-/* covey__host_wait() for exits alone: COVEY_OK, COVEY_ETIMEDOUT or, at the end, COVEY_EEND. */
-int covey__host_next(struct covey__backend *backend, int64_t timeout_ns, int *index);
 
 /*
  * Empties the slot. The worker's task waits up to two seconds for this, and only if the back end

@@ -245,3 +245,19 @@ def test_an_initializer_may_assign_globals_that_the_owner_has_too(script):
             print(queue.get())
         """)
     assert program.output() == ["(7,)"]
+
+
+@on(EXECUTOR, ["spawn"])
+def test_a_start_method_of_another_library_need_not_run_the_script(script):
+    program = script(
+        """
+        class Context(type(multiprocessing.get_context())):
+            _name = "other"
+        import multiprocessing.spawn
+        multiprocessing.spawn.get_preparation_data = lambda name: {"name": name}
+        with make(1, mp_context=Context()) as pool:
+            print(submit(pool, answer)())
+        """,
+        "def answer(): return 7",
+    )
+    assert program.output() == ["7"]

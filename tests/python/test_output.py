@@ -142,3 +142,23 @@ def test_kills_lose_no_record_but_the_one_being_sent(script):
         """,
     )
     assert program.output() == ["12", "True"]
+
+
+@on(["Pool"], FORK)
+def test_a_quiet_task_needs_no_lock_of_a_stream(script):
+    """The fork copies that lock while another thread holds it."""
+    program = script(
+        """
+        import select
+        reader, writer = os.pipe()
+        sys.stdout = open(writer, "w")
+        multiprocessing.util._flush_std_streams = lambda: None  # the thread comes just after this
+        threading.Thread(target=print, args=["x" * (1 << 20)], daemon=True).start()
+        select.select([reader], [], [])
+        with make(1) as pool:
+            answer = submit(pool, echo, 7)()
+        os._exit(answer)
+        """,
+        flags=["-W", "ignore::DeprecationWarning"],
+    )
+    assert program.wait() == 7

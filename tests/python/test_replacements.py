@@ -208,6 +208,22 @@ def double(number): return 2 * number
 """
 
 
+@on(["ProcessPoolExecutor"], ["fork", "forkserver"])
+def test_an_import_is_not_the_tasks_time(script, tmp_path):
+    for name in ("named", "pickled"):
+        (tmp_path / f"{name}.py").write_text(SLOW_IMPORT.format(seconds=0.6))
+    program = script("""
+        import functools
+        with make(1, time_limit=0.4) as pool:
+            submit(pool, int)()
+            import named, pickled
+            four = functools.partial(pickled.double, 2)
+            print(submit(pool, named.double, 1)(), submit(pool, four)())
+            print(pool.submit(gate.hold).exception())
+        """)
+    assert program.output() == ["2 4", "Gate.hold: the task ran past its time limit of 0.4 s"]
+
+
 @on(["ProcessPoolExecutor"], FORK)
 def test_an_import_that_hangs_ends_with_that_cause(script, tmp_path):
     (tmp_path / "stuck.py").write_text(SLOW_IMPORT.format(seconds=600))
@@ -220,3 +236,18 @@ def test_an_import_that_hangs_ends_with_that_cause(script, tmp_path):
         """)
     (line,) = program.output()
     assert line.startswith("TimeLimitExceeded") and "importing stuck" in line
+
+
+@forked
+def test_only_a_workers_own_pages_count_as_its_memory(make):
+    inherited = bytearray(b"x") * (128 << 20)
+    pool = make(1, max_worker_memory=96 << 20, initializer=remember, initargs=[inherited])
+    first = run(pool, os.getpid)
+    assert (run(pool, os.getpid), pool.stats().workers[0].memory < 96 << 20) == (first, True)
+    run(pool, overwrite)
+    assert run(pool, os.getpid) != first
+
+
+def overwrite():
+    pages = recall()
+    pages[::1024] = bytes(len(pages) // 1024)

@@ -51,7 +51,7 @@ static pid_t start_worker(void)
 {
     struct covey__worker_params params = reserve();
     pid_t pid = fork_worker(params, NULL);
-    covey__host_adopt(hosted, params.index, pid);
+    covey__host_adopt(hosted, params.index, pid, -1);
     return pid;
 }
 
@@ -205,7 +205,7 @@ TEST(a_shutdown_before_the_supervisor_ends_every_future_and_worker)
     assert_ends(running, COVEY_EBROKEN, "before it had started");
     assert_ends(queued, COVEY_EBROKEN, "before it had started");
     assert_status(covey__host_supervise(hosted), COVEY_ECLOSED);
-    covey__host_adopt(hosted, late.index, fork_worker(late, &gate));
+    covey__host_adopt(hosted, late.index, fork_worker(late, &gate), -1);
     finish(2);
 }
 
@@ -216,7 +216,7 @@ TEST(a_sentinel_that_is_readable_early_is_no_death)
     struct covey__worker_params params = reserve();
     pid_t pid = fork_worker(params, NULL);
     assert_int_equal(pipe(ends), 0);
-    covey__host_adopt_with(hosted, params.index, pid, ends[0]);
+    covey__host_adopt(hosted, params.index, pid, ends[0]);
     assert_ok(covey__host_supervise(hosted));
     close(ends[1]);
     struct gate gate = gate_new();
