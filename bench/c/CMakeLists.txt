@@ -8,3 +8,6 @@ add_executable(bench_c kernels.c rows.c with_covey.c with_glib.c with_libuv.c wi
 target_compile_features(bench_c PRIVATE cxx_std_17)
 target_compile_definitions(bench_c PRIVATE _GNU_SOURCE)
 target_link_libraries(bench_c PRIVATE covey::covey PkgConfig::bench_peers OpenMP::OpenMP_C m)
+
+add_executable(bench_instructions instructions.c)
+target_link_libraries(bench_instructions PRIVATE covey::covey)

@@ -10,8 +10,6 @@
 extern "C" {
 #endif
 
-#define WORKERS 2
-
 /* A task: `steps` rounds of arithmetic on `seed`. With no steps it is a no-op with an answer. */
 struct work {
     uint32_t seed;
@@ -20,8 +18,10 @@ struct work {
 
 uint32_t do_work(struct work work);
 
-/* A loop body of some tens of nanoseconds an item, the same code for every contender. */
-void transform(const double *in, double *out, size_t count);
+/* Loop bodies, the same code for every contender: of some tens of nanoseconds an item, and of two.
+ */
+typedef void loop_body(const double *in, double *out, size_t count);
+loop_body transform, take_roots;
 
 /* One file of the real workload, in memory. */
 struct text {
@@ -49,7 +49,7 @@ struct contender {
 
     /* Sends bytes to a task and back, and shows them to `check`. */
     void (*echo)(const void *data, size_t size, void (*check)(const void *data, size_t size));
-    void (*loop)(const double *in, double *out, size_t count);
+    void (*loop)(loop_body *body, const double *in, double *out, size_t count);
     /* With one task for each call. */
     uint64_t (*fibonacci)(int n);
     /* The sum of deflated_size(), with one task for each text. */

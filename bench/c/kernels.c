@@ -45,6 +45,12 @@ void transform(const double *in, double *out, size_t count)
         out[i] = sin(in[i]) * sqrt(in[i]);
 }
 
+void take_roots(const double *in, double *out, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = sqrt(in[i]);
+}
+
 uint64_t deflated_size(struct text text)
 {
     uLongf size = compressBound(text.size);
@@ -72,6 +78,11 @@ static void copy_twice(const void *data, size_t size, void (*check)(const void *
     check(back, size);
 }
 
+static void loop_serially(loop_body *body, const double *in, double *out, size_t count)
+{
+    body(in, out, count);
+}
+
 static uint64_t deflate_serially(const struct text *texts, size_t count)
 {
     uint64_t sum = 0;
@@ -83,5 +94,5 @@ static uint64_t deflate_serially(const struct text *texts, size_t count)
 const struct contender serial = {.name = "serial",
                                  .open = open_nothing,
                                  .echo = copy_twice,
-                                 .loop = transform,
+                                 .loop = loop_serially,
                                  .deflate = deflate_serially};

@@ -3,6 +3,8 @@
  *
  *     bench                  lists the rows and their contenders, one pair a line
  *     bench ROW CONTENDER    prints the figure, and the CPU seconds spent for each wall second
+ *
+ * Pools have as many workers as the environment's WORKERS says, or two.
  */
 #include "bench.h"
 
@@ -27,6 +29,7 @@
 #define CORPUS_FILES 2000
 
 static const struct contender *pool;
+static int workers;
 
 static struct {
     int64_t wall;
@@ -139,7 +142,7 @@ static double efficiency(void)
     pool->burst(count, steps / 4);
     start_watch();
     CHECK(pool->burst(count, steps) == expected);
-    return 100 * serial_seconds / WORKERS / stop_watch();
+    return 100 * serial_seconds / workers / stop_watch();
 }
 
 static struct {
@@ -186,21 +189,40 @@ static double echo_rate(void)
 static double items[ITEMS];
 static double transformed[ITEMS];
 
-static void loop_once(void)
+static struct {
+    loop_body *body;
+    size_t count;
+} loop;
+
+/* Every step covers ITEMS items, so that reading the clock adds nothing to a short loop. */
+static void some_loops(void)
 {
-    pool->loop(items, transformed, ITEMS);
+    for (size_t done = 0; done < ITEMS; done += loop.count)
+        pool->loop(loop.body, items, transformed, loop.count);
+}
+
+static double seconds_for_loop(loop_body *body, size_t count)
+{
+    static double expected[ITEMS];
+    for (size_t i = 0; i < count; i++)
+        items[i] = (double)(i % 1000);
+    body(items, expected, count);
+    loop.body = body;
+    loop.count = count;
+    double seconds = time_of(some_loops);
+    for (size_t i = 0; i < count; i++)
+        CHECK(transformed[i] == expected[i]);
+    return seconds * (double)count / ITEMS;
 }
 
 static double loop_time(void)
 {
-    static double expected[ITEMS];
-    for (size_t i = 0; i < ITEMS; i++)
-        items[i] = (double)(i % 1000);
-    transform(items, expected, ITEMS);
-    double seconds = time_of(loop_once);
-    for (size_t i = 0; i < ITEMS; i++)
-        CHECK(transformed[i] == expected[i]);
-    return seconds * 1e3;
+    return seconds_for_loop(transform, ITEMS) * 1e3;
+}
+
+static double short_loop_time(void)
+{
+    return seconds_for_loop(take_roots, 1000) * 1e6;
 }
 
 static double fibonacci_time(void)
@@ -313,28 +335,29 @@ static double deflate_time(void)
 struct row {
     const char *name;
     double (*measure)(void);
-    int workers;
+    int workers;  /* or 0 for the usual number */
     size_t needs; /* the offset of a call that a contender must have */
 };
 
 #define NEEDS(call) offsetof(struct contender, call)
 
 static const struct row rows[] = {
-    {"no-ops", no_op_rate, WORKERS, NEEDS(burst)},
-    {"round-trip", round_trip, WORKERS, NEEDS(call)},
-    {"busy", busy_round_trip, WORKERS, NEEDS(call)},
-    {"efficiency", efficiency, WORKERS, NEEDS(burst)},
-    {"echo", echo_rate, WORKERS, NEEDS(echo)},
-    {"for", loop_time, WORKERS, NEEDS(loop)},
-    {"fib", fibonacci_time, WORKERS, NEEDS(fibonacci)},
-    {"zlib", deflate_time, WORKERS, NEEDS(deflate)},
-    {"submitters", many_submitters_rate, WORKERS, NEEDS(burst_from_any_thread)},
+    {"no-ops", no_op_rate, 0, NEEDS(burst)},
+    {"round-trip", round_trip, 0, NEEDS(call)},
+    {"busy", busy_round_trip, 0, NEEDS(call)},
+    {"efficiency", efficiency, 0, NEEDS(burst)},
+    {"echo", echo_rate, 0, NEEDS(echo)},
+    {"for", loop_time, 0, NEEDS(loop)},
+    {"short-for", short_loop_time, 0, NEEDS(loop)},
+    {"fib", fibonacci_time, 0, NEEDS(fibonacci)},
+    {"zlib", deflate_time, 0, NEEDS(deflate)},
+    {"submitters", many_submitters_rate, 0, NEEDS(burst_from_any_thread)},
     {"workers", no_op_rate, 64, NEEDS(burst)},
-    {"growth", growth, WORKERS, NEEDS(burst_as_completed)},
-    {"growth-set", growth_as_completed, WORKERS, NEEDS(burst_as_completed)},
-    {"idle", idle_cpu, WORKERS, NEEDS(burst)},
-    {"footprint", footprint, WORKERS, NEEDS(bytes_per_future)},
-    {"leftover", leftover, WORKERS, NEEDS(bytes_after_burst)},
+    {"growth", growth, 0, NEEDS(burst_as_completed)},
+    {"growth-set", growth_as_completed, 0, NEEDS(burst_as_completed)},
+    {"idle", idle_cpu, 0, NEEDS(burst)},
+    {"footprint", footprint, 0, NEEDS(bytes_per_future)},
+    {"leftover", leftover, 0, NEEDS(bytes_after_burst)},
 };
 
 static bool takes_part(const struct contender *contender, const struct row *row)
@@ -346,7 +369,10 @@ static bool takes_part(const struct contender *contender, const struct row *row)
 
 static void measure(const struct row *row)
 {
-    pool->open(row->workers);
+    const char *chosen = getenv("WORKERS");
+    workers = row->workers ? row->workers : chosen ? (int)strtol(chosen, NULL, 10) : 2;
+    CHECK(workers > 0);
+    pool->open(workers);
     double figure = row->measure();
     printf("%.9g %.4f\n", figure, watch.wall ? (double)watch.cpu / (double)watch.wall : 0);
     if (pool->close)

@@ -116,10 +116,18 @@ static int transform_range(covey_task *task, size_t first, size_t count, const v
     return 0;
 }
 
-static void loop(const double *in, double *out, size_t count)
+static int roots_range(covey_task *task, size_t first, size_t count, const void *in, void *out)
 {
-    CHECK(covey_for(pool, transform_range, count, in, sizeof *in, out, sizeof *out, NULL) ==
-          COVEY_OK);
+    (void)task;
+    (void)first;
+    take_roots(in, out, count);
+    return 0;
+}
+
+static void loop(loop_body *body, const double *in, double *out, size_t count)
+{
+    covey_range_fn *range = body == transform ? transform_range : roots_range;
+    CHECK(covey_for(pool, range, count, in, sizeof *in, out, sizeof *out, NULL) == COVEY_OK);
 }
 
 /* As in its peers, one of the two calls is a new task and the other runs in this one. */

@@ -64,11 +64,11 @@ uint64_t fibonacci_here(int n)
     return larger + smaller;
 }
 
-void loop(const double *in, double *out, size_t count)
+void loop(loop_body *body, const double *in, double *out, size_t count)
 {
     joined->execute([=] {
         tbb::parallel_for(tbb::blocked_range<size_t>(0, count), [=](const auto &range) {
-            transform(in + range.begin(), out + range.begin(), range.size());
+            body(in + range.begin(), out + range.begin(), range.size());
         });
     });
 }

@@ -8,13 +8,13 @@ static void open_pool(int workers)
     threads = workers;
 }
 
-static void loop(const double *in, double *out, size_t count)
+static void loop(loop_body *body, const double *in, double *out, size_t count)
 {
 #pragma omp parallel for schedule(static) num_threads(threads)
     for (int part = 0; part < threads; part++) {
         size_t first = count * (size_t)part / (size_t)threads;
         size_t end = count * (size_t)(part + 1) / (size_t)threads;
-        transform(in + first, out + first, end - first);
+        body(in + first, out + first, end - first);
     }
 }
 

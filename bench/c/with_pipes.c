@@ -8,7 +8,7 @@
 
 /* Enough tasks in flight to keep the workers busy, and few enough that no pipe fills. */
 #define WINDOW 1024
-#define MOST_WORKERS 64
+#define MOST_WORKERS 1024
 
 static int tasks[2];
 static int answers[2];

@@ -1,4 +1,4 @@
-"""Measures covey's Python pools beside their peers, on the same work with two workers.
+"""Measures covey's Python pools beside their peers, on the same work with $WORKERS workers, or two.
 
 In each row every contender has a process group of its own, with a warm pool. They take turns at
 giving samples, in rotating order, and are stopped in between, so that one that polls, spins or

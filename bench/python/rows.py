@@ -20,7 +20,7 @@ from tasks import SPIN_NS, echo, parse, read_byte, spin
 
 Samples = Iterator[Sample]
 
-WORKERS = 2
+WORKERS = int(os.environ.get("WORKERS", "2"))
 MIB = 1 << 20
 OURS = ("covey", "covey.Pool")
 STANDARD = ("ProcessPoolExecutor", "multiprocessing.Pool")
