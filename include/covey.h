@@ -159,6 +159,19 @@ void *covey_task_context(const covey_task *task);
  */
 const void *covey_task_shared(const covey_task *task, size_t *size);
 
+/**
+ * The result of future `index` of the task's option `after`, and its size; or NULL if there is no
+ * such input. It is read-only, aligned for any type, and lasts until the task returns.
+ */
+const void *covey_task_input(const covey_task *task, size_t index, size_t *size);
+
+/**
+ * The place of the worker that runs the task, as covey_worker_stats() counts it. No other worker
+ * has it meanwhile, and it is below the largest size that the pool has had. An initializer may ask
+ * too; on MPI it alone gets the place within its rank.
+ */
+int covey_task_worker(const covey_task *task);
+
 /** @} */
 
 /** @defgroup covey_future Futures
@@ -356,6 +369,13 @@ enum covey_on_crash {
     COVEY_CRASH_BREAK = 1    /**< Its task fails, and all others end with COVEY_EBROKEN. */
 };
 
+/** A task starts before every task of a lower priority that has not started. */
+enum covey_priority {
+    COVEY_LOW = -1,   /**< It starts only while nothing else is queued. */
+    COVEY_NORMAL = 0, /**< The default. */
+    COVEY_HIGH = 1    /**< It passes the queue. */
+};
+
 /** How much covey_pool_shutdown() gives up. */
 enum covey_shutdown {
     COVEY_SHUTDOWN_DRAIN = 0,  /**< Nothing: all tasks run. They may still submit; callbacks not. */
@@ -397,6 +417,9 @@ typedef struct covey_pool_options {
 
     uint64_t memory_limit; /**< Processes only: that of tasks that set none. Default: none. */
     int64_t grace_ns;      /**< Processes only: that of tasks that set none. Default: none. */
+
+    /** A worker that has had no task for this long leaves, and new tasks bring another. */
+    int64_t idle_timeout_ns;
 } covey_pool_options;
 
 /** The initial value of a covey_pool_options. */
@@ -422,6 +445,20 @@ typedef struct covey_submit_options {
      * and SIGKILL to what is left after this long. Default: the pool's, or else SIGKILL at once.
      */
     int64_t grace_ns;
+
+    /**
+     * A #covey_priority; not on MPI. In a pool with a bound, tasks of a lower priority take none of
+     * this one's room.
+     */
+    int64_t priority;
+
+    /**
+     * Futures of any origin, which the caller may free after the submit; not for maps or loops.
+     * The task is queued when all have succeeded, and covey_task_input() gives their results. If
+     * one ends otherwise, the task never runs, and ends with that status, code and message.
+     */
+    covey_future *const *after;
+    size_t after_count; /**< How many there are in `after`, up to 2^24. */
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */
@@ -471,8 +508,8 @@ int covey_pool_new(covey_pool **pool, const covey_pool_options *options);
 /**
  * Submits `fn` with a copy of `arg`. The caller frees `*future`; pass NULL to do without one.
  * Blocks only while a pool with a bound is full, and never in a task of the same pool. One
- * thread's tasks start in the order submitted. A pool that has been shut down gives COVEY_ECLOSED,
- * and one that has broken COVEY_EBROKEN.
+ * thread's tasks of one priority start in the order submitted. A pool that has been shut down gives
+ * COVEY_ECLOSED, and one that has broken COVEY_EBROKEN.
  *
  * For worker processes, `fn` must be in the program or in a shared library, and `arg` must hold
  * no pointer to memory that the workers lack.
@@ -492,9 +529,24 @@ int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t si
  * Refuses further submits with COVEY_ECLOSED, gives up what the #covey_shutdown `how` says, and
  * waits until every task has ended and every worker has left. Returns COVEY_OK or COVEY_ETIMEDOUT;
  * in a task of the same pool, which cannot wait for that, COVEY_EDEADLOCK. In each case the
- * shutdown goes on, and a later call can wait again or give up more.
+ * shutdown goes on, and a later call can wait again or give up more. A drain waits for the inputs
+ * of tasks too, even for one that never ends.
  */
 int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns);
+
+/**
+ * Waits until the pool has no task that is queued, running or waiting for its inputs, and leaves it
+ * open. Every future has then ended, though its callbacks may have yet to run. Returns COVEY_OK or
+ * COVEY_ETIMEDOUT; in a task of the same pool, COVEY_EDEADLOCK.
+ */
+int covey_pool_wait(covey_pool *pool, int64_t timeout_ns);
+
+/**
+ * Changes the number of workers, up to 4,096; not on MPI. New ones start at once, and those in
+ * places from `workers` on leave when they have no task. Zero pauses the pool: it takes tasks and
+ * starts none, until it is resized or shut down. A shutdown gives it back its last size.
+ */
+int covey_pool_resize(covey_pool *pool, int workers);
 
 /** Fills in `report`. */
 int covey_pool_stats(covey_pool *pool, covey_pool_report *report);

@@ -90,16 +90,16 @@ static struct covey__job *make_encoded(const struct job_settings *settings,
     return job;
 }
 
-static bool is_within_budget(struct core *core, const struct job_request *request)
+static bool is_within_budget(struct core *core, const struct job_request *request, int priority)
 {
     if (!request->is_due && !request->reservation && repeats_suggest_holding(&core->repeats))
         return false;
-    if (request->is_due || covey__pool_wants_arguments(core->pool, request->reservation))
+    if (request->is_due || covey__pool_wants_arguments(core->pool, request->reservation, priority))
         return true;
     if (covey__pool_lacks_arguments(core->pool))
         return false;
     core_catch_up(core);
-    return covey__pool_wants_arguments(core->pool, request->reservation);
+    return covey__pool_wants_arguments(core->pool, request->reservation, priority);
 }
 
 /* Whether the exception that is set is for the program, and not the failure of a call. */
@@ -115,7 +115,7 @@ struct covey__job *job_new(const struct job_settings *settings, struct job_reque
     request->needs_arguments = true;
     if (!core->processes)
         return make_local(core, &spec, NULL);
-    if (!is_within_budget(core, request)) {
+    if (!is_within_budget(core, request, job_priority(settings))) {
         spec.hold = COVEY__HELD_FOR_ARGUMENT;
         return make(core, &spec);
     }
@@ -125,7 +125,9 @@ struct covey__job *job_new(const struct job_settings *settings, struct job_reque
 
 struct covey__job *job_new_failed(const struct job_settings *settings, struct job_request *request)
 {
-    struct covey__job_spec spec = {.group = request->group, .hold = COVEY__HELD_TO_FAIL};
+    covey_submit_options options = {.priority = job_priority(settings)};
+    struct covey__job_spec spec = {
+        .options = &options, .group = request->group, .hold = COVEY__HELD_TO_FAIL};
     request->needs_arguments = false;
     if (is_for_caller(settings->core))
         return NULL;

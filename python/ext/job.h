@@ -18,6 +18,11 @@ struct job_settings {
     covey_submit_options options; /* with a map's function as the shared data */
 };
 
+static inline int job_priority(const struct job_settings *settings)
+{
+    return (int)settings->options.priority;
+}
+
 /* One call to make a job for. */
 struct job_request {
     struct call call;

@@ -198,6 +198,7 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     settings.reading = (enum covey__reading)reading;
     settings.input = (enum covey__input)input;
     settings.batches = batches;
+    settings.priority = job_priority(&map->settings);
     settings.as_completed = as_completed;
     settings.most = map->buffersize = (size_t)buffersize;
     settings.keeps_open = map->keeps_open = reading == COVEY__READ_PACED;

@@ -48,7 +48,7 @@ static int make_job(struct map *map, const struct job_settings *settings,
                     struct job_request *request, struct covey__job **job)
 {
     covey_pool *pool = settings->core->pool;
-    int status = covey__room_take(pool, request->reservation, 0, 0);
+    int status = covey__room_take(pool, request->reservation, job_priority(settings), 0, 0);
     if (status != COVEY_OK)
         return status;
     PyObject *item = map->next_item;
@@ -59,7 +59,7 @@ static int make_job(struct map *map, const struct job_settings *settings,
     *job = item ? job_new(settings, request) : job_new_failed(settings, request);
     if (!*job) {
         Py_XDECREF(item);
-        covey__room_return(pool, 0);
+        covey__room_return(pool, job_priority(settings), 0);
         return fail_input(map);
     }
     if (request->needs_arguments)

@@ -85,7 +85,7 @@ static int submit_task(struct core *core, struct task *task)
     struct job_request request = {.call = task_call(task), .group = &core->tasks};
     struct covey__job *job = job_new(&task->submitter->settings, &request);
     if (!job) {
-        covey__room_return(core->pool, 0);
+        covey__room_return(core->pool, job_priority(&task->submitter->settings), 0);
         return -1;
     }
     if (!request.needs_arguments) {

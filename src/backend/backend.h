@@ -3,17 +3,27 @@
  *
  * The pool admits jobs and hands them over. From then on the back end alone decides how each job
  * ends, and reports it through exactly one `ended` event, or a `lost` that returns false. The
- * events call nothing in the back end but `discard`, so they may be reported under its locks.
+ * events call nothing in the back end but `discard`, so they may be reported under its locks. They
+ * may leave deferred work, which a thread of the back end's, or one that waits in it, must then
+ * run.
  */
 #ifndef COVEY_BACKEND_BACKEND_H
 #define COVEY_BACKEND_BACKEND_H
 
 #include "backend/snapshot_cache.h"
-#include "future/future.h"
+#include "future/deferred.h"
 #include "os/job_cache.h"
 #include "os/proc.h"
 
 #define COVEY__MOST_WORKERS 4096
+
+/* The number of priorities, and each one's index among them, the highest first. */
+#define COVEY__LEVELS 3
+
+static inline int covey__level(int priority)
+{
+    return COVEY_HIGH - priority;
+}
 
 /* An argument up to this size is stored in its job, and a larger one by the back end. */
 #define COVEY__INLINE_ARG 96
@@ -42,7 +52,8 @@ enum covey__mode {
 /* The signature of a job's function. */
 enum covey__call {
     COVEY__CALL_PLAIN, /* covey_fn */
-    COVEY__CALL_RANGE  /* covey_range_fn, with an argument that starts with struct covey__range */
+    COVEY__CALL_RANGE, /* covey_range_fn, with an argument that starts with struct covey__range */
+    COVEY__CALL_PACKED /* covey_fn, with an argument as in backend/packed.h */
 };
 
 /* Bytes that a back end holds where its workers can read them. */
@@ -82,7 +93,9 @@ struct covey__job {
     int64_t grace_ns;      /* between SIGTERM and SIGKILL; 0 for no SIGTERM */
     uint64_t memory_limit; /* 0 for none */
     size_t arg_size;
-    uint16_t retries;
+    uint16_t retries : 13;
+    int16_t priority : 2;
+    uint16_t has_inputs : 1; /* see pool/dependent.h */
     uint8_t call;
     _Atomic uint8_t stage;
     uint32_t holder; /* the worker or rank that has it */
@@ -153,13 +166,16 @@ struct covey__events {
     void (*finished)(covey_pool *pool);
 };
 
-/* The start of every back end's own struct. All but the last two fields is constant. */
+/* The start of every back end's own struct. What is not atomic or the cache is constant. */
 struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
     const struct covey__events *events;
     struct covey__buffer_cache *buffer_cache; /* for results */
-    int workers;
+    atomic_int size;    /* the number of workers that it is to have; 0 while it is paused */
+    atomic_int workers; /* the largest size so far, and so the number of slots */
+    bool has_priorities;
+    bool maps_snapshots;  /* whether workers can open views of the owner's snapshots */
     bool shares_memory;   /* whether workers can follow the owner's pointers */
     bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */
     atomic_int mode;      /* written by the pool */
@@ -183,7 +199,7 @@ struct covey__backend_ops {
     /* Optional: checks a job before it is admitted. Called once, in the call that submits it. */
     int (*prepare)(struct covey__backend *backend, struct covey__job *job);
 
-    /* Queues jobs in order. It cannot fail. */
+    /* Queues jobs of one priority in order. It cannot fail. */
     void (*submit)(struct covey__backend *backend, struct covey__job *const *jobs, size_t count);
 
     /*
@@ -199,6 +215,12 @@ struct covey__backend_ops {
 
     /* Optional: whether the caller is one of the workers. */
     bool (*is_worker)(struct covey__backend *backend);
+
+    /*
+     * Optional: sets `size`, and raises `workers` to it. No worker from that index on claims a job
+     * that is submitted afterwards. One thread at a time calls it.
+     */
+    int (*resize)(struct covey__backend *backend, int size);
 
     /* Acts on the mode, and asks `drained` again. Called whenever either may have changed. */
     void (*shut_down)(struct covey__backend *backend);

@@ -1,6 +1,7 @@
 /* A running task, and the calls that it makes, on any back end. */
 #include "backend/task.h"
 
+#include "backend/packed.h"
 #include "os/clock.h"
 
 #include <stdio.h>
@@ -100,6 +101,11 @@ void *covey_task_context(const covey_task *task)
     return task ? task->context : NULL;
 }
 
+int covey_task_worker(const covey_task *task)
+{
+    return task ? task->worker : covey__error(COVEY_EINVAL, "the task is NULL");
+}
+
 const void *covey_task_shared(const covey_task *task, size_t *size)
 {
     if (size)
@@ -124,8 +130,19 @@ static int call_range(covey_task *task, covey_range_fn *fn)
     return fn(task, (size_t)range->first, (size_t)range->count, in, out);
 }
 
+static int call_packed(covey_task *task, covey_fn *fn)
+{
+    int status = covey__task_open_inputs(task);
+    int returned = status == COVEY_OK ? fn(task, task->arg, task->size)
+                                      : covey_fail(task, status, "%s", covey_last_error());
+    covey__task_close_inputs(task);
+    return returned;
+}
+
 int covey__task_call(covey_task *task, covey_fn *fn, int call)
 {
+    if (call == COVEY__CALL_PACKED)
+        return call_packed(task, fn);
     if (call == COVEY__CALL_RANGE)
         return call_range(task, (covey_range_fn *)(void (*)(void))fn);
     return fn(task, task->arg, task->size);
@@ -156,14 +173,14 @@ static void *reserve_for_initializer(covey_task *task, size_t size)
     return run->buffer;
 }
 
-int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, void **context,
-                           char message[COVEY__MESSAGE_SIZE])
+int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, int worker,
+                           void **context, char message[COVEY__MESSAGE_SIZE])
 {
     *context = NULL;
     if (!init)
         return COVEY_OK;
     struct initialization run = {
-        .task = {.deadline = COVEY_FOREVER, .reserve = reserve_for_initializer}};
+        .task = {.deadline = COVEY_FOREVER, .worker = worker, .reserve = reserve_for_initializer}};
     int returned = init(&run.task, arg, size, context);
     if (run.task.failed && run.task.payload_size > 0)
         snprintf(message, COVEY__MESSAGE_SIZE, "a worker's initializer failed: %.3900s",

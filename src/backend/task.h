@@ -5,7 +5,7 @@
 #include "backend/backend.h"
 #include "os/error.h"
 
-/* A back end embeds one in its worker, and sets all but the last four fields for each task. */
+/* A back end embeds one in its worker, and sets the fields up to `stopping` for each task. */
 struct covey_task {
     const void *arg;
     size_t size;
@@ -14,11 +14,17 @@ struct covey_task {
     uint64_t shared_serial; /* the same for the same covey_shared, and 0 for none */
     void *context;
     int64_t deadline;
+    int worker;
 
     /* Replaces the payload with `size` unset bytes, or sets covey_last_error() and gives NULL. */
     void *(*reserve)(covey_task *task, size_t size);
     /* Optional: whether the task has been asked to stop. */
     bool (*stopping)(const covey_task *task);
+
+    /* See packed.h. Between tasks, there are no inputs. */
+    size_t input_count;
+    const uint64_t *input_table;
+    struct covey__snapshot_view **input_views; /* by input, or NULL */
 
     void *payload;
     size_t payload_size;
@@ -59,7 +65,7 @@ int covey__task_conclude(covey_task *task, int returned);
 void *covey__task_fail_buffer(covey_task *task, int code, size_t size);
 
 /* Runs a worker's initializer, if any. On failure, `message` says why the pool breaks. */
-int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, void **context,
-                           char message[COVEY__MESSAGE_SIZE]);
+int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, int worker,
+                           void **context, char message[COVEY__MESSAGE_SIZE]);
 
 #endif

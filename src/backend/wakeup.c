@@ -21,9 +21,9 @@ static covey__futex *word_of(const struct covey__wakeup *wakeup, int index)
 /* The lowest comes first, so that a light load keeps to a few warm workers. */
 static int first_sleeper(const struct covey__wakeup *wakeup)
 {
-    for (int base = 0; base < wakeup->workers; base += 32) {
+    for (int base = 0; base < *wakeup->workers; base += 32) {
         uint32_t bits = atomic_load(word_of(wakeup, base));
-        if (bits != 0 && base + __builtin_ctz(bits) < wakeup->workers)
+        if (bits != 0 && base + __builtin_ctz(bits) < *wakeup->workers)
             return base + __builtin_ctz(bits);
     }
     return -1;
@@ -83,7 +83,7 @@ void covey__wake_some(const struct covey__wakeup *wakeup, size_t count)
 void covey__wake_all(const struct covey__wakeup *wakeup)
 {
     atomic_store(&wakeup->state->searcher, 0);
-    for (int base = 0; base < wakeup->workers; base += 32) {
+    for (int base = 0; base < *wakeup->workers; base += 32) {
         atomic_store(word_of(wakeup, base), 0);
         covey__futex_wake(word_of(wakeup, base), INT_MAX, wakeup->scope);
     }

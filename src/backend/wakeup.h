@@ -18,7 +18,7 @@ struct covey__wakeup_state {
 /* One process's handle on that state. */
 struct covey__wakeup {
     struct covey__wakeup_state *state;
-    int workers;
+    const atomic_int *workers; /* the number of slots, which may rise */
     enum covey__scope scope;
 };
 

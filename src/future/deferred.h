@@ -11,4 +11,26 @@
  */
 void covey__run_listeners(struct covey__listener *first);
 
+/*
+ * Work that the end of a future gives rise to, and that cannot be done under the locks that are
+ * held there. It waits for nothing and calls no code of the user's. Whoever may have ended a future
+ * calls covey__run_deferred() once it holds no lock, and before it sleeps.
+ */
+struct covey__deferred {
+    struct covey__deferred *next;
+    void (*run)(struct covey__deferred *work);
+};
+
+void covey__defer(struct covey__deferred *work);
+
+/* Runs this thread's work in order, with all that this adds. During that, it does nothing. */
+void covey__run_deferred(void);
+
+/* Whether that would do anything now. */
+bool covey__has_deferred(void);
+
+/* Nor does it do anything between these two, which are for calls that are made under a lock. */
+void covey__deferred_pause(void);
+void covey__deferred_resume(void);
+
 #endif

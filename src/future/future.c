@@ -5,6 +5,7 @@
 #include "os/clock.h"
 #include "os/error.h"
 #include "os/job_cache.h"
+#include "os/snapshot.h"
 #include "os/thread.h"
 
 #include <string.h>
@@ -23,8 +24,11 @@ void covey__future_init(covey_future *future, struct covey__source *source)
 
 static void drop_payload(covey_future *future)
 {
-    if (future->payload != future->small)
+    if (future->payload != future->small) {
         covey__buffer_free(future->payload);
+        if (future->size >= COVEY__LEAST_SNAPSHOT)
+            covey__snapshot_release(atomic_load(&future->snapshot));
+    }
     future->payload = future->small;
     future->size = 0;
     future->has_backtrace = false;
@@ -39,6 +43,7 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
         if (!buffer)
             return NULL;
         future->payload = buffer;
+        atomic_init(&future->snapshot, NULL);
     }
     future->size = size;
     return future->payload;
@@ -62,6 +67,7 @@ static bool set_both(covey_future *future, const char *message, size_t message_l
     both[message_length + 1 + backtrace_length] = '\0';
     drop_payload(future);
     future->payload = both;
+    atomic_init(&future->snapshot, NULL);
     future->size = message_length;
     future->has_backtrace = true;
     return true;
@@ -94,6 +100,23 @@ void covey__future_format(covey_future *future, const char *format, ...)
     size_t length = covey__format_message(text, format, arguments);
     va_end(arguments);
     covey__future_set_message(future, text, length);
+}
+
+struct covey__snapshot *covey__future_snapshot(covey_future *future)
+{
+    if (future->fork_depth != covey__fork_depth)
+        return NULL;
+    struct covey__snapshot *first = atomic_load(&future->snapshot);
+    struct covey__snapshot *made;
+    covey__note_acquire(&future->snapshot);
+    if (first || covey__snapshot_of(&made, future->payload, future->size) != COVEY_OK)
+        return first;
+    covey__note_release(&future->snapshot);
+    if (atomic_compare_exchange_strong(&future->snapshot, &first, made))
+        return made;
+    covey__note_acquire(&future->snapshot);
+    covey__snapshot_release(made);
+    return first;
 }
 
 /* Takes the lock and sets `also`, unless the future has ended. */
@@ -256,10 +279,13 @@ static void await(covey_future *future, int64_t timeout_ns)
     if (!source)
         return;
     struct covey__wait wait = wait_for_end(future, covey__deadline(timeout_ns));
-    if (timeout_ns > 0 && covey__thread_runs_tasks && source->ops->run_here)
-        source->ops->run_here(source, future);
+    bool may_run = timeout_ns > 0 && covey__thread_runs_tasks && source->ops->run_here;
     while (!covey__wait_over(&wait)) {
-        covey__source_wait(source, &wait, true);
+        may_run = may_run && !source->ops->run_here(source, future);
+        struct covey__wait step = wait;
+        if (may_run)
+            step.deadline = covey__sooner(wait.deadline, covey__deadline(COVEY__RUN_AGAIN_NS));
+        covey__source_wait(source, &step, true);
         if (covey__passed(wait.deadline))
             break;
     }

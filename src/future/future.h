@@ -20,6 +20,10 @@
 
 struct covey__source;
 struct covey__notifier;
+struct covey__snapshot;
+
+/* How often a thread tries again after `run_here` has asked for that. */
+#define COVEY__RUN_AGAIN_NS INT64_C(1000000)
 
 /* What a source does for its futures. Each may be called for a future that has just ended. */
 struct covey__source_ops {
@@ -29,8 +33,11 @@ struct covey__source_ops {
 
     bool (*started)(struct covey__source *source, covey_future *future);
 
-    /* Optional: runs the work in the calling thread, if that is the source's to use. */
-    void (*run_here)(struct covey__source *source, covey_future *future);
+    /*
+     * Optional: runs the work in the calling thread, if that is the source's to use. Returns false
+     * if the work is not ready: a thread that waits for it must then try again now and then.
+     */
+    bool (*run_here)(struct covey__source *source, covey_future *future);
 
     /*
      * Optional: waits in the place of covey__wait_asleep(), lending the thread to the source. It
@@ -85,7 +92,10 @@ struct covey_future {
     struct covey__source *source; /* dangles once the future has ended */
     struct covey__listener *listeners;
     void *payload; /* the result, or a message and its terminator: `small`, or a buffer */
-    alignas(max_align_t) unsigned char small[16];
+    union {
+        alignas(max_align_t) unsigned char small[16];
+        _Atomic(struct covey__snapshot *) snapshot; /* anybody's: a copy of the buffer, or NULL */
+    };
     size_t size; /* of the payload, without a terminator */
     int64_t queued_ns;
     int64_t run_ns;
@@ -132,6 +142,9 @@ void covey__future_format(covey_future *future, const char *format, ...) COVEY__
 /* Replaces the backtrace. It outlasts a change of message, but no other change of the payload. */
 void covey__future_set_backtrace(covey_future *future, const char *text, size_t length);
 
+/* A copy of a large result, made once and valid as long as the future; NULL if there is no room. */
+struct covey__snapshot *covey__future_snapshot(covey_future *future);
+
 /* Ends the future, wakes and tells everybody, and drops the producer's reference. */
 void covey__future_end(covey_future *future, int status);
 
@@ -158,6 +171,9 @@ bool covey__future_try_cancel(covey_future *future);
 /* Waits, through the source if that wants the thread. `source` may be NULL. */
 void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
                         bool exclusive);
+
+/* covey_promise_return() for a result in a buffer from covey__buffer_new(), which it takes. */
+int covey__promise_give(covey_promise *promise, void *buffer, size_t size);
 
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);

@@ -1,6 +1,7 @@
 /* Futures that are ended by hand. */
 #include "future/future.h"
 
+#include "future/deferred.h"
 #include "os/error.h"
 #include "os/thread.h"
 
@@ -27,6 +28,12 @@ static covey_promise *promise_of(struct covey__source *source)
     return COVEY__CONTAINER(source, covey_promise, source);
 }
 
+static void end(covey_future *future, int status)
+{
+    covey__future_end(future, status);
+    covey__run_deferred();
+}
+
 /* The loser of a race to end the future waits for the winner, so that its answer is true at once.
  */
 static void await_winner(covey_promise *promise)
@@ -42,7 +49,7 @@ static bool cancel(struct covey__source *source, covey_future *future)
         await_winner(promise_of(source));
         return false;
     }
-    covey__future_end(future, COVEY_ECANCELLED);
+    end(future, COVEY_ECANCELLED);
     return true;
 }
 
@@ -122,6 +129,18 @@ static int too_late(void)
     return covey__error(COVEY_ETOOLATE, "the promise's future has already ended");
 }
 
+int covey__promise_give(covey_promise *promise, void *buffer, size_t size)
+{
+    if (!settle(promise)) {
+        covey__buffer_free(buffer);
+        return too_late();
+    }
+    promise->future->payload = buffer;
+    promise->future->size = size;
+    end(promise->future, COVEY_OK);
+    return COVEY_OK;
+}
+
 int covey_promise_return(covey_promise *promise, const void *data, size_t size)
 {
     int status = covey__check_handle(promise, "the promise");
@@ -130,21 +149,18 @@ int covey_promise_return(covey_promise *promise, const void *data, size_t size)
     if (status != COVEY_OK)
         return status;
 
-    /* Allocated before the promise is settled, so that a failure leaves it open. */
     covey_future *future = promise->future;
-    void *buffer = NULL;
-    if (size > sizeof future->small && !(buffer = covey__buffer_new(NULL, size)))
-        return covey__system_error(ENOMEM, "copy a result");
-    if (!settle(promise)) {
-        covey__buffer_free(buffer);
-        return too_late();
+    if (size > sizeof future->small) {
+        void *buffer = covey__buffer_new(NULL, size);
+        return buffer ? covey__promise_give(promise, memcpy(buffer, data, size), size)
+                      : covey__system_error(ENOMEM, "copy a result");
     }
-    if (buffer)
-        future->payload = buffer;
+    if (!settle(promise))
+        return too_late();
     if (size > 0)
         memcpy(future->payload, data, size);
     future->size = size;
-    covey__future_end(future, COVEY_OK);
+    end(future, COVEY_OK);
     return COVEY_OK;
 }
 
@@ -162,7 +178,7 @@ int covey_promise_fail(covey_promise *promise, int code, const char *format, ...
     va_end(arguments);
     covey__future_set_message(promise->future, text, length);
     promise->future->code = code != 0 ? code : COVEY_EFAILED;
-    covey__future_end(promise->future, COVEY_EFAILED);
+    end(promise->future, COVEY_EFAILED);
     return COVEY_OK;
 }
 
@@ -172,7 +188,7 @@ void covey_promise_free(covey_promise *promise)
         return;
     if (settle(promise)) {
         covey__future_format(promise->future, "the promise was freed before it was kept");
-        covey__future_end(promise->future, COVEY_EBROKEN);
+        end(promise->future, COVEY_EBROKEN);
     }
     covey__source_release(&promise->source);
 }

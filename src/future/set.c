@@ -25,6 +25,7 @@ struct covey_set {
     struct covey__link tried; /* not ended, and a worker thread has tried to run them */
     struct covey__link ended; /* in order */
     size_t failures;          /* among the ended */
+    bool must_try_again;      /* one of the tried was not ready to run */
     int fd;                   /* raised while `ended` has members; -1 until it is asked for */
 };
 
@@ -112,6 +113,14 @@ int covey_set_add(covey_set *set, covey_future *future, void *tag)
     return COVEY_OK;
 }
 
+/* Called with the lock held. */
+static void forget_tries(covey_set *set)
+{
+    for (struct covey__link *place = set->fresh.next; !covey__list_empty(&set->tried);)
+        covey__list_insert(place, covey__list_pop(&set->tried));
+    set->must_try_again = false;
+}
+
 /*
  * Spends one wait on the set's behalf: it runs a member here if it may, and otherwise lends the
  * thread to the source of the oldest. Called with the lock held, which it lets go meanwhile.
@@ -125,19 +134,26 @@ static void wait_once(covey_set *set, int64_t deadline)
         covey__list_remove(&member->link);
         covey__list_insert(&set->tried, &member->link);
     }
+    bool tries_again = !try_to_run && covey__thread_runs_tasks && set->must_try_again;
+    if (tries_again)
+        wait.deadline = covey__sooner(deadline, covey__deadline(COVEY__RUN_AGAIN_NS));
     covey_future *future = covey_future_ref(member->future);
     covey__unlock(&set->lock);
 
     struct covey__source *source = covey__future_source(future);
+    bool was_ready = true;
     if (source) {
         if (!try_to_run)
             covey__source_wait(source, &wait, false);
         else if (source->ops->run_here)
-            source->ops->run_here(source, future);
+            was_ready = source->ops->run_here(source, future);
         covey__source_release(source);
     }
     covey_future_free(future);
     covey__lock(&set->lock);
+    if (tries_again)
+        forget_tries(set);
+    set->must_try_again |= !was_ready;
 }
 
 /* Called with the lock held. */

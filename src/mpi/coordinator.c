@@ -167,6 +167,7 @@ static int init_agent(struct covey__coordinator *coordinator, struct covey__agen
     if (workers > INT_MAX - coordinator->base.workers)
         return covey__error(COVEY_ETOOBIG, "the ranks have more than %d workers", INT_MAX);
     coordinator->base.workers += workers;
+    coordinator->base.size = coordinator->base.workers;
     coordinator->open_agents++;
     agent->workers = (size_t)workers;
     agent->jobs = calloc(agent->workers * COVEY__SLOTS_PER_WORKER, sizeof(struct covey__job *));

@@ -210,7 +210,10 @@ void *covey__progress_thread_run(void *context)
     for (;;) {
         struct covey__wait wakeup = covey__event_wait(&coordinator->wakeup, COVEY_FOREVER);
         bool active = read_reports(coordinator);
-        if (!give_orders(coordinator))
+        covey__run_deferred();
+        bool more = give_orders(coordinator);
+        covey__run_deferred();
+        if (!more)
             break;
         active |= covey__transport_flush(&coordinator->rank->orders);
         if (coordinator->agents[0].workers > 0)

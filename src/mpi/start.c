@@ -12,6 +12,7 @@
 #include "mpi/coordinator.h"
 #include "mpi/polling.h"
 #include "os/error.h"
+#include "process/process.h"
 #include "process/server.h"
 
 #include <stdio.h>
@@ -187,6 +188,15 @@ static struct covey__rank *new_rank(struct start_plan *plan, MPI_Comm comm, int 
     return rank;
 }
 
+/* Workers are numbered through the ranks in order. */
+static void number_workers(const struct covey__rank *rank, covey_pool *local)
+{
+    int64_t first = 0;
+    for (int i = 0; i < rank->number; i++)
+        first += rank->workers[i];
+    covey__processes_number_from(covey__pool_backend(local), (int)first);
+}
+
 static int take_part(covey_pool **pool, struct covey__rank *rank, const covey_pool_options *options)
 {
     if (rank->number != 0)
@@ -219,6 +229,8 @@ int covey_mpi_pool_new(covey_pool **pool, MPI_Comm comm, const covey_pool_option
         return COVEY_ESYSTEM;
     struct covey__rank *rank = new_rank(&plan, copy, &status);
     status = handshake(rank, status);
+    if (status == COVEY_OK && plan.local)
+        number_workers(rank, plan.local);
     if (status == COVEY_OK)
         status = take_part(pool, rank, options);
     if (!pool || !*pool)

@@ -24,6 +24,12 @@ void *covey__new_aligned(size_t count, size_t size)
     return memory ? memset(memory, 0, count * size) : NULL;
 }
 
+void *covey__new_sparse(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory != MAP_FAILED ? memory : NULL;
+}
+
 size_t covey__machine_memory(void)
 {
     struct sysinfo info;
@@ -122,6 +128,13 @@ int covey__map(void **address, int fd, uint64_t offset, size_t size, int flags)
         madvise(mapped, size, MADV_DONTFORK);
     *address = mapped;
     return COVEY_OK;
+}
+
+int covey__map_new(const char *name, size_t size, size_t touched, int *fd, void **address)
+{
+    *fd = covey__memfd_new(name, covey__round_up(size, COVEY__PAGE));
+    int status = *fd < 0 ? *fd : covey__memfd_commit(*fd, 0, touched);
+    return status == COVEY_OK ? covey__map(address, *fd, 0, size, COVEY__WRITABLE) : status;
 }
 
 void covey__unmap(void *address, size_t size)

@@ -17,6 +17,9 @@ static inline size_t covey__round_up(size_t size, size_t unit)
 /* calloc() for a type whose fields are aligned to cache lines. */
 void *covey__new_aligned(size_t count, size_t size);
 
+/* Zeroed memory that costs nothing until it is written, or NULL. Free it with covey__unmap(). */
+void *covey__new_sparse(size_t size);
+
 /* RAM and swap together, in bytes; never more than a quarter of the address space. */
 size_t covey__machine_memory(void);
 
@@ -57,6 +60,12 @@ enum covey__mapping {
 
 /* Maps part of a file, with flags from enum covey__mapping. */
 int covey__map(void **address, int fd, uint64_t offset, size_t size, int flags);
+
+/*
+ * Makes a file and maps it writable. The first `touched` bytes get their pages now. The caller
+ * closes `*fd` even after a failure.
+ */
+int covey__map_new(const char *name, size_t size, size_t touched, int *fd, void **address);
 
 /* Does nothing for NULL. */
 void covey__unmap(void *address, size_t size);

@@ -30,6 +30,10 @@ static enum covey__ending outcome_of(int status)
 static void describe_failure(covey_pool *pool, struct covey__job *job, int status)
 {
     covey_future *future = &job->future;
+    if (future->attempts == 0)
+        future->queued_ns = covey__now() - job->submitted_ns;
+    if (covey__job_failed_input(job) != COVEY__NO_INPUT)
+        return;
     if (status == COVEY_EOVERTIME && future->size == 0) /* the back end may have said more */
         covey__future_format(future, "the task ran past its time limit of %g s",
                              (double)job->time_limit_ns / 1e9);
@@ -37,8 +41,6 @@ static void describe_failure(covey_pool *pool, struct covey__job *job, int statu
         covey__future_format(future, "%s", covey__pool_broken(pool));
     else if (status == COVEY_ECANCELLED || status == COVEY_ESTOPPED)
         covey__future_reserve(future, NULL, 0);
-    if (future->attempts == 0)
-        future->queued_ns = covey__now() - job->submitted_ns;
 }
 
 /* A worker thread reports its own jobs. */
@@ -63,15 +65,20 @@ static void ended(covey_pool *pool, struct covey__job *job, int status)
         describe_failure(pool, job, status);
     if (pool->trace)
         trace_attempt(pool, job, status);
-    if (job->hold != COVEY__ENDED_WHILE_HELD)
+    if (job->hold != COVEY__ENDED_WHILE_HELD) {
         covey__job_release_argument(pool, job);
-    atomic_fetch_add(&covey__own_counters(pool)->ended[outcome_of(status)], 1);
-    covey__room_return(pool, job->arg_size);
+        covey__budget_count_released(pool, job->priority, -1);
+    }
+    struct covey__counters *counters = covey__own_counters(pool);
+    atomic_fetch_add(&counters->ended[outcome_of(status)], 1);
+    covey__room_return(pool, job->priority,
+                       job->has_inputs ? covey__job_dependent(job)->arg_size : job->arg_size);
     const struct covey__member *member = covey__job_member(job);
     if (member)
         covey__group_end(member->group, job, status, pool->host_event);
     else
         covey__future_end(&job->future, status);
+    atomic_fetch_add(&counters->published, 1);
     if (atomic_load(&pool->end_watchers) > 0 || covey__pool_lacks_arguments(pool))
         covey__pool_announce(pool);
 }
@@ -131,10 +138,21 @@ uint64_t covey__pool_pending(covey_pool *pool)
     return read_counters(pool, by_outcome);
 }
 
+uint64_t covey__pool_unended(covey_pool *pool)
+{
+    uint64_t unended = 0;
+    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
+        unended -= atomic_load(&pool->counters[i].published);
+    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
+        unended += atomic_load(&pool->counters[i].submitted);
+    return unended;
+}
+
 /* A job is counted as pending before it is counted as held, so this too can only be too large. */
 uint64_t covey__pool_released(covey_pool *pool)
 {
     uint64_t held = atomic_load(&pool->held.jobs);
+    held += atomic_load(&pool->dependents.waiting);
     uint64_t pending = covey__pool_pending(pool);
     return pending > held ? pending - held : 0;
 }
@@ -154,7 +172,7 @@ int covey_pool_stats(covey_pool *pool, covey_pool_report *report)
     if (status != COVEY_OK)
         return status;
     struct covey__backend *backend = pool->backend;
-    covey_pool_report full = {.workers = (uint64_t)backend->workers};
+    covey_pool_report full = {.workers = (uint64_t)backend->size};
     backend->ops->pool_stats(backend, &full);
     uint64_t by_outcome[COVEY__OUTCOMES];
     uint64_t pending = read_counters(pool, by_outcome);

@@ -184,7 +184,10 @@ static int configure(struct loop *loop, const covey_for_options *given)
         return status;
     if (options.reserved)
         return covey__error(COVEY_ENOTSUP, "a covey_for_options sets its reserved field");
-    return covey__submit_options(&loop->options, loop->pool, options.submit);
+    status = covey__submit_options(&loop->options, loop->pool, options.submit);
+    if (status == COVEY_OK && loop->options.after_count > 0)
+        return covey__error(COVEY_ENOTSUP, "the option after is for single tasks, not for a loop");
+    return status;
 }
 
 int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in,

@@ -16,9 +16,25 @@ static struct covey__job *job_at(struct covey__link *link)
     return COVEY__CONTAINER(link, struct covey__job, link);
 }
 
+static struct covey__link *entries_of(struct covey__held *held, int priority)
+{
+    return &held->entries[covey__level(priority)];
+}
+
 static struct covey__job *first_entry(struct covey__held *held)
 {
-    return covey__list_empty(&held->entries) ? NULL : job_at(held->entries.next);
+    for (int level = 0; level < COVEY__LEVELS; level++) {
+        if (!covey__list_empty(&held->entries[level]))
+            return job_at(held->entries[level].next);
+    }
+    return NULL;
+}
+
+static bool is_next(struct covey__held *held, const struct covey__reservation *reservation,
+                    int priority)
+{
+    struct covey__job *first = first_entry(held);
+    return !first || first->priority < priority || (reservation && first == reservation->place);
 }
 
 /* A place's argument is a pointer to its reservation. */
@@ -95,19 +111,21 @@ static bool move_to_storage(covey_pool *pool, struct covey__job *job)
     return true;
 }
 
-static void release_ready(covey_pool *pool)
+static void release_ready(covey_pool *pool, struct covey__link *entries)
 {
     struct covey__held *held = &pool->held;
     struct covey__job *batch[RELEASE_BATCH];
     size_t count = 0;
-    for (struct covey__job *job; count < RELEASE_BATCH && (job = first_entry(held)) &&
-                                 job->hold == COVEY__HELD_FOR_ORDER;) {
-        covey__list_pop(&held->entries);
+    while (count < RELEASE_BATCH && !covey__list_empty(entries) &&
+           job_at(entries->next)->hold == COVEY__HELD_FOR_ORDER) {
+        struct covey__job *job = job_at(covey__list_pop(entries));
         job->link = (struct covey__link){0};
         job->hold = COVEY__NOT_HELD;
         batch[count++] = job;
     }
+    covey__deferred_pause();
     covey__pool_hand_over(pool, batch, count);
+    covey__deferred_resume();
     count_out(held, count);
 }
 
@@ -122,7 +140,7 @@ static bool advance(covey_pool *pool)
         else if (mode >= COVEY__CANCELLING)
             end_entry(pool, job, covey__shutdown_status(mode, false));
         else if (job->hold == COVEY__HELD_FOR_ORDER)
-            release_ready(pool);
+            release_ready(pool, entries_of(&pool->held, job->priority));
         else if (job->hold != COVEY__HELD_FOR_STORAGE || !move_to_storage(pool, job))
             break;
     }
@@ -133,8 +151,8 @@ static bool advance(covey_pool *pool)
 static struct covey__job *blocking_place(struct covey__held *held)
 {
     struct covey__job *first = first_entry(held);
-    return first && first->hold == COVEY__HELD_PLACE && first->link.next != &held->entries ? first
-                                                                                           : NULL;
+    return first && first->hold == COVEY__HELD_PLACE && atomic_load(&held->count) > 1 ? first
+                                                                                      : NULL;
 }
 
 static void *run_thread(void *context);
@@ -172,6 +190,7 @@ static void unlock(covey_pool *pool, bool changed)
         covey__pool_announce(pool);
         covey__pool_recheck_backend(pool);
     }
+    covey__run_deferred();
 }
 
 /* Removes a place whose time is up. Returns when to look again. */
@@ -239,9 +258,10 @@ void covey__held_add(covey_pool *pool, const struct covey__reservation *reservat
     covey__lock(&held->lock);
     atomic_fetch_add(&held->count, count);
     atomic_fetch_add(&held->jobs, count);
-    struct covey__link *before =
-        reservation && reservation->place ? &reservation->place->link : &held->entries;
-    bool is_first = held->entries.next == before;
+    struct covey__link *before = reservation && reservation->place
+                                     ? &reservation->place->link
+                                     : entries_of(held, jobs[0]->priority);
+    bool is_first = is_next(held, reservation, jobs[0]->priority);
     bool changed = false;
     for (size_t i = 0; i < count; i++) {
         changed |= jobs[i]->hold != COVEY__NOT_HELD &&
@@ -276,15 +296,15 @@ bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool can
     return released;
 }
 
-bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation)
+bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
+                         int priority)
 {
     if (atomic_load(&pool->held.count) == 0)
         return true;
     covey__lock(&pool->held.lock);
-    struct covey__job *first = first_entry(&pool->held);
-    bool is_next = !first || (reservation && first == reservation->place);
+    bool answer = is_next(&pool->held, reservation, priority);
     covey__unlock(&pool->held.lock);
-    return is_next;
+    return answer;
 }
 
 struct covey__job *covey__held_next_due(covey_pool *pool)
@@ -294,7 +314,7 @@ struct covey__job *covey__held_next_due(covey_pool *pool)
     covey__lock(&pool->held.lock);
     bool changed = advance(pool);
     struct covey__job *job = first_entry(&pool->held);
-    if (job && job->hold == COVEY__HELD_FOR_ARGUMENT && covey__pool_has_budget(pool))
+    if (job && job->hold == COVEY__HELD_FOR_ARGUMENT && covey__pool_has_budget(pool, job->priority))
         covey_future_ref(&job->future);
     else
         job = NULL;
@@ -328,10 +348,11 @@ static int take_place(covey_pool *pool, struct covey__reservation *reservation)
     if (!place)
         return covey__system_error(ENOMEM, "start a map");
     place->hold = COVEY__HELD_PLACE;
+    covey__job_set_priority(place, reservation->priority);
     *reservation_of(place) = reservation;
     covey__lock(&pool->held.lock);
     reservation->place = place;
-    covey__list_insert(&pool->held.entries, &place->link);
+    covey__list_insert(entries_of(&pool->held, reservation->priority), &place->link);
     atomic_fetch_add(&pool->held.count, 1);
     unlock(pool, false);
     return COVEY_OK;

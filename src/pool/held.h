@@ -1,8 +1,9 @@
 /*
  * Held jobs: those that the pool has accepted and counted, and the back end cannot have yet.
  *
- * They form one queue, in the order of submitting. Jobs leave from its front as they become ready,
- * and while it has any entry, every new job joins it. A held job can be cancelled like any other.
+ * They form one queue, by priority and then in the order of submitting. Jobs leave from its front
+ * as they become ready, and while it has any entry, every new job joins it. A held job can be
+ * cancelled like any other.
  *
  * Lock order: this lock, then the back end's, then a group's.
  */
@@ -23,7 +24,7 @@ struct covey__held {
     atomic_size_t for_argument; /* of those */
     atomic_size_t for_storage;
     covey__mutex lock;
-    struct covey__link entries;
+    struct covey__link entries[COVEY__LEVELS];
     pthread_t thread; /* started on first need: it waits for storage, and for places to expire */
     bool has_thread;
     bool closing;
@@ -39,8 +40,9 @@ void covey__held_advance(covey_pool *pool);
 /* Whether the back end has the job. If not, and with `cancel`, it has ended on return. */
 bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool cancel);
 
-/* Whether no entry comes before the place at which the reservation's jobs would be added. */
-bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation);
+/* Whether no entry comes before the place at which such a job would be added. */
+bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
+                         int priority);
 
 /* Makes sure that somebody will move arguments into the back end's storage. */
 int covey__held_start_thread(covey_pool *pool);

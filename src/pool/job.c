@@ -4,6 +4,7 @@
 #include "os/job_cache.h"
 #include "os/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__member) <=
@@ -13,6 +14,14 @@ _Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct cov
 static size_t inline_size(size_t arg_size)
 {
     return arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
+}
+
+static int store_privately(struct covey__job *job)
+{
+    struct covey__blob *blob = covey__job_blob(job);
+    *blob =
+        (struct covey__blob){.data = covey__buffer_new(NULL, job->arg_size), .size = job->arg_size};
+    return blob->data ? COVEY_OK : covey__system_error(ENOMEM, "copy the argument of a task");
 }
 
 /* No job takes storage ahead of one that waits for it, and would then run only after that one. */
@@ -29,10 +38,8 @@ static int store_argument(covey_pool *pool, struct covey__job *job)
     status = covey__held_start_thread(pool);
     if (status != COVEY_OK)
         return status;
-    *blob =
-        (struct covey__blob){.data = covey__buffer_new(NULL, job->arg_size), .size = job->arg_size};
     job->hold = COVEY__HELD_FOR_STORAGE;
-    return blob->data ? COVEY_OK : covey__system_error(ENOMEM, "copy the argument of a task");
+    return store_privately(job);
 }
 
 static void initialize(struct covey__job *job, covey_pool *pool, const struct covey__job_spec *spec)
@@ -47,13 +54,15 @@ static void initialize(struct covey__job *job, covey_pool *pool, const struct co
     uint64_t memory_limit = options->memory_limit ? options->memory_limit : pool->memory_limit;
     job->memory_limit = memory_limit != UINT64_MAX ? memory_limit : 0;
     job->arg_size = spec->arg_size;
-    job->retries = (uint16_t)options->retries;
+    job->retries = (uint16_t)options->retries & 0x1fffU;
+    covey__job_set_priority(job, options->priority);
+    job->has_inputs = options->after_count > 0;
     job->call = COVEY__CALL_PLAIN;
     atomic_init(&job->stage, 0);
     job->holder = 0;
     job->link = (struct covey__link){0};
     job->position = 0;
-    job->hold = spec->hold;
+    job->hold = job->has_inputs ? COVEY__HELD_FOR_INPUTS : spec->hold;
     job->member_offset = 0;
     job->descriptors = spec->descriptors;
     job->wakes_host = false;
@@ -70,12 +79,16 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
         if (status != COVEY_OK)
             return status;
     }
-    size_t arg_room = spec->hold == COVEY__HELD_FOR_ARGUMENT
+    size_t inputs = spec->options ? spec->options->after_count : 0;
+    size_t arg_room = spec->hold == COVEY__HELD_FOR_ARGUMENT || inputs > 0
                           ? COVEY__INLINE_ARG
                           : covey__round_up(inline_size(spec->arg_size), 8);
-    uint8_t size_class = covey__job_cache_class(sizeof(struct covey__job) + arg_room +
-                                                (spec->group ? sizeof(struct covey__member) : 0));
-    struct covey__job *job = covey__job_cache_get(size_class);
+    uint8_t size_class =
+        inputs > 0 ? 0
+                   : covey__job_cache_class(sizeof(struct covey__job) + arg_room +
+                                            (spec->group ? sizeof(struct covey__member) : 0));
+    struct covey__job *job =
+        inputs > 0 ? malloc(covey__dependent_size(inputs)) : covey__job_cache_get(size_class);
     if (!job)
         return covey__system_error(ENOMEM, "make a task");
     initialize(job, pool, spec);
@@ -89,13 +102,15 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
     struct covey__backend *backend = pool->backend;
     int status = backend->ops->prepare ? backend->ops->prepare(backend, job) : COVEY_OK;
     if (status == COVEY_OK && covey__job_blob(job))
-        status = store_argument(pool, job);
+        status = inputs > 0 ? store_privately(job) : store_argument(pool, job);
     if (status != COVEY_OK) {
         covey__job_cache_put(job, size_class);
         return status;
     }
     covey__budget_count(pool, job, 1);
     covey__shared_ref(job->shared);
+    if (inputs > 0)
+        covey__dependent_init(pool, job, spec->options);
     *made = job;
     return COVEY_OK;
 }
@@ -119,10 +134,39 @@ void covey__job_move_argument(struct covey__job *job, struct covey__job *source)
     source->descriptors = 0;
 }
 
+int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t size,
+                                struct covey__old_argument *old)
+{
+    int status = size > COVEY__INLINE_ARG ? covey__check_size(size, "an argument with its inputs")
+                                          : COVEY_OK;
+    if (status != COVEY_OK)
+        return status;
+    size_t old_size = job->arg_size;
+    struct covey__blob *blob = covey__job_blob(job);
+    struct covey__blob old_blob = blob ? *blob : (struct covey__blob){0};
+    old->buffer = old_blob.data;
+    memcpy(old->bytes, job->arg, inline_size(old_size));
+    covey__budget_count(pool, job, -1);
+    job->arg_size = size;
+    job->hold = COVEY__NOT_HELD;
+    if ((blob = covey__job_blob(job))) {
+        status = store_argument(pool, job);
+        blob->snapshots = old_blob.snapshots;
+        blob->snapshot_bytes = old_blob.snapshot_bytes;
+    }
+    if (status != COVEY_OK) {
+        memcpy(job->arg, old->bytes, inline_size(old_size));
+        job->arg_size = old_size;
+        job->hold = COVEY__HELD_FOR_INPUTS;
+    }
+    covey__budget_count(pool, job, 1);
+    return status;
+}
+
 void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
 {
     struct covey__blob *blob = covey__job_blob(job);
-    if (blob && job->hold == COVEY__HELD_FOR_STORAGE)
+    if (blob && (job->hold == COVEY__HELD_FOR_STORAGE || job->hold == COVEY__HELD_FOR_INPUTS))
         covey__buffer_free(blob->data);
     else if (blob)
         pool->backend->ops->discard(pool->backend, blob);
@@ -131,6 +175,8 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
     covey__budget_count(pool, job, -1);
     if (job->shared)
         covey_shared_free(job->shared);
+    if (job->has_inputs)
+        covey__dependent_drop_inputs(job);
 }
 
 void covey__job_destroy(covey_pool *pool, struct covey__job *job)
@@ -142,6 +188,7 @@ void covey__job_destroy(covey_pool *pool, struct covey__job *job)
 void covey__job_abandon(covey_pool *pool, struct covey__job *job)
 {
     size_t arg_size = job->arg_size;
+    int priority = job->priority;
     covey__job_destroy(pool, job);
-    covey__room_return(pool, arg_size);
+    covey__room_return(pool, priority, arg_size);
 }

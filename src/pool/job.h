@@ -12,6 +12,7 @@ enum covey__hold {
     COVEY__HELD_FOR_ORDER,    /* it is ready, and something before it is not */
     COVEY__HELD_FOR_ARGUMENT, /* the host has yet to give it one */
     COVEY__HELD_FOR_STORAGE,  /* its argument is in a private buffer until the back end has room */
+    COVEY__HELD_FOR_INPUTS,   /* see dependent.h; a large argument is in a private buffer */
     COVEY__HELD_TO_FAIL,      /* the host could not make its argument; it ends when submitted */
     COVEY__HELD_PLACE,        /* no task: it marks the place of a reservation */
     COVEY__ENDED_WHILE_HELD
@@ -49,6 +50,7 @@ struct covey__job_spec {
  */
 struct covey__reservation {
     atomic_bool active;
+    int priority;             /* constant: that of its jobs */
     struct covey__job *place; /* guarded by the lock of the held jobs */
 
     /* Since when its owner has been doing something that may never end, or 0. See held.c. */
@@ -60,6 +62,14 @@ static inline struct covey__member *covey__job_member(struct covey__job *job)
     return job->member_offset ? (void *)(job->arg + (size_t)(job->member_offset - 1) * 8) : NULL;
 }
 
+static inline void covey__job_set_priority(struct covey__job *job, int64_t priority)
+{
+    if (priority > COVEY_NORMAL)
+        job->priority = COVEY_HIGH;
+    else
+        job->priority = priority < COVEY_NORMAL ? COVEY_LOW : COVEY_NORMAL;
+}
+
 /* Checks a caller's submit options against a pool, and makes them full-sized. */
 int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                           const covey_submit_options *given);
@@ -69,9 +79,9 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
  * may be NULL. The room goes to a job or back to the pool. A caller that keeps jobs back must not
  * wait meanwhile.
  */
-int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation,
+int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation, int priority,
                      size_t arg_size, int64_t timeout_ns);
-void covey__room_return(covey_pool *pool, size_t arg_size);
+void covey__room_return(covey_pool *pool, int priority, size_t arg_size);
 
 /* Makes a job, whose `arg_size` bytes at covey__job_arg() the caller fills in. It takes no room. */
 int covey__job_make(struct covey__job **job, covey_pool *pool, const struct covey__job_spec *spec);
@@ -93,8 +103,9 @@ void covey__job_destroy(covey_pool *pool, struct covey__job *job);
 void covey__job_abandon(covey_pool *pool, struct covey__job *job);
 
 /*
- * Submits all of the jobs in order or, if the pool is closed or broken, none. They are of one group
- * or of none. The caller then owns a reference to each future. `reservation` may be NULL.
+ * Submits all of the jobs in order or, if the pool is closed or broken, none. They are of one
+ * priority, and of one group or of none; one that has inputs goes alone. The caller then owns a
+ * reference to each future. `reservation` may be NULL.
  */
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
@@ -104,9 +115,10 @@ int covey__pool_enqueue(covey_pool *pool, struct covey__job *const *jobs, size_t
 
 /*
  * A host whose arguments are costly to hold keeps to a budget of bytes and descriptors. While this
- * is false it submits jobs as COVEY__HELD_FOR_ARGUMENT.
+ * is false it submits jobs as COVEY__HELD_FOR_ARGUMENT. Each priority has a budget of its own.
  */
-bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservation *reservation);
+bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservation *reservation,
+                                 int priority);
 
 /* A reference to the job whose argument is now due, or NULL. */
 struct covey__job *covey__held_next_due(covey_pool *pool);

@@ -97,6 +97,8 @@ void covey__pool_raise_mode(covey_pool *pool, int mode)
     int before = atomic_load(&pool->backend->mode);
     while (before < mode && !atomic_compare_exchange_weak(&pool->backend->mode, &before, mode))
         continue;
+    if (before < COVEY__CANCELLING && mode >= COVEY__CANCELLING)
+        covey__dependents_give_up(pool);
     if (before < mode)
         announce(pool);
 }
@@ -106,6 +108,7 @@ void covey__pool_recheck_backend(covey_pool *pool)
     if (atomic_load(&pool->backend->mode) != COVEY__OPEN &&
         atomic_load(&pool->starter) <= COVEY__UNSTARTED)
         pool->backend->ops->shut_down(pool->backend);
+    covey__run_deferred();
 }
 
 /* The back end comes first, so that no worker claims a job while the held ones are being ended. */
@@ -113,6 +116,7 @@ void covey__pool_recheck(covey_pool *pool)
 {
     covey__pool_recheck_backend(pool);
     covey__held_advance(pool);
+    covey__pool_end_pause(pool);
 }
 
 int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns)
@@ -164,7 +168,7 @@ bool covey__pool_is_drained(covey_pool *pool)
     int mode = atomic_load(&pool->backend->mode);
     if (!atomic_load(&pool->drained) && mode != COVEY__OPEN &&
         (mode > COVEY__DRAINING || atomic_load(&pool->reservations) == 0) &&
-        covey__pool_pending(pool) == 0 && atomic_load(&pool->held.jobs) == 0)
+        covey__pool_unended(pool) == 0 && atomic_load(&pool->held.jobs) == 0)
         atomic_store(&pool->drained, true);
     return atomic_load(&pool->drained);
 }

@@ -50,7 +50,7 @@ static int make_job(covey_map *map, struct covey__job **job)
 {
     if (!map->item && map->item_size > 0)
         return covey__check_bytes(map->item, map->item_size, "an argument");
-    int status = covey__room_take(map->pool, NULL, map->item_size, 0);
+    int status = covey__room_take(map->pool, NULL, (int)map->options.priority, map->item_size, 0);
     if (status != COVEY_OK)
         return status;
     status = covey__job_make(job, map->pool,
@@ -59,7 +59,7 @@ static int make_job(covey_map *map, struct covey__job **job)
                                                        .options = &map->options,
                                                        .group = covey__window_group(map->window)});
     if (status != COVEY_OK)
-        covey__room_return(map->pool, map->item_size);
+        covey__room_return(map->pool, (int)map->options.priority, map->item_size);
     else if (map->item && map->item_size > 0)
         memcpy(covey__job_arg(*job), map->item, map->item_size);
     return status;
@@ -140,6 +140,8 @@ static int open_window(covey_map *map, const covey_map_options *given)
         status = covey__submit_options(&map->options, map->pool, options.submit);
     if (status != COVEY_OK)
         return status;
+    if (map->options.after_count > 0)
+        return covey__error(COVEY_ENOTSUP, "the option after is for single tasks, not for a map");
     if (options.reserved)
         return covey__error(COVEY_ENOTSUP, "a covey_map_options sets its reserved field");
     if (options.order != COVEY_IN_ORDER && options.order != COVEY_AS_COMPLETED)

@@ -23,9 +23,12 @@ static covey_pool *pool_of(struct covey__source *source)
 static bool cancel(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    if (!covey__held_was_released(pool_of(source), covey__job_of(future), true))
+    struct covey__job *job = covey__job_of(future);
+    if (job->has_inputs && covey__dependent_was_waiting(job, true))
+        return true;
+    if (!covey__held_was_released(pool_of(source), job, true))
         return future->status == COVEY_ECANCELLED;
-    bool cancelled = backend->ops->cancel(backend, covey__job_of(future));
+    bool cancelled = backend->ops->cancel(backend, job);
     if (cancelled)
         covey__pool_recheck_backend(pool_of(source));
     return cancelled;
@@ -33,13 +36,18 @@ static bool cancel(struct covey__source *source, covey_future *future)
 
 static bool is_released(struct covey__source *source, covey_future *future)
 {
-    return covey__held_was_released(pool_of(source), covey__job_of(future), false);
+    struct covey__job *job = covey__job_of(future);
+    return !(job->has_inputs && covey__dependent_was_waiting(job, false)) &&
+           covey__held_was_released(pool_of(source), job, false);
 }
 
 static bool stop(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    return is_released(source, future) && backend->ops->stop(backend, covey__job_of(future));
+    bool stopped =
+        is_released(source, future) && backend->ops->stop(backend, covey__job_of(future));
+    covey__run_deferred();
+    return stopped;
 }
 
 static bool started(struct covey__source *source, covey_future *future)
@@ -48,18 +56,28 @@ static bool started(struct covey__source *source, covey_future *future)
     return is_released(source, future) && backend->ops->started(backend, covey__job_of(future));
 }
 
-static void run_here(struct covey__source *source, covey_future *future)
+void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job)
 {
-    struct covey__backend *backend = pool_of(source)->backend;
-    if (backend->ops->run_here && is_released(source, future))
-        backend->ops->run_here(backend, covey__job_of(future));
+    if (pool->backend->ops->run_here && is_released(&pool->source, &job->future))
+        pool->backend->ops->run_here(pool->backend, job);
 }
 
-/* A held job can end without the back end. */
+static bool run_here(struct covey__source *source, covey_future *future)
+{
+    struct covey__job *job = covey__job_of(future);
+    bool is_ready = !job->has_inputs || covey__dependent_run_here(job);
+    if (is_ready)
+        covey__pool_run_if_released(pool_of(source), job);
+    return is_ready;
+}
+
+/* A held job can end without the back end. A dependent is held before it leaves its list. */
 static void wait_for(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
 {
-    struct covey__backend *backend = pool_of(source)->backend;
-    backend->ops->wait(backend, wait, exclusive && atomic_load(&pool_of(source)->held.jobs) == 0);
+    covey_pool *pool = pool_of(source);
+    pool->backend->ops->wait(pool->backend, wait,
+                             exclusive && atomic_load(&pool->dependents.listed) == 0 &&
+                                 atomic_load(&pool->held.jobs) == 0);
 }
 
 static void listened(struct covey__source *source)
@@ -85,7 +103,7 @@ static void destroy(struct covey__source *source)
     free(pool);
 }
 
-static const struct covey__source_ops pool_ops = {
+const struct covey__source_ops covey__pool_source_ops = {
     .cancel = cancel,
     .stop = stop,
     .started = started,
@@ -123,6 +141,8 @@ static int read_options(covey_pool_options *options, const covey_pool_options *g
     if (options->workers > COVEY__MOST_WORKERS)
         return covey__error(COVEY_ETOOBIG, "%d workers are more than the limit of %d",
                             options->workers, COVEY__MOST_WORKERS);
+    if (options->idle_timeout_ns < 0)
+        return covey__error(COVEY_EINVAL, "the idle time-out is negative");
     if (options->time_limit_ns < 0)
         return covey__error(COVEY_EINVAL, "the time limit is negative");
     if (options->grace_ns < 0)
@@ -140,7 +160,7 @@ static int read_options(covey_pool_options *options, const covey_pool_options *g
 static void configure(covey_pool *pool, const covey_pool_options *options)
 {
     pool->fork_depth = covey__fork_depth;
-    pool->source = (struct covey__source){&pool_ops, 1};
+    pool->source = (struct covey__source){&covey__pool_source_ops, 1};
     pool->break_on_crash = options->on_crash == COVEY_CRASH_BREAK;
     pool->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : COVEY_FOREVER;
     pool->grace_ns = options->grace_ns;
@@ -148,7 +168,9 @@ static void configure(covey_pool *pool, const covey_pool_options *options)
     pool->bounded = options->max_pending || options->max_pending_bytes;
     pool->room.most_jobs = options->max_pending ? options->max_pending : UINT64_MAX;
     pool->room.most_bytes = options->max_pending_bytes ? options->max_pending_bytes : UINT64_MAX;
-    covey__list_init(&pool->held.entries);
+    for (int level = 0; level < COVEY__LEVELS; level++)
+        covey__list_init(&pool->held.entries[level]);
+    covey__list_init(&pool->dependents.list);
     snprintf(pool->name, sizeof pool->name, "%s", options->name);
 }
 
@@ -174,6 +196,7 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
     struct covey__backend base = {.pool = made,
                                   .events = &covey__pool_events,
                                   .buffer_cache = made->buffer_cache,
+                                  .size = full.workers,
                                   .workers = full.workers};
     status = covey__trace_open(&made->trace, made->name);
     if (status == COVEY_OK)

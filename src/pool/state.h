@@ -5,6 +5,7 @@
 #include "future/notifier.h"
 #include "os/error.h"
 #include "os/thread.h"
+#include "pool/dependent.h"
 #include "pool/held.h"
 #include "pool/pool.h"
 #include "pool/trace.h"
@@ -25,7 +26,8 @@ enum covey__ending {
 /* The counts of the threads that share it, so that submitters and workers share no cache line. */
 struct covey__counters {
     alignas(COVEY__LINE) _Atomic uint64_t submitted;
-    _Atomic uint64_t ended[COVEY__OUTCOMES];
+    _Atomic uint64_t ended[COVEY__OUTCOMES]; /* counted before the future ends */
+    _Atomic uint64_t published;              /* and after that */
 };
 
 /* The bounds on pending work. `lock` guards the two counts. */
@@ -33,14 +35,15 @@ struct covey__room {
     uint64_t most_jobs; /* UINT64_MAX for no bound */
     uint64_t most_bytes;
     covey__mutex lock;
-    uint64_t jobs;
-    uint64_t bytes;
+    uint64_t jobs[COVEY__LEVELS]; /* of that level or a higher one */
+    uint64_t bytes[COVEY__LEVELS];
 };
 
-/* What the arguments of a host's jobs hold. */
+/* What the arguments of a host's jobs of one priority hold. */
 struct covey__budget {
     _Atomic uint64_t bytes;
     _Atomic uint64_t descriptors;
+    _Atomic uint64_t released; /* the jobs that the back end has; not counted for COVEY_NORMAL */
 };
 
 /* What comes before `source` is constant, or seldom written. */
@@ -64,19 +67,22 @@ struct covey_pool {
     covey__futex finished;
 
     alignas(COVEY__LINE) struct covey__held held;
+    alignas(COVEY__LINE) struct covey__dependents dependents;
 
     alignas(COVEY__LINE) struct covey__source source; /* the pool's owner holds one reference */
     _Atomic uint64_t retries;
     _Atomic uint64_t shared_serial;
     atomic_size_t reservations;
     struct covey__notifier notifier;
+    covey__mutex resize_lock;
+    int size_before_pause; /* guarded by that */
     covey__mutex break_lock;
     char why_broken[COVEY__MESSAGE_SIZE];
 
     /* An event: the state, the held jobs or the room have changed. */
     alignas(COVEY__LINE) covey__futex changed;
     struct covey__room room;
-    struct covey__budget budget;
+    struct covey__budget budgets[COVEY__LEVELS];
     struct covey__counters counters[COVEY__COUNTER_SHARDS];
 };
 
@@ -138,7 +144,29 @@ void covey__pool_on_broken(covey_pool *pool, const char *message);
 bool covey__pool_is_drained(covey_pool *pool);
 void covey__pool_on_finished(covey_pool *pool);
 
+/* pool.c */
+
+extern const struct covey__source_ops covey__pool_source_ops;
+
+/* The back end's `run_here`, if it has that and the job. */
+void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
+
+/* resize.c */
+
+/* Gives a paused pool its workers back, if it is shutting down and may need them. */
+void covey__pool_end_pause(covey_pool *pool);
+
 /* job.c */
+
+/* A dependent's argument as it was. The caller frees `buffer`, which has it unless that is NULL. */
+struct covey__old_argument {
+    void *buffer;
+    unsigned char bytes[COVEY__INLINE_ARG];
+};
+
+/* Gives a dependent `size` unset bytes as its argument, and ends its hold for inputs. */
+int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t size,
+                                struct covey__old_argument *old);
 
 /* Moves the argument and its hold from a job that was never submitted to one that has none. */
 void covey__job_move_argument(struct covey__job *job, struct covey__job *source);
@@ -152,9 +180,20 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job);
 void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign);
 
 /* Whether the budget allows one more argument for the back end. */
-bool covey__pool_has_budget(covey_pool *pool);
+bool covey__pool_has_budget(covey_pool *pool, int priority);
+
+/* Counts jobs that the back end gets, or with a negative `change` has ended. */
+static inline void covey__budget_count_released(covey_pool *pool, int priority, int64_t change)
+{
+    if (priority != COVEY_NORMAL && pool->host_event)
+        atomic_fetch_add(&pool->budgets[covey__level(priority)].released, (uint64_t)change);
+}
 
 /* submit.c */
+
+/* Holds jobs that have been counted, or hands them over. `reservation` may be NULL. */
+void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
+                       struct covey__job *const *jobs, size_t count);
 
 /* Gives the back end jobs that have been counted. */
 void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count);
@@ -162,6 +201,9 @@ void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, siz
 /* events.c */
 
 extern const struct covey__events covey__pool_events;
+
+/* As covey__pool_pending(), but a job counts until its future has ended. */
+uint64_t covey__pool_unended(covey_pool *pool);
 
 /* The jobs that the back end has. */
 uint64_t covey__pool_released(covey_pool *pool);

@@ -32,7 +32,12 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                             options->grace_ns > 0 ? "grace_ns" : "memory_limit");
     if (options->shared && options->shared->pool != pool)
         return covey__error(COVEY_EINVAL, "the shared data belongs to another pool");
-    return COVEY_OK;
+    if (options->priority < COVEY_LOW || options->priority > COVEY_HIGH)
+        return covey__error(COVEY_EINVAL, "%lld is not a value for the option priority",
+                            (long long)options->priority);
+    if (options->priority != COVEY_NORMAL && !pool->backend->has_priorities)
+        return covey__error(COVEY_ENOTSUP, "the option priority needs a pool on one machine");
+    return covey__check_inputs(options);
 }
 
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
@@ -41,14 +46,15 @@ int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size
     int status = covey__check_handle(pool, "the pool");
     if (status == COVEY_OK && pool->bounded)
         status = covey__check_size(arg_size, "an argument"); /* before any wait */
+    int priority = options ? (int)options->priority : COVEY_NORMAL;
     if (status == COVEY_OK)
-        status = covey__room_take(pool, NULL, arg_size, room_timeout_ns);
+        status = covey__room_take(pool, NULL, priority, arg_size, room_timeout_ns);
     if (status != COVEY_OK)
         return status;
     status = covey__job_make(
         job, pool, &(struct covey__job_spec){.fn = fn, .arg_size = arg_size, .options = options});
     if (status != COVEY_OK)
-        covey__room_return(pool, arg_size);
+        covey__room_return(pool, priority, arg_size);
     return status;
 }
 
@@ -63,6 +69,7 @@ static int count_in(covey_pool *pool, const struct covey__reservation *reservati
     int status = covey__pool_check_open(pool, reservation);
     if (status != COVEY_OK) {
         atomic_fetch_sub(&counters->submitted, count);
+        covey__event_signal(&pool->changed);
         covey__pool_recheck_backend(pool);
     }
     return status;
@@ -71,10 +78,23 @@ static int count_in(covey_pool *pool, const struct covey__reservation *reservati
 void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count)
 {
     struct covey__backend *backend = pool->backend;
+    covey__budget_count_released(pool, jobs[0]->priority, (int64_t)count);
     backend->ops->submit(backend, jobs, count);
     /* A shutdown may have emptied the queue just before these jobs reached it. */
     if (atomic_load(&backend->mode) >= COVEY__CANCELLING)
         covey__pool_recheck_backend(pool);
+}
+
+void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
+                       struct covey__job *const *jobs, size_t count)
+{
+    bool held = atomic_load(&pool->held.count) > 0;
+    for (size_t i = 0; i < count; i++)
+        held |= jobs[i]->hold != COVEY__NOT_HELD;
+    if (held)
+        covey__held_add(pool, reservation, jobs, count);
+    else
+        covey__pool_hand_over(pool, jobs, count);
 }
 
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
@@ -85,18 +105,15 @@ int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
         return status;
     /* Each gets a nanosecond of its own, so that the times give the order. */
     int64_t time = covey__now() - (int64_t)count;
-    bool held = atomic_load(&pool->held.count) > 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         jobs[i]->submitted_ns = ++time;
-        held |= jobs[i]->hold != COVEY__NOT_HELD;
-    }
     const struct covey__member *member = covey__job_member(jobs[0]);
     if (member)
         covey__group_add(member->group, jobs, count);
-    if (held)
-        covey__held_add(pool, reservation, jobs, count);
+    if (jobs[0]->has_inputs)
+        covey__dependent_submit(pool, jobs[0]);
     else
-        covey__pool_hand_over(pool, jobs, count);
+        covey__pool_queue(pool, reservation, jobs, count);
     if (atomic_load(&pool->host_sleeps) && atomic_exchange(&pool->host_sleeps, false))
         covey__event_signal(pool->host_event);
     return COVEY_OK;

@@ -24,6 +24,7 @@ int covey__window_new(struct covey__window **window, covey_pool *pool,
     covey__group_init(&made->group);
     made->group.context = settings->context;
     made->group.wakes_host = settings->wakes_host;
+    made->reservation.priority = settings->priority;
     atomic_init(&made->reservation.unsure_since, settings->input == COVEY__INPUT_UNSIZED);
     int status = settings->keeps_open
                      ? covey__reservation_begin(pool, &made->reservation, settings->keeps_place)

@@ -83,6 +83,7 @@ struct covey__window_settings {
     void *context;
     enum covey__reading reading;
     enum covey__input input;
+    int priority;        /* of its jobs, if it keeps a place or is paced */
     bool batches;        /* an item need not be submitted before the next is read */
     bool fills_at_first; /* covey__window_feed() fills the window however slow the input is */
     bool as_completed;   /* otherwise outcomes come in the order of the items */

@@ -135,8 +135,9 @@ static int await_budget(struct covey__window *window, bool *has_budget)
 {
     covey_pool *pool = window->pool;
     struct covey__wait wait = covey__pool_watch(pool, true);
-    *has_budget = covey__pool_wants_arguments(pool, &window->reservation) ||
-                  atomic_load(&window->group.pending_count) == 0;
+    *has_budget =
+        covey__pool_wants_arguments(pool, &window->reservation, window->settings.priority) ||
+        atomic_load(&window->group.pending_count) == 0;
     int status = *has_budget ? COVEY_OK : await_pool(window, &wait);
     covey__pool_unwatch(pool, true);
     return status;
@@ -165,8 +166,9 @@ static int feed_once(struct covey__window *window)
     }
     if (pending >= window->ahead)
         return await_workers(window, &thinned);
-    bool has_budget = window->settings.reading != COVEY__READ_PACED ||
-                      covey__pool_wants_arguments(window->pool, &window->reservation);
+    bool has_budget =
+        window->settings.reading != COVEY__READ_PACED ||
+        covey__pool_wants_arguments(window->pool, &window->reservation, window->settings.priority);
     int status = has_budget ? COVEY_OK : await_budget(window, &has_budget);
     if (!has_budget)
         return status;

@@ -7,6 +7,7 @@
 #include "os/private_memory.h"
 #include "process/collect.h"
 #include "process/dispatch.h"
+#include "process/pool_size.h"
 #include "process/recovery.h"
 #include "process/snapshots.h"
 #include "process/start_policy.h"
@@ -78,13 +79,15 @@ static void submit(struct covey__backend *backend, struct covey__job *const *job
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
     bool was_dormant = atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false);
-    bool had_backlog = !covey__list_empty(&owner->backlog);
+    bool had_backlog = covey__first_of_backlog(owner);
+    bool was_listened = atomic_load(&owner->listened);
     bool had_jobs = owner->jobs > 0;
     size_t to_wake = covey__dispatch_add(owner, jobs, count);
     owner->submits += (unsigned)count;
     if (owner->closed) {
         abandon_jobs(owner);
-    } else if ((!had_backlog && !covey__list_empty(&owner->backlog)) ||
+    } else if ((!had_backlog && covey__first_of_backlog(owner)) ||
+               (!was_listened && atomic_load(&owner->listened)) ||
                (!had_jobs && is_awaited(owner))) {
         covey__subscribe_supervisor(owner);
         covey__collect_small(owner);
@@ -92,10 +95,12 @@ static void submit(struct covey__backend *backend, struct covey__job *const *job
         covey__collect_small(owner);
     }
     bool has_demand = covey__start_has_demand(owner);
+    bool needs_launcher = has_demand && owner->header->idle_timeout_ns != COVEY_FOREVER;
+    owner->launcher_due |= needs_launcher;
     covey__owner_unlock(owner);
     if (to_wake > 0)
         covey__wake_some(&owner->wakeup, to_wake);
-    if (was_dormant)
+    if (was_dormant || needs_launcher)
         covey__owner_wake_supervisor(owner);
     if (has_demand)
         covey__event_signal(&owner->slots_changed);
@@ -167,13 +172,7 @@ static void destroy(struct covey__backend *backend)
     covey__owner_close_snapshots(owner);
     if (owner->launcher)
         owner->launcher->destroy(owner);
-    for (int i = 0; owner->worker_slots && i < backend->workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
-        covey__unmap(slot->spill.data, slot->spill.size);
-        covey__unmap(slot->channel, sizeof *slot->channel);
-        covey__close(&slot->channel_fd);
-    }
-    free(owner->worker_slots);
+    covey__slots_close(owner);
     covey__functions_close(&owner->functions);
     covey__arena_close(&owner->arena);
     covey__unmap(owner->board, sizeof *owner->board);
@@ -193,6 +192,7 @@ static const struct covey__backend_ops process_ops = {
     .started = covey__dispatch_started,
     .wait = covey__owner_wait,
     .listened = covey__owner_listened,
+    .resize = covey__owner_resize,
     .shut_down = shut_down,
     .pool_stats = pool_stats,
     .worker_stats = worker_stats,
@@ -200,39 +200,12 @@ static const struct covey__backend_ops process_ops = {
     .destroy = destroy,
 };
 
-/* The first `touched` bytes get their pages now: the owner uses them before any worker has. */
-static int open_file(const char *name, size_t size, size_t touched, int *fd, void **address)
-{
-    *fd = covey__memfd_new(name, covey__round_up(size, COVEY__PAGE));
-    int status = *fd < 0 ? *fd : covey__memfd_commit(*fd, 0, touched);
-    return status == COVEY_OK ? covey__map(address, *fd, 0, size, COVEY__WRITABLE) : status;
-}
-
-/* A channel serves every worker of its slot, so replacing one needs no new descriptor or memory. */
-static int open_slots(struct covey__owner *owner)
-{
-    owner->worker_slots = calloc((size_t)owner->base.workers, sizeof *owner->worker_slots);
-    if (!owner->worker_slots)
-        return covey__system_error(ENOMEM, "make a pool");
-    int status = COVEY_OK;
-    for (int i = 0; i < owner->base.workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
-        slot->index = i;
-        slot->channel_fd = -1;
-        if (status == COVEY_OK)
-            status = open_file("covey-channel", sizeof *slot->channel,
-                               offsetof(struct covey__channel, stack.text.bytes), &slot->channel_fd,
-                               (void **)&slot->channel);
-    }
-    return status;
-}
-
 static int open_files(struct covey__owner *owner)
 {
     int status = covey__arena_open(&owner->arena);
     if (status == COVEY_OK)
-        status = open_file("covey-board", sizeof *owner->board, sizeof *owner->board,
-                           &owner->board_fd, (void **)&owner->board);
+        status = covey__map_new("covey-board", sizeof *owner->board, sizeof *owner->board,
+                                &owner->board_fd, (void **)&owner->board);
     if (status != COVEY_OK)
         return status;
     owner->supervisor_fd = covey__flag_new();
@@ -242,7 +215,7 @@ static int open_files(struct covey__owner *owner)
     if (owner->poller < 0)
         return owner->poller;
     status = covey__poller_add(owner->poller, owner->supervisor_fd);
-    return status == COVEY_OK ? open_slots(owner) : status;
+    return status == COVEY_OK ? covey__slots_open(owner) : status;
 }
 
 int covey__owner_new(struct covey__backend **backend, const struct covey__backend *base,
@@ -255,6 +228,10 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
         return covey__system_error(ENOMEM, "make a pool");
     owner->base = *base;
     owner->base.ops = &process_ops;
+    owner->base.has_priorities = true;
+    owner->base.maps_snapshots = true;
+    owner->last_priority = COVEY_HIGH;
+    owner->depth = COVEY__BOARD_SIZE;
     owner->functions.name = name_function;
     owner->board_fd = -1;
     owner->supervisor_fd = -1;
@@ -265,12 +242,13 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->shortest_limit = COVEY_FOREVER;
     owner->check_limits_at = COVEY_FOREVER;
     owner->check_memory_at = COVEY_FOREVER;
-    covey__list_init(&owner->backlog);
+    for (int level = 0; level < COVEY__LEVELS; level++)
+        covey__list_init(&owner->backlogs[level]);
     snprintf(owner->name, sizeof owner->name, "%s", options->name);
     int status = open_files(owner);
     if (status == COVEY_OK) {
-        owner->wakeup =
-            (struct covey__wakeup){&owner->board->wakeup_state, base->workers, COVEY__SHARED};
+        owner->wakeup = (struct covey__wakeup){&owner->board->wakeup_state, &owner->base.workers,
+                                               COVEY__SHARED};
         owner->header = owner->arena.header;
         status = covey__owner_open_snapshots(owner);
     }
@@ -279,11 +257,17 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
         return status;
     }
     struct covey__arena_header *header = owner->header;
-    header->workers = base->workers;
+    header->size = header->workers = base->workers;
+    header->idle_timeout_ns = options->idle_timeout_ns ? options->idle_timeout_ns : COVEY_FOREVER;
     header->owner_pid = getpid();
     header->max_tasks = options->max_tasks_per_worker;
     header->max_memory = options->max_worker_memory;
     snprintf(header->name, sizeof header->name, "%s", options->name);
     *backend = &owner->base;
     return COVEY_OK;
+}
+
+void covey__processes_number_from(struct covey__backend *backend, int first)
+{
+    atomic_store(&covey__owner_of(backend)->header->first_worker, first);
 }

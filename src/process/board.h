@@ -102,15 +102,18 @@ struct covey__arena_header {
     _Atomic uint32_t closed;                     /* workers are to leave */
     alignas(COVEY__LINE) _Atomic uint32_t releases; /* of snapshots: see snapshots.h */
 
-    alignas(COVEY__LINE) int32_t workers;
+    alignas(COVEY__LINE) atomic_int workers; /* these two are as in struct covey__backend */
+    atomic_int size;
+    atomic_int first_worker; /* what covey_task_worker() gives for slot 0 */
     int32_t owner_pid;
+    int64_t idle_timeout_ns; /* or COVEY_FOREVER */
     uint64_t max_tasks;
     uint64_t max_memory;
     uint64_t init; /* places */
     uint64_t fini;
     uint64_t init_arg;
     uint64_t keep_fds;
-    uint64_t pool_fds; /* the descriptors of a worker's params, but with every channel's */
+    uint64_t pool_fds; /* the descriptors of a worker's params, but with each first channel's */
     char name[COVEY__NAME_SIZE];
     struct covey__span segments[COVEY__SEGMENTS];
     alignas(COVEY__LINE) struct covey__descriptor descriptors[COVEY__BOARD_SIZE];
@@ -159,7 +162,8 @@ enum covey__phase {
     COVEY__SERVING = 0x5e5e5e01,
     COVEY__LOADING = 0x5e5e5e04, /* it loads a task's code, and `message` says which */
     COVEY__LEAVING = 0x5e5e5e02,
-    COVEY__START_FAILED = 0x5e5e5e03 /* it could not start, and `message` says why */
+    COVEY__LEAVING_IDLE = 0x5e5e5e05, /* and no worker is wanted in its place until there is work */
+    COVEY__START_FAILED = 0x5e5e5e03  /* it could not start, and `message` says why */
 };
 
 /*

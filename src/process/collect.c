@@ -213,6 +213,10 @@ static void collect_all(struct covey__owner *owner, struct allowance allowance)
 void covey__collect_unlocking(struct covey__owner *owner)
 {
     collect_all(owner, (struct allowance){.may_unlock = true});
+    if (covey__has_deferred()) {
+        covey__owner_unlock(owner);
+        covey__lock(&owner->lock);
+    }
 }
 
 void covey__collect_small(struct covey__owner *owner)
@@ -232,7 +236,7 @@ static uint32_t supervisors_interest(struct covey__owner *owner)
                    atomic_load(&owner->base.mode) != COVEY__OPEN;
     if (awaited && owner->jobs > 0)
         return COVEY__NOTIFY_ON_EMPTY | (owner->napping ? 0 : COVEY__NOTIFY_ON_RESULT);
-    return covey__list_empty(&owner->backlog) ? 0 : COVEY__NOTIFY_ON_EMPTY;
+    return covey__first_of_backlog(owner) ? COVEY__NOTIFY_ON_EMPTY : 0;
 }
 
 bool covey__subscribe_supervisor(struct covey__owner *owner)

@@ -4,6 +4,10 @@
  * Positions from `floor` to `tail` each have an entry of their own. An entry may still be held by a
  * long task from an earlier lap; its position in this lap is then left out, and workers skip it as
  * they skip any word that is not READY. Jobs that find no room wait in the backlog.
+ *
+ * Workers know nothing of priorities. Before a job is posted, the READY jobs of a lower priority go
+ * back to the backlog. So that the next such job finds few, the board is then kept shallow, and it
+ * deepens again each time that the workers empty it.
  */
 #include "process/dispatch.h"
 
@@ -13,6 +17,8 @@
 
 /* Entries this far ahead are taken back from the caches of the workers who last read them. */
 #define LOOK_AHEAD UINT64_C(8)
+/* The depth after jobs have gone back, beyond one for each worker. */
+#define SHALLOW 32
 
 static struct covey__job *job_of_link(struct covey__link *link)
 {
@@ -47,9 +53,9 @@ bool covey__dispatch_is_deep(struct covey__owner *owner)
 static bool find_room(struct covey__owner *owner)
 {
     for (int skipped = 0; skipped < COVEY__BOARD_SIZE; skipped++, owner->tail++) {
-        if (owner->tail - owner->floor == COVEY__BOARD_SIZE) {
+        if (owner->tail - owner->floor >= owner->depth) {
             covey__dispatch_raise_floor(owner);
-            if (owner->tail - owner->floor == COVEY__BOARD_SIZE)
+            if (owner->tail - owner->floor >= owner->depth)
                 return false;
         }
         if (!owner->board_jobs[owner->tail % COVEY__BOARD_SIZE])
@@ -84,6 +90,58 @@ static void post(struct covey__owner *owner, struct covey__job *job)
                           memory_order_release);
 }
 
+static struct covey__link *backlog_of(struct covey__owner *owner, const struct covey__job *job)
+{
+    return &owner->backlogs[covey__level(job->priority)];
+}
+
+static void return_to_backlog(struct covey__owner *owner, struct covey__job *job)
+{
+    covey__set_stage(job, COVEY__IN_BACKLOG);
+    covey__list_insert(backlog_of(owner, job)->next, &job->link);
+}
+
+static bool take_if_ready(struct covey__owner *owner, struct covey__job *job)
+{
+    uint64_t ready = covey__word(job->position, 0, COVEY__READY);
+    if (!atomic_compare_exchange_strong(covey__word_at(owner, job->position), &ready,
+                                        covey__word(job->position, 0, COVEY__FREE)))
+        return false;
+    covey__dispatch_take(owner, job);
+    return true;
+}
+
+static void set_depth(struct covey__owner *owner, uint64_t depth)
+{
+    owner->depth = depth < COVEY__BOARD_SIZE ? depth : COVEY__BOARD_SIZE;
+}
+
+/* The newest go first, so that what the workers claim meanwhile is still in order. */
+static void recall_below(struct covey__owner *owner, int priority)
+{
+    covey__dispatch_raise_floor(owner);
+    for (uint64_t position = owner->tail; position-- > owner->floor;) {
+        struct covey__job *job = covey__job_at(owner, position);
+        if (job && job->priority < priority && atomic_load(&job->stage) == COVEY__ON_BOARD &&
+            take_if_ready(owner, job)) {
+            return_to_backlog(owner, job);
+            set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);
+        }
+    }
+    owner->last_priority = priority;
+}
+
+/* Makes room for the job that is to run next of all that are not posted, if there is any. */
+static bool make_room(struct covey__owner *owner, const struct covey__job *job)
+{
+    if (job->priority > owner->last_priority)
+        recall_below(owner, job->priority);
+    if (!find_room(owner))
+        return false;
+    owner->last_priority = job->priority;
+    return true;
+}
+
 /* Returns how many workers to wake for the jobs just posted. */
 static size_t publish(struct covey__owner *owner, size_t posted)
 {
@@ -95,9 +153,14 @@ static size_t publish(struct covey__owner *owner, size_t posted)
 void covey__dispatch_refill(struct covey__owner *owner)
 {
     size_t posted = 0;
-    for (; !covey__list_empty(&owner->backlog) && find_room(owner); posted++) {
-        struct covey__job *job = job_of_link(owner->backlog.next);
-        covey__list_remove(&job->link);
+    if (owner->depth < COVEY__BOARD_SIZE && covey__first_of_backlog(owner)) {
+        covey__dispatch_raise_floor(owner);
+        if (owner->floor == owner->tail)
+            set_depth(owner, 2 * owner->depth);
+    }
+    for (struct covey__job *job; (job = covey__first_of_backlog(owner)) && make_room(owner, job);
+         posted++) {
+        covey__list_pop(backlog_of(owner, job));
         post(owner, job);
     }
     if (posted > 0)
@@ -107,6 +170,9 @@ void covey__dispatch_refill(struct covey__owner *owner)
 static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
     owner->jobs++;
+    /* It may have got its listener while it was held, and the back end had no job. */
+    if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
+        atomic_store(&owner->listened, true);
     owner->memory_limited_jobs += job->memory_limit != 0;
     if (job->memory_limit != 0 && owner->check_memory_at == COVEY_FOREVER) {
         owner->check_memory_at = 0;
@@ -124,18 +190,22 @@ static void count_in(struct covey__owner *owner, const struct covey__job *job)
 
 size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const *jobs, size_t count)
 {
-    bool had_backlog = !covey__list_empty(&owner->backlog);
+    const struct covey__job *first = covey__first_of_backlog(owner);
+    bool is_next = !first || first->priority < jobs[0]->priority;
     size_t posted = 0;
     for (size_t i = 0; i < count; i++) {
         count_in(owner, jobs[i]);
-        if (!had_backlog && posted == i && find_room(owner)) {
+        if (is_next && posted == i && make_room(owner, jobs[i])) {
             post(owner, jobs[i]);
             posted++;
         } else {
-            covey__list_insert(&owner->backlog, &jobs[i]->link);
+            covey__list_insert(backlog_of(owner, jobs[i]), &jobs[i]->link);
         }
     }
-    return publish(owner, posted);
+    size_t to_wake = publish(owner, posted);
+    if (first && is_next)
+        covey__dispatch_refill(owner);
+    return to_wake;
 }
 
 void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job)
@@ -168,12 +238,10 @@ void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
 {
     int64_t time_limit_ns = job->time_limit_ns; /* the event may free the job */
     uint64_t memory_limit = job->memory_limit;
-    if (owner->base.events->lost(owner->base.pool, job, death)) {
-        covey__set_stage(job, COVEY__IN_BACKLOG);
-        covey__list_insert(owner->backlog.next, &job->link);
-    } else {
+    if (owner->base.events->lost(owner->base.pool, job, death))
+        return_to_backlog(owner, job);
+    else
         count_out(owner, time_limit_ns, memory_limit);
-    }
 }
 
 /* Takes a job out of the backlog or off the board, unless a worker has claimed it. */
@@ -185,13 +253,7 @@ static bool withdraw(struct covey__owner *owner, struct covey__job *job)
         covey__set_stage(job, COVEY__OFF_BOARD);
         return true;
     }
-    uint64_t ready = covey__word(job->position, 0, COVEY__READY);
-    if (stage != COVEY__ON_BOARD ||
-        !atomic_compare_exchange_strong(covey__word_at(owner, job->position), &ready,
-                                        covey__word(job->position, 0, COVEY__FREE)))
-        return false;
-    covey__dispatch_take(owner, job);
-    return true;
+    return stage == COVEY__ON_BOARD && take_if_ready(owner, job);
 }
 
 bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *job)
@@ -282,10 +344,12 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
         if (owner->board_jobs[entry])
             apply_mode_to(owner, owner->board_jobs[entry], mode);
     }
-    for (struct covey__link *next, *link = owner->backlog.next; link != &owner->backlog;
-         link = next) {
-        next = link->next;
-        apply_mode_to(owner, job_of_link(link), mode);
+    for (int level = 0; level < COVEY__LEVELS; level++) {
+        struct covey__link *backlog = &owner->backlogs[level];
+        for (struct covey__link *next, *link = backlog->next; link != backlog; link = next) {
+            next = link->next;
+            apply_mode_to(owner, job_of_link(link), mode);
+        }
     }
     for (int i = 0; i < owner->base.workers && mode >= COVEY__STOPPING; i++)
         covey__termination_apply_mode(owner, &owner->worker_slots[i]);

@@ -39,8 +39,8 @@ struct host {
     bool finished;
     covey__mutex
         stack_lock; /* one thread asks for stacks at a time. It comes before the owner's. */
-    struct covey__process_tree *trees; /* the supervisor's room to list them all */
-    struct hosted_process processes[];
+    struct covey__process_tree trees[COVEY__MOST_WORKERS]; /* the supervisor's room to list them */
+    struct hosted_process processes[COVEY__MOST_WORKERS];
 };
 
 static void send_kills_unlocking(struct covey__owner *owner)
@@ -204,9 +204,7 @@ static void close_host(struct covey__owner *owner)
 
 static void destroy_host(struct covey__owner *owner)
 {
-    struct host *host = owner->launcher_state;
-    free(host->trees);
-    free(host);
+    covey__unmap(owner->launcher_state, sizeof(struct host));
 }
 
 static const struct covey__launcher hosted = {update, close_host, destroy_host};
@@ -215,17 +213,14 @@ int covey__hosted_processes_new(struct covey__backend **backend, const struct co
                                 const covey_pool_options *options, void *context)
 {
     (void)context;
-    size_t workers = (size_t)base->workers;
-    struct host *host = calloc(1, sizeof *host + workers * sizeof *host->processes);
-    struct covey__process_tree *trees = calloc(workers, sizeof *trees);
-    int status = host && trees ? covey__owner_new(backend, base, options)
-                               : covey__system_error(ENOMEM, "make a pool");
-    if (!host || status != COVEY_OK) {
-        free(trees);
-        free(host);
+    struct host *host = covey__new_sparse(sizeof *host);
+    if (!host)
+        return covey__system_error(ENOMEM, "make a pool");
+    int status = covey__owner_new(backend, base, options);
+    if (status != COVEY_OK) {
+        covey__unmap(host, sizeof *host);
         return status;
     }
-    host->trees = trees;
     covey__owner_of(*backend)->launcher = &hosted;
     covey__owner_of(*backend)->launcher_state = host;
     return COVEY_OK;

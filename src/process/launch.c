@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/fd_passing.h"
 #include "os/poller.h"
 #include "process/backend.h"
 #include "process/dispatch.h"
@@ -29,6 +30,7 @@
 /* Used by the thread that makes the pool, and then by the supervisor alone. */
 struct launch {
     int socket;
+    int first_slots; /* the server has inherited the channels of so many */
     struct covey__proc server;
     int refusal; /* the status of the latest start that failed */
     char why[sizeof((struct covey__server_report *)NULL)->message];
@@ -40,6 +42,14 @@ static bool send_request(const struct launch *launch, struct covey__server_reque
            sizeof request;
 }
 
+static bool request_start(const struct launch *launch, const struct covey__worker_slot *slot)
+{
+    struct covey__server_request request = {COVEY__REQUEST_START, slot->index, slot->worker.mark};
+    return slot->index < launch->first_slots
+               ? send_request(launch, request)
+               : covey__send_with_fd(launch->socket, &request, sizeof request, slot->channel_fd);
+}
+
 /* Called with the lock held. Returns when to try again. */
 static int64_t send_slot_requests(struct covey__owner *owner, struct covey__worker_slot *slot,
                                   int64_t now)
@@ -49,10 +59,10 @@ static int64_t send_slot_requests(struct covey__owner *owner, struct covey__work
     int64_t wanted_at = covey__start_wanted_at(owner, slot);
     if (wanted_at <= now) {
         covey__slot_reserve(owner, slot);
-        if (send_request(launch, (struct covey__server_request){COVEY__REQUEST_START, slot->index,
-                                                                worker->mark}))
+        if (request_start(launch, slot))
             return COVEY_FOREVER;
         *worker = (struct covey__worker_process){0};
+        covey__slots_count_spare(owner);
         return now + RESEND_NS;
     }
     if (worker->step != COVEY__NO_STEP && worker->step != worker->step_sent) {
@@ -310,7 +320,8 @@ int covey__processes_new(struct covey__backend **backend, const struct covey__ba
     struct covey__owner *owner = covey__owner_of(*backend);
     struct launch *launch = malloc(sizeof *launch);
     if (launch) {
-        *launch = (struct launch){.socket = -1, .server = COVEY__NO_PROC};
+        *launch =
+            (struct launch){.socket = -1, .first_slots = base->workers, .server = COVEY__NO_PROC};
         owner->launcher = &fork_server;
         owner->launcher_state = launch;
         owner->shutdown_has_grace = true;

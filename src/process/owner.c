@@ -24,4 +24,5 @@ void covey__owner_unlock(struct covey__owner *owner)
     if (owner->leader_asleep && covey__wait_over(owner->leader))
         covey__owner_wake_leader(owner);
     covey__unlock(&owner->lock);
+    covey__run_deferred();
 }

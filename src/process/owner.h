@@ -10,6 +10,7 @@
  *   recovery.c       cleans up after a worker's death or its stray writes
  *   snapshots.c      has the workers let go of snapshots that have been released
  *   limits.c         keeps the limits on time and memory
+ *   pool_size.c      makes the slots, and changes how many of them have workers
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
  *   backend.c        the operations that the pool calls
  *   launch.c         starts and kills workers through the fork server; host.c, through the host
@@ -65,7 +66,8 @@ struct covey__worker_slot {
     int early_deaths; /* in a row */
     int64_t start_after;
     bool has_been_used;
-    bool keep_filled; /* a worker is wanted whenever it is empty, and not only on demand */
+    bool is_replacing; /* its next worker counts as a restart */
+    bool keep_filled;  /* a worker is wanted whenever it is empty, and not only on demand */
 
     /* The present worker; zero while there is none. */
     struct covey__worker_process {
@@ -114,7 +116,7 @@ struct covey__owner {
     struct covey__board *board;
     struct covey__arena_header *header;
     struct covey__wakeup wakeup;
-    struct covey__worker_slot *worker_slots;
+    struct covey__worker_slot *worker_slots; /* room for the most; only `workers` are touched */
     int board_fd;
     int supervisor_fd;
     int store_fd; /* borrowed, for as long as `snapshot_reader` is listed */
@@ -133,9 +135,11 @@ struct covey__owner {
     alignas(COVEY__LINE) covey__mutex lock;
     uint64_t tail;
     uint64_t floor;
-    size_t jobs;                /* that have not ended */
-    struct covey__link backlog; /* those for which the board has no room yet, oldest first */
-    unsigned submits;           /* since results were last collected */
+    size_t jobs;                                /* that have not ended */
+    struct covey__link backlogs[COVEY__LEVELS]; /* those that wait for the board, oldest first */
+    int last_priority;                          /* no READY job has a lower one */
+    uint64_t depth;                             /* how far the tail may be ahead of the floor */
+    unsigned submits;                           /* since results were last collected */
     uint64_t collected;
     const struct covey__wait *leader; /* the wait of the thread that is collecting for all */
     bool leader_asleep;
@@ -144,7 +148,7 @@ struct covey__owner {
     bool launcher_due;     /* the launcher has something to do */
     bool supervised;       /* the supervisor has been started */
     bool closed;           /* no worker is to start or to stay */
-    int spare_slots;       /* empty, and not `keep_filled` */
+    int spare_slots;       /* empty, within the size, and not `keep_filled` */
     int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
     bool is_terminating;   /* some slot may have a `step` */
     size_t memory_limited_jobs;
@@ -173,6 +177,16 @@ static inline struct covey__job *covey__job_at(struct covey__owner *owner, uint6
 {
     struct covey__job *job = owner->board_jobs[position % COVEY__BOARD_SIZE];
     return job && job->position == position ? job : NULL;
+}
+
+/* The next job of the backlog to be posted, or NULL. */
+static inline struct covey__job *covey__first_of_backlog(struct covey__owner *owner)
+{
+    for (int level = 0; level < COVEY__LEVELS; level++) {
+        if (!covey__list_empty(&owner->backlogs[level]))
+            return COVEY__CONTAINER(owner->backlogs[level].next, struct covey__job, link);
+    }
+    return NULL;
 }
 
 /* Whether the slot has a worker that may have claimed tasks and is not cleaned up. */
@@ -205,7 +219,7 @@ void covey__owner_wake_supervisor(struct covey__owner *owner);
 /* With the lock: wakes the leader, if there is one and it sleeps. */
 void covey__owner_wake_leader(struct covey__owner *owner);
 
-/* Releases the lock, and wakes the leader if its wait has ended meanwhile (N4). */
+/* Wakes the leader if its wait has ended meanwhile (N4), releases the lock, runs deferred work. */
 void covey__owner_unlock(struct covey__owner *owner);
 
 #endif

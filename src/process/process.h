@@ -8,6 +8,9 @@
 /* Starts its workers from a fork server. */
 covey__backend_new_fn covey__processes_new;
 
+/* Has covey_task_worker() count from `first`, for a pool that is part of a larger one. */
+void covey__processes_number_from(struct covey__backend *backend, int first);
+
 /*
  * Starts no worker and no thread, so that the host can fork first. For each worker the host calls
  * covey__host_reserve(), starts a process that has the params and their descriptors, and calls

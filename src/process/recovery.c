@@ -169,6 +169,9 @@ static void report(struct covey__owner *owner, struct covey__worker_slot *slot,
     } else if (worker->kill_status != 0) {
         slot->early_deaths = 0;
         report_kill(owner, worker, *death);
+    } else if (!had_task && phase == COVEY__LEAVING_IDLE) {
+        slot->early_deaths = 0;
+        slot->keep_filled = slot->is_replacing = false;
     } else if ((worker->kill_requested && !worker->damaged) ||
                (!had_task && (phase == COVEY__LEAVING || owner->closed))) {
         slot->early_deaths = 0;

@@ -38,7 +38,7 @@ static const char *initialize(struct covey__worker *worker, covey__code **fini,
         covey__arena_view_block(&worker->view, worker->header->init_arg, &arg) != COVEY_OK)
         return covey_last_error();
     int status = covey__task_initialize((covey_init_fn *)init, arg->data, (size_t)arg->size,
-                                        &worker->task.context, message);
+                                        worker->params.index, &worker->task.context, message);
     return status == COVEY_OK ? NULL : message;
 }
 

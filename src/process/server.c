@@ -4,6 +4,7 @@
 #include "os/child.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/fd_passing.h"
 #include "os/kill_point.h"
 #include "os/self_exec.h"
 #include "os/sigchld.h"
@@ -86,10 +87,24 @@ static _Noreturn void become_worker(struct server *server, int index)
     covey__worker_main(&params, server->pid);
 }
 
-static void start_worker(struct server *server, struct covey__server_request request)
+/* A slot that a resize has added brings its channel with each request. */
+static int take_channel(struct server *server, int index, int fd)
+{
+    int *channels = &server->fds[COVEY__CHANNEL_FD];
+    while (server->workers <= index)
+        channels[server->workers++] = -1;
+    if (fd >= 0) {
+        covey__close(&channels[index]);
+        channels[index] = fd;
+    }
+    return channels[index] >= 0 ? COVEY_OK : covey__system_error(EMFILE, "take a worker's channel");
+}
+
+static void start_worker(struct server *server, struct covey__server_request request, int fd)
 {
     server->children[request.index] = (struct child){.mark = request.mark};
-    int pid = covey__fork();
+    int status = take_channel(server, request.index, fd);
+    int pid = status == COVEY_OK ? covey__fork() : status;
     if (pid == 0)
         become_worker(server, request.index);
     COVEY__KILL_POINT("server: forked a worker");
@@ -177,12 +192,13 @@ static bool handle_requests(struct server *server)
 {
     struct covey__server_request request;
     ssize_t size;
-    while ((size = recv(server->socket, &request, sizeof request, MSG_DONTWAIT)) ==
+    int fd;
+    while ((size = covey__receive_with_fd(server->socket, &request, sizeof request, &fd)) ==
            sizeof request) {
         if (request.kind == COVEY__REQUEST_QUIT)
             return false;
         if (request.kind == COVEY__REQUEST_START)
-            start_worker(server, request);
+            start_worker(server, request, fd);
         else if (server->children[request.index].mark == request.mark)
             signal_worker(server, request);
     }
@@ -237,9 +253,10 @@ static int take_files(struct server *server, struct covey__arena_view *view, boo
         return status;
     struct covey__fds own = fds_in(pool_fds);
     struct covey__fds kept = fds_in(keep_fds);
-    server->fds = calloc(own.count + 1, sizeof *server->fds);
-    server->children = calloc((size_t)server->workers, sizeof *server->children);
-    server->trees = calloc((size_t)server->workers, sizeof *server->trees);
+    server->fds =
+        covey__new_sparse((COVEY__WORKER_FDS + COVEY__MOST_WORKERS) * sizeof *server->fds);
+    server->children = covey__new_sparse(COVEY__MOST_WORKERS * sizeof *server->children);
+    server->trees = covey__new_sparse(COVEY__MOST_WORKERS * sizeof *server->trees);
     if (!server->fds || !server->children || !server->trees)
         return covey__system_error(ENOMEM, "start the fork server");
     memcpy(server->fds, own.fds, own.count * sizeof *own.fds);

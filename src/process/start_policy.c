@@ -22,7 +22,7 @@
 
 int64_t covey__start_allowed_at(struct covey__owner *owner, const struct covey__worker_slot *slot)
 {
-    if (slot->worker.state != COVEY__EMPTY || owner->closed ||
+    if (slot->worker.state != COVEY__EMPTY || slot->index >= owner->base.size || owner->closed ||
         atomic_load(&owner->base.mode) >= COVEY__STOPPING ||
         (owner->jobs == 0 && owner->base.events->drained(owner->base.pool)))
         return COVEY_FOREVER;

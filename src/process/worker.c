@@ -78,7 +78,7 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
         (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve, .stopping = stopping};
     worker->params = *params;
     worker->header = worker->view.header;
-    worker->wakeup = (struct covey__wakeup){&worker->board->wakeup_state, worker->header->workers,
+    worker->wakeup = (struct covey__wakeup){&worker->board->wakeup_state, &worker->header->workers,
                                             COVEY__SHARED};
     worker->fork_depth = covey__fork_depth;
     worker->was_idle = true;
@@ -199,12 +199,20 @@ static bool find_ready(struct covey__worker *worker)
     }
 }
 
-/* The claim itself releases the channel's fields, so they are relaxed. */
+static bool is_surplus(const struct covey__worker *worker)
+{
+    return worker->params.index >= atomic_load(&worker->header->size);
+}
+
+/*
+ * It sees a task before it reads the size, and so heeds a resize that came before the submit. The
+ * claim itself releases the channel's fields, so they are relaxed.
+ */
 static bool claim(struct covey__worker *worker)
 {
     struct covey__channel *channel = worker->writer.channel;
     bool tried = false;
-    for (; find_ready(worker); tried = true) {
+    for (; find_ready(worker) && !is_surplus(worker); tried = true) {
         uint64_t position = worker->cursor++;
         uint64_t ready = covey__word(position, 0, COVEY__READY);
         if (worker->now == 0)
@@ -229,7 +237,7 @@ static bool claim(struct covey__worker *worker)
 static bool should_wake(void *context)
 {
     struct covey__worker *worker = context;
-    return find_ready(worker) || atomic_load(&worker->header->closed) ||
+    return find_ready(worker) || atomic_load(&worker->header->closed) || is_surplus(worker) ||
            covey__worker_views_sweep_is_due(&worker->views);
 }
 
@@ -240,7 +248,9 @@ static void idle(struct covey__worker *worker)
     /* After a stray write here, a task that nobody runs could pass for this worker's. */
     if (atomic_load(&worker->writer.channel->busy_since) != 0)
         atomic_store(&worker->writer.channel->busy_since, 0);
-    int64_t deadline = worker->writer.trim_at;
+    if (worker->leave_at == 0)
+        worker->leave_at = covey__deadline(worker->header->idle_timeout_ns);
+    int64_t deadline = covey__sooner(worker->writer.trim_at, worker->leave_at);
     if (!covey__passed(worker->views.sweep_at))
         deadline = covey__sooner(deadline, worker->views.sweep_at);
     if (has_spun) {
@@ -263,6 +273,7 @@ static void stop_searching(struct covey__worker *worker)
     if (!worker->was_idle)
         return;
     worker->was_idle = false;
+    worker->leave_at = 0;
     covey__wakeup_stop_searching(&worker->wakeup, worker->params.index);
     COVEY__KILL_POINT("worker: stopped searching");
     if (find_ready(worker))
@@ -284,6 +295,7 @@ static int load_task(struct covey__worker *worker)
     }
     covey_task *task = &worker->task;
     covey__task_reset(task);
+    task->worker = atomic_load(&worker->header->first_worker) + worker->params.index;
     const struct covey__block *arg = NULL;
     const struct covey__block *shared = NULL;
     int status = COVEY_OK;
@@ -301,11 +313,11 @@ static int load_task(struct covey__worker *worker)
     return status;
 }
 
-static int leave(struct covey__worker *worker)
+static int leave(struct covey__worker *worker, enum covey__phase phase)
 {
     stop_searching(worker);
     notify_owner(worker, COVEY__NOTIFY_ON_EMPTY);
-    atomic_store(&worker->writer.channel->phase, COVEY__LEAVING);
+    atomic_store(&worker->writer.channel->phase, phase);
     COVEY__KILL_POINT("worker: leaving");
     return COVEY_EEND;
 }
@@ -314,7 +326,7 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
 {
     struct covey__channel_writer *writer = &worker->writer;
     if (worker->retiring)
-        return leave(worker);
+        return leave(worker, COVEY__LEAVING);
     if (covey__passed(writer->trim_at))
         covey__channel_writer_trim(writer);
     if (covey__worker_views_sweep_is_due(&worker->views)) {
@@ -335,8 +347,10 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
     }
     if (!claim(worker)) {
         worker->batching = (struct covey__batching){0};
-        if (atomic_load(&worker->header->closed))
-            return leave(worker);
+        if (atomic_load(&worker->header->closed) || is_surplus(worker))
+            return leave(worker, COVEY__LEAVING);
+        if (worker->leave_at != 0 && covey__passed(worker->leave_at))
+            return leave(worker, COVEY__LEAVING_IDLE);
         if (!worker->was_idle)
             notify_owner(worker, COVEY__NOTIFY_ON_EMPTY);
         if (!wait)

@@ -25,6 +25,7 @@ struct covey__worker {
     bool was_idle;
     bool heeds_signals;
     bool retiring;
+    int64_t leave_at; /* if it is idle until then; 0 while it works */
     uint64_t tasks;
     struct covey__batching batching;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */

@@ -3,16 +3,25 @@
 
 #include "os/clock.h"
 
+void covey__slots_count_spare(struct covey__owner *owner)
+{
+    owner->spare_slots = 0;
+    for (int i = 0; i < owner->base.size; i++) {
+        const struct covey__worker_slot *slot = &owner->worker_slots[i];
+        owner->spare_slots += !slot->keep_filled && slot->worker.state == COVEY__EMPTY;
+    }
+}
+
 void covey__slot_keep_filled(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    owner->spare_slots -= !slot->keep_filled && slot->worker.state == COVEY__EMPTY;
     slot->keep_filled = true;
+    covey__slots_count_spare(owner);
 }
 
 void covey__slot_reserve(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    owner->spare_slots -= !slot->keep_filled;
     slot->worker.state = COVEY__RESERVED;
+    covey__slots_count_spare(owner);
     slot->worker.mark = covey__process_tree_new_mark();
     slot->worker.since = covey__now();
     atomic_store(&slot->channel->registration, slot->worker.mark);
@@ -29,16 +38,16 @@ void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *s
     slot->worker.state = COVEY__OCCUPIED;
     slot->worker.pid = pid;
     slot->keep_filled = true;
-    owner->restarts += slot->has_been_used;
-    slot->has_been_used = true;
+    owner->restarts += slot->is_replacing;
+    slot->is_replacing = slot->has_been_used = true;
     owner->failing_since = 0;
     owner->launcher_due |= slot->worker.kill_requested;
 }
 
 void covey__slot_clear(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    owner->spare_slots += !slot->keep_filled;
     slot->worker = (struct covey__worker_process){0};
+    covey__slots_count_spare(owner);
     owner->launcher_due = true;
     covey__event_signal(&owner->slots_changed);
 }

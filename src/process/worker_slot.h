@@ -4,6 +4,9 @@
 
 #include "process/owner.h"
 
+/* Sets `spare_slots`. The calls below do so themselves. */
+void covey__slots_count_spare(struct covey__owner *owner);
+
 void covey__slot_keep_filled(struct covey__owner *owner, struct covey__worker_slot *slot);
 
 /* From EMPTY to RESERVED, with a new mark for which one process may register. */

@@ -8,7 +8,7 @@
 covey__backend_new_fn covey__threads_new;
 
 /*
- * Starts none. The host brings up to `workers` threads, whenever it likes, and each runs
+ * Starts none. The host brings up to `size` threads, whenever it likes, and each runs
  *
  *     covey__thread_enter(backend, &worker);
  *     while ((status = covey__thread_next(worker, true, &task)) != COVEY_EEND)
@@ -16,8 +16,9 @@ covey__backend_new_fn covey__threads_new;
  *             covey__thread_finish(worker, run(task));
  *     covey__thread_leave(worker);
  *
- * The host sees to it that queued jobs have a thread. Such a thread is no worker in the sense of
- * covey.h: it runs no task while it waits, and its submits meet bounds and shutdown like any other.
+ * The host sees to it that queued jobs have a thread, also after one has left because the pool has
+ * shrunk or it was idle. Such a thread is no worker in the sense of covey.h: it runs no task while
+ * it waits, and its submits meet bounds and shutdown like any other.
  */
 covey__backend_new_fn covey__hosted_threads_new;
 

@@ -46,13 +46,11 @@ void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
         atomic_store_explicit(&queue->has_jobs, false, memory_order_relaxed);
 }
 
-struct covey__job *covey__queue_pop(struct covey__queue *queue)
+struct covey__job *covey__queue_first(struct covey__queue *queue)
 {
     if (covey__list_empty(&queue->jobs))
         empty_inbox(queue);
     if (covey__list_empty(&queue->jobs))
         return NULL;
-    struct covey__job *job = COVEY__CONTAINER(queue->jobs.next, struct covey__job, link);
-    covey__queue_remove(queue, job);
-    return job;
+    return COVEY__CONTAINER(queue->jobs.next, struct covey__job, link);
 }

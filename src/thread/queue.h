@@ -28,8 +28,8 @@ static inline bool covey__queue_has_work(struct covey__queue *queue)
            atomic_load(&queue->has_jobs);
 }
 
-/* With the lock held: takes out the oldest job if there is one, or a given job. */
-struct covey__job *covey__queue_pop(struct covey__queue *queue);
+/* With the lock held: gives the oldest job if there is one, and takes out a job. */
+struct covey__job *covey__queue_first(struct covey__queue *queue);
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job);
 
 #endif

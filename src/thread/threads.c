@@ -25,10 +25,15 @@ static void discard(struct covey__backend *backend, struct covey__blob *blob)
     covey__buffer_free(blob->data);
 }
 
-static int queue_of_caller(struct covey__threads *threads)
+static int choose_queue(struct covey__threads *threads, int priority)
 {
+    if (priority != COVEY_NORMAL) {
+        if (!atomic_load(&threads->uses_priorities))
+            atomic_store(&threads->uses_priorities, true);
+        return threads->normal_queues + (priority == COVEY_LOW);
+    }
     const struct covey__thread_worker *worker = covey__threads_current(threads);
-    int worker_queues = threads->queue_count - threads->outside_queues;
+    int worker_queues = threads->normal_queues - threads->outside_queues;
     if (worker && worker_queues > 0)
         return threads->outside_queues + worker->index % worker_queues;
     return (int)(covey__thread_number() % (unsigned)threads->outside_queues);
@@ -37,19 +42,23 @@ static int queue_of_caller(struct covey__threads *threads)
 static void submit(struct covey__backend *backend, struct covey__job *const *jobs, size_t count)
 {
     struct covey__threads *threads = covey__threads_of(backend);
-    int index = queue_of_caller(threads);
+    int index = choose_queue(threads, jobs[0]->priority);
+    if (threads->counts_jobs)
+        atomic_fetch_add(&threads->jobs, (int64_t)count);
     for (size_t i = 0; i < count; i++)
         jobs[i]->position = (uint64_t)index;
     covey__queue_push(&threads->queues[index], jobs, count);
     covey__wake_some(&threads->wakeup,
                      count < (size_t)threads->cpus ? count : (size_t)threads->cpus);
+    if (covey__threads_are_too_few(threads))
+        covey__threads_grow(threads);
 }
 
 /* Called with the lock of the job's queue held. */
 static void end_unstarted(struct covey__threads *threads, struct covey__job *job, int status)
 {
     atomic_store(&job->stage, COVEY__JOB_OVER);
-    threads->base.events->ended(threads->base.pool, job, status);
+    covey__threads_end_job(threads, job, status);
 }
 
 static bool cancel(struct covey__backend *backend, struct covey__job *job)
@@ -124,8 +133,10 @@ static void shut_down(struct covey__backend *backend)
     for (int i = 0; mode >= COVEY__CANCELLING && i < threads->queue_count; i++) {
         struct covey__queue *queue = &threads->queues[i];
         covey__lock(&queue->lock);
-        for (struct covey__job *job; (job = covey__queue_pop(queue));)
+        for (struct covey__job *job; (job = covey__queue_first(queue));) {
+            covey__queue_remove(queue, job);
             end_unstarted(threads, job, covey__shutdown_status(mode, false));
+        }
         covey__unlock(&queue->lock);
     }
     covey__threads_check_finished(threads);
@@ -133,16 +144,19 @@ static void shut_down(struct covey__backend *backend)
 
 static void pool_stats(struct covey__backend *backend, covey_pool_report *report)
 {
+    struct covey__threads *threads = covey__threads_of(backend);
+    covey__lock(&threads->lock);
     for (int i = 0; i < backend->workers; i++)
-        report->running += (uint64_t)atomic_load(&covey__threads_of(backend)->workers[i].depth);
+        report->running += (uint64_t)atomic_load(&threads->workers[i]->depth);
+    covey__unlock(&threads->lock);
 }
 
 static void worker_stats(struct covey__backend *backend, int index, covey_worker_report *report)
 {
     struct covey__threads *threads = covey__threads_of(backend);
-    struct covey__thread_worker *worker = &threads->workers[index];
     struct timespec used;
     covey__lock(&threads->lock);
+    const struct covey__thread_worker *worker = threads->workers[index];
     if (worker->tid != 0 && clock_gettime(worker->cpu_clock, &used) == 0) {
         report->pid = getpid();
         report->tid = worker->tid;
@@ -153,20 +167,12 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
     covey__unlock(&threads->lock);
 }
 
-static void join(struct covey__backend *backend)
-{
-    struct covey__threads *threads = covey__threads_of(backend);
-    while (threads->thread_count > 0)
-        pthread_join(threads->workers[--threads->thread_count].thread, NULL);
-    /* The last of a host's threads reports the finish under this lock, and then is gone. */
-    covey__lock(&threads->lock);
-    covey__unlock(&threads->lock);
-}
-
 static void destroy(struct covey__backend *backend)
 {
     struct covey__threads *threads = covey__threads_of(backend);
     covey__buffer_free(threads->init_arg);
+    for (int i = 0; i < backend->workers; i++)
+        free(threads->workers[i]);
     free(threads->workers);
     free(threads->queues);
     free(threads);
@@ -182,10 +188,11 @@ static const struct covey__backend_ops thread_ops = {
     .run_here = run_here,
     .wait = wait_for,
     .is_worker = is_worker,
+    .resize = covey__threads_resize,
     .shut_down = shut_down,
     .pool_stats = pool_stats,
     .worker_stats = worker_stats,
-    .join = join,
+    .join = covey__threads_join,
     .destroy = destroy,
 };
 
@@ -215,7 +222,14 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     threads->base = *base;
     threads->base.ops = &thread_ops;
     threads->base.shares_memory = true;
-    threads->wakeup = (struct covey__wakeup){&threads->wakeup_state, base->workers, COVEY__PRIVATE};
+    threads->base.has_priorities = true;
+    threads->base.size = threads->base.workers = 0;
+    threads->idle_timeout_ns = options->idle_timeout_ns ? options->idle_timeout_ns : COVEY_FOREVER;
+    threads->counts_jobs = !hosted && threads->idle_timeout_ns != COVEY_FOREVER;
+    threads->stack_size = options->stack_size;
+    snprintf(threads->name, sizeof threads->name, "%s", options->name);
+    threads->wakeup =
+        (struct covey__wakeup){&threads->wakeup_state, &threads->base.workers, COVEY__PRIVATE};
     threads->hosted = hosted;
     threads->trim_at = covey__deadline(COVEY__TRIM_NS);
     threads->pid = getpid();
@@ -227,14 +241,14 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     /* One queue keeps the order of all submits, which a lone worker's and a host's users expect. */
     bool one_queue = hosted || base->workers == 1;
     threads->outside_queues = one_queue ? 1 : OUTSIDE_QUEUES;
-    threads->queue_count = threads->outside_queues;
+    threads->normal_queues = threads->outside_queues;
     if (!one_queue)
-        threads->queue_count +=
+        threads->normal_queues +=
             base->workers < MOST_WORKER_QUEUES ? base->workers : MOST_WORKER_QUEUES;
+    threads->queue_count = threads->normal_queues + 2;
     threads->queues = covey__new_aligned((size_t)threads->queue_count, sizeof *threads->queues);
-    threads->workers = covey__new_aligned((size_t)base->workers, sizeof *threads->workers);
     threads->init_arg = covey__buffer_new(NULL, options->init_arg_size);
-    if (!threads->queues || !threads->workers || !threads->init_arg) {
+    if (!threads->queues || !threads->init_arg) {
         destroy(&threads->base);
         return covey__system_error(ENOMEM, "make a pool");
     }
@@ -243,7 +257,13 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     for (int i = 0; i < threads->queue_count; i++)
         covey__queue_init(&threads->queues[i]);
     *backend = &threads->base;
-    return COVEY_OK;
+    status = covey__threads_resize(*backend, base->size);
+    if (status != COVEY_OK) {
+        covey__threads_join(*backend);
+        destroy(*backend);
+        *backend = NULL;
+    }
+    return status;
 }
 
 int covey__hosted_threads_new(struct covey__backend **backend, const struct covey__backend *base,
@@ -253,55 +273,9 @@ int covey__hosted_threads_new(struct covey__backend **backend, const struct cove
     return make_backend(backend, base, options, true);
 }
 
-/* Each thread registers before its initializer runs, so this never waits for the user's code. */
-static void await_registration(struct covey__threads *threads, struct covey__thread_worker *worker)
-{
-    for (bool waiting = true; waiting;) {
-        struct covey__wait wait = covey__event_wait(&threads->registered, COVEY_FOREVER);
-        covey__lock(&threads->lock);
-        waiting = worker->taken && worker->tid == 0;
-        covey__unlock(&threads->lock);
-        if (waiting)
-            covey__wait_asleep(&wait);
-    }
-}
-
-/* A failed initializer may break the pool meanwhile, which leaves the other slots empty. */
-static int start_threads(struct covey__threads *threads, const covey_pool_options *options)
-{
-    while (threads->thread_count < threads->base.workers) {
-        struct covey__thread_worker *worker = covey__threads_take_slot(threads);
-        if (!worker)
-            break;
-        pthread_t *thread = &threads->workers[threads->thread_count].thread;
-        int status = covey__thread_start(thread, covey__threads_main, worker, options->stack_size);
-        if (status != COVEY_OK) {
-            covey__thread_leave(worker);
-            return status;
-        }
-        threads->thread_count++;
-    }
-    for (int i = 0; i < threads->base.workers; i++)
-        await_registration(threads, &threads->workers[i]);
-    return COVEY_OK;
-}
-
 int covey__threads_new(struct covey__backend **backend, const struct covey__backend *base,
                        const covey_pool_options *options, void *context)
 {
     (void)context;
-    int status = make_backend(backend, base, options, false);
-    if (status != COVEY_OK)
-        return status;
-    struct covey__threads *threads = covey__threads_of(*backend);
-    snprintf(threads->name, sizeof threads->name, "%s", options->name);
-    status = start_threads(threads, options);
-    if (status != COVEY_OK) {
-        atomic_store(&threads->base.mode, COVEY__STOPPING);
-        shut_down(*backend);
-        join(*backend);
-        destroy(*backend);
-        *backend = NULL;
-    }
-    return status;
+    return make_backend(backend, base, options, false);
 }

@@ -2,7 +2,8 @@
  * The thread back end's state.
  *
  * There is no lock for the whole pool on a task's way. Each submitting thread keeps to one of
- * several queues, so its tasks are claimed in order, and workers take from all of them.
+ * several queues, so its tasks are claimed in order, and workers take from all of them. The high
+ * and the low priority have one queue each.
  */
 #ifndef COVEY_THREAD_THREADS_H
 #define COVEY_THREAD_THREADS_H
@@ -39,13 +40,13 @@ struct covey__thread_worker {
     bool was_idle;
     int64_t now; /* when its last task ended, or 0 if that is no longer now */
     bool must_trim;
+    int64_t leave_at; /* if it is idle until then; 0 while it works */
     _Atomic uint64_t tasks;
     atomic_int depth; /* tasks on its stack */
 
     bool taken;
     pid_t tid; /* 0 until its thread runs */
     clockid_t cpu_clock;
-    pthread_t thread; /* the creator's; unless the host runs the threads */
 };
 
 struct covey__threads {
@@ -55,21 +56,29 @@ struct covey__threads {
     char name[COVEY__NAME_SIZE];
     pid_t pid;
     int cpus;
-    int outside_queues; /* the first of `queues`; the rest are for the workers' own submits */
+    int outside_queues; /* the first of `queues`; the next are for the workers' own submits */
+    int normal_queues;  /* both kinds; then come the high queue and the low one */
     int queue_count;
     struct covey__queue *queues;
-    struct covey__thread_worker *workers;
+    atomic_bool uses_priorities; /* one of the last two has had a job */
+    int64_t idle_timeout_ns;     /* or COVEY_FOREVER */
+    bool counts_jobs;            /* in order to start threads on demand */
+    size_t stack_size;
     covey_init_fn *init;
     covey_fini_fn *fini;
     void *init_arg;
     size_t init_arg_size;
-    int thread_count; /* started, and not yet joined */
 
     _Atomic int64_t trim_at;
 
-    covey__mutex lock; /* guards `present` and the slots */
-    int present;
-    covey__futex registered; /* an event: a slot has got its `tid` */
+    covey__mutex lock; /* guards the writing of `present`, and the next three */
+    atomic_int present;
+    struct covey__thread_worker **workers;
+    bool has_left;
+    pthread_t last_to_leave;    /* nobody has joined it; it joins the one before */
+    covey__futex slots_changed; /* an event: a slot has got its `tid`, or lost its thread */
+
+    alignas(COVEY__LINE) atomic_int_least64_t jobs; /* that have not ended, with `counts_jobs` */
 
     alignas(COVEY__LINE) covey__futex out_of_work; /* an event: a worker has found no work */
     struct covey__wakeup_state wakeup_state;
@@ -88,13 +97,44 @@ bool covey__threads_has_work(struct covey__threads *threads);
 /* Takes a job out of its queue, unless it has left it, and runs it on the worker's stack. */
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job);
 
+static inline bool covey__threads_are_drained(struct covey__threads *threads)
+{
+    return atomic_load(&threads->base.mode) != COVEY__OPEN &&
+           threads->base.events->drained(threads->base.pool);
+}
+
+static inline void covey__threads_end_job(struct covey__threads *threads, struct covey__job *job,
+                                          int status)
+{
+    if (threads->counts_jobs)
+        atomic_fetch_sub(&threads->jobs, 1);
+    threads->base.events->ended(threads->base.pool, job, status);
+}
+
+/* Sets the part of a new slot that a running task uses. */
+void covey__threads_prepare_frame(struct covey__thread_worker *worker);
+
+/* Runs the initializer, the tasks and the finalizer of a thread that the back end has started. */
+void covey__threads_serve(struct covey__thread_worker *worker);
+
+/* slots.c */
+
+/* Whether the back end should start another thread of its own. */
+static inline bool covey__threads_are_too_few(struct covey__threads *threads)
+{
+    int present = atomic_load(&threads->present);
+    return present < atomic_load(&threads->base.size) && !threads->hosted &&
+           (!threads->counts_jobs || present < atomic_load(&threads->jobs));
+}
+
+/* Starts threads while that holds. If the pool is left without any, it breaks. */
+void covey__threads_grow(struct covey__threads *threads);
+
+/* The back end's operations. */
+int covey__threads_resize(struct covey__backend *backend, int size);
+void covey__threads_join(struct covey__backend *backend);
+
 /* Reports that the pool has finished, if it has. */
 void covey__threads_check_finished(struct covey__threads *threads);
-
-/* The body of a thread that the back end starts, given the slot that was taken for it. */
-void *covey__threads_main(void *slot);
-
-/* Takes a slot on behalf of a thread. NULL if there is none, or no more work will come. */
-struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *threads);
 
 #endif

@@ -1,4 +1,4 @@
-/* A worker thread's life: entering, claiming and running tasks, idling, leaving. */
+/* A worker thread's work: claiming and running tasks, and idling. */
 #include "thread/threads.h"
 
 #include "os/clock.h"
@@ -22,10 +22,9 @@ bool covey__threads_has_work(struct covey__threads *threads)
     return false;
 }
 
-static bool is_drained(struct covey__threads *threads)
+static bool is_surplus(const struct covey__thread_worker *worker)
 {
-    return atomic_load(&threads->base.mode) != COVEY__OPEN &&
-           threads->base.events->drained(threads->base.pool);
+    return worker->index >= atomic_load(&worker->frame.threads->base.size);
 }
 
 static struct covey__frame *frame_of(const covey_task *task)
@@ -114,7 +113,11 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     add_depth(worker, -1);
     count_task(worker);
     covey__batching_note(&worker->batching, future->run_ns);
-    threads->base.events->ended(threads->base.pool, job, status);
+    covey__threads_end_job(threads, job, status);
+    if (covey__has_deferred()) {
+        covey__run_deferred();
+        worker->now = 0;
+    }
 }
 
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
@@ -131,40 +134,85 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
     covey__unlock(&queue->lock);
     if (claimed) {
         struct covey__frame frame = worker->frame;
+        frame.task.input_count = 0;
+        frame.task.input_views = NULL;
         begin(worker, &frame, job, 0);
         finish(worker, &frame, covey__task_call(&frame.task, job->fn, job->call));
     }
 }
 
-/* Once the mode cancels, whatever is queued is left to shut_down(). */
+/* Whether a job of a higher priority is queued. */
+static bool is_outranked(struct covey__threads *threads, const struct covey__job *job)
+{
+    if (!atomic_load(&threads->uses_priorities) || job->priority == COVEY_HIGH)
+        return false;
+    for (int i = job->priority == COVEY_LOW ? 0 : threads->normal_queues;
+         i <= threads->normal_queues; i++) {
+        if (covey__queue_has_work(&threads->queues[i]))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * It sees the job before it asks whether it may have it, and so sees whatever the job's submitter
+ * did before. Once the mode cancels, whatever is queued is left to shut_down().
+ */
+static struct covey__job *claim_from(struct covey__thread_worker *worker, int index)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    struct covey__queue *queue = &threads->queues[index];
+    covey__lock(&queue->lock);
+    struct covey__job *job = covey__queue_first(queue);
+    bool is_mine = job && atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
+                   !is_surplus(worker) && !is_outranked(threads, job);
+    if (is_mine) {
+        covey__queue_remove(queue, job);
+        mark_running(worker, job);
+    }
+    covey__unlock(&queue->lock);
+    return is_mine ? job : NULL;
+}
+
+static inline struct covey__job *try_queue(struct covey__thread_worker *worker, int index)
+{
+    return covey__queue_has_work(&worker->frame.threads->queues[index]) ? claim_from(worker, index)
+                                                                        : NULL;
+}
+
 static struct covey__job *claim(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
+    bool uses_priorities = atomic_load(&threads->uses_priorities);
+    struct covey__job *job = uses_priorities ? try_queue(worker, threads->normal_queues) : NULL;
     bool move_on = ++worker->streak % LONGEST_STREAK == 0;
-    for (int looked = 0; looked < threads->queue_count; looked++, move_on = true) {
-        if (move_on && ++worker->queue == threads->queue_count)
+    for (int looked = 0; !job && looked < threads->normal_queues; looked++, move_on = true) {
+        if (move_on && ++worker->queue == threads->normal_queues)
             worker->queue = 0;
-        struct covey__queue *queue = &threads->queues[worker->queue];
-        if (!covey__queue_has_work(queue))
-            continue;
-        covey__lock(&queue->lock);
-        struct covey__job *job =
-            atomic_load(&threads->base.mode) < COVEY__CANCELLING ? covey__queue_pop(queue) : NULL;
-        if (job)
-            mark_running(worker, job);
-        covey__unlock(&queue->lock);
-        if (job)
-            return job;
+        job = try_queue(worker, worker->queue);
     }
-    return NULL;
+    return !job && uses_priorities ? try_queue(worker, threads->normal_queues + 1) : job;
 }
 
 static bool should_wake(void *context)
 {
-    struct covey__threads *threads = context;
+    struct covey__thread_worker *worker = context;
+    struct covey__threads *threads = worker->frame.threads;
     return (atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
             covey__threads_has_work(threads)) ||
-           is_drained(threads);
+           covey__threads_are_drained(threads) || is_surplus(worker);
+}
+
+/* For a worker that has found no task. */
+static bool should_leave(struct covey__thread_worker *worker)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    if (covey__threads_are_drained(threads) || is_surplus(worker))
+        return true;
+    if (worker->leave_at != 0)
+        return covey__passed(worker->leave_at);
+    worker->leave_at = covey__deadline(threads->idle_timeout_ns);
+    return false;
 }
 
 /* Trims the memory kept for reuse, if that is due. */
@@ -183,7 +231,8 @@ static void idle(struct covey__thread_worker *worker)
         (worker->must_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
     int64_t deadline = worker->must_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
-    covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, threads, deadline);
+    covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, worker,
+                       covey__sooner(deadline, worker->leave_at));
     if (worker->must_trim && !covey__threads_has_work(threads))
         trim(threads, covey__now());
 }
@@ -205,7 +254,7 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
             covey__event_signal(&threads->out_of_work);
         if (!wait)
             return COVEY_ETIMEDOUT;
-        if (is_drained(threads))
+        if (should_leave(worker))
             return COVEY_EEND;
         idle(worker);
         if (!(job = claim(worker)))
@@ -213,6 +262,7 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
     }
     if (worker->was_idle) {
         worker->was_idle = false;
+        worker->leave_at = 0;
         covey__wakeup_stop_searching(&threads->wakeup, worker->index);
         if (covey__threads_has_work(threads))
             covey__wake_one(&threads->wakeup);
@@ -227,80 +277,10 @@ void covey__thread_finish(struct covey__thread_worker *worker, int returned)
     finish(worker, &worker->frame, returned);
 }
 
-struct covey__thread_worker *covey__threads_take_slot(struct covey__threads *threads)
+void covey__threads_prepare_frame(struct covey__thread_worker *worker)
 {
-    struct covey__thread_worker *worker = NULL;
-    covey__lock(&threads->lock);
-    if (threads->present < threads->base.workers && !is_drained(threads)) {
-        int index = threads->present++;
-        while (threads->workers[index].taken)
-            index = (index + 1) % threads->base.workers;
-        worker = &threads->workers[index];
-        worker->taken = true;
-        worker->index = index;
-        worker->frame.threads = threads;
-        worker->frame.task.reserve = reserve;
-        worker->frame.task.stopping = stopping;
-        atomic_store(&worker->tasks, 0);
-    }
-    covey__unlock(&threads->lock);
-    return worker;
-}
-
-static void register_thread(struct covey__thread_worker *worker)
-{
-    struct covey__threads *threads = worker->frame.threads;
-    covey__lock(&threads->lock);
-    worker->tid = covey__thread_id();
-    pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
-    covey__unlock(&threads->lock);
-    covey__event_signal(&threads->registered);
-}
-
-int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker)
-{
-    *worker = covey__threads_take_slot(covey__threads_of(backend));
-    if (!*worker)
-        return covey__error(COVEY_ECLOSED, "the pool wants no more workers");
-    register_thread(*worker);
-    return COVEY_OK;
-}
-
-/* Called with the back end's lock held. */
-static void report_if_finished(struct covey__threads *threads)
-{
-    if (threads->present > 0 || !is_drained(threads))
-        return;
-    /* A cancel ends its job under one of these locks, and may be just about to return. */
-    for (int i = 0; i < threads->queue_count; i++) {
-        covey__lock(&threads->queues[i].lock);
-        covey__unlock(&threads->queues[i].lock);
-    }
-    threads->base.events->finished(threads->base.pool);
-}
-
-void covey__threads_check_finished(struct covey__threads *threads)
-{
-    if (!is_drained(threads))
-        return;
-    covey__wake_all(&threads->wakeup);
-    covey__lock(&threads->lock);
-    report_if_finished(threads);
-    covey__unlock(&threads->lock);
-}
-
-void covey__thread_leave(struct covey__thread_worker *worker)
-{
-    struct covey__threads *threads = worker->frame.threads;
-    /* The next to wake does the same, so that all hear of the end, or of work left behind. */
-    covey__wakeup_stop_searching(&threads->wakeup, worker->index);
-    covey__wake_one(&threads->wakeup);
-    covey__lock(&threads->lock);
-    worker->taken = false;
-    worker->tid = 0;
-    threads->present--;
-    report_if_finished(threads);
-    covey__unlock(&threads->lock);
+    worker->frame.task =
+        (covey_task){.worker = worker->index, .reserve = reserve, .stopping = stopping};
 }
 
 static void serve(struct covey__thread_worker *worker)
@@ -316,16 +296,13 @@ static void serve(struct covey__thread_worker *worker)
     }
 }
 
-void *covey__threads_main(void *slot)
+void covey__threads_serve(struct covey__thread_worker *worker)
 {
-    struct covey__thread_worker *worker = slot;
     struct covey__threads *threads = worker->frame.threads;
-    covey__worker_name(threads->name, worker->index);
-    register_thread(worker);
     char message[COVEY__MESSAGE_SIZE];
     void **context = &worker->frame.task.context;
-    if (covey__task_initialize(threads->init, threads->init_arg, threads->init_arg_size, context,
-                               message) == COVEY_OK) {
+    if (covey__task_initialize(threads->init, threads->init_arg, threads->init_arg_size,
+                               worker->index, context, message) == COVEY_OK) {
         serve(worker);
         /* Sleepers need not wait for this one's finalizer to hear of the end. */
         covey__wake_all(&threads->wakeup);
@@ -334,7 +311,6 @@ void *covey__threads_main(void *slot)
     } else {
         threads->base.events->broken(threads->base.pool, message);
         threads->base.ops->shut_down(&threads->base);
+        covey__run_deferred();
     }
-    covey__thread_leave(worker);
-    return NULL;
 }

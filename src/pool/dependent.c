@@ -1,0 +1,246 @@
+/* A dependent's wait for its inputs, and the end of that wait: see dependent.h. */
+#include "pool/dependent.h"
+
+#include "os/tools.h"
+#include "pool/state.h"
+
+#include <string.h>
+
+static struct covey__job *job_of(struct covey__dependent *dependent)
+{
+    return (void *)((char *)dependent - COVEY__DEPENDENT_OFFSET);
+}
+
+int covey__check_inputs(const covey_submit_options *options)
+{
+    if (options->after_count > COVEY__MOST_INPUTS)
+        return covey__error(COVEY_ETOOBIG, "%zu inputs are more than the limit of %zu",
+                            options->after_count, COVEY__MOST_INPUTS);
+    if (options->after_count > 0 && !options->after)
+        return covey__error(COVEY_EINVAL, "the option after is NULL, with an after_count of %zu",
+                            options->after_count);
+    int status = COVEY_OK;
+    for (size_t i = 0; i < options->after_count && status == COVEY_OK; i++) {
+        const covey_future *input = options->after[i];
+        if (!input || !covey__future_ended(input))
+            status = covey__check_handle(input, "a future in the option after");
+    }
+    return status;
+}
+
+static void unblock(struct covey__dependent *dependent)
+{
+    if (atomic_fetch_sub(&dependent->blockers, 1) == 1) {
+        covey_future_ref(&job_of(dependent)->future);
+        covey__defer(&dependent->resolution);
+    }
+}
+
+static covey__futex *input_ended(struct covey__listener *listener)
+{
+    struct covey__input_link *input =
+        COVEY__CONTAINER(listener, struct covey__input_link, listener);
+    struct covey__dependent *dependent = input->dependent;
+    uint32_t none = COVEY__NO_INPUT;
+    covey__note_release(dependent);
+    if (input->future->status == COVEY_OK
+            ? atomic_fetch_sub(&dependent->missing, 1) == 1
+            : atomic_compare_exchange_strong(&dependent->failed, &none,
+                                             (uint32_t)(input - dependent->inputs)))
+        unblock(dependent);
+    return NULL;
+}
+
+void covey__dependent_drop_inputs(struct covey__job *job)
+{
+    struct covey__dependent *dependent = covey__job_dependent(job);
+    for (size_t i = 0; i < dependent->count; i++)
+        covey_future_free(dependent->inputs[i].future);
+}
+
+/*
+ * Takes the dependent's lock and, if it still waits, the duty to queue or end it. It keeps the pool
+ * from finishing until then, and a reference keeps the pool from being freed until end_turn().
+ */
+static bool begin_turn(struct covey__dependent *dependent)
+{
+    covey__deferred_pause();
+    covey__lock(&dependent->lock);
+    if (!dependent->is_waiting) {
+        covey__unlock(&dependent->lock);
+        covey__deferred_resume();
+        return false;
+    }
+    dependent->is_waiting = false;
+    covey__source_ref(&dependent->pool->source);
+    atomic_fetch_sub(&dependent->pool->dependents.waiting, 1);
+    return true;
+}
+
+static void end_turn(struct covey__dependent *dependent)
+{
+    covey_pool *pool = dependent->pool;
+    covey__lock(&pool->dependents.lock);
+    covey__list_remove(&dependent->link);
+    atomic_fetch_sub(&pool->dependents.listed, 1);
+    covey__unlock(&pool->dependents.lock);
+    covey__unlock(&dependent->lock);
+    covey__source_release(&pool->source);
+    covey__deferred_resume();
+    covey__run_deferred();
+}
+
+/* The two that follow are called in a turn. */
+static void end(struct covey__dependent *dependent, int status)
+{
+    covey_pool *pool = dependent->pool;
+    struct covey__job *job = job_of(dependent);
+    for (size_t i = 0; i < dependent->count; i++)
+        covey__future_unlisten(dependent->inputs[i].future, &dependent->inputs[i].listener);
+    covey__job_release_argument(pool, job);
+    job->hold = COVEY__ENDED_WHILE_HELD;
+    covey__pool_events.ended(pool, job, status);
+    if (atomic_load(&pool->backend->mode) != COVEY__OPEN && covey__pool_unended(pool) == 0)
+        covey__pool_recheck_backend(pool);
+}
+
+static void inherit(struct covey__dependent *dependent, const covey_future *cause)
+{
+    covey_future *future = &job_of(dependent)->future;
+    if (!dependent->pool->host_event) { /* a host asks the input itself */
+        if (cause->size > 0)
+            covey__future_set_message(future, cause->payload, cause->size);
+        future->code = cause->code;
+        future->signal = cause->signal;
+        future->exit_code = cause->exit_code;
+    }
+    dependent->has_inherited = true;
+    end(dependent, cause->status);
+}
+
+static void resolve(struct covey__deferred *resolution)
+{
+    struct covey__dependent *dependent =
+        COVEY__CONTAINER(resolution, struct covey__dependent, resolution);
+    struct covey__job *job = job_of(dependent);
+    covey__note_acquire(dependent);
+    if (begin_turn(dependent)) {
+        covey_pool *pool = dependent->pool;
+        int mode = atomic_load(&pool->backend->mode);
+        uint32_t failed = atomic_load(&dependent->failed);
+        if (mode >= COVEY__CANCELLING) {
+            end(dependent, covey__shutdown_status(mode, false));
+        } else if (failed != COVEY__NO_INPUT) {
+            inherit(dependent, dependent->inputs[failed].future);
+        } else if ((job->future.code = covey__dependent_pack(pool, job)) != COVEY_OK) {
+            covey__future_format(&job->future, "%s", covey_last_error());
+            end(dependent, COVEY_EFAILED);
+        } else {
+            covey__pool_queue(pool, NULL, &job, 1);
+        }
+        end_turn(dependent);
+    }
+    covey_future_free(&job->future);
+}
+
+void covey__dependent_init(covey_pool *pool, struct covey__job *job,
+                           const covey_submit_options *options)
+{
+    struct covey__dependent *dependent = covey__job_dependent(job);
+    *dependent = (struct covey__dependent){.pool = pool,
+                                           .arg_size = job->arg_size,
+                                           .count = (uint32_t)options->after_count,
+                                           .missing = (uint32_t)options->after_count,
+                                           .failed = COVEY__NO_INPUT,
+                                           .blockers = 2,
+                                           .resolution.run = resolve,
+                                           .is_waiting = true};
+    for (size_t i = 0; i < options->after_count; i++)
+        dependent->inputs[i] =
+            (struct covey__input_link){.listener.notify = input_ended,
+                                       .dependent = dependent,
+                                       .future = covey_future_ref(options->after[i])};
+}
+
+static bool end_if_waiting(struct covey__dependent *dependent, int status)
+{
+    if (!begin_turn(dependent))
+        return false;
+    end(dependent, status);
+    end_turn(dependent);
+    return true;
+}
+
+/* It is listed before the mode is read, and the mode is raised before the list is read. */
+void covey__dependent_submit(covey_pool *pool, struct covey__job *job)
+{
+    struct covey__dependent *dependent = covey__job_dependent(job);
+    covey_future_ref(&job->future);
+    covey__note_release(dependent);
+    atomic_fetch_add(&pool->dependents.waiting, 1);
+    for (size_t i = 0; i < dependent->count; i++) {
+        struct covey__input_link *input = &dependent->inputs[i];
+        if (covey__future_ended(input->future) ||
+            !covey__future_listen(input->future, &input->listener))
+            input_ended(&input->listener);
+    }
+    covey__lock(&pool->dependents.lock);
+    covey__list_insert(&pool->dependents.list, &dependent->link);
+    atomic_fetch_add(&pool->dependents.listed, 1);
+    covey__unlock(&pool->dependents.lock);
+    int mode = atomic_load(&pool->backend->mode);
+    if (mode >= COVEY__CANCELLING)
+        end_if_waiting(dependent, covey__shutdown_status(mode, false));
+    unblock(dependent);
+    covey_future_free(&job->future);
+    covey__run_deferred();
+}
+
+bool covey__dependent_was_waiting(struct covey__job *job, bool cancel)
+{
+    struct covey__dependent *dependent = covey__job_dependent(job);
+    if (cancel)
+        return end_if_waiting(dependent, COVEY_ECANCELLED);
+    covey__lock(&dependent->lock);
+    bool is_waiting = dependent->is_waiting;
+    covey__unlock(&dependent->lock);
+    return is_waiting;
+}
+
+uint64_t covey__pool_waiting(covey_pool *pool)
+{
+    return atomic_load(&pool->dependents.waiting);
+}
+
+/* A reference to the oldest that is listed, or NULL. */
+static struct covey__job *oldest(struct covey__dependents *dependents)
+{
+    struct covey__job *job = NULL;
+    covey__lock(&dependents->lock);
+    if (!covey__list_empty(&dependents->list)) {
+        job = job_of(COVEY__CONTAINER(dependents->list.next, struct covey__dependent, link));
+        covey_future_ref(&job->future);
+    }
+    covey__unlock(&dependents->lock);
+    return job;
+}
+
+static void end_all(struct covey__deferred *giving_up)
+{
+    covey_pool *pool = COVEY__CONTAINER(giving_up, covey_pool, dependents.giving_up);
+    for (struct covey__job *job; (job = oldest(&pool->dependents));) {
+        end_if_waiting(covey__job_dependent(job),
+                       covey__shutdown_status(atomic_load(&pool->backend->mode), false));
+        covey_future_free(&job->future);
+    }
+    covey__source_release(&pool->source);
+}
+
+void covey__dependents_give_up(covey_pool *pool)
+{
+    if (atomic_load(&pool->dependents.listed) == 0)
+        return;
+    covey__source_ref(&pool->source);
+    pool->dependents.giving_up.run = end_all;
+    covey__defer(&pool->dependents.giving_up);
+}
