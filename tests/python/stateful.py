@@ -18,6 +18,7 @@ import signal
 import sys
 import tempfile
 import threading
+import traceback
 
 from tasks import PATIENCE, eventually
 
@@ -230,12 +231,15 @@ def main(kind, method, seed, pools):
         system.rate = 0
         states += run.states
         del run
-        eventually(lambda: not multiprocessing.active_children() and threading.active_count() == 1)
+        eventually(lambda: not multiprocessing.active_children())
+        eventually(lambda: sum(thread.is_alive() for thread in threading.enumerate()) == 1)
     print(*sorted(states))
 
 
 def fail(event):
-    if not isinstance(event.exc_value, Interrupt):  # the standard library's finalizers lose some
+    """The standard library's finalizers lose some interrupts, and its threads trip over some."""
+    files = {frame.f_code.co_filename for frame, _ in traceback.walk_tb(event.exc_traceback)}
+    if not isinstance(event.exc_value, Interrupt) and files != {threading.__file__}:
         sys.__excepthook__(event.exc_type, event.exc_value, event.exc_traceback)
         os._exit(1)
 
