@@ -217,9 +217,10 @@ class _CoreExecutor(Executor):
         bar = _progress.Progress(window, length, calls.chunksize) if progress else None
         results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
         reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
-        calls.start(submitter.core, window, reading, buffersize=buffersize)
-        if (error := window.input_error) is not None:
-            raise error
+        with _progress.closed_on_error(bar):
+            calls.start(submitter.core, window, reading, buffersize=buffersize)
+            if (error := window.input_error) is not None:
+                raise error
         if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return _results(window, results, bar, self if buffersize else None)

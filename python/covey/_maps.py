@@ -5,11 +5,11 @@ import functools
 import itertools
 import threading
 import types
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
-from . import _chunks, _covey
+from . import _chunks, _covey, _progress
 from ._core import Core
 
 # A map of at most so many items is submitted by its caller, and needs no place in the order.
@@ -76,7 +76,7 @@ class Calls:
         self.return_exceptions = return_exceptions
         self.reusable = reusable or isinstance(function, types.FunctionType)
         self.chunksize = chunksize
-        self.length = len(items) if isinstance(items, Sized) else None
+        self.length = _progress.length_of(items)
         self.in_memory = in_memory
         self.function, self.spread = function, spread
         # Even iter() is left to the reader, since its failure is an outcome of the map.
@@ -112,7 +112,7 @@ class Calls:
     ) -> None:
         """Chooses the thread that reads the input: the caller, the pool's feeder, or a new one."""
         is_sure = (self.in_memory or gathers) and not buffersize
-        is_short = self.length is not None and self.length <= _SHORT
+        is_short = self.in_memory and self.length is not None and self.length <= _SHORT
         post: Callable[[], object] | None = None
         if reading == _covey.PACED and not waits and not (is_sure and is_short):
             if is_sure:

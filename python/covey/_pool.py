@@ -243,7 +243,8 @@ class _Submitting:
         kind = IMapIterator if ordered else IMapUnorderedIterator
         results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
         core = self._submitter.core
-        calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
+        with _progress.closed_on_error(bar):
+            calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
         if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return results  # type: ignore[no-any-return]

@@ -1,7 +1,8 @@
 """Progress bars for the maps. They count tasks as they end, whichever result is next."""
 
+import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import _covey
@@ -10,8 +11,12 @@ _REFRESH = 0.1
 
 
 def length_of(*iterables: Iterable[Any]) -> int | None:
-    """That of the shortest one that has a length."""
-    return min((len(each) for each in iterables if isinstance(each, Sized)), default=None)
+    """That of the shortest one that can tell its length."""
+    lengths = []
+    for each in iterables:
+        with contextlib.suppress(TypeError, OverflowError):
+            lengths.append(len(each))  # type: ignore[arg-type]
+    return min(lengths, default=None)
 
 
 def new_bar(total: int | None) -> Any:
@@ -59,3 +64,13 @@ class Progress:
             self._closed.set()
             self._update()
             self._bar.close()
+
+
+@contextlib.contextmanager
+def closed_on_error(progress: Progress | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if progress:
+            progress.close()
+        raise

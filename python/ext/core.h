@@ -103,6 +103,7 @@ struct activity {
     enum {
         ACTIVITY_STARTING,  /* a worker */
         ACTIVITY_FEEDING,   /* a map that keeps the pool open */
+        ACTIVITY_ENCODING,  /* a call or reading an item, perhaps with room that is taken */
         ACTIVITY_RECEIVING, /* the outcome of a task or of a map's item */
     } kind;
     const struct core *core;

@@ -124,13 +124,24 @@ static PyObject *cancel_waiting(struct core *core, PyObject *Py_UNUSED(unused))
     return groups ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-/* Whoever waits for the pool's end reads no map, so none may wait for its reader. */
+/*
+ * Whoever waits for the pool's end takes no outcome, so no map may wait for that. A signal handler
+ * that does so first reads the rest of the input that its thread was reading.
+ */
 static PyObject *prepare_to_wait(struct core *core, PyObject *Py_UNUSED(unused))
 {
-    const struct activity *feeding = activity_find(ACTIVITY_FEEDING, core, NULL);
-    if (feeding && covey__window_status(((struct map *)feeding->subject)->window) == COVEY_OK)
-        return PyErr_Format(PyExc_RuntimeError,
-                            "cannot wait for a pool in the middle of submitting a map to it");
+    for (const struct activity *each = activity_find(ACTIVITY_FEEDING, core, NULL); each;
+         each = each->outer) {
+        struct map *map = (struct map *)each->subject;
+        if (each->kind != ACTIVITY_FEEDING || each->core != core ||
+            covey__window_status(map->window) != COVEY_OK)
+            continue;
+        if (activity_find(ACTIVITY_ENCODING, core, map))
+            return PyErr_Format(PyExc_RuntimeError,
+                                "cannot wait for a pool in the middle of submitting a map to it");
+        if (map_feed(map) < 0)
+            return NULL;
+    }
     PyObject *maps = maps_of(core);
     for (Py_ssize_t i = 0; maps && i < PyList_GET_SIZE(maps); i++) {
         struct map *map = (struct map *)PyList_GET_ITEM(maps, i);

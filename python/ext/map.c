@@ -159,9 +159,9 @@ static int await(struct map *map, int64_t deadline, struct covey__outcome *outco
     struct core *core = map_core(map);
     if (!is_usable(map))
         return core_refuse(core, COVEY_EFORKED);
-    if (deadline == COVEY_FOREVER && (activity_find(ACTIVITY_RECEIVING, core, map) ||
-                                      activity_find(ACTIVITY_FEEDING, core, map))) {
-        PyErr_SetString(PyExc_RuntimeError, "cannot wait for a map in the middle of its own work");
+    if (deadline == COVEY_FOREVER && activity_find(ACTIVITY_RECEIVING, core, map)) {
+        PyErr_SetString(PyExc_RuntimeError,
+                        "cannot wait for a map in the middle of receiving its results");
         return -1;
     }
     bool entered = map->on_demand && core_enter(core);
@@ -202,6 +202,8 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     settings.as_completed = as_completed;
     settings.most = map->buffersize = (size_t)buffersize;
     settings.keeps_open = map->keeps_open = reading == COVEY__READ_PACED;
+    if (map->keeps_open && post == Py_None && !waits) /* its caller must not wait for the workers */
+        settings.reading = COVEY__READ_AT_ONCE;
     settings.fills_at_first = map->on_demand = reading == COVEY__READ_ON_DEMAND;
     settings.keeps_place = post != Py_None;
     settings.wakes_host = on_complete != Py_None;

@@ -2,8 +2,12 @@
 #include "map.h"
 #include "start.h"
 
+#include "os/clock.h"
+
 /* Idle workers wait for a batch to be pickled. */
 #define PICKLED_BATCH 32
+/* A time-out, and the outcomes that are decoded already, wait this long for others. */
+#define RECEIVING_NS COVEY_MS(1)
 
 struct call map_call(struct map *map, struct covey__job *job)
 {
@@ -95,6 +99,8 @@ static int read_items(void *context, struct covey__job **jobs, size_t most, size
     skip_to = map->skip_to;
     Py_END_CRITICAL_SECTION();
 
+    struct activity activity = {ACTIVITY_ENCODING, settings.core, map, NULL};
+    activity_begin(&activity);
     int status = request.call.function ? COVEY_OK : COVEY_ECLOSED;
     if (status == COVEY_OK && skip_to > map->next_index)
         status = skip_items(map, skip_to);
@@ -105,6 +111,7 @@ static int read_items(void *context, struct covey__job **jobs, size_t most, size
                        request.needs_arguments && settings.core->processes))
             break;
     }
+    activity_end(&activity);
     Py_XDECREF(request.call.function);
     covey_shared_free(settings.options.shared);
     return status;
@@ -140,8 +147,6 @@ static bool is_items_failure(const covey_future *job, PyObject *error)
 static PyObject *value_of(struct map *map, struct covey__job *job, struct covey__outcome *outcome)
 {
     struct core *core = map_core(map);
-    struct activity activity = {ACTIVITY_RECEIVING, core, map, NULL};
-    activity_begin(&activity);
     PyObject *value = NULL;
     enum outcome kind = job_outcome(core, job, map->function, &value);
     bool is_returned = kind == OUTCOME_EXCEPTION && map->returns_exceptions &&
@@ -153,7 +158,6 @@ static PyObject *value_of(struct map *map, struct covey__job *job, struct covey_
         if (!value && !is_interruption(core))
             value = PyErr_GetRaisedException();
     }
-    activity_end(&activity);
     return value;
 }
 
@@ -214,9 +218,8 @@ static bool is_needless(struct map *map, const struct covey__job *job, uint64_t 
     return needless;
 }
 
-static int receive(void *context, struct covey__job *job, struct covey__outcome *outcome)
+static int receive_item(struct map *map, struct covey__job *job, struct covey__outcome *outcome)
 {
-    struct map *map = context;
     if (!is_needless(map, job, outcome->index)) {
         PyObject *value = value_of(map, job, outcome);
         if (!value)
@@ -229,6 +232,28 @@ static int receive(void *context, struct covey__job *job, struct covey__outcome 
     release_item(map, job);
     covey_future_free(&job->future);
     return COVEY_OK;
+}
+
+/* The clock is read only for outcomes that take Python code or a long copy. */
+static int receive(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
+                   size_t count, size_t *done)
+{
+    struct activity activity = {ACTIVITY_RECEIVING, map_core(context), context, NULL};
+    activity_begin(&activity);
+    int status = COVEY_OK;
+    for (int64_t deadline = 0; status == COVEY_OK && *done < count;) {
+        const covey_future *job = &jobs[*done]->future;
+        bool is_quick = job->status == COVEY_OK && job->size < COVEY__LARGE_ITEM &&
+                        (job->size == 0 || is_plain_message(job->payload, job->size));
+        if (!is_quick && deadline == 0)
+            deadline = covey__deadline(RECEIVING_NS);
+        status = receive_item(context, jobs[*done], &outcomes[*done]);
+        *done += status == COVEY_OK;
+        if (status == COVEY_OK && !is_quick && covey__passed(deadline))
+            status = COVEY_ETIMEDOUT;
+    }
+    activity_end(&activity);
+    return status;
 }
 
 static void discard_value(void *value)
@@ -294,7 +319,7 @@ void map_close(struct map *map, int status)
 
 int map_receive(struct map *map)
 {
-    return covey__window_receive(map->window) == COVEY_OK ? 0 : -1;
+    return covey__window_receive(map->window, COVEY_FOREVER) == COVEY_OK ? 0 : -1;
 }
 
 PyObject *maps_of(struct core *core)

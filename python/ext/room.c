@@ -24,6 +24,10 @@ int room_take(struct core *core)
         has_room_of = NULL;
         return 0;
     }
+    if (covey__pool_is_bounded(core->pool) && activity_find(ACTIVITY_ENCODING, core, NULL)) {
+        covey__room_exceed(core->pool, COVEY_NORMAL);
+        return 0;
+    }
     int status;
     if (wait_and_take(core, &status) < 0)
         return -1;

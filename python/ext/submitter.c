@@ -83,7 +83,13 @@ static int submit_task(struct core *core, struct task *task)
     if (room_take(core) < 0)
         return -1;
     struct job_request request = {.call = task_call(task), .group = &core->tasks};
+    struct activity activity = {ACTIVITY_ENCODING, core, task, NULL};
+    bool holds_room = covey__pool_is_bounded(core->pool);
+    if (holds_room)
+        activity_begin(&activity);
     struct covey__job *job = job_new(&task->submitter->settings, &request);
+    if (holds_room)
+        activity_end(&activity);
     if (!job) {
         covey__room_return(core->pool, job_priority(&task->submitter->settings), 0);
         return -1;

@@ -48,7 +48,6 @@ static bool run_task(struct covey__thread_worker *worker, const struct helpers *
     return is_bytecode;
 }
 
-/* Items are received in batches, by the map's reader or after the last of them. */
 static bool run_item(struct covey__thread_worker *worker, const struct helpers *helpers,
                      struct map *map, struct covey__job *job)
 {
@@ -59,7 +58,7 @@ static bool run_item(struct covey__thread_worker *worker, const struct helpers *
     *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
     call_clear(&call);
     covey__thread_finish(worker, !value);
-    if ((!value || covey__window_group(map->window)->pending_count == 0) && map_receive(map) < 0)
+    if (map_receive(map) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     Py_DECREF(map);
     return is_bytecode;

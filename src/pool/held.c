@@ -88,6 +88,31 @@ static void apply_hold(covey_pool *pool, struct covey__job *job)
     }
 }
 
+/* Takes the storage back from the jobs that wait behind others. Returns whether any had some. */
+static bool evict_arguments(covey_pool *pool)
+{
+    bool evicted = false;
+    for (int level = 0; level < COVEY__LEVELS; level++) {
+        struct covey__link *entries = &pool->held.entries[level];
+        for (struct covey__link *link = entries->next; link != entries; link = link->next) {
+            struct covey__job *job = job_at(link);
+            struct covey__blob *blob = covey__job_blob(job);
+            void *copy = blob && job->hold == COVEY__HELD_FOR_ORDER
+                             ? covey__buffer_new(NULL, blob->size)
+                             : NULL;
+            if (!copy)
+                continue;
+            memcpy(copy, blob->data, blob->size);
+            pool->backend->ops->discard(pool->backend, blob);
+            blob->data = copy;
+            job->hold = COVEY__HELD_FOR_STORAGE;
+            count_hold(&pool->held, job, 1);
+            evicted = true;
+        }
+    }
+    return evicted;
+}
+
 /* Returns false if the job must wait for one that the back end has to end. */
 static bool move_to_storage(covey_pool *pool, struct covey__job *job)
 {
@@ -97,6 +122,8 @@ static bool move_to_storage(covey_pool *pool, struct covey__job *job)
     int status = pool->backend->ops->store(pool->backend, &stored);
     if (status == COVEY__EFULL && may_wait)
         return false;
+    if (status == COVEY__EFULL && evict_arguments(pool))
+        return true;
     if (status != COVEY_OK) {
         covey__future_format(&job->future, "%s", covey_last_error());
         job->future.code = status == COVEY__EFULL ? COVEY_ESYSTEM : status;
@@ -179,8 +206,7 @@ static void unlock(covey_pool *pool, bool changed)
     for (struct covey__job *place; (place = blocking_place(&pool->held)) && !place->submitted_ns;) {
         changed = true;
         place->submitted_ns = covey__now();
-        if (start_thread(pool) != COVEY_OK &&
-            atomic_load(&(*reservation_of(place))->unsure_since)) {
+        if (start_thread(pool) != COVEY_OK && (*reservation_of(place))->may_block) {
             remove_place(&pool->held, place);
             advance(pool);
         }
@@ -199,10 +225,11 @@ static int64_t expire(struct covey__held *held)
     struct covey__job *place = blocking_place(held);
     if (!place)
         return COVEY_FOREVER;
-    int64_t since = atomic_load(&(*reservation_of(place))->unsure_since);
-    if (since == 0)
-        return covey__deadline(PATIENCE_NS);
-    int64_t deadline = (since > place->submitted_ns ? since : place->submitted_ns) + PATIENCE_NS;
+    const struct covey__reservation *reservation = *reservation_of(place);
+    int64_t since = atomic_load(&reservation->reading_since);
+    if (reservation->may_be_endless && (since == 0 || place->submitted_ns < since))
+        since = place->submitted_ns;
+    int64_t deadline = since != 0 ? since + PATIENCE_NS : covey__deadline(PATIENCE_NS);
     if (!covey__passed(deadline))
         return deadline;
     remove_place(held, place);

@@ -53,8 +53,10 @@ struct covey__reservation {
     int priority;             /* constant: that of its jobs */
     struct covey__job *place; /* guarded by the lock of the held jobs */
 
-    /* Since when its owner has been doing something that may never end, or 0. See held.c. */
-    _Atomic int64_t unsure_since;
+    /* Why a place may lose its turn: see held.c. The flags are constant. */
+    bool may_block;
+    bool may_be_endless;
+    _Atomic int64_t reading_since; /* when a read that may block began, or 0 */
 };
 
 static inline struct covey__member *covey__job_member(struct covey__job *job)
@@ -81,6 +83,11 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
  */
 int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation, int priority,
                      size_t arg_size, int64_t timeout_ns);
+
+/* Takes room past the bound, for a thread that would be waiting for room that it has itself. */
+void covey__room_exceed(covey_pool *pool, int priority);
+bool covey__pool_is_bounded(const covey_pool *pool);
+
 void covey__room_return(covey_pool *pool, int priority, size_t arg_size);
 
 /* Makes a job, whose `arg_size` bytes at covey__job_arg() the caller fills in. It takes no room. */

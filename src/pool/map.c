@@ -19,7 +19,7 @@ struct array {
 
 struct covey_map {
     uint16_t fork_depth;
-    covey_pool *pool;
+    covey_pool *pool; /* holds a reference */
     covey_fn *fn;
     covey_submit_options options; /* holds a reference to its shared data */
     covey_generator_fn *generator;
@@ -86,10 +86,12 @@ static int read_items(void *context, struct covey__job **jobs, size_t most, size
     return COVEY_OK;
 }
 
-static int receive(void *context, struct covey__job *job, struct covey__outcome *outcome)
+static int receive(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
+                   size_t count, size_t *done)
 {
     (void)context;
-    outcome->value = &job->future;
+    for (; *done < count; ++*done)
+        outcomes[*done].value = &jobs[*done]->future;
     return COVEY_OK;
 }
 
@@ -185,6 +187,7 @@ static int start(covey_map **map, covey_map wanted, const covey_map_options *opt
         return status;
     }
     covey__shared_ref(made->options.shared);
+    covey__source_ref(&made->pool->source);
     covey__window_feed(made->window);
     keep_cause(made);
     *map = made;
@@ -223,5 +226,6 @@ void covey_map_free(covey_map *map)
     covey__window_cancel(map->window, 0, UINT64_MAX, false);
     covey__window_free(map->window);
     covey_shared_free(map->options.shared);
+    covey__source_release(&map->pool->source);
     free(map);
 }

@@ -81,6 +81,18 @@ int covey__room_take(covey_pool *pool, const struct covey__reservation *reservat
     }
 }
 
+void covey__room_exceed(covey_pool *pool, int priority)
+{
+    covey__lock(&pool->room.lock);
+    count(&pool->room, priority, 1, 0);
+    covey__unlock(&pool->room.lock);
+}
+
+bool covey__pool_is_bounded(const covey_pool *pool)
+{
+    return pool->bounded;
+}
+
 void covey__room_return(covey_pool *pool, int priority, size_t arg_size)
 {
     if (!pool->bounded)

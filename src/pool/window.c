@@ -25,7 +25,9 @@ int covey__window_new(struct covey__window **window, covey_pool *pool,
     made->group.context = settings->context;
     made->group.wakes_host = settings->wakes_host;
     made->reservation.priority = settings->priority;
-    atomic_init(&made->reservation.unsure_since, settings->input == COVEY__INPUT_UNSIZED);
+    made->reservation.may_block =
+        settings->keeps_place && settings->input != COVEY__INPUT_IN_MEMORY;
+    made->reservation.may_be_endless = settings->input == COVEY__INPUT_UNSIZED;
     int status = settings->keeps_open
                      ? covey__reservation_begin(pool, &made->reservation, settings->keeps_place)
                      : covey__pool_check_open(pool, NULL);
@@ -164,43 +166,42 @@ static void deliver(struct covey__window *window, struct covey__job **jobs, size
     bool may_be_complete = has_received_all(window);
     covey__unlock(&group->lock);
 
-    for (size_t i = 0; i < done && discards; i++) {
-        if (outcomes[i].value)
-            window->settings.ops->discard(outcomes[i].value);
-    }
     if (!discards || done < count)
         covey__event_signal(&group->arrived);
     if (may_be_complete)
         covey__window_check_complete(window);
+    for (size_t i = 0; i < done && discards; i++) {
+        if (outcomes[i].value)
+            window->settings.ops->discard(outcomes[i].value);
+    }
 }
 
-/* Gives COVEY_OK if it has received any, COVEY_ETIMEDOUT, or COVEY__EINTERRUPTED. */
+/* Gives what `receive` does, or COVEY_EEND if there is no job to receive. */
 static int receive_batch(struct covey__window *window)
 {
     struct covey__job *jobs[COVEY__WINDOW_BATCH];
     struct covey__outcome outcomes[COVEY__WINDOW_BATCH];
     size_t count = take_ended(window, jobs);
     if (count == 0)
-        return COVEY_ETIMEDOUT;
-    size_t done = 0;
-    for (; done < count; done++) {
-        covey__member_await_end(jobs[done]);
-        outcomes[done] = (struct covey__outcome){.index = covey__job_member(jobs[done])->index};
-        if (window->settings.ops->receive(window->settings.context, jobs[done], &outcomes[done]) !=
-            COVEY_OK)
-            break;
+        return COVEY_EEND;
+    for (size_t i = 0; i < count; i++) {
+        covey__member_await_end(jobs[i]);
+        outcomes[i] = (struct covey__outcome){.index = covey__job_member(jobs[i])->index};
     }
+    size_t done = 0;
+    int status =
+        window->settings.ops->receive(window->settings.context, jobs, outcomes, count, &done);
     deliver(window, jobs, count, outcomes, done);
-    return done == count ? COVEY_OK : COVEY__EINTERRUPTED;
+    return status;
 }
 
-int covey__window_receive(struct covey__window *window)
+int covey__window_receive(struct covey__window *window, int64_t deadline)
 {
     int status;
     do
         status = receive_batch(window);
-    while (status == COVEY_OK);
-    return status == COVEY_ETIMEDOUT ? COVEY_OK : status;
+    while (status == COVEY_OK || (status == COVEY_ETIMEDOUT && !covey__passed(deadline)));
+    return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
 }
 
 /* A reference to the oldest pending job or, with `untried`, to one for a worker thread to run. */
@@ -271,20 +272,20 @@ static int take(struct covey__window *window, struct covey__outcome *outcome, bo
 static int await_outcome(struct covey__window *window, int64_t deadline,
                          struct covey__outcome *outcome)
 {
-    for (bool has_waited = false;;) {
+    for (bool has_waited = false, is_late = false;;) {
         struct covey__wait wait = covey__event_wait(&window->group.arrived, deadline);
         bool exclusive;
         int status = take(window, outcome, &exclusive);
-        if (status != COVEY_ETIMEDOUT)
+        if (status != COVEY_ETIMEDOUT || is_late)
             return status;
         status = receive_batch(window);
-        if (status == COVEY_ETIMEDOUT) {
-            if (has_waited && covey__passed(deadline))
-                return status;
+        is_late = (status == COVEY_ETIMEDOUT || (status == COVEY_EEND && has_waited)) &&
+                  covey__passed(deadline);
+        if (status == COVEY_EEND && !is_late) {
             status = covey__window_wait(window, &wait, exclusive);
             has_waited = true;
         }
-        if (status != COVEY_OK)
+        if (status == COVEY__EINTERRUPTED)
             return status;
     }
 }

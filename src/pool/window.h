@@ -47,8 +47,12 @@ struct covey__window_ops {
     /* Optional: lets go of what `read` put in a job that the pool has refused. */
     void (*refused)(void *context, struct covey__job *job);
 
-    /* Takes over a job that has ended, and sets `value`; or gives COVEY__EINTERRUPTED. */
-    int (*receive)(void *context, struct covey__job *job, struct covey__outcome *outcome);
+    /*
+     * Takes over the first `*done` of the jobs, one at least, and sets their outcomes' `value`.
+     * Gives COVEY_OK, COVEY_ETIMEDOUT if that has taken long, or COVEY__EINTERRUPTED.
+     */
+    int (*receive)(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
+                   size_t count, size_t *done);
 
     /* Frees a value that nobody will take. It is never given NULL. */
     void (*discard)(void *value);
@@ -118,8 +122,8 @@ int covey__window_feed(struct covey__window *window);
 int covey__window_next(struct covey__window *window, int64_t deadline,
                        struct covey__outcome *outcome);
 
-/* Receives all jobs that have ended. Gives COVEY_OK or COVEY__EINTERRUPTED. */
-int covey__window_receive(struct covey__window *window);
+/* Receives the jobs that have ended, but stops at a slow batch once the deadline has passed. */
+int covey__window_receive(struct covey__window *window, int64_t deadline);
 
 /* Reads no more. Returns false if the input was closed already, and then keeps the first status. */
 bool covey__window_close(struct covey__window *window, int status);

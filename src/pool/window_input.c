@@ -60,11 +60,11 @@ static int read_batch(struct covey__window *window, size_t most)
     const struct covey__window_settings *settings = &window->settings;
     struct covey__job *jobs[COVEY__WINDOW_BATCH];
     size_t count = 0;
-    if (settings->input == COVEY__INPUT_SIZED)
-        atomic_store(&window->reservation.unsure_since, covey__now());
+    if (window->reservation.may_block)
+        atomic_store(&window->reservation.reading_since, covey__now());
     int status = settings->ops->read(settings->context, jobs, most, &count);
-    if (settings->input == COVEY__INPUT_SIZED)
-        atomic_store(&window->reservation.unsure_since, 0);
+    if (window->reservation.may_block)
+        atomic_store(&window->reservation.reading_since, 0);
     int submitted = count > 0 ? submit(window, jobs, count) : COVEY_OK;
     if (count > 0 && submitted == COVEY_OK && status != COVEY__EINTERRUPTED &&
         settings->ops->submitted)
@@ -194,7 +194,7 @@ int covey__window_feed(struct covey__window *window)
     while (status == COVEY_OK && atomic_load(&window->status) == COVEY_OK) {
         status = feed_once(window);
         if (status == COVEY_OK && atomic_load(&window->status) == COVEY_OK)
-            status = covey__window_receive(window);
+            status = covey__window_receive(window, 0);
         if (status == COVEY_OK && settings->ops->wait && covey__passed(pause_at)) {
             status = settings->ops->wait(settings->context, NULL, NULL, false);
             pause_at = covey__deadline(STRETCH_NS);

@@ -4,11 +4,13 @@ import collections
 import concurrent.futures as cf
 import functools
 import itertools
+import multiprocessing
 import queue
 import sys
 import threading
 import time
 import tracemalloc
+import weakref
 
 import pytest
 import standard
@@ -20,6 +22,7 @@ from support import (
     POOLS,
     PROCESS_KINDS,
     Maker,
+    drain,
     is_pool,
     lazy_map,
     like_standard,
@@ -28,7 +31,7 @@ from support import (
     run,
     submit,
 )
-from tasks import PATIENCE, call, echo, eventually, invert, state, throw, unless
+from tasks import PATIENCE, Box, call, echo, eventually, invert, state, throw, unless
 
 LONG = 5000
 
@@ -97,6 +100,73 @@ def test_an_input_that_does_not_end_starves_nothing(make, kind):
 def test_one_imap_can_feed_the_next(make):
     pool = make()
     assert sum(pool.imap(abs, pool.imap(abs, range(LONG)))) == sum(range(LONG))
+
+
+@like_standard(POOLS, FORK)
+def test_an_input_may_wait_for_the_results_of_its_own_map(make):
+    def counting():
+        yield 0
+        for _ in range(2):
+            yield maps.get().next() + 1
+
+    maps = queue.SimpleQueue()
+    results = make().imap(echo, counting())
+    maps.put(results), maps.put(results)
+    eventually(maps.empty)
+    drain(make.made[0])
+    assert list(results) == [2]
+
+
+@like_standard(POOLS, FORK)
+def test_imap_takes_an_input_that_cannot_tell_its_length(make):
+    tqdm = pytest.importorskip("tqdm").tqdm
+    assert list(make().imap(abs, tqdm(iter([-1, -2]), disable=True))) == [1, 2]
+
+
+@like_standard(POOLS, FORK)
+@pytest.mark.parametrize("method", ["map_async", "imap"])
+@pytest.mark.parametrize(("size", "length"), [(0, 1024), (8 << 20, 16)], ids=["many", "large"])
+def test_a_map_in_the_background_never_makes_its_caller_wait(make, gate, method, size, length):
+    pool = make(1)
+    submit(pool, gate.hold)
+    results = getattr(pool, method)(len, [bytes(size)] * length)
+    gate.open()
+    assert list(results if method == "imap" else result(results)) == [size] * length
+
+
+def arrive_slowly():
+    state["arrivals"].append(threading.current_thread())
+    time.sleep(0.005)
+
+
+class SlowToArrive:
+    def __reduce__(self):
+        return arrive_slowly, ()
+
+
+@on(["Pool"], FORK)
+def test_a_wait_that_has_run_out_unpickles_no_more_of_the_other_results(make, gate):
+    pool, state["arrivals"] = make(2), []
+    results = pool.imap(call, [gate.hold] + [SlowToArrive] * 200)
+    eventually(lambda: pool.stats().succeeded == 200)
+    state["arrivals"].clear()
+    with pytest.raises(multiprocessing.TimeoutError):
+        results.next(0)
+    assert state["arrivals"].count(threading.current_thread()) <= 1
+
+
+@like_standard(["ThreadPoolExecutor"])
+def test_a_map_that_nobody_reads_lets_go_of_each_item_as_it_ends(make, gate):
+    def items():
+        for _ in range(20):
+            references.append(weakref.ref(box := Box(7)))
+            yield box
+        yield gate.hold
+
+    references = []
+    make(1).map(call, items())
+    gate.arrivals()
+    eventually(lambda: sum(reference() is not None for reference in references) <= 1)
 
 
 def cut_short(count):

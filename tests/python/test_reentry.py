@@ -144,6 +144,55 @@ def test_a_handler_that_would_wait_for_the_map_that_it_interrupts_is_refused(scr
     assert "in the middle of submitting" in program.output()[0]
 
 
+@like_standard(POOLS, FORK)
+def test_a_handler_can_drain_the_pool_while_its_thread_waits_in_a_map(script):
+    program = script("""
+        import signal
+        pool = make(1)
+        signal.signal(signal.SIGUSR1, lambda *_: (gate.open(), drain(pool)))
+        ring = lambda: gate.arrivals() and time.sleep(0.2) or os.kill(os.getpid(), signal.SIGUSR1)
+        threading.Thread(target=ring).start()
+        print(len(pool.map(call, [gate.hold] + [int] * 2999, 1)))
+        """)
+    assert program.output() == ["3000"]
+
+
+@on(["Pool"], FORK)
+def test_the_finalizer_of_a_maps_item_can_terminate_the_pool(script):
+    program = script(
+        """
+        pool = make()
+        with contextlib.suppress(library.TaskStopped):
+            print(len(list(pool.imap(id, (Ending() for _ in range(1))))))
+        pool.terminate()
+        """,
+        """
+        import contextlib
+        class Ending:
+            def __reduce__(self):
+                return int, ()
+            def __del__(self):
+                pool.terminate()
+        """,
+    )
+    assert program.output() in ([], ["1"])
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_handler_can_submit_while_its_thread_holds_all_the_room(script):
+    program = script(
+        """
+        pool, waits = make(max_pending=1), []
+        signal.signal(signal.SIGUSR1, lambda *_: waits.append(submit(pool, echo, 1)))
+        print(*pool.map(echo, [RingsWhenPickled()] * 2), submit(pool, echo, RingsWhenPickled())())
+        print({get() for get in waits})
+        drain(pool)
+        """,
+        RINGERS,
+    )
+    assert program.output() == ["7 7 7", "{1}"]
+
+
 @like_standard(EXECUTORS, FORK)
 def test_the_callback_of_a_cancelled_future_can_shut_the_pool_down(script):
     program = script("""

@@ -61,6 +61,27 @@ def test_queued_arguments_wait_for_room_under_a_limit_on_file_size(script):
     assert program.output() == ["True"]
 
 
+@on(["Pool"], FORK)
+def test_calls_that_wait_behind_a_map_do_not_take_the_room_of_its_items(script):
+    program = script(
+        """
+        def items():
+            gate.hold()
+            yield from [bytes(50_000)] * 5
+
+        limit(resource.RLIMIT_FSIZE, 4 << 20)
+        pool = make(1)
+        results = pool.imap(len, items())
+        waits = [submit(pool, len, bytes(50_000)) for _ in range(150)]
+        gate.open()
+        print(sum(results), sum(get() for get in waits))
+        drain(pool)
+        """,
+        LIMITS,
+    )
+    assert program.output() == ["250000 7500000"]
+
+
 @on(PROCESS_KINDS)
 def test_a_brief_shortage_of_descriptors_breaks_nothing_and_refuses_no_task(script):
     program = script(

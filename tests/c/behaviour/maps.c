@@ -270,6 +270,17 @@ POOL_TEST(freeing_a_map_cancels_what_has_not_started, ANY_POOL)
     covey_pool_free(pool);
 }
 
+POOL_TEST(a_map_that_is_still_reading_can_be_freed_after_its_pool, ANY_POOL)
+{
+    covey_pool *pool = new_pool(1);
+    covey_map *map;
+    covey_map_options options = map_options(COVEY_IN_ORDER, 2);
+    assert_ok(covey_map_array(&map, pool, task_square, numbers(), ITEMS, 8, &options));
+    covey_pool_free(pool);
+    assert_squares(map, 2);
+    assert_over(map, COVEY_ECLOSED);
+}
+
 POOL_TEST(a_map_on_a_full_pool_keeps_its_time_out_and_loses_no_item, LOCAL)
 {
     covey_pool_options bounded = COVEY_POOL_OPTIONS_INIT;
