@@ -6,10 +6,12 @@ endif()
 
 function(covey_add_model name verdict)
   list(TRANSFORM ARGN PREPEND -D)
-  add_test(NAME model/${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check" "${verdict}" ${ARGN})
+  add_test(NAME model/${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check" ${model} "${verdict}"
+                                      ${ARGN})
   set_tests_properties(model/${name} PROPERTIES TIMEOUT 400)
 endfunction()
 
+set(model pool.pml)
 set(sound "errors: 0")
 covey_add_model(a_death_and_a_cancel_or_a_stop ${sound} CANCEL_OR_STOP DEATH)
 covey_add_model(wakeups_and_notifications ${sound} WAKEUP NOTIFY)
@@ -34,3 +36,19 @@ covey_add_model(rejects_a_leader_who_hands_nothing_over ${hangs}
                 NOTIFY TWO_WAITERS LEADER_HANDS_NOTHING_OVER)
 covey_add_model(rejects_a_clean_up_that_wakes_no_leader ${hangs}
                 NOTIFY DEATH CLEAN_UP_WAKES_NO_LEADER)
+
+set(model run.pml)
+covey_add_model(a_run_with_a_death ${sound} DEATH)
+covey_add_model(a_run_with_a_stop ${sound} STOP)
+covey_add_model(a_run_with_a_slow_item ${sound} SLOW)
+
+set(fails "assertion violated")
+covey_add_model(rejects_a_commit_without_a_swap ${fails} COMMIT_WITHOUT_SWAP)
+covey_add_model(rejects_a_commit_before_the_result ${fails} COMMIT_BEFORE_WRITING)
+covey_add_model(rejects_a_cut_without_a_swap ${fails} CUT_WITHOUT_SWAP)
+covey_add_model(rejects_a_cut_before_the_recall "violated.*later_word" CUT_BEFORE_RECALL)
+covey_add_model(rejects_a_record_collected_before_its_commit ${fails} COLLECT_BEFORE_COMMIT)
+covey_add_model(rejects_a_clean_up_without_a_cut "violated.*lost" DEATH CLEAN_UP_WITHOUT_CUT)
+covey_add_model(rejects_an_open_part_that_stays "violated.*lost" DEATH OPEN_PART_STAYS)
+covey_add_model(rejects_a_run_that_starts_unwatched ${hangs} SLOW START_TELLS_NOBODY)
+covey_add_model(rejects_a_watch_that_ends_without_a_swap ${hangs} SLOW UNWATCH_WITHOUT_SWAP)
