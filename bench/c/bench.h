@@ -44,6 +44,8 @@ struct contender {
     uint64_t (*burst_from_any_thread)(uint32_t count, uint32_t steps);
     /* The same, where completion order costs extra. */
     uint64_t (*burst_as_completed)(uint32_t count);
+    /* The same no-ops, in whatever way is quickest for the items of an array. */
+    uint64_t (*map)(uint32_t count);
     /* Submits one task and waits for its answer. */
     uint32_t (*call)(struct work work);
 

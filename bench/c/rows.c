@@ -89,6 +89,16 @@ static double no_op_rate(void)
     return BURST / time_of(burst_of_no_ops);
 }
 
+static void map_of_no_ops(void)
+{
+    CHECK(pool->map(BURST) == sum_of_no_ops(BURST));
+}
+
+static double map_rate(void)
+{
+    return BURST / time_of(map_of_no_ops);
+}
+
 static void some_calls(void)
 {
     for (uint32_t i = 0; i < 100; i++)
@@ -343,6 +353,7 @@ struct row {
 
 static const struct row rows[] = {
     {"no-ops", no_op_rate, 0, NEEDS(burst)},
+    {"map", map_rate, 0, NEEDS(map)},
     {"round-trip", round_trip, 0, NEEDS(call)},
     {"busy", busy_round_trip, 0, NEEDS(call)},
     {"efficiency", efficiency, 0, NEEDS(burst)},

@@ -95,6 +95,20 @@ static uint64_t burst_as_completed(uint32_t count)
     return sum;
 }
 
+static uint64_t map(uint32_t count)
+{
+    struct work *items = room_for(count * sizeof *items);
+    for (uint32_t i = 0; i < count; i++)
+        items[i] = (struct work){i, 0};
+    covey_map *all;
+    CHECK(covey_map_array(&all, pool, work_task, items, count, sizeof *items, NULL) == COVEY_OK);
+    uint64_t sum = 0;
+    for (covey_future *future; covey_map_next(all, COVEY_FOREVER, &future, NULL) == COVEY_OK;)
+        sum += take(future);
+    covey_map_free(all);
+    return sum;
+}
+
 static uint32_t call(struct work work)
 {
     return (uint32_t)take(submit_work(work));
@@ -268,6 +282,7 @@ static double bytes_after_burst(void)
 const struct contender covey_processes = {.name = "covey processes",
                                           .open = open_processes,
                                           .outside_cpu_ns = workers_cpu_ns,
+                                          .map = map,
                                           EITHER_KIND};
 const struct contender covey_threads = {
     .name = "covey threads", .open = open_threads, .fibonacci = fibonacci, EITHER_KIND};

@@ -80,5 +80,14 @@ static uint64_t deflate_all(const struct text *texts, size_t count)
     return sum_of_all();
 }
 
-const struct contender libuv = {
-    .name = "libuv", .open = open_pool, .burst = burst, .call = call, .deflate = deflate_all};
+static uint64_t map(uint32_t count)
+{
+    return burst(count, 0);
+}
+
+const struct contender libuv = {.name = "libuv",
+                                .open = open_pool,
+                                .burst = burst,
+                                .map = map,
+                                .call = call,
+                                .deflate = deflate_all};

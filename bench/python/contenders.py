@@ -66,6 +66,11 @@ class Pool(Executor):
         self.pool.join()
 
 
+class LazyPool(Pool):
+    def map(self, task: Task, items: Items, **chunks: int) -> list[Any]:
+        return list(self.pool.imap(task, items, **chunks))
+
+
 class Pebble(Executor):
     def submit_each(self, task: Task, items: Items) -> list[Any]:
         submit = self.pool.schedule
@@ -130,6 +135,7 @@ def pebble(workers: int, poll: float = 0.001) -> Executor:
 CONTENDERS: dict[str, Callable[[int], Executor]] = {
     "covey": lambda n: Executor(import_module("covey").ProcessPoolExecutor(n, FORK)),
     "covey.Pool": lambda n: Pool(import_module("covey").Pool(n, context=FORK)),
+    "covey.Pool.imap": lambda n: LazyPool(import_module("covey").Pool(n, context=FORK)),
     "covey threads": lambda n: Executor(import_module("covey").ThreadPoolExecutor(n)),
     "ProcessPoolExecutor": lambda n: Executor(concurrent.futures.ProcessPoolExecutor(n, FORK)),
     "multiprocessing.Pool": lambda n: Pool(FORK.Pool(n)),

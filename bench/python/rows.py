@@ -16,13 +16,14 @@ from typing import Any
 import meters
 from contenders import CONTENDERS, Executor
 from meters import Sample, metered, require, timed
-from tasks import SPIN_NS, echo, parse, read_byte, spin
+from tasks import SPIN_NS, Point, echo, parse, read_byte, spin
 
 Samples = Iterator[Sample]
 
 WORKERS = int(os.environ.get("WORKERS", "2"))
 MIB = 1 << 20
 OURS = ("covey", "covey.Pool")
+OUR_MAPS = (*OURS, "covey.Pool.imap")
 STANDARD = ("ProcessPoolExecutor", "multiprocessing.Pool")
 EVERYONE = (*OURS, *STANDARD, "loky", "pebble", "mpire")
 
@@ -67,9 +68,9 @@ def busy_round_trip(contender: str) -> Samples:
     yield from round_trip(contender)
 
 
-def map_ints(contender: str) -> Samples:
+def map_items(contender: str, item: Callable[[int], Any] = int, length: int = 200_000) -> Samples:
     """Warms up with a map, since mpire's map fails on a pool that has served apply_async."""
-    pool, items = CONTENDERS[contender](WORKERS), list(range(200_000))
+    pool, items = CONTENDERS[contender](WORKERS), [item(number) for number in range(length)]
     pool.map(echo, items[:1000], chunksize=100)
 
     def sample(**chunks: int) -> Sample:
@@ -77,8 +78,8 @@ def map_ints(contender: str) -> Samples:
         return timed(work, items.__eq__, lambda seconds: len(items) / seconds)
 
     chunks = {}
-    if contender not in OURS:
-        sizes = (4_000, 25_000, 100_000)
+    if contender not in OUR_MAPS:
+        sizes = (length // 50, length // 8, length // 2)
         chunks["chunksize"] = max(sizes, key=lambda size: sample(chunksize=size).value)
     while True:
         yield sample(**chunks)
@@ -218,11 +219,30 @@ THREADS = ("covey threads", "ThreadPoolExecutor")
 THREAD_SAFE = tuple(name for name in EVERYONE if name != "mpire")
 GROWING = ("covey", "covey threads")
 
+
+def map_row(items: str, item: Callable[[int], Any], length: int) -> Row:
+    samples = partial(map_items, item=item, length=length)
+    return Row(f"map over {length:,} {items}", "items/s", True, 1, samples, OUR_MAPS + STANDARD)
+
+
 ROWS = {
     "noop": Row("no-op tasks", "tasks/s", True, 15, no_op_tasks),
     "trip": Row("round trip", "µs", False, 20, round_trip),
     "busy": Row("round trip, every core busy", "µs", False, 1, busy_round_trip),
-    "map": Row("map over 200,000 ints", "items/s", True, 1, map_ints, rounds=7),
+    "map": Row(
+        "map over 200,000 ints",
+        "items/s",
+        True,
+        {"ratio": 1.5, "to": ["multiprocessing.Pool"]},
+        map_items,
+        tuple(dict.fromkeys(OUR_MAPS + EVERYONE)),
+        rounds=7,
+    ),
+    "strings": map_row("short strings", "item {}".format, 200_000),
+    "tuples": map_row("tuples", lambda number: (number, number / 2, "label"), 100_000),
+    "instances": map_row(
+        "dataclass instances", lambda number: Point(number, number / 2, "label"), 50_000
+    ),
     "bytes": Row("echo of 1 MiB of bytes", "GB/s", True, 10, echo_bytes),
     "array": Row("echo of a 64 MiB array", "GB/s", True, 8, echo_array),
     "efficiency": Row("efficiency on 100 µs tasks", "%", True, {"at_least": 90}, efficiency),

@@ -3,12 +3,20 @@
 import ast
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 
 SPIN_NS = 100_000
+
+
+@dataclass
+class Point:
+    number: int
+    weight: float
+    label: str
 
 
 def echo(value: T) -> T:
