@@ -1,0 +1,81 @@
+"""The command line of python -m covey."""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any
+
+from . import _program, _substitution, _summary
+from ._executor import ThreadPoolExecutor
+
+
+def _task_option(name: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Checks a flag as a pool would, before the program has done anything."""
+
+    def parse(text: str) -> Any:
+        try:
+            _substitution.check_option(name, value := convert(text))
+        except (ValueError, OverflowError) as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        return value
+
+    return parse
+
+
+def _new_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m covey",
+        usage="%(prog)s [options] (script | -m module | -c code | -) [argument ...]",
+        description="Run a Python program with covey's pools in the place of those of "
+        "concurrent.futures and multiprocessing.",
+        allow_abbrev=False,
+    )
+    kinds = parser.add_mutually_exclusive_group()
+    for flag, run, text in (
+        ("-m", _program.run_module, "run a module, as python -m does"),
+        ("-c", _program.run_code, "run a string of code, as python -c does"),
+    ):
+        kinds.add_argument(flag, dest="run", action="store_const", const=run, help=text)
+    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument("--trace", metavar="FILE", help="write a timeline of tasks, for Perfetto")
+    parser.add_argument(
+        "--summary", action="store_true", help="at the end, print what the pools did to stderr"
+    )
+    tasks = parser.add_argument_group("for each task of a process pool")
+    tasks.add_argument(
+        "--time-limit",
+        metavar="SECONDS",
+        type=_task_option("time_limit", float),
+        help="kill it after this time",
+    )
+    tasks.add_argument(
+        "--retries",
+        metavar="N",
+        type=_task_option("retries", int),
+        help="run it again so many times if its worker dies",
+    )
+    return parser
+
+
+def main() -> None:
+    parser = _new_parser()
+    flags = parser.parse_args()
+    arguments = flags.program[1:] if flags.program[:1] == ["--"] else flags.program
+    if not arguments:
+        parser.error("there is no program to run")
+    if flags.trace is not None:
+        os.environ["COVEY_TRACE"] = os.path.abspath(flags.trace)
+        try:
+            # A process keeps the file from its first pool on, so that no child starts it anew.
+            ThreadPoolExecutor(1).stats()
+        except OSError as error:
+            parser.error(f"argument --trace: {error}")
+    defaults = {name: getattr(flags, name) for name in ("time_limit", "retries")}
+    _substitution.install(
+        _substitution.Settings(
+            classes=_substitution.CLASSES,
+            task_options={name: value for name, value in defaults.items() if value is not None},
+            summary=_summary.begin() if flags.summary else None,
+        )
+    )
+    (flags.run or _program.run_path)(arguments)
