@@ -77,6 +77,9 @@ class View:
     def snapshot(self) -> Snapshot: ...
 
 def snapshot(value: object, dumps: _Dumps, /) -> Snapshot: ...
+def suits_marshal(value: object, /) -> bool:
+    """Whether it is a tree of exact dicts, lists and tuples, with numbers and strings in it."""
+
 def zeros(size: int, /) -> Snapshot: ...
 def has_views() -> bool:
     """Whether this process has any view that is shared."""

@@ -1,5 +1,7 @@
 """Sharing the CPUs out among the thread pools of the native libraries in a pool's workers."""
 
+import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -48,8 +50,16 @@ def limit_for(native_threads: int | None, workers: int, forks: bool) -> Limit | 
     if native_threads == 0 or (native_threads is None and share >= (os.cpu_count() or 1)):
         return None
     if forks:
-        _import_threadpoolctl()  # once for all workers
+        with contextlib.suppress(Exception):  # a worker tries again, and reports it
+            _loaded_libraries(len(sys.modules))  # the workers inherit the answer
     return Limit(native_threads or share, bool(native_threads))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded_libraries(_modules: int) -> list[Any]:
+    """Finding them takes milliseconds, and it is an import that loads one."""
+    with warnings.catch_warnings(action="ignore"):
+        return list(_import_threadpoolctl().ThreadpoolController().lib_controllers)
 
 
 def _import_threadpoolctl() -> Any:
@@ -77,9 +87,7 @@ def _limit_loaded(libraries: set[str], count: int, is_chosen: bool) -> None:
             elif count < module.config.NUMBA_NUM_THREADS:
                 module.set_num_threads(count)
 
-    with warnings.catch_warnings(action="ignore"):
-        controllers = _import_threadpoolctl().ThreadpoolController().lib_controllers
-    for controller in controllers:
+    for controller in _loaded_libraries(len(sys.modules)):
         library = controller.internal_api if controller.internal_api in _VARIABLES else "openmp"
         if library in libraries and is_due(controller.num_threads):
             controller.set_num_threads(count)

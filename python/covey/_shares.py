@@ -4,8 +4,10 @@ import contextlib
 import contextvars
 import functools
 import gc
+import marshal
 import operator
 import os
+import pickle
 import threading
 import weakref
 from collections.abc import Callable
@@ -25,9 +27,12 @@ class Shared:
 
     def __init__(self, value: Any) -> None:
         pickler = _SharePickler()
+        self._name = type(value).__qualname__
+        # marshal is several times as fast, but would turn an array into bytes without a word.
+        if _covey.suits_marshal(value):
+            value = _pickling.Deferred(marshal.loads, pickle.PickleBuffer(marshal.dumps(value)))
         self._snapshot = _covey.snapshot(value, pickler.dumps_repeatable)
         self._parts = tuple(pickler.parts)
-        self._name = type(value).__qualname__
         handles.add(self._snapshot.serial)
         weakref.finalize(self, _forget, self._snapshot.serial).atexit = False
 

@@ -138,6 +138,45 @@ static PyObject *snapshot_of_value(PyObject *module, PyObject *args)
     return made;
 }
 
+static bool is_builtin_tree(PyObject *value, int depth);
+
+/* A container that is held twice may be part of a cycle. */
+static bool is_builtin_part(PyObject *value, int depth)
+{
+    if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
+        PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None)
+        return true;
+    return Py_REFCNT(value) == 1 && depth < PLAIN_DEPTH && is_builtin_tree(value, depth + 1);
+}
+
+static bool is_builtin_tree(PyObject *value, int depth)
+{
+    bool is_builtin = true;
+    if (PyDict_CheckExact(value)) {
+        PyObject *key;
+        PyObject *item;
+        for (Py_ssize_t next = 0; is_builtin && PyDict_Next(value, &next, &key, &item);)
+            is_builtin = is_builtin_part(key, depth) && is_builtin_part(item, depth);
+        return is_builtin;
+    }
+    if (!PyList_CheckExact(value) && !PyTuple_CheckExact(value))
+        return false;
+    for (Py_ssize_t i = 0; is_builtin && i < PySequence_Fast_GET_SIZE(value); i++)
+        is_builtin = is_builtin_part(PySequence_Fast_GET_ITEM(value, i), depth);
+    return is_builtin;
+}
+
+/* Without the GIL, the containers would not hold still. */
+static PyObject *suits_marshal(PyObject *Py_UNUSED(module), PyObject *value)
+{
+#ifdef Py_GIL_DISABLED
+    const bool holds_still = false;
+#else
+    const bool holds_still = true;
+#endif
+    return PyBool_FromLong(holds_still && is_builtin_tree(value, 0));
+}
+
 static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
 {
     size_t size = PyLong_AsSize_t(number);
@@ -287,6 +326,7 @@ bool any_is_dirty(PyObject *received)
 
 static PyMethodDef functions[] = {
     {"snapshot", snapshot_of_value, METH_VARARGS, NULL},
+    {"suits_marshal", suits_marshal, METH_O, NULL},
     {"zeros", snapshot_of_zeros, METH_O, NULL},
     {"has_views", has_views, METH_NOARGS, NULL},
     {"view_at", view_at, METH_O, NULL},

@@ -58,6 +58,16 @@ def test_it_arrives_as_the_object_on_any_pool(make):
         assert pool.starmap(echo, [(handle,)] * 3) == [value] * 3
 
 
+@on(EXECUTOR, FORK)
+def test_built_in_containers_keep_their_types_and_identities(make):
+    pool, inner, cycle = make(1), [1], []
+    cycle.append(cycle)
+    plain = {f"{index}\ud800": (index << 70, [0.5, None, True, b"x"]) for index in range(2000)}
+    for value in plain, [plain.copy(), bytearray(2)], {1: [np.arange(2)]}, (np.float64(1),), cycle:
+        assert run(pool, repr, covey.share(value)) == repr(value)
+    assert run(pool, lambda pair: pair[0] is pair[1], covey.share([inner, inner]))
+
+
 def test_a_standard_pool_gets_a_copy():
     with concurrent.futures.ProcessPoolExecutor(1) as pool:
         assert pool.submit(echo, covey.share([covey.share(3)])).result() == [3]
