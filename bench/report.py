@@ -24,7 +24,7 @@ from typing import Any
 Row = dict[str, Any]
 
 HEADLINES = [
-    ["Job: 256 MiB array in 24 submits", "Job: NumPy linear algebra"],
+    ["Job: 256 MiB array in a map, 64 tasks", "Job: NumPy linear algebra"],
     ["Python: no-op tasks", "Python: round trip"],
     ["C: no-op tasks", "C: round trip"],
 ]

@@ -59,7 +59,9 @@ class Entrant:
         if not select.select([self.process.stdout], [], [], PATIENCE)[0]:
             self.failure = f"no answer in {PATIENCE} s"
         elif line := self.process.stdout.readline():
-            self.samples.append(json.loads(line))
+            answer = json.loads(line)
+            self.failure = answer.get("failed", "")
+            self.samples += [] if self.failure else [answer]
         else:
             self.failure = "failed"
         self.signal(signal.SIGSTOP)

@@ -5,6 +5,7 @@ a pool keeps from one job to the next can help it.
 """
 
 import math
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from typing import Any
 
 import job_tasks
 from contenders import CONTENDERS, Executor
-from meters import metered_with_memory, require
+from meters import GivenUp, metered_with_memory, require
 from rows import MIB, OURS, STANDARD, WORKERS, Row, Samples
 
 
@@ -28,13 +29,20 @@ def run(
     work: Callable[[Executor], Sequence[float]],
     expected: Sequence[float],
     library: str = "numpy",
+    limit: int = 0,
 ) -> Samples:
+    def give_up(*_: object) -> None:
+        raise GivenUp(f"stopped after {limit} s")
+
+    signal.signal(signal.SIGALRM, give_up)
     while True:
         pool = CONTENDERS[contender](WORKERS)
         while len(set(pool.all_at_once(job_tasks.warm_up, [library] * WORKERS))) < WORKERS:
             pass
         with metered_with_memory() as sample:
+            signal.alarm(limit)
             results = work(pool)
+            signal.alarm(0)
         pool.close()
         require(len(results) == len(expected) and all(map(math.isclose, results, expected)))
         yield sample
@@ -46,8 +54,10 @@ def table(mebibytes: int, columns: int = 1024) -> Any:
 
 
 def submits(contender: str, task: Any, data: Any, library: str = "numpy") -> Samples:
+    """The standard pools would take a minute between them."""
     items = [(data, index) for index in range(24)]
-    return run(contender, lambda pool: pool.all_at_once(task, items), [*map(task, items)], library)
+    expected, limit = [*map(task, items)], 3 if contender in STANDARD else 0
+    return run(contender, lambda pool: pool.all_at_once(task, items), expected, library, limit)
 
 
 def array_in_map(contender: str) -> Samples:
@@ -108,7 +118,7 @@ def job(title: str, samples: Callable[[str], Samples], ratio: float = 0, mebibyt
 
 
 JOBS: dict[str, Row] = {
-    "array-map": job("256 MiB array in a map's function, 64 tasks", array_in_map, 1.5, 256),
+    "array-map": job("256 MiB array in a map, 64 tasks", array_in_map, 1.5, 256),
     "array-submit": job("256 MiB array in 24 submits", array_in_submits, 1.5, 256),
     "frame": job("128 MiB DataFrame in 24 submits", data_frame, 1.5, 128),
     "whole-array": job("24 tasks that each read all of 256 MiB", whole_array, 1.5, 256),

@@ -29,6 +29,10 @@ class Sample:
     peak_bytes: int | None = None
 
 
+class GivenUp(BaseException):
+    """A contender is too slow to wait for."""
+
+
 def family() -> list[int]:
     children = psutil.Process().children(recursive=True)
     return [os.getpid(), *(child.pid for child in children if child.pid not in bystanders)]
@@ -85,7 +89,8 @@ def watch_memory(pids: list[int]) -> None:
     print(flush=True)
     while not select.select([sys.stdin], [], [], WATCH_SECONDS)[0]:
         peak = max(peak, memory_bytes(pids))
-    print(max(peak, memory_bytes(pids)) - start)
+    if sys.stdin.readline():
+        print(max(peak, memory_bytes(pids)) - start)
 
 
 def require(right: bool) -> None:

@@ -8,6 +8,7 @@ import sys
 import traceback
 
 from jobs import JOBS
+from meters import GivenUp
 from rows import ROWS
 
 if __name__ == "__main__":
@@ -18,6 +19,8 @@ if __name__ == "__main__":
         samples = (ROWS | JOBS)[row].samples(contender)
         while os.read(0, 1):
             print(json.dumps(dataclasses.asdict(next(samples))), file=answers, flush=True)
+    except GivenUp as reason:
+        print(json.dumps({"failed": str(reason)}), file=answers, flush=True)
     except Exception:
         traceback.print_exc()
     # Some rows leave their workers blocked for good.
