@@ -5,8 +5,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ._signals import is_interruption
-
 _LOOKED_AT = 32
 _SCALARS = int, float, bool, type(None)
 
@@ -29,17 +27,8 @@ def _objects_of(item: Any) -> set[int]:
 
 
 def chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    """If the input fails, the items before the failure still make a chunk."""
-    while True:
-        chunk: list[Any] = []
-        try:
-            chunk.extend(itertools.islice(items, size))
-        except Exception as error:
-            if chunk and not is_interruption(error):
-                yield chunk
-            raise
-        if not chunk:
-            return
+    """As in the standard library, an error of the input takes the place of its whole chunk."""
+    while chunk := list(itertools.islice(items, size)):
         yield chunk
 
 

@@ -176,13 +176,13 @@ def cut_short(count):
 
 @on(POOLS, FORK)
 @pytest.mark.parametrize("method", ["imap", "imap_unordered"])
-@pytest.mark.parametrize("chunksize", [1, 7])
+@pytest.mark.parametrize("chunksize", [1, 5, 7])
 def test_the_error_of_an_input_comes_after_every_result(make, method, chunksize):
     results = []
     with pytest.raises(EOFError):
         for value in getattr(make(), method)(time.sleep, cut_short(100), chunksize):
             results.append(value)
-    assert len(results) == 100
+    assert len(results) == 100 // chunksize * chunksize
 
 
 @on(ALL_KINDS, FORK)
