@@ -110,7 +110,7 @@ JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float
         "s",
         {"warm": 2},
     ),
-    "The same, delayed() once": (
+    "Parallel, 20,000 calls, one delayed()": (
         functools.partial(under_joblib, prepared_calls),
         "loky",
         "s",
@@ -128,6 +128,8 @@ JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float
 def rows_for(name: str, repeats: int) -> list[report.Row]:
     _, peer, unit, targets = JOBS[name]
     runs: dict[str, list[dict[str, Any]]] = {"covey": [], peer: []}
+    if name.startswith("Parallel"):
+        runs["sequential"] = []  # what joblib itself takes, with no pool at all
     for _ in range(repeats):
         for contender, found in runs.items():
             command = [sys.executable, __file__, "--one", name, contender]
@@ -139,7 +141,7 @@ def rows_for(name: str, repeats: int) -> list[report.Row]:
             "row": f"{name}, {kind}" if len(targets) > 1 else name,
             "unit": unit,
             "higher_is_better": False,
-            "target": target,
+            "target": {"ratio": target, "to": [peer]},
             "results": {who: spread([run[kind] for run in found]) for who, found in runs.items()},
         }
         for kind, target in targets.items()

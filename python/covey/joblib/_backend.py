@@ -71,13 +71,7 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         self._batches = self._pool.executor._limits == Limits()  # limits are meant for each call
 
     def compute_batch_size(self) -> int:
-        if not self._batches:
-            return 1
-        is_tiny = 0 < self._smoothed_batch_duration < self.MIN_IDEAL_BATCH_DURATION / 8
-        size: int = super().compute_batch_size()
-        if is_tiny:  # joblib at most doubles it, and a step takes several batches
-            size = self._effective_batch_size = 2 * size
-        return size
+        return int(super().compute_batch_size()) if self._batches else 1
 
     def submit(self, func: Any, callback: Callable[[Any], object] | None = None) -> Future[Any]:
         if _sklearn.has_fit(func):
