@@ -15,7 +15,13 @@ from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined
 
 from ._arrays import shared_array
 from ._covey import version as __version__
-from ._errors import TaskStopped, TimeLimitExceeded, UnpicklingFailed, WorkerDied
+from ._errors import (
+    MemoryLimitExceeded,
+    TaskStopped,
+    TimeLimitExceeded,
+    UnpicklingFailed,
+    WorkerDied,
+)
 from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
 from ._future import Future, as_completed, wait
 from ._pool import Pool, PoolView, ThreadPool
@@ -40,6 +46,7 @@ __all__ = [
     "IMapIterator",
     "InvalidStateError",
     "MaybeEncodingError",
+    "MemoryLimitExceeded",
     "Pool",
     "PoolStats",
     "PoolView",

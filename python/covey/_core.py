@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from . import _covey, _summary
 from ._call_queue import CallQueue
-from ._errors import TaskStopped, name_of
+from ._errors import TaskStopped, for_engine, name_of
 from ._future import PoolFuture
 from ._options import Limits
 from ._signals import is_interruption
@@ -78,7 +78,7 @@ class Core(_covey.Core):
         return []
 
     def submitter(self, limits: Limits) -> _covey.Submitter:
-        return _covey.Submitter(self, self.task_type, None, {}, 0, 0)
+        return _covey.Submitter(self, self.task_type, None, {}, 0, 0, 0, 0)
 
     def _await_workers(self) -> None:
         pass
@@ -119,6 +119,9 @@ class Core(_covey.Core):
 
     _is_interruption = staticmethod(is_interruption)
 
+    def _trace_name(self, function: object) -> bytes:
+        return for_engine(name_of(function))
+
     def _refusal(self) -> Exception:
         if self.foreign:
             return RuntimeError("the pool belongs to the process that this one was forked from")
@@ -140,7 +143,7 @@ class Core(_covey.Core):
         return TaskStopped("the pool was terminated before the map had submitted every item")
 
     def _explain(
-        self, status: int, detail: Any, function: object, pid: int, signal: int, exit_code: int
+        self, status: int, detail: Any, function: object, facts: tuple[Any, ...]
     ) -> BaseException | None:
         """The exception for a task that has no result, or None to have it cancelled."""
         if status == _covey.BROKEN and self._terminated:

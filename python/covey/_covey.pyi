@@ -21,6 +21,8 @@ CANCELLED: Final[int]
 STOPPED: Final[int]
 CRASHED: Final[int]
 OVERTIME: Final[int]
+FAILED: Final[int]
+STACK_SIGNAL: Final[int]
 BROKEN: Final[int]
 
 # Why it closed a map's input, besides the above.
@@ -160,6 +162,8 @@ class Submitter:
         main_names: dict[str, Any],
         time_limit_ns: int,
         retries: int,
+        memory_limit: int,
+        grace_ns: int,
         /,
     ) -> Submitter: ...
     @property
@@ -242,6 +246,7 @@ class Task:
 
     # These four return False, and do nothing, if the task has an outcome.
     def _add_callback(self, callback: Callable[[Any], object], /) -> bool: ...
+    def _locate(self) -> bytes | int | None: ...
     def _watch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _set_outcome(self, failed: bool, value: object, /) -> bool: ...
@@ -257,6 +262,7 @@ def open_pidfd(pid: int, /) -> int | None:
 def fork_template(requests: int, /) -> int:
     """Like os.fork(). The child has all signals blocked, and waits a moment for a request."""
 
+def report_stacks(worker: object, echoes: bool, /) -> tuple[int, int]: ...
 def fail_start(worker: object, failure: bytes, /) -> None: ...
 def serve(
     worker: object,

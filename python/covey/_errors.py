@@ -39,8 +39,34 @@ class UnpicklingFailed(BrokenProcessPool, pickle.UnpicklingError):
     __module__ = "covey"
 
 
-class TimeLimitExceeded(Exception):
-    """The task ran past its time limit. A wait that runs out raises TimeoutError instead."""
+class _LimitExceeded(Exception):
+    def __init__(
+        self,
+        *args: object,
+        pid: int | None = None,
+        function: str | None = None,
+        limit: float | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.pid = pid
+        self.function = function
+        self.limit = limit
+
+
+class TimeLimitExceeded(_LimitExceeded):
+    """The task ran past its time limit. A wait that runs out raises TimeoutError instead.
+
+    `pid` is its process, `function` its name and `limit` the seconds that it had.
+    """
+
+    __module__ = "covey"
+
+
+class MemoryLimitExceeded(_LimitExceeded):
+    """The task's process grew past its memory limit.
+
+    `pid` is that process, `function` the task's name and `limit` the bytes that it had.
+    """
 
     __module__ = "covey"
 

@@ -229,6 +229,12 @@ class _CoreExecutor(Executor):
 _OWN_SUBMIT = _CoreExecutor.submit
 
 
+def _check_trace() -> None:
+    """An executor makes its core at its first submit, which is late to learn of a bad file."""
+    if "COVEY_TRACE" in os.environ:
+        Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
+
+
 class _PoolExecutor(_CoreExecutor):
     _limits = Limits()
 
@@ -332,9 +338,16 @@ class ExecutorView(_CoreExecutor):
         return self._submitter
 
     def with_options(
-        self, *, time_limit: float | None = None, retries: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
     ) -> "ExecutorView":
-        return ExecutorView(self._executor, self._limits.updated(time_limit, retries))
+        return ExecutorView(
+            self._executor, self._limits.updated(time_limit, retries, memory_limit, grace)
+        )
 
 
 class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
@@ -342,6 +355,8 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
 
     time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
     retries: further attempts for a task whose worker dies.
+    memory_limit: private bytes of its worker at which a task is killed, with MemoryLimitExceeded.
+    grace: seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
     on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
         to isolate, unless `initargs` hold a lock or queue of multiprocessing.
     max_worker_memory: private bytes at which a worker is replaced, between two tasks.
@@ -367,6 +382,8 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         max_tasks_per_child: int | None = None,
         time_limit: float | None = None,
         retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
@@ -390,12 +407,13 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
         self._max_tasks_per_child = max_tasks_per_child
-        self._limits = _options.default_limits.updated(time_limit, retries)
+        self._limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
         self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
         self._forward_logging = forward_logging
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
         self._native_threads = _options.optional_count("native_threads", native_threads)
         self._max_pending = _options.bound("max_pending", max_pending)
+        _check_trace()
 
     def _new_core(self) -> ProcessCore:
         return ProcessCore(
@@ -427,10 +445,15 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         return bool(self._submitter and self._core.closed)
 
     def with_options(
-        self, *, time_limit: float | None = None, retries: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
     ) -> ExecutorView:
-        """A view whose submit() and map() use these options. math.inf lifts a time limit."""
-        return ExecutorView(self, self._limits.updated(time_limit, retries))
+        """A view whose submit() and map() use these options. math.inf lifts a limit."""
+        return ExecutorView(self, self._limits.updated(time_limit, retries, memory_limit, grace))
 
     def terminate_workers(self) -> None:
         """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
@@ -485,6 +508,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
         self._max_pending = _options.bound("max_pending", max_pending)
+        _check_trace()
 
     def _new_core(self) -> ThreadCore:
         _thread_executors.add(_Identity(self, _thread_executors.discard))

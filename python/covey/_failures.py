@@ -3,21 +3,57 @@
 import concurrent.futures.process
 import multiprocessing.pool
 import pickle
+from typing import NamedTuple
 
-from ._errors import UnpicklingFailed, WorkerDied, name_of, summarize
+from . import _covey, _stacks
+from ._errors import (
+    MemoryLimitExceeded,
+    TimeLimitExceeded,
+    UnpicklingFailed,
+    WorkerDied,
+    name_of,
+    summarize,
+)
 from ._signals import is_interruption
 from ._worker import Report
 
 
-def worker_died(function: object, detail: str, pid: int, signal: int, exit_code: int) -> WorkerDied:
+class Attempt(NamedTuple):
+    """What the engine knows of a task's last attempt."""
+
+    pid: int
+    signal: int
+    exit_code: int
+    time_limit_ns: int
+    memory_limit: int
+    stack_dump: bytes
+
+
+def worker_died(function: object, detail: str, attempt: Attempt) -> WorkerDied:
     name = name_of(function)
     return WorkerDied(
         f"{name}: {detail}",
-        pid=pid or None,
-        signal=signal or None,
-        exitcode=exit_code if exit_code >= 0 else None,
+        pid=attempt.pid or None,
+        signal=attempt.signal or None,
+        exitcode=attempt.exit_code if attempt.exit_code >= 0 else None,
         function=name,
     )
+
+
+def limit_exceeded(function: object, detail: str, attempt: Attempt, status: int) -> Exception:
+    name, pid = name_of(function), attempt.pid or None
+    if status == _covey.OVERTIME:
+        seconds = attempt.time_limit_ns / 1e9
+        return TimeLimitExceeded(f"{name}: {detail}", pid=pid, function=name, limit=seconds)
+    limit = attempt.memory_limit
+    return MemoryLimitExceeded(f"{name}: {detail}", pid=pid, function=name, limit=limit)
+
+
+def with_stack(error: Exception, attempt: Attempt, is_executor: bool) -> Exception:
+    if stack := _stacks.of_dump(attempt.stack_dump):
+        title = f"Stack of worker {attempt.pid} (most recent call last):"
+        _set_remote_cause(error, f'\n"""\n{title}\n{stack}"""', is_executor)
+    return error
 
 
 def unreadable_result(function: object, cause: BaseException) -> UnpicklingFailed:
@@ -30,14 +66,18 @@ def unreadable_result(function: object, cause: BaseException) -> UnpicklingFaile
 
 def remote_error(function: object, report: Report, is_executor: bool) -> BaseException:
     error = _rebuild(function, report)
+    _set_remote_cause(error, report.traceback, is_executor)
+    return error
+
+
+def _set_remote_cause(error: BaseException, text: str, is_executor: bool) -> None:
     cause: BaseException
     if is_executor:
-        cause = concurrent.futures.process._RemoteTraceback(report.traceback)  # type: ignore[arg-type]
+        cause = concurrent.futures.process._RemoteTraceback(text)  # type: ignore[arg-type]
     else:
-        cause = multiprocessing.pool.RemoteTraceback(report.traceback)  # type: ignore[attr-defined]
+        cause = multiprocessing.pool.RemoteTraceback(text)  # type: ignore[attr-defined]
     # As `raise ... from` does, this passes over a class's own __setattr__, which may refuse.
     vars(BaseException)["__cause__"].__set__(error, cause)
-    return error
 
 
 def _rebuild(function: object, report: Report) -> BaseException:

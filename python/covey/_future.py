@@ -9,6 +9,7 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION, 
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, DoneAndNotDoneFutures
 from typing import Any, Self, TypeAlias, TypeVar
 
+from . import _stacks
 from ._covey import Task
 
 T = TypeVar("T")
@@ -28,6 +29,10 @@ class Future(concurrent.futures.Future[T]):
         Returns whether the future ends in one of those ways: cancelled, or with TaskStopped.
         """
         return self.cancel()
+
+    def stack(self) -> str:
+        """Where the call is now, as the lines of a traceback. Empty unless it is running."""
+        return _stacks.of_task(self) if isinstance(self, Task) else ""
 
 
 class PoolFuture(Task, Future[T]):

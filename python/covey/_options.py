@@ -20,11 +20,21 @@ class Limits(NamedTuple):
 
     time_limit_ns: int = _FOREVER
     retries: int = 0
+    memory_limit: int = 0
+    grace_ns: int = 0
 
-    def updated(self, time_limit: float | None = None, retries: int | None = None) -> "Limits":
+    def updated(
+        self,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
+    ) -> "Limits":
         return Limits(
-            self.time_limit_ns if time_limit is None else _nanoseconds(time_limit),
+            self.time_limit_ns if time_limit is None else _nanoseconds("time_limit", time_limit),
             self.retries if retries is None else _integer("retries", retries, 0, _MOST_RETRIES),
+            self.memory_limit if memory_limit is None else _bytes("memory_limit", memory_limit),
+            self.grace_ns if grace is None else 0 if grace == 0 else _nanoseconds("grace", grace),
         )
 
 
@@ -32,12 +42,22 @@ class Limits(NamedTuple):
 default_limits = Limits()
 
 
-def _nanoseconds(time_limit: float) -> int:
-    if not hasattr(time_limit, "__float__"):
-        raise TypeError(f"time_limit must be a number of seconds, not {time_limit!r}")
-    if not time_limit > 0:
-        raise ValueError(f"time_limit must be greater than 0, not {time_limit!r}")
-    return _FOREVER if time_limit >= _FOREVER // 10**9 else max(1, int(float(time_limit) * 1e9))
+def _check_positive(name: str, value: float, unit: str) -> None:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number of {unit}, not {value!r}")
+    if not value > 0:
+        raise ValueError(f"{name} must be greater than 0, not {value!r}")
+
+
+def _nanoseconds(name: str, seconds: float) -> int:
+    _check_positive(name, seconds, "seconds")
+    return _FOREVER if seconds >= _FOREVER // 10**9 else max(1, int(float(seconds) * 1e9))
+
+
+def _bytes(name: str, size: float) -> int:
+    """The engine's 0 for no limit."""
+    _check_positive(name, size, "bytes")
+    return 0 if size >= _FOREVER else max(1, int(size))
 
 
 def _integer(name: str, value: int, least: int, most: int = _FOREVER) -> int:

@@ -273,9 +273,14 @@ class PoolView(_Submitting):
         self._owner._check_running()
 
     def with_options(
-        self, *, time_limit: float | None = None, retries: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
     ) -> "PoolView":
-        return PoolView(self._owner, self._limits.updated(time_limit, retries))
+        return PoolView(self._owner, self._limits.updated(time_limit, retries, memory_limit, grace))
 
 
 def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments: Any) -> Any:
@@ -316,6 +321,8 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         *,
         time_limit: float | None = None,
         retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
@@ -329,7 +336,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             raise ValueError("maxtasksperchild must be a positive int or None")
         self._maxtasksperchild = maxtasksperchild
         self._ctx = context or multiprocessing.get_context()
-        limits = _options.default_limits.updated(time_limit, retries)
+        limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
         core = ProcessCore(
             is_executor=False,
             size=self._processes,
@@ -384,10 +391,15 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             raise ValueError("Pool not running")
 
     def with_options(
-        self, *, time_limit: float | None = None, retries: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
     ) -> PoolView:
-        """A view whose methods submit with these options. math.inf lifts a time limit."""
-        return PoolView(self, self._limits.updated(time_limit, retries))
+        """A view whose methods submit with these options. math.inf lifts a limit."""
+        return PoolView(self, self._limits.updated(time_limit, retries, memory_limit, grace))
 
     def stats(self) -> PoolStats:
         """The pool's counts of tasks, and each worker's figures."""
@@ -440,6 +452,11 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
         self._start(core, Limits())
 
     def with_options(
-        self, *, time_limit: float | None = None, retries: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
     ) -> PoolView:
         raise TypeError("a thread can be neither killed nor replaced: use Pool for these options")

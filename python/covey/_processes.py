@@ -19,7 +19,7 @@ from typing import Any
 
 from . import _chunks, _covey, _failures, _maps, _native_threads, _summary, _worker
 from ._core import Core
-from ._errors import TaskStopped, TimeLimitExceeded, name_of
+from ._errors import TaskStopped, name_of
 from ._launcher import Launcher
 from ._options import Limits
 from ._pickling import CallPickler
@@ -76,6 +76,12 @@ def _ctrl_c_deferred(start_method: str) -> Iterator[set[signal.Signals]]:
         yield added
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, added)
+
+
+def _is_measuring_coverage() -> bool:
+    """Idle workers then leave by themselves. SIGTERM would lose their data, or print tracebacks."""
+    measurement = getattr(sys.modules.get("coverage"), "Coverage", None)
+    return measurement is not None and measurement.current() is not None
 
 
 class ProcessCore(Core):
@@ -239,23 +245,30 @@ class ProcessCore(Core):
         super()._release()
 
     def _explain(
-        self, status: int, detail: Any, function: object, pid: int, signal: int, exit_code: int
+        self, status: int, detail: Any, function: object, facts: tuple[Any, ...]
     ) -> BaseException | None:
         if isinstance(detail, tuple):
             return _failures.remote_error(function, _worker.Report(*detail), self.is_executor)
         if isinstance(detail, BaseException):
             return _failures.unreadable_result(function, detail)
-        if status == _covey.OVERTIME:
-            return TimeLimitExceeded(f"{name_of(function)}: {detail}")
+        attempt = _failures.Attempt(*facts)
+        if status == _covey.OVERTIME or (status == _covey.FAILED and attempt.signal):
+            error = _failures.limit_exceeded(function, detail, attempt, status)
+            return _failures.with_stack(error, attempt, self.is_executor)
         if status not in (_covey.CRASHED, _covey.STOPPED):
-            return super()._explain(status, detail, function, pid, signal, exit_code)
+            return super()._explain(status, detail, function, facts)
         if status == _covey.STOPPED and self.is_executor and self._signal_sent:
             # The standard executor calls the victims of kill_workers() broken.
-            detail = f"worker {pid} was killed by SIGKILL (signal 9) when the pool was stopped"
-            return _failures.worker_died(function, detail, pid, 9, -1)
-        if status == _covey.STOPPED or (not self.is_executor and signal == self._signal_sent):
+            detail = (
+                f"worker {attempt.pid} was killed by SIGKILL (signal 9) when the pool was stopped"
+            )
+            return _failures.worker_died(function, detail, attempt._replace(signal=9))
+        if status == _covey.STOPPED or (
+            not self.is_executor and attempt.signal == self._signal_sent
+        ):
             return TaskStopped(f"{name_of(function)} was stopped while it ran")
-        return _failures.worker_died(function, detail, pid, signal, exit_code)
+        error = _failures.worker_died(function, detail, attempt)
+        return _failures.with_stack(error, attempt, self.is_executor)
 
     # Ending workers.
 
@@ -285,8 +298,13 @@ class ProcessCore(Core):
         self._signal_sent = signal.SIGTERM
         self._terminated |= not (self.is_executor or self.broken)
         self.shut_down(_covey.CANCEL)
+        spared = self._idle_pids() if _is_measuring_coverage() else set()
         for process in self.workers:
-            process.terminate()
+            if process.pid not in spared:
+                process.terminate()
+
+    def _idle_pids(self) -> set[int]:
+        return {worker.pid for worker in self.stats().workers if not worker.busy}
 
     def kill_workers(self) -> None:
         self._signal_sent = self._signal_sent or signal.SIGKILL

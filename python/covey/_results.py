@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
+from . import _stacks
 from ._core import Core
 from ._covey import PACED, MapIterator, Submitter, Task
 from ._maps import Calls
@@ -56,6 +57,10 @@ class AsyncResult(multiprocessing.pool.ApplyResult[T]):
         Returns whether that came in time; get() then raises TaskStopped.
         """
         return self._task.stop()
+
+    def stack(self) -> str:
+        """Where the call is now, as the lines of a traceback. Empty unless it is running."""
+        return _stacks.of_task(self._task)
 
 
 class _Callback:
@@ -161,6 +166,10 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
 
     def stop(self) -> bool:
         return self._map.withdraw(True)
+
+    def stack(self) -> str:
+        """A map is many calls, and has none."""
+        return ""
 
 
 class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]

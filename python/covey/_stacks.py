@@ -50,9 +50,9 @@ def _format(innermost_first: Iterable[tuple[str, int, str]]) -> str:
     return "".join(traceback.format_list(frames[::-1]))
 
 
-def of_dump(dump: str) -> str:
+def of_dump(dump: bytes) -> str:
     """The thread that got the signal or, if that runs no Python, the main one, which is last."""
-    threads = _THREAD.split(dump)
+    threads = _THREAD.split(dump.decode("latin-1"))
     thread = next((text for text in threads if text.startswith("Current thread")), threads[-1])
     return _format(
         (_unescape(file), int(line) if line.isdigit() else 0, _unescape(name))
@@ -63,9 +63,13 @@ def of_dump(dump: str) -> str:
 def of_task(task: _covey.Task) -> str:
     """Empty unless the task is running."""
     location = task._locate()
-    if isinstance(location, str):
+    if isinstance(location, bytes):
         return of_dump(location)
-    idents = [thread.ident for thread in threading.enumerate() if thread.native_id == location]
+    idents = [
+        thread.ident
+        for thread in threading.enumerate()
+        if location and thread.native_id == location
+    ]
     innermost = sys._current_frames().get(idents[0] or 0) if idents else None
     frames = [
         (frame.f_code.co_filename, line or 0, frame.f_code.co_name)

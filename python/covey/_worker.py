@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _covey, _globals, _imports, _sentinels, _shares
+from . import _covey, _globals, _imports, _sentinels, _shares, _stacks
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._native_threads import Limit
@@ -195,6 +195,7 @@ def work(
 ) -> None:
     """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
     worker = _covey.attach(*place, fds)
+    _stacks.report_from(worker)
     _imports.abandon_others(enclosing_imports)
     _sentinels.watch_parent()
     if log_sender:

@@ -3,6 +3,7 @@
 #include "worker.h"
 
 #include "pool/shared.h"
+#include "pool/trace.h"
 
 /*
  * The descriptors that the latest pickle holds. multiprocessing numbers each one that it keeps open
@@ -108,7 +109,8 @@ static bool is_for_caller(struct core *core)
     return is_main_thread() && (!PyErr_ExceptionMatches(PyExc_Exception) || is_interruption(core));
 }
 
-struct covey__job *job_new(const struct job_settings *settings, struct job_request *request)
+static struct covey__job *make_unnamed(const struct job_settings *settings,
+                                       struct job_request *request)
 {
     struct core *core = settings->core;
     struct covey__job_spec spec = {.options = &settings->options, .group = request->group};
@@ -121,6 +123,29 @@ struct covey__job *job_new(const struct job_settings *settings, struct job_reque
     }
     struct covey__job *job = make_encoded(settings, request, spec);
     return job ? job : job_new_failed(settings, request);
+}
+
+/* The function's name on the pool's timeline. Gives -1 with an exception set. */
+static int trace_name(struct core *core, struct covey__trace *trace, PyObject *function)
+{
+    PyObject *text =
+        PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _trace_name), function);
+    if (!text && is_for_caller(core))
+        return -1;
+    PyErr_Clear();
+    int name = text ? covey__trace_name(trace, PyBytes_AS_STRING(text)) : 0;
+    Py_XDECREF(text);
+    return name;
+}
+
+struct covey__job *job_new(const struct job_settings *settings, struct job_request *request)
+{
+    struct covey__trace *trace = covey__pool_trace(settings->core->pool);
+    int name = trace ? trace_name(settings->core, trace, request->call.function) : 0;
+    struct covey__job *job = name >= 0 ? make_unnamed(settings, request) : NULL;
+    if (job)
+        job->name = (uint16_t)name;
+    return job;
 }
 
 struct covey__job *job_new_failed(const struct job_settings *settings, struct job_request *request)
@@ -147,13 +172,17 @@ void job_clear(const struct core *core, struct covey__job *job)
 }
 
 /* Asks the core for a failure's exception. Takes the reference to `detail`, which may be NULL. */
-static enum outcome explain(struct core *core, const covey_future *job, PyObject *function,
+static enum outcome explain(struct core *core, const struct covey__job *job, PyObject *function,
                             PyObject *detail, PyObject **value)
 {
     PyObject *method =
         detail ? PyObject_GetAttr((PyObject *)core, NAME(core->state, _explain)) : NULL;
-    *value = method ? PyObject_CallFunction(method, "iOOiii", (int)job->status, detail, function,
-                                            (int)job->pid, (int)job->signal, (int)job->exit_code)
+    const covey_future *future = &job->future;
+    *value = method ? PyObject_CallFunction(method, "iOO(iiiLKy)", (int)future->status, detail,
+                                            function, (int)future->pid, (int)future->signal,
+                                            (int)future->exit_code, (long long)job->time_limit_ns,
+                                            (unsigned long long)job->memory_limit,
+                                            covey_future_backtrace(future))
                     : NULL;
     Py_XDECREF(method);
     Py_XDECREF(detail);
@@ -175,7 +204,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
         return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     }
     if (status != COVEY_OK && (status != COVEY_EFAILED || future->code != CODE_REPORTED))
-        return explain(core, future, function, decode_message(covey_future_message(future)), value);
+        return explain(core, job, function, decode_message(covey_future_message(future)), value);
 
     struct reader reader = {core->state, future->payload, future->size, .owner = future};
     *value = reader_value(&reader);
@@ -183,7 +212,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
         return OUTCOME_RESULT;
     if (!*value && is_interruption(core))
         return OUTCOME_NONE;
-    return explain(core, future, function, *value ? *value : PyErr_GetRaisedException(), value);
+    return explain(core, job, function, *value ? *value : PyErr_GetRaisedException(), value);
 }
 
 static int store_shared(covey_shared **shared, covey_pool *pool, const struct message *message)

@@ -5,6 +5,8 @@
 #include "snapshot.h"
 #include "worker.h"
 
+#include "os/stack_dump.h"
+
 #include "os/cpus.h"
 
 static struct PyModuleDef definition;
@@ -63,6 +65,8 @@ static bool add_constants(PyObject *module)
         {"DRAIN", COVEY_SHUTDOWN_DRAIN},
         {"CANCEL", COVEY_SHUTDOWN_CANCEL},
         {"STOP", COVEY_SHUTDOWN_STOP},
+        {"STACK_SIGNAL", COVEY__STACK_SIGNAL},
+        {"FAILED", COVEY_EFAILED},
         {"CANCELLED", COVEY_ECANCELLED},
         {"STOPPED", COVEY_ESTOPPED},
         {"CRASHED", COVEY_ECRASHED},
@@ -191,6 +195,7 @@ static PyMethodDef functions[] = {
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"fork_template", fork_template, METH_VARARGS, NULL},
+    {"report_stacks", report_stacks, METH_VARARGS, NULL},
     {"fail_start", fail_start, METH_VARARGS, NULL},
     {0},
 };

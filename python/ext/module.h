@@ -61,6 +61,7 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_before_start)                                                                               \
     X(_by_slot)                                                                                    \
     X(_defer_callbacks)                                                                            \
+    X(_trace_name)                                                                                 \
     X(_explain)                                                                                    \
     X(_invoke_callbacks)                                                                           \
     X(_is_interruption)                                                                            \

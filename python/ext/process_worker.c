@@ -4,6 +4,7 @@
 #include "worker.h"
 
 #include "os/clock.h"
+#include "os/memory.h"
 #include "process/process.h"
 
 #define CAPSULE "covey._covey.worker"
@@ -59,6 +60,21 @@ static int to_server(PyObject *capsule, void *server)
 {
     *(struct server **)server = PyCapsule_GetPointer(capsule, CAPSULE);
     return !PyErr_Occurred();
+}
+
+/* Gives the file for faulthandler to write, or -1 if there is none, and whether to show faults. */
+PyObject *report_stacks(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct server *server;
+    int echoes;
+    if (!PyArg_ParseTuple(args, "O&p", to_server, &server, &echoes))
+        return NULL;
+    struct covey__stack_dump_options options = {.source_fd = covey__memfd_new("covey-stack", 0),
+                                                .echoes = echoes};
+    if (options.source_fd < 0)
+        return Py_BuildValue("ii", -1, 0);
+    return Py_BuildValue("ii", options.source_fd,
+                         covey__worker_report_stacks(server->worker, options));
 }
 
 PyObject *fail_start(PyObject *Py_UNUSED(module), PyObject *args)

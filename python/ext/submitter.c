@@ -12,8 +12,11 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     PyObject *main_names;
     long long time_limit_ns;
     long long retries;
-    if (!PyArg_ParseTuple(args, "O!O!OO!LL", state->core_type, &core, &PyType_Type, &task_type,
-                          &dumps, &PyDict_Type, &main_names, &time_limit_ns, &retries))
+    unsigned long long memory_limit;
+    long long grace_ns;
+    if (!PyArg_ParseTuple(args, "O!O!OO!LLKL", state->core_type, &core, &PyType_Type, &task_type,
+                          &dumps, &PyDict_Type, &main_names, &time_limit_ns, &retries,
+                          &memory_limit, &grace_ns))
         return NULL;
     if (!PyType_IsSubtype(task_type, state->task_type))
         return PyErr_Format(PyExc_TypeError, "%R is not a subclass of Task", task_type);
@@ -27,7 +30,9 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
             .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names)},
             .options = {.size = sizeof(covey_submit_options),
                         .time_limit_ns = time_limit_ns,
-                        .retries = retries},
+                        .retries = retries,
+                        .memory_limit = memory_limit,
+                        .grace_ns = grace_ns},
         };
     }
     return (PyObject *)self;

@@ -1,6 +1,8 @@
 /* The type Task: the methods of a future, over a job of the engine. */
 #include "task.h"
 
+#include "process/process.h"
+
 static struct state *state_of(struct task *task)
 {
     return task_core(task)->state;
@@ -188,6 +190,41 @@ static PyObject *stop(struct task *task, PyObject *Py_UNUSED(unused))
     return boolean(withdraw(task, task_core(task)->processes));
 }
 
+static PyObject *dump_stack(struct core *core, struct covey__job *job)
+{
+    char *text = PyMem_Malloc(COVEY__STACK_TEXT_SIZE);
+    if (!text)
+        return PyErr_NoMemory();
+    PyThreadState *thread = PyEval_SaveThread();
+    size_t length = covey__host_stack(core->backend, job, text);
+    PyEval_RestoreThread(thread);
+    PyObject *dump = PyBytes_FromStringAndSize(text, (Py_ssize_t)length);
+    PyMem_Free(text);
+    return dump;
+}
+
+/* Where a running task is: its process's stack dump, or its thread's id. Otherwise None. */
+static PyObject *locate(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    struct core *core = task_core(task);
+    if (!core_enter(core))
+        Py_RETURN_NONE;
+    covey_future *job = task_job(task);
+    covey_worker_report worker = COVEY_WORKER_REPORT_INIT;
+    PyObject *location;
+    if (!job || covey_future_state(job) != COVEY_RUNNING) {
+        location = Py_NewRef(Py_None);
+    } else if (core->processes) {
+        location = dump_stack(core, covey__job_of(job));
+    } else {
+        covey_worker_stats(core->pool, (int)covey__job_of(job)->holder, &worker);
+        location = PyLong_FromLong(worker.tid);
+    }
+    covey_future_free(job);
+    core_leave(core);
+    return location;
+}
+
 /* Appends to one of the task's lists of listeners, unless it has an outcome. Says if it did. */
 static PyObject *add_listener(struct task *task, PyObject **list, PyObject *listener)
 {
@@ -353,6 +390,7 @@ static PyMethodDef methods[] = {
     {"stop", METHOD(stop), METH_NOARGS,
      "stop($self, /)\n--\n\n"
      "Cancel the call, or kill the process that runs it. Return whether it ends that way."},
+    {"_locate", METHOD(locate), METH_NOARGS, NULL},
     {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_add_callback", METHOD(add_callback), METH_O, NULL},
     {"_watch", METHOD(watch), METH_O, NULL},

@@ -20,6 +20,7 @@ PyObject *params_to_tuple(const struct covey__worker_params *params);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
 PyObject *note_import(PyObject *module, PyObject *args);
+PyObject *report_stacks(PyObject *module, PyObject *args);
 PyObject *fail_start(PyObject *module, PyObject *args);
 PyObject *serve_process(PyObject *module, PyObject *args);
 
