@@ -24,6 +24,7 @@ struct search {
     const struct covey__process_tree *trees;
     size_t count;
     pid_t self;
+    int stop; /* SIGSTOP, or 0 where that is not safe */
     bool found_more;
     unsigned char *found; /* a bit for each pid */
     pid_t lowest;         /* of those found, but for the heads */
@@ -126,7 +127,7 @@ static void stop_if_member(int pid, void *context)
     /* Asked again while held, so that a pid reused since the first look is left alone. */
     struct covey__proc proc = covey__proc_open(pid);
     if (belongs(search, pid)) {
-        covey__proc_signal(&proc, SIGSTOP);
+        covey__proc_signal(&proc, search->stop);
         mark_found(search, pid);
         search->found_more = true;
         search->lowest = pid < search->lowest ? pid : search->lowest;
@@ -155,11 +156,23 @@ static void signal_heads(const struct search *search, int signal)
     }
 }
 
+/*
+ * When a process ends while another of its group is stopped, gVisor sends SIGHUP to the whole group
+ * if no shell controls that. It alone refuses to set this limit to the value that it has.
+ */
+static bool is_gvisor(void)
+{
+    struct rlimit limit;
+    return prlimit(0, RLIMIT_LOCKS, NULL, &limit) == 0 &&
+           prlimit(0, RLIMIT_LOCKS, &limit, NULL) != 0;
+}
+
 /* Stops the heads, and finds and stops the other members. Without memory it finds none. */
 static struct search stop_trees(const struct covey__process_tree *trees, size_t count)
 {
     struct search search = {.trees = trees, .count = count, .self = getpid(), .lowest = PIDS};
-    signal_heads(&search, SIGSTOP);
+    search.stop = is_gvisor() ? 0 : SIGSTOP;
+    signal_heads(&search, search.stop);
     void *bits = mmap(NULL, PIDS / 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (bits == MAP_FAILED)
         return search;
@@ -191,9 +204,12 @@ void covey__process_trees_kill(const struct covey__process_tree *trees, size_t c
 {
     if (count == 0)
         return;
-    struct search search = stop_trees(trees, count);
-    signal_trees(&search, SIGKILL);
-    covey__unmap(search.found, PIDS / 8);
+    /* What could not be stopped may have forked before the kill, so a second search follows. */
+    for (int searches = is_gvisor() ? 2 : 1; searches > 0; searches--) {
+        struct search search = stop_trees(trees, count);
+        signal_trees(&search, SIGKILL);
+        covey__unmap(search.found, PIDS / 8);
+    }
 }
 
 void covey__process_tree_kill(const struct covey__proc *head, uint64_t mark, int64_t since)
