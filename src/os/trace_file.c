@@ -77,16 +77,30 @@ static bool start_anew(int fd, int64_t start)
     return (ftruncate(fd, 0) == 0 || errno == EINVAL) && write_at(fd, text, (size_t)size, 0);
 }
 
+/* The file that this process uses until it exits, or 0. */
+static _Atomic uint64_t used_key;
+
+static uint64_t key_of(int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return 0;
+    return (uint64_t)getpid() << 42 ^ status.st_dev << 32 ^ status.st_ino;
+}
+
+/* Where there are no locks, as under gVisor, only this process's own use is known. */
+static bool is_in_use(int fd)
+{
+    uint64_t key = key_of(fd);
+    return (key != 0 && key == atomic_load(&used_key)) || !try_lock(fd, USING, F_WRLCK);
+}
+
 /* A mapping keeps the file's lock after its descriptor is closed, and no child inherits it. */
 static void use_until_exit(int fd)
 {
-    static _Atomic uint64_t mapped;
-    struct stat status;
     try_lock(fd, USING, F_RDLCK);
-    if (fstat(fd, &status) != 0)
-        return;
-    uint64_t key = (uint64_t)getpid() << 42 ^ status.st_dev << 32 ^ status.st_ino;
-    if (atomic_exchange(&mapped, key) != key)
+    uint64_t key = key_of(fd);
+    if (key != 0 && atomic_exchange(&used_key, key) != key)
         covey__map(&(void *){NULL}, fd, 0, 1, COVEY__READ_ONLY);
 }
 
@@ -108,7 +122,7 @@ int covey__trace_file_open(struct covey__trace_file *file, const char *path)
     clock_gettime(CLOCK_REALTIME, &time_of_day);
     int64_t now = covey__nanoseconds(time_of_day);
     int64_t monotonic = covey__now();
-    int64_t start = try_lock(file->fd, USING, F_WRLCK) ? 0 : read_start(file->fd);
+    int64_t start = is_in_use(file->fd) ? read_start(file->fd) : 0;
     int status = start != 0 || start_anew(file->fd, now) ? COVEY_OK : refuse(path);
     file->start_ns = start != 0 ? monotonic - (now - start) : monotonic;
     if (status == COVEY_OK)

@@ -166,7 +166,7 @@ TEST(command_waits_for_late_output_only_within_its_time_limit)
 {
     covey_command command = COMMAND(.argv = SHELL("sleep 600 &"), .time_limit_ns = COVEY_MS(100));
     covey_future *future = start(command);
-    while (ended(future).exit_code != 0) {
+    while (!ended(future).truncated) {
         assert_ends(future, COVEY_EOVERTIME, "ran past");
         command.time_limit_ns *= 2;
         future = start(command);
