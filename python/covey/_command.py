@@ -2,11 +2,20 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
 from . import _program, _substitution, _summary
 from ._executor import ThreadPoolExecutor
+
+_SIZE = re.compile(r"(\d+\.?\d*) *(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE)
+
+
+def _size(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(f"{text!r} is no size such as 500M or 2G")
+    return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
 
 
 def _task_option(name: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -49,6 +58,12 @@ def _new_parser() -> argparse.ArgumentParser:
         help="kill it after this time",
     )
     tasks.add_argument(
+        "--memory-limit",
+        metavar="SIZE",
+        type=_task_option("memory_limit", _size),
+        help="kill it when its worker grows past this many bytes, or 500M, or 2G",
+    )
+    tasks.add_argument(
         "--retries",
         metavar="N",
         type=_task_option("retries", int),
@@ -70,7 +85,7 @@ def main() -> None:
             ThreadPoolExecutor(1).stats()
         except OSError as error:
             parser.error(f"argument --trace: {error}")
-    defaults = {name: getattr(flags, name) for name in ("time_limit", "retries")}
+    defaults = {name: getattr(flags, name) for name in ("time_limit", "memory_limit", "retries")}
     _substitution.install(
         _substitution.Settings(
             classes=_substitution.CLASSES,

@@ -217,12 +217,17 @@ def test_the_time_limit_is_for_pools_that_set_none(trouble):
     assert trouble(main, "--time-limit=0.05").output() == ["TimeLimitExceeded", "None"]
 
 
+def test_the_memory_limit_ends_a_task_that_grows(trouble):
+    program = trouble("print(outcome(swell), outcome(abs, -1))", "--memory-limit", "100M")
+    assert program.output() == ["MemoryLimitExceeded 1"]
+
+
 def test_the_trace_is_written_where_it_was_asked_for(trouble, tmp_path):
     main = "import os; os.chdir('/'); outcome(echo, 1); outcome(invert, 1)"
     trouble(main, "--trace", "trace.json").output()
     trace = json.loads((tmp_path / "trace.json").read_text())
     events = trace["traceEvents"] if isinstance(trace, dict) else trace
-    assert sum(event["ph"] == "X" for event in events) == 2
+    assert [event["name"] for event in events if event["ph"] == "X"] == ["echo", "invert"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -251,6 +256,7 @@ def test_the_summary_counts_all_pools_even_after_an_error(method, trouble):
         ("--time-limit 0 x.py", "greater than 0"),
         ("--time-limit nan x.py", "greater than 0"),
         ("--retries 1.5 x.py", "--retries: invalid"),
+        ("--memory-limit much x.py", "'much' is no size"),
         ("--trace absent/trace.json x.py", "No such file"),
     ],
 )

@@ -134,6 +134,22 @@ def test_a_script_works_as_under_loky_however_workers_start(hazard, forks, progr
     assert program(source) == ["once", "True 3 3 2", "True 30 3 20", f"True {forks}"]
 
 
+def test_a_generator_that_is_under_way_at_the_exit_gets_an_error(program):
+    source = """
+        import atexit, time
+        results = Parallel(return_as="generator")(delayed(time.sleep)(0.05) for _ in range(10**4))
+        next(results)
+
+        @atexit.register
+        def finish():
+            try:
+                list(results)
+            except RuntimeError as error:
+                print(error)
+    """
+    assert program(source) == ["cannot schedule new futures after interpreter shutdown"]
+
+
 def test_the_pool_stays_through_calls_errors_and_crashes():
     assert each(echo, range(3000)) == [*range(3000)]
     executor = covey.joblib._workers._latest.executor

@@ -1,6 +1,5 @@
 """joblib's interface for a back end."""
 
-import contextlib
 import functools
 import numbers
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from joblib.parallel import (
 
 from .._future import Future
 from .._options import Limits
+from .._signals import is_interruption
 from . import _dispatch, _sklearn, _workers
 from ._batches import Batch
 
@@ -80,9 +80,16 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         return self._submit(func, parallel, callback or (lambda _: None))
 
     def _submit(self, calls: Any, parallel: Any, callback: Callable[[Any], object]) -> Future[Any]:
-        if (future := self._pool.submit(batch := Batch(calls))) is None:  # it was idle, or broke
-            self._pool = _workers.pool_for(self._pool.settings)
-            future = self._pool.executor.submit(batch)
+        try:
+            if (future := self._pool.submit(batch := Batch(calls))) is None:  # idle, or broken
+                self._pool = _workers.pool_for(self._pool.settings)
+                future = self._pool.executor.submit(batch)
+        except Exception as error:  # raised in a callback, it would leave Parallel waiting for ever
+            if is_interruption(error):
+                raise
+            (future := Future()).set_exception(error)
+            callback(future)
+            return future
         if _sklearn.has_fit(calls):
             callback = functools.partial(self._conclude_fit, calls, parallel, callback)
         _dispatch.follow(parallel, future, callback)
@@ -93,10 +100,9 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     ) -> None:
         is_wanted = not (future.cancelled() or _dispatch.is_giving_up(parallel))
         if is_wanted and (failed_fit := _sklearn.as_failed_fit(calls, future.exception())):
-            with contextlib.suppress(RuntimeError):  # the pool has closed, so the error stands
-                self._submit(failed_fit, parallel, callback)
-                return
-        callback(future)
+            self._submit(failed_fit, parallel, callback)
+        else:
+            callback(future)
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()

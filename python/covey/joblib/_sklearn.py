@@ -8,7 +8,7 @@ import copy
 import functools
 from typing import Any, NoReturn
 
-from .._errors import TimeLimitExceeded, WorkerDied
+from .._errors import MemoryLimitExceeded, TimeLimitExceeded, WorkerDied
 
 
 def has_fit(calls: Any) -> bool:
@@ -21,7 +21,7 @@ def has_fit(calls: Any) -> bool:
 
 def as_failed_fit(calls: Any, error: BaseException | None) -> Any:
     """The same call with an estimator whose fit() raises the error, or None if that stands."""
-    if not isinstance(error, WorkerDied | TimeLimitExceeded):
+    if not isinstance(error, WorkerDied | TimeLimitExceeded | MemoryLimitExceeded):
         return None
     function, args, kwargs = calls.items[0]
     if len(calls.items) > 1 or not args or kwargs.get("error_score") == "raise":
