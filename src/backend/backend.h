@@ -10,6 +10,7 @@
 #ifndef COVEY_BACKEND_BACKEND_H
 #define COVEY_BACKEND_BACKEND_H
 
+#include "backend/short_loop.h"
 #include "backend/snapshot_cache.h"
 #include "future/deferred.h"
 #include "os/job_cache.h"
@@ -153,6 +154,13 @@ struct covey__events {
      */
     void (*worker_lost)(covey_pool *pool, const struct covey__death *death);
 
+    /*
+     * The ranges of a short loop count as tasks. The first asks whether the pool takes so many with
+     * no jobs for them. The second gives their outcome, or COVEY_ETIMEDOUT to take them back.
+     */
+    bool (*ranges_begin)(covey_pool *pool, size_t count);
+    void (*ranges_ended)(covey_pool *pool, size_t count, int status);
+
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
     void (*broken)(covey_pool *pool, const char *message);
 
@@ -170,6 +178,7 @@ struct covey__events {
 struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
+    struct covey__source *source; /* of the pool's futures */
     const struct covey__events *events;
     struct covey__buffer_cache *buffer_cache; /* for results */
     atomic_int size;    /* the number of workers that it is to have; 0 while it is paused */
@@ -184,9 +193,9 @@ struct covey__backend {
 
 /*
  * What a back end fills in. Any thread may call these, also for a job that has ended, and after
- * `join`. Only `wait`, `run_here`, `worker_stats` and `join` may sleep or copy a large result. The
- * others take only locks that are held briefly, so their caller may hold a lock of its own; but
- * they may report events before they return.
+ * `join`. Only `wait`, `run_here`, the two for loops, `worker_stats` and `join` may sleep or copy a
+ * large result. The others take only locks that are held briefly, so their caller may hold a lock
+ * of its own; but they may report events before they return.
  */
 struct covey__backend_ops {
     /*
@@ -212,6 +221,15 @@ struct covey__backend_ops {
     void (*run_here)(struct covey__backend *backend, struct covey__job *job); /* optional */
     void (*wait)(struct covey__backend *backend, const struct covey__wait *wait, bool exclusive);
     void (*listened)(struct covey__backend *backend); /* optional */
+
+    /*
+     * Optional: has the caller run a short loop together with the workers, or returns false. It
+     * stops early if the pool is paused or has more urgent work, and gives the items that are
+     * `left`. Other ranges may run on until `end_loop`, which must follow, has returned.
+     */
+    bool (*run_loop)(struct covey__backend *backend, const struct covey__loop_work *work,
+                     struct covey__loop_failure *failure, struct covey__items *left);
+    void (*end_loop)(struct covey__backend *backend);
 
     /* Optional: whether the caller is one of the workers. */
     bool (*is_worker)(struct covey__backend *backend);

@@ -52,6 +52,14 @@ static inline void covey__task_reset(covey_task *task)
     task->failed = false;
 }
 
+/* Shows the task shared data in its own process, or none. */
+static inline void covey__task_share(covey_task *task, const covey_shared *shared)
+{
+    task->shared = shared ? shared->blob.data : NULL;
+    task->shared_size = shared ? shared->blob.size : 0;
+    task->shared_serial = shared ? shared->serial : 0;
+}
+
 /* Calls a job's function, and returns what it returns. */
 int covey__task_call(covey_task *task, covey_fn *fn, int call);
 

@@ -19,10 +19,12 @@ static covey__futex *word_of(const struct covey__wakeup *wakeup, int index)
 }
 
 /* The lowest comes first, so that a light load keeps to a few warm workers. */
-static int first_sleeper(const struct covey__wakeup *wakeup)
+static int first_sleeper(const struct covey__wakeup *wakeup, int except)
 {
     for (int base = 0; base < *wakeup->workers; base += 32) {
         uint32_t bits = atomic_load(word_of(wakeup, base));
+        if (except >= base && except < base + 32)
+            bits &= ~bit_of(except);
         if (bits != 0 && base + __builtin_ctz(bits) < *wakeup->workers)
             return base + __builtin_ctz(bits);
     }
@@ -56,12 +58,17 @@ void covey__wakeup_stop_searching(const struct covey__wakeup *wakeup, int index)
         atomic_compare_exchange_strong(&wakeup->state->searcher, &self, 0);
 }
 
-void covey__wake_one(const struct covey__wakeup *wakeup)
+void covey__wake_sleeper(const struct covey__wakeup *wakeup, int index)
+{
+    wake(wakeup, index);
+}
+
+static void wake_one_except(const struct covey__wakeup *wakeup, int except)
 {
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         if (atomic_load(&wakeup->state->searcher) != 0)
             return;
-        int index = first_sleeper(wakeup);
+        int index = first_sleeper(wakeup, except);
         if (index < 0 || !make_searcher(wakeup, index))
             return;
         COVEY__KILL_POINT("wakeup: chose a searcher");
@@ -73,10 +80,22 @@ void covey__wake_one(const struct covey__wakeup *wakeup)
     covey__wake_all(wakeup);
 }
 
+void covey__wake_one(const struct covey__wakeup *wakeup)
+{
+    wake_one_except(wakeup, -1);
+}
+
+/* Where the others are all awake, this leaves the searcher's cache line alone. */
+void covey__wake_another(const struct covey__wakeup *wakeup, int index)
+{
+    if (first_sleeper(wakeup, index) >= 0)
+        wake_one_except(wakeup, index);
+}
+
 void covey__wake_some(const struct covey__wakeup *wakeup, size_t count)
 {
     covey__wake_one(wakeup);
-    for (int index; count > 1 && (index = first_sleeper(wakeup)) >= 0; count--)
+    for (int index; count > 1 && (index = first_sleeper(wakeup, -1)) >= 0; count--)
         wake(wakeup, index);
 }
 

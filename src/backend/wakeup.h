@@ -1,7 +1,7 @@
 /*
  * Who is idle and whom to wake, for threads and processes alike.
  *
- * wakeup.md has the protocol, and the rules W1 to W6 that comments cite. Every operation is
+ * wakeup.md has the protocol, and the rules W1 to W7 that comments cite. Every operation is
  * sequentially consistent, which it needs.
  */
 #ifndef COVEY_BACKEND_WAKEUP_H
@@ -27,6 +27,12 @@ void covey__wake_one(const struct covey__wakeup *wakeup);
 
 /* The same for several tasks at once: it wakes up to `count` without waiting for the chain. */
 void covey__wake_some(const struct covey__wakeup *wakeup, size_t count);
+
+/* As covey__wake_one(), but it does not wake the worker at `index`. */
+void covey__wake_another(const struct covey__wakeup *wakeup, int index);
+
+/* Wakes this worker if its bit is set, and clears that. It does not make it the searcher. */
+void covey__wake_sleeper(const struct covey__wakeup *wakeup, int index);
 
 /* Wakes every sleeper, whatever the state says, and forgets the searcher. */
 void covey__wake_all(const struct covey__wakeup *wakeup);

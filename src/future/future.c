@@ -11,6 +11,7 @@
 #include <string.h>
 
 _Thread_local bool covey__thread_runs_tasks;
+_Thread_local struct covey__source *covey__own_source;
 
 void covey__future_init(covey_future *future, struct covey__source *source)
 {
@@ -275,13 +276,16 @@ static int check_future(const covey_future *future)
 
 static void await(covey_future *future, int64_t timeout_ns)
 {
-    struct covey__source *source = covey__future_source(future);
+    struct covey__source *own = covey__own_source;
+    struct covey__source *source = future->source == own ? own : covey__future_source(future);
     if (!source)
         return;
     struct covey__wait wait = wait_for_end(future, covey__deadline(timeout_ns));
-    bool may_run = timeout_ns > 0 && covey__thread_runs_tasks && source->ops->run_here;
+    bool may_run = timeout_ns > 0 && own && source->ops->run_here;
     while (!covey__wait_over(&wait)) {
         may_run = may_run && !source->ops->run_here(source, future);
+        if (own && covey__wait_over(&wait))
+            break;
         struct covey__wait step = wait;
         if (may_run)
             step.deadline = covey__sooner(wait.deadline, covey__deadline(COVEY__RUN_AGAIN_NS));
@@ -289,7 +293,8 @@ static void await(covey_future *future, int64_t timeout_ns)
         if (covey__passed(wait.deadline))
             break;
     }
-    covey__source_release(source);
+    if (source != own)
+        covey__source_release(source);
 }
 
 int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size)

@@ -128,6 +128,9 @@ struct covey__listener {
 /* True in a thread for which some source's `run_here` may do something. */
 extern _Thread_local bool covey__thread_runs_tasks;
 
+/* That source, or NULL. It outlives the thread's tasks, so those need no reference to it. */
+extern _Thread_local struct covey__source *covey__own_source;
+
 /* Starts a pending future with one reference for the producer and one for its caller. */
 void covey__future_init(covey_future *future, struct covey__source *source);
 

@@ -60,19 +60,10 @@ void covey__futex_wake(covey__futex *word, int count, enum covey__scope scope)
     covey__futex_wake_bits(word, count, FUTEX_BITSET_MATCH_ANY, scope);
 }
 
-static void relax(void)
-{
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 void covey__lock_contended(covey__mutex *mutex)
 {
     for (int i = 0; i < LOCK_SPINS; i++) {
-        relax();
+        covey__relax();
         if (atomic_load(&mutex->word) == 0 && covey__try_lock(mutex))
             return;
     }
@@ -137,7 +128,7 @@ bool covey__spin(struct covey__spin *spin)
     if (spin->yields)
         sched_yield();
     else
-        relax();
+        covey__relax();
     int64_t now = covey__now();
     if (spin->yields && now - spin->last > SLOW_YIELD_NS)
         abstain(spin->last, now);

@@ -22,6 +22,16 @@ static inline void covey__prefetch(const void *address)
 #endif
 }
 
+/* One step of a loop that waits for another core. */
+static inline void covey__relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 typedef _Atomic uint32_t covey__futex;
 
 /* Whether a futex is in memory that other processes map. Waker and sleeper must agree. */

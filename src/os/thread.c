@@ -10,6 +10,21 @@
 
 uint16_t covey__fork_depth;
 
+void covey__block_signals(sigset_t *before)
+{
+    /* A fault must still reach the host's crash handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
+    static _Thread_local sigset_t blocked;
+    static _Thread_local bool is_made;
+    if (!is_made) {
+        sigfillset(&blocked);
+        for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+            sigdelset(&blocked, faults[i]);
+        is_made = true;
+    }
+    pthread_sigmask(SIG_SETMASK, &blocked, before);
+}
+
 int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, size_t stack_size)
 {
     pthread_attr_t attributes;
@@ -21,14 +36,8 @@ int covey__thread_start(pthread_t *thread, void *(*run)(void *), void *context, 
         return covey__error(COVEY_EINVAL, "a stack of %zu bytes is too small", stack_size);
     }
 
-    /* A fault must still reach the host's crash handler. */
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
-    sigset_t blocked;
     sigset_t before;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    covey__block_signals(&before);
     error = pthread_create(thread, &attributes, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);

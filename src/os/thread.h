@@ -5,10 +5,14 @@
 #include "os/error.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+
+/* Blocks every asynchronous signal in the calling thread, and gives the mask that it had. */
+void covey__block_signals(sigset_t *before);
 
 /*
  * Starts a thread that blocks every asynchronous signal, so that the host's handlers run on the

@@ -83,6 +83,19 @@ static void ended(covey_pool *pool, struct covey__job *job, int status)
         covey__pool_announce(pool);
 }
 
+static void ranges_ended(covey_pool *pool, size_t count, int status)
+{
+    struct covey__counters *counters = covey__own_counters(pool);
+    if (status == COVEY_ETIMEDOUT) {
+        atomic_fetch_sub(&counters->submitted, count);
+    } else {
+        atomic_fetch_add(&counters->ended[outcome_of(status)], count);
+        atomic_fetch_add(&counters->published, count);
+    }
+    if (atomic_load(&pool->end_watchers) > 0)
+        covey__pool_announce(pool);
+}
+
 static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__death *death)
 {
     covey_future *future = &job->future;
@@ -160,6 +173,8 @@ uint64_t covey__pool_released(covey_pool *pool)
 const struct covey__events covey__pool_events = {
     .ended = ended,
     .lost = lost,
+    .ranges_begin = covey__pool_on_ranges_begin,
+    .ranges_ended = ranges_ended,
     .worker_lost = worker_lost,
     .broken = covey__pool_on_broken,
     .drained = covey__pool_is_drained,

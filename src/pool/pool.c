@@ -194,6 +194,7 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
     }
     configure(made, &full);
     struct covey__backend base = {.pool = made,
+                                  .source = &made->source,
                                   .events = &covey__pool_events,
                                   .buffer_cache = made->buffer_cache,
                                   .size = full.workers,

@@ -7,6 +7,7 @@
 #include "os/thread.h"
 #include "pool/dependent.h"
 #include "pool/held.h"
+#include "pool/loop_costs.h"
 #include "pool/pool.h"
 #include "pool/trace.h"
 
@@ -84,6 +85,7 @@ struct covey_pool {
     struct covey__room room;
     struct covey__budget budgets[COVEY__LEVELS];
     struct covey__counters counters[COVEY__COUNTER_SHARDS];
+    struct covey__loop_costs loop_costs;
 };
 
 enum {
@@ -194,6 +196,9 @@ static inline void covey__budget_count_released(covey_pool *pool, int priority, 
 /* Holds jobs that have been counted, or hands them over. `reservation` may be NULL. */
 void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
+
+/* An event of the back end's. */
+bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count);
 
 /* Gives the back end jobs that have been counted. */
 void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count);

@@ -75,6 +75,13 @@ static int count_in(covey_pool *pool, const struct covey__reservation *reservati
     return status;
 }
 
+/* Ranges take no room, leave no trace, and must not pass a held job. */
+bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count)
+{
+    return !pool->bounded && !pool->trace && atomic_load(&pool->held.count) == 0 &&
+           count_in(pool, NULL, count) == COVEY_OK;
+}
+
 void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count)
 {
     struct covey__backend *backend = pool->backend;

@@ -2,6 +2,7 @@
 #include "process/collect.h"
 
 #include "process/dispatch.h"
+#include "process/scan.h"
 #include "process/worker_slot.h"
 
 #include <string.h>
@@ -205,8 +206,9 @@ void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__
 static void collect_all(struct covey__owner *owner, struct allowance allowance)
 {
     owner->submits = 0;
-    for (int i = 0; i < owner->base.workers; i++)
-        collect_channel(owner, &owner->worker_slots[i], &allowance);
+    struct covey__scan scan = covey__scan_new(owner);
+    for (uint64_t step = scan.first; step < scan.end; step++)
+        collect_channel(owner, covey__scan_slot(owner, scan, step), &allowance);
     covey__dispatch_refill(owner);
 }
 

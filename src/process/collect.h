@@ -4,7 +4,7 @@
 
 #include "process/owner.h"
 
-/* Collects from every channel, and refills the board. */
+/* Collects from every channel that may have results, and refills the board. */
 void covey__collect_unlocking(struct covey__owner *owner);
 
 /* The same, but it leaves to the supervisor whatever would take long to copy. */

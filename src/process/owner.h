@@ -135,6 +135,7 @@ struct covey__owner {
     alignas(COVEY__LINE) covey__mutex lock;
     uint64_t tail;
     uint64_t floor;
+    uint64_t oldest;                            /* no job on the board has a lower position */
     size_t jobs;                                /* that have not ended */
     struct covey__link backlogs[COVEY__LEVELS]; /* those that wait for the board, oldest first */
     int last_priority;                          /* no READY job has a lower one */

@@ -11,6 +11,7 @@
 #include "os/clock.h"
 #include "process/collect.h"
 #include "process/dispatch.h"
+#include "process/scan.h"
 
 void covey__owner_listened(struct covey__backend *backend)
 {
@@ -27,10 +28,10 @@ void covey__owner_listened(struct covey__backend *backend)
 }
 
 /* A look without the lock. */
-static bool has_results(struct covey__owner *owner)
+static bool has_results(struct covey__owner *owner, struct covey__scan scan)
 {
-    for (int i = 0; i < owner->base.workers; i++) {
-        struct covey__worker_slot *slot = &owner->worker_slots[i];
+    for (uint64_t step = scan.first; step < scan.end; step++) {
+        struct covey__worker_slot *slot = covey__scan_slot(owner, scan, step);
         if (atomic_load(&slot->channel->head) != atomic_load(&slot->consumed))
             return true;
     }
@@ -41,8 +42,10 @@ static void spin_unlocking(struct covey__owner *owner, const struct covey__wait 
 {
     struct covey__spin spin = {0};
     for (bool spinning = true; spinning && !covey__wait_over(wait);) {
+        struct covey__scan scan = covey__scan_new(owner);
         covey__owner_unlock(owner);
-        while ((spinning = covey__spin(&spin)) && !has_results(owner) && !covey__wait_over(wait))
+        while ((spinning = covey__spin(&spin)) && !has_results(owner, scan) &&
+               !covey__wait_over(wait))
             continue;
         covey__lock(&owner->lock);
         if (spinning)

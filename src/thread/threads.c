@@ -10,9 +10,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define OUTSIDE_QUEUES 8
-#define MOST_WORKER_QUEUES 64
-
 static int store(struct covey__backend *backend, struct covey__blob *blob)
 {
     blob->data = covey__buffer_new(backend->buffer_cache, blob->size);
@@ -25,6 +22,20 @@ static void discard(struct covey__backend *backend, struct covey__blob *blob)
     covey__buffer_free(blob->data);
 }
 
+static int use_queue(struct covey__threads *threads, int index)
+{
+    if (atomic_load(&threads->is_used[index]))
+        return index;
+    covey__lock(&threads->lock);
+    if (!threads->is_used[index]) {
+        threads->used[threads->used_count] = (uint8_t)index;
+        threads->used_count++;
+        threads->is_used[index] = true;
+    }
+    covey__unlock(&threads->lock);
+    return index;
+}
+
 static int choose_queue(struct covey__threads *threads, int priority)
 {
     if (priority != COVEY_NORMAL) {
@@ -35,8 +46,8 @@ static int choose_queue(struct covey__threads *threads, int priority)
     const struct covey__thread_worker *worker = covey__threads_current(threads);
     int worker_queues = threads->normal_queues - threads->outside_queues;
     if (worker && worker_queues > 0)
-        return threads->outside_queues + worker->index % worker_queues;
-    return (int)(covey__thread_number() % (unsigned)threads->outside_queues);
+        return use_queue(threads, threads->outside_queues + worker->index % worker_queues);
+    return use_queue(threads, (int)(covey__thread_number() % (unsigned)threads->outside_queues));
 }
 
 static void submit(struct covey__backend *backend, struct covey__job *const *jobs, size_t count)
@@ -187,6 +198,8 @@ static const struct covey__backend_ops thread_ops = {
     .started = started,
     .run_here = run_here,
     .wait = wait_for,
+    .run_loop = covey__short_loop_run,
+    .end_loop = covey__short_loop_end,
     .is_worker = is_worker,
     .resize = covey__threads_resize,
     .shut_down = shut_down,
@@ -240,11 +253,11 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
 
     /* One queue keeps the order of all submits, which a lone worker's and a host's users expect. */
     bool one_queue = hosted || base->workers == 1;
-    threads->outside_queues = one_queue ? 1 : OUTSIDE_QUEUES;
+    threads->outside_queues = one_queue ? 1 : COVEY__OUTSIDE_QUEUES;
     threads->normal_queues = threads->outside_queues;
     if (!one_queue)
         threads->normal_queues +=
-            base->workers < MOST_WORKER_QUEUES ? base->workers : MOST_WORKER_QUEUES;
+            base->workers < COVEY__MOST_WORKER_QUEUES ? base->workers : COVEY__MOST_WORKER_QUEUES;
     threads->queue_count = threads->normal_queues + 2;
     threads->queues = covey__new_aligned((size_t)threads->queue_count, sizeof *threads->queues);
     threads->init_arg = covey__buffer_new(NULL, options->init_arg_size);
@@ -256,6 +269,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
         memcpy(threads->init_arg, options->init_arg, options->init_arg_size);
     for (int i = 0; i < threads->queue_count; i++)
         covey__queue_init(&threads->queues[i]);
+    covey__short_loop_init(threads);
     *backend = &threads->base;
     status = covey__threads_resize(*backend, base->size);
     if (status != COVEY_OK) {

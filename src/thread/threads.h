@@ -13,6 +13,10 @@
 #include "os/thread.h"
 #include "thread/backend.h"
 #include "thread/queue.h"
+#include "thread/short_loop.h"
+
+#define COVEY__OUTSIDE_QUEUES 8
+#define COVEY__MOST_WORKER_QUEUES 64
 
 /* A job's `stage`. It leaves QUEUED only under the lock of its queue, whose index is `position`. */
 enum {
@@ -34,7 +38,7 @@ struct covey__frame {
 struct covey__thread_worker {
     alignas(COVEY__LINE) struct covey__frame frame;
     int index;
-    int queue;       /* where it looks first */
+    int queue;       /* where in `used` it looks first */
     unsigned streak; /* claims since it last moved on */
     struct covey__batching batching;
     bool was_idle;
@@ -43,6 +47,7 @@ struct covey__thread_worker {
     int64_t leave_at; /* if it is idle until then; 0 while it works */
     _Atomic uint64_t tasks;
     atomic_int depth; /* tasks on its stack */
+    atomic_int place; /* see short_loop.h; a caller that borrows it may use all of the above */
 
     bool taken;
     pid_t tid; /* 0 until its thread runs */
@@ -60,6 +65,10 @@ struct covey__threads {
     int normal_queues;  /* both kinds; then come the high queue and the low one */
     int queue_count;
     struct covey__queue *queues;
+    /* The normal queues that have ever had a job: workers look at no others. Added under `lock`. */
+    _Atomic uint8_t used[COVEY__OUTSIDE_QUEUES + COVEY__MOST_WORKER_QUEUES];
+    atomic_int used_count;
+    atomic_bool is_used[COVEY__OUTSIDE_QUEUES + COVEY__MOST_WORKER_QUEUES];
     atomic_bool uses_priorities; /* one of the last two has had a job */
     int64_t idle_timeout_ns;     /* or COVEY_FOREVER */
     bool counts_jobs;            /* in order to start threads on demand */
@@ -82,6 +91,7 @@ struct covey__threads {
 
     alignas(COVEY__LINE) covey__futex out_of_work; /* an event: a worker has found no work */
     struct covey__wakeup_state wakeup_state;
+    struct covey__short_loop short_loop;
 };
 
 static inline struct covey__threads *covey__threads_of(struct covey__backend *backend)
@@ -92,7 +102,36 @@ static inline struct covey__threads *covey__threads_of(struct covey__backend *ba
 /* The calling thread's slot, if this back end started it. */
 struct covey__thread_worker *covey__threads_current(struct covey__threads *threads);
 
+/* Makes the calling thread act as this worker, or with NULL as none. */
+void covey__worker_set_current(struct covey__thread_worker *worker);
+
+/* Whether a job or a range waits for a worker. */
 bool covey__threads_has_work(struct covey__threads *threads);
+
+/* Whether its place is past the pool's size. */
+bool covey__worker_is_surplus(const struct covey__thread_worker *worker);
+
+/* Whether an idle worker has something to do: a task, or to leave. */
+bool covey__worker_is_wanted(struct covey__thread_worker *worker);
+
+/* Whether the mode, the pool's size and the other priorities let it start such a task. */
+bool covey__worker_may_start(struct covey__thread_worker *worker, int priority);
+
+/* W3, for a worker that has claimed something. */
+void covey__worker_end_idleness(struct covey__thread_worker *worker);
+
+/* Only whoever has the place writes its counts, and they order nothing, so these are relaxed. */
+static inline void covey__worker_add_depth(struct covey__thread_worker *worker, int change)
+{
+    int depth = atomic_load_explicit(&worker->depth, memory_order_relaxed);
+    atomic_store_explicit(&worker->depth, depth + change, memory_order_relaxed);
+}
+
+static inline void covey__worker_count_task(struct covey__thread_worker *worker)
+{
+    uint64_t tasks = atomic_load_explicit(&worker->tasks, memory_order_relaxed);
+    atomic_store_explicit(&worker->tasks, tasks + 1, memory_order_relaxed);
+}
 
 /* Takes a job out of its queue, unless it has left it, and runs it on the worker's stack. */
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job);

@@ -6,27 +6,6 @@
 /* A worker moves on to the next queue after so many claims, so that no submitter starves. */
 #define LONGEST_STREAK 32
 
-static _Thread_local struct covey__thread_worker *current;
-
-struct covey__thread_worker *covey__threads_current(struct covey__threads *threads)
-{
-    return current && current->frame.threads == threads ? current : NULL;
-}
-
-bool covey__threads_has_work(struct covey__threads *threads)
-{
-    for (int i = 0; i < threads->queue_count; i++) {
-        if (covey__queue_has_work(&threads->queues[i]))
-            return true;
-    }
-    return false;
-}
-
-static bool is_surplus(const struct covey__thread_worker *worker)
-{
-    return worker->index >= atomic_load(&worker->frame.threads->base.size);
-}
-
 static struct covey__frame *frame_of(const covey_task *task)
 {
     return COVEY__CONTAINER(task, struct covey__frame, task);
@@ -49,19 +28,6 @@ static bool stopping(const covey_task *task)
            atomic_load(&frame->threads->base.mode) >= COVEY__STOPPING;
 }
 
-/* Only the worker writes its counts, and they order nothing, so these are relaxed. */
-static void add_depth(struct covey__thread_worker *worker, int change)
-{
-    int depth = atomic_load_explicit(&worker->depth, memory_order_relaxed);
-    atomic_store_explicit(&worker->depth, depth + change, memory_order_relaxed);
-}
-
-static void count_task(struct covey__thread_worker *worker)
-{
-    uint64_t tasks = atomic_load_explicit(&worker->tasks, memory_order_relaxed);
-    atomic_store_explicit(&worker->tasks, tasks + 1, memory_order_relaxed);
-}
-
 /* Under the queue's lock, whose release orders this for everybody who acts on it. */
 static void mark_running(const struct covey__thread_worker *worker, struct covey__job *job)
 {
@@ -80,12 +46,10 @@ static void begin(struct covey__thread_worker *worker, struct covey__frame *fram
     covey_task *task = &frame->task;
     task->arg = covey__job_arg(job);
     task->size = job->arg_size;
-    task->shared = job->shared ? job->shared->blob.data : NULL;
-    task->shared_size = job->shared ? job->shared->blob.size : 0;
-    task->shared_serial = job->shared ? job->shared->serial : 0;
+    covey__task_share(task, job->shared);
     task->deadline = covey__after(now, job->time_limit_ns);
     covey__task_reset(task);
-    add_depth(worker, 1);
+    covey__worker_add_depth(worker, 1);
 }
 
 static void finish(struct covey__thread_worker *worker, struct covey__frame *frame, int returned)
@@ -110,8 +74,8 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     else if (mode == COVEY__STOPPING || (mode == COVEY__BROKEN && !threads->hosted))
         status = covey__shutdown_status(mode, true);
     future->code = status == COVEY_EFAILED ? frame->task.code : 0;
-    add_depth(worker, -1);
-    count_task(worker);
+    covey__worker_add_depth(worker, -1);
+    covey__worker_count_task(worker);
     covey__batching_note(&worker->batching, future->run_ns);
     covey__threads_end_job(threads, job, status);
     if (covey__has_deferred()) {
@@ -141,19 +105,6 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
     }
 }
 
-/* Whether a job of a higher priority is queued. */
-static bool is_outranked(struct covey__threads *threads, const struct covey__job *job)
-{
-    if (!atomic_load(&threads->uses_priorities) || job->priority == COVEY_HIGH)
-        return false;
-    for (int i = job->priority == COVEY_LOW ? 0 : threads->normal_queues;
-         i <= threads->normal_queues; i++) {
-        if (covey__queue_has_work(&threads->queues[i]))
-            return true;
-    }
-    return false;
-}
-
 /*
  * It sees the job before it asks whether it may have it, and so sees whatever the job's submitter
  * did before. Once the mode cancels, whatever is queued is left to shut_down().
@@ -164,8 +115,7 @@ static struct covey__job *claim_from(struct covey__thread_worker *worker, int in
     struct covey__queue *queue = &threads->queues[index];
     covey__lock(&queue->lock);
     struct covey__job *job = covey__queue_first(queue);
-    bool is_mine = job && atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
-                   !is_surplus(worker) && !is_outranked(threads, job);
+    bool is_mine = job && covey__worker_may_start(worker, job->priority);
     if (is_mine) {
         covey__queue_remove(queue, job);
         mark_running(worker, job);
@@ -186,10 +136,11 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
     bool uses_priorities = atomic_load(&threads->uses_priorities);
     struct covey__job *job = uses_priorities ? try_queue(worker, threads->normal_queues) : NULL;
     bool move_on = ++worker->streak % LONGEST_STREAK == 0;
-    for (int looked = 0; !job && looked < threads->normal_queues; looked++, move_on = true) {
-        if (move_on && ++worker->queue == threads->normal_queues)
+    int used = atomic_load(&threads->used_count);
+    for (int looked = 0; !job && looked < used; looked++, move_on = true) {
+        if (move_on && ++worker->queue == used)
             worker->queue = 0;
-        job = try_queue(worker, worker->queue);
+        job = try_queue(worker, threads->used[worker->queue]);
     }
     return !job && uses_priorities ? try_queue(worker, threads->normal_queues + 1) : job;
 }
@@ -197,17 +148,14 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
 static bool should_wake(void *context)
 {
     struct covey__thread_worker *worker = context;
-    struct covey__threads *threads = worker->frame.threads;
-    return (atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
-            covey__threads_has_work(threads)) ||
-           covey__threads_are_drained(threads) || is_surplus(worker);
+    return covey__worker_is_wanted(worker) || atomic_load(&worker->place) >= COVEY__PLACE_LENT;
 }
 
 /* For a worker that has found no task. */
 static bool should_leave(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
-    if (covey__threads_are_drained(threads) || is_surplus(worker))
+    if (covey__threads_are_drained(threads) || covey__worker_is_surplus(worker))
         return true;
     if (worker->leave_at != 0)
         return covey__passed(worker->leave_at);
@@ -231,8 +179,12 @@ static void idle(struct covey__thread_worker *worker)
         (worker->must_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
     int64_t deadline = worker->must_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
+    covey__note_release(&worker->place);
+    /* Release pairs with the swap of a caller that borrows the place. */
+    atomic_store_explicit(&worker->place, COVEY__PLACE_IDLE, memory_order_release);
     covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, worker,
                        covey__sooner(deadline, worker->leave_at));
+    covey__short_loop_take_place(worker);
     if (worker->must_trim && !covey__threads_has_work(threads))
         trim(threads, covey__now());
 }
@@ -242,7 +194,7 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
     struct covey__threads *threads = worker->frame.threads;
     trim(threads, worker->now);
     if (wait && covey__batching_is_due(&worker->batching) &&
-        !atomic_load(&threads->queues[worker->queue].has_jobs)) {
+        !atomic_load(&threads->queues[threads->used[worker->queue]].has_jobs)) {
         covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
@@ -254,19 +206,15 @@ int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_tas
             covey__event_signal(&threads->out_of_work);
         if (!wait)
             return COVEY_ETIMEDOUT;
+        if (covey__short_loop_help(worker))
+            return COVEY_ETIMEDOUT;
         if (should_leave(worker))
             return COVEY_EEND;
         idle(worker);
-        if (!(job = claim(worker)))
+        if (covey__short_loop_help(worker) || !(job = claim(worker)))
             return COVEY_ETIMEDOUT;
     }
-    if (worker->was_idle) {
-        worker->was_idle = false;
-        worker->leave_at = 0;
-        covey__wakeup_stop_searching(&threads->wakeup, worker->index);
-        if (covey__threads_has_work(threads))
-            covey__wake_one(&threads->wakeup);
-    }
+    covey__worker_end_idleness(worker);
     begin(worker, &worker->frame, job, worker->now);
     *task = &worker->frame.task;
     return COVEY_OK;
@@ -285,8 +233,7 @@ void covey__threads_prepare_frame(struct covey__thread_worker *worker)
 
 static void serve(struct covey__thread_worker *worker)
 {
-    current = worker;
-    covey__thread_runs_tasks = true;
+    covey__worker_set_current(worker);
     covey_task *task;
     for (int status; (status = covey__thread_next(worker, true, &task)) != COVEY_EEND;) {
         if (status == COVEY_OK) {
