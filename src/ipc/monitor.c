@@ -132,7 +132,7 @@ static bool output_is_open(const struct monitor *monitor)
         return covey__descendant_writes_to(monitor->output);
     struct pollfd ends[] = {{captured[0], POLLIN, 0}, {captured[1], POLLIN, 0}};
     poll(ends, 2, 0);
-    return !(ends[0].revents & ends[1].revents & POLLHUP);
+    return (ends[0].revents & ends[1].revents & POLLHUP) == 0;
 }
 
 /* A program may exit before its helpers have written all, as after a shell's `> >(gzip)`. */
