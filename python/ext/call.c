@@ -121,6 +121,12 @@ int call_encode(struct message *message, const struct sender *sender, const stru
     return result;
 }
 
+bool call_encode_plain(struct message *message, PyObject *item, bool single)
+{
+    return message_add_byte(message, single ? FORM_SHARED_SINGLE : FORM_SHARED) &&
+           message_add_plain(message, item);
+}
+
 int call_encode_function(struct message *message, const struct sender *sender, PyObject *function,
                          bool reusable)
 {

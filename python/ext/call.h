@@ -43,6 +43,9 @@ struct sender {
 int call_encode(struct message *message, const struct sender *sender, const struct call *call,
                 bool shared);
 
+/* The same for a map's item, whose function is shared. It gives false unless the item is plain. */
+bool call_encode_plain(struct message *message, PyObject *item, bool single);
+
 /* Encodes a map's function. With `reusable`, one copy may serve many items. */
 int call_encode_function(struct message *message, const struct sender *sender, PyObject *function,
                          bool reusable);

@@ -207,8 +207,15 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
         return explain(core, job, function, decode_message(covey_future_message(future)), value);
 
     struct reader reader = {core->state, future->payload, future->size, .owner = future};
-    *value = reader_value(&reader);
-    if (*value && status == COVEY_OK)
+    return job_read_outcome(core, job, &reader, function, value);
+}
+
+enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct reader *reader,
+                              PyObject *function, PyObject **value)
+{
+    const covey_future *future = &job->future;
+    *value = reader_value(reader);
+    if (*value && future->status == COVEY_OK)
         return OUTCOME_RESULT;
     if (!*value && is_interruption(core))
         return OUTCOME_NONE;

@@ -67,6 +67,10 @@ static inline PyObject **job_local_outcome(struct covey__job *job)
 enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
                          PyObject **value);
 
+/* The same from a worker's message, which for an item of a run is a part of the job's payload. */
+enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct reader *reader,
+                              PyObject *function, PyObject **value);
+
 /* Sends a map's function once, as the settings' shared data. If it cannot, each job takes it. */
 int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
                        bool reusable);

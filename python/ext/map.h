@@ -1,6 +1,6 @@
 /*
- * A map: the engine's window (src/pool/window.h) over a Python iterator. An item has a job and no
- * object of its own, whatever the map's options. Those that return int give -1 on an exception.
+ * A map: the engine's window (src/pool/window.h) over a Python iterator. An item has no object
+ * of its own, whatever the map's options. Those that return int give -1 on an exception.
  */
 #ifndef COVEY_EXT_MAP_H
 #define COVEY_EXT_MAP_H
@@ -8,6 +8,9 @@
 #include "task.h"
 
 #include "pool/window.h"
+
+/* A time-out, and the outcomes that are decoded already, wait this long for others. */
+#define RECEIVING_NS COVEY_MS(1)
 
 /* The fields up to `share` are constant once it has started. The core's lock guards the rest. */
 struct map {
@@ -54,6 +57,22 @@ extern const struct covey__window_ops map_window_ops;
 /* The call of an item's job, with new references. Called under the lock, before the job ends. */
 struct call map_call(struct map *map, struct covey__job *job);
 
+/* Sets `next_item`, unless it is set. Gives COVEY_OK, or a status that closes the input. */
+int map_read_item(struct map *map);
+
+/*
+ * Gives an item's result or exception, or NULL after an interruption. It is in the job, unless
+ * `listed` has it.
+ */
+PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *listed,
+                       struct covey__outcome *outcome);
+
+/* Whether an item has not run, and nobody will ask why. */
+bool map_is_needless(struct map *map, const struct covey__job *job, uint64_t index);
+
+/* Takes over a value, for a map that gathers a list. */
+void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value);
+
 /* Reads no more. */
 void map_close(struct map *map, int status);
 
@@ -62,6 +81,12 @@ int map_receive(struct map *map);
 
 /* A list of a core's maps that are not complete. */
 PyObject *maps_of(struct core *core);
+
+/* map_runs.c: two operations of the window. */
+
+int map_read_run(void *context, struct covey__run_writer *writer);
+int map_receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
+                    struct covey__outcome *outcomes, size_t count, size_t *done);
 
 /* map.c */
 

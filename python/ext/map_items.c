@@ -6,8 +6,6 @@
 
 /* Idle workers wait for a batch to be pickled. */
 #define PICKLED_BATCH 32
-/* A time-out, and the outcomes that are decoded already, wait this long for others. */
-#define RECEIVING_NS COVEY_MS(1)
 
 struct call map_call(struct map *map, struct covey__job *job)
 {
@@ -30,7 +28,7 @@ static int fail_input(struct map *map)
     return COVEY_EFAILED;
 }
 
-static int read_item(struct map *map)
+int map_read_item(struct map *map)
 {
     if (!map->next_item && !(map->next_item = PyIter_Next(map->items)))
         return PyErr_Occurred() ? fail_input(map) : COVEY_EEND;
@@ -41,7 +39,8 @@ static int skip_items(struct map *map, uint64_t skip_to)
 {
     uint64_t first = map->next_index;
     int status = COVEY_OK;
-    for (; map->next_index < skip_to && (status = read_item(map)) == COVEY_OK; map->next_index++)
+    for (; map->next_index < skip_to && (status = map_read_item(map)) == COVEY_OK;
+         map->next_index++)
         Py_CLEAR(map->next_item);
     covey__window_skip(map->window, map->next_index - first);
     return status;
@@ -104,7 +103,7 @@ static int read_items(void *context, struct covey__job **jobs, size_t most, size
     int status = request.call.function ? COVEY_OK : COVEY_ECLOSED;
     if (status == COVEY_OK && skip_to > map->next_index)
         status = skip_items(map, skip_to);
-    while (status == COVEY_OK && *count < most && (status = read_item(map)) == COVEY_OK &&
+    while (status == COVEY_OK && *count < most && (status = map_read_item(map)) == COVEY_OK &&
            (status = make_job(map, &settings, &request, &jobs[*count])) == COVEY_OK) {
         ++*count;
         if (ends_batch(jobs[*count - 1], *count,
@@ -143,12 +142,13 @@ static bool is_items_failure(const covey_future *job, PyObject *error)
            !PyErr_GivenExceptionMatches(error, PyExc_KeyboardInterrupt);
 }
 
-/* Gives an item's result or exception, or NULL after an interruption. */
-static PyObject *value_of(struct map *map, struct covey__job *job, struct covey__outcome *outcome)
+PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *listed,
+                       struct covey__outcome *outcome)
 {
     struct core *core = map_core(map);
     PyObject *value = NULL;
-    enum outcome kind = job_outcome(core, job, map->function, &value);
+    enum outcome kind = listed ? job_read_outcome(core, job, listed, map->function, &value)
+                               : job_outcome(core, job, map->function, &value);
     bool is_returned = kind == OUTCOME_EXCEPTION && map->returns_exceptions &&
                        is_items_failure(&job->future, value);
     outcome->failed = kind != OUTCOME_RESULT && !is_returned;
@@ -185,7 +185,7 @@ static int store_result(PyObject *results, Py_ssize_t index, PyObject *value)
 }
 
 /* The standard Pool gives a chunk up at its first failure, and so does this. */
-static void gather(struct map *map, struct covey__outcome outcome, PyObject *value)
+void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value)
 {
     uint64_t end = 0;
     Py_BEGIN_CRITICAL_SECTION(map_core(map));
@@ -206,7 +206,7 @@ static void gather(struct map *map, struct covey__outcome outcome, PyObject *val
 }
 
 /* A million cancelled items need no exception each. */
-static bool is_needless(struct map *map, const struct covey__job *job, uint64_t index)
+bool map_is_needless(struct map *map, const struct covey__job *job, uint64_t index)
 {
     bool needless = job->future.status != COVEY_OK && job->future.attempts == 0 &&
                     job->future.code != COVEY__CODE_UNSENT;
@@ -220,12 +220,12 @@ static bool is_needless(struct map *map, const struct covey__job *job, uint64_t 
 
 static int receive_item(struct map *map, struct covey__job *job, struct covey__outcome *outcome)
 {
-    if (!is_needless(map, job, outcome->index)) {
-        PyObject *value = value_of(map, job, outcome);
+    if (!map_is_needless(map, job, outcome->index)) {
+        PyObject *value = map_value_of(map, job, NULL, outcome);
         if (!value)
             return COVEY__EINTERRUPTED;
         if (map->share > 0)
-            gather(map, *outcome, value);
+            map_gather(map, *outcome, value);
         else
             outcome->value = value;
     }
@@ -303,6 +303,8 @@ const struct covey__window_ops map_window_ops = {
     .submitted = on_submitted,
     .refused = release_item,
     .receive = receive,
+    .read_run = map_read_run,
+    .receive_run = map_receive_run,
     .discard = discard_value,
     .wait = wait_for,
     .complete = complete,

@@ -161,6 +161,8 @@ static int run(struct server *server, covey_task *task)
         result = report_failure(server, task, STAGE_DUMPING, value);
     if (result == 0) {
         output_flush(&server->output);
+        if (server->interrupted)
+            covey__worker_leave_run(server->worker);
         covey__worker_finish(server->worker, task->failed ? task->code : 0);
     }
     Py_XDECREF(value);

@@ -54,6 +54,7 @@ enum covey__mode {
 enum covey__call {
     COVEY__CALL_PLAIN, /* covey_fn */
     COVEY__CALL_RANGE, /* covey_range_fn, with an argument that starts with struct covey__range */
+    COVEY__CALL_RUN,   /* covey_fn, for each of several items: see backend/run.h */
     COVEY__CALL_PACKED /* covey_fn, with an argument as in backend/packed.h */
 };
 
@@ -137,6 +138,11 @@ struct covey__death {
     const char *cause; /* reads like "was killed by SIGSEGV (signal 11)" */
 };
 
+enum covey__side {
+    COVEY__FRONT,
+    COVEY__BACK
+};
+
 /* What a back end reports. */
 struct covey__events {
     /*
@@ -161,6 +167,13 @@ struct covey__events {
     bool (*ranges_begin)(covey_pool *pool, size_t count);
     void (*ranges_ended)(covey_pool *pool, size_t count, int status);
 
+    /*
+     * Makes `piece`, from covey__piece_new(), a copy of a run, and moves to it `count` of the items
+     * from one side. The back end then has both jobs.
+     */
+    void (*split)(covey_pool *pool, struct covey__job *job, struct covey__job *piece, size_t count,
+                  enum covey__side side);
+
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
     void (*broken)(covey_pool *pool, const char *message);
 
@@ -184,6 +197,7 @@ struct covey__backend {
     atomic_int size;    /* the number of workers that it is to have; 0 while it is paused */
     atomic_int workers; /* the largest size so far, and so the number of slots */
     bool has_priorities;
+    bool takes_runs;
     bool maps_snapshots;  /* whether workers can open views of the owner's snapshots */
     bool shares_memory;   /* whether workers can follow the owner's pointers */
     bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */
@@ -213,7 +227,8 @@ struct covey__backend_ops {
 
     /*
      * As in struct covey__source_ops. If the job is being cancelled by somebody else, `cancel`
-     * returns only after it has ended.
+     * returns only after it has ended. Of a run that has started, it ends the items that have not,
+     * as a piece of their own.
      */
     bool (*cancel)(struct covey__backend *backend, struct covey__job *job);
     bool (*stop)(struct covey__backend *backend, struct covey__job *job);

@@ -8,6 +8,7 @@
 #include "os/snapshot.h"
 #include "os/thread.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 _Thread_local bool covey__thread_runs_tasks;
@@ -193,6 +194,27 @@ void covey__future_end(covey_future *future, int status)
     else
         end_with_listeners(future);
     covey_future_free(future);
+}
+
+covey_future *covey__future_like(const covey_future *model, const void *result, size_t size)
+{
+    covey_future *future = malloc(sizeof *future);
+    if (!future)
+        return NULL;
+    covey__future_init(future, NULL);
+    atomic_init(&future->word, COVEY__FUTURE_ENDED);
+    atomic_init(&future->references, 1);
+    memcpy(&future->queued_ns, &model->queued_ns,
+           offsetof(covey_future, has_backtrace) - offsetof(covey_future, queued_ns));
+    if (model->status != COVEY_OK) {
+        covey__future_set_message(future, model->payload, model->size);
+    } else if (!covey__future_reserve(future, NULL, size)) {
+        free(future);
+        return NULL;
+    } else if (size > 0) {
+        memcpy(future->payload, result, size);
+    }
+    return future;
 }
 
 static struct covey__wait wait_for_end(const covey_future *future, int64_t deadline)

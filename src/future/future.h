@@ -151,6 +151,12 @@ struct covey__snapshot *covey__future_snapshot(covey_future *future);
 /* Ends the future, wakes and tells everybody, and drops the producer's reference. */
 void covey__future_end(covey_future *future, int status);
 
+/*
+ * A new future that has ended as `model` has, or NULL if memory is short. If that succeeded, this
+ * one has the given result.
+ */
+covey_future *covey__future_like(const covey_future *model, const void *result, size_t size);
+
 /* Waits out the moment in which listeners already know of the end. */
 bool covey__future_await_ending(const covey_future *future);
 

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "pool/group.h"
+#include "pool/run.h"
 
 #include <stdio.h>
 
@@ -70,7 +71,8 @@ static void ended(covey_pool *pool, struct covey__job *job, int status)
         covey__budget_count_released(pool, job->priority, -1);
     }
     struct covey__counters *counters = covey__own_counters(pool);
-    atomic_fetch_add(&counters->ended[outcome_of(status)], 1);
+    size_t items = covey__job_items(job);
+    atomic_fetch_add(&counters->ended[outcome_of(status)], items);
     covey__room_return(pool, job->priority,
                        job->has_inputs ? covey__job_dependent(job)->arg_size : job->arg_size);
     const struct covey__member *member = covey__job_member(job);
@@ -78,7 +80,7 @@ static void ended(covey_pool *pool, struct covey__job *job, int status)
         covey__group_end(member->group, job, status, pool->host_event);
     else
         covey__future_end(&job->future, status);
-    atomic_fetch_add(&counters->published, 1);
+    atomic_fetch_add(&counters->published, items);
     if (atomic_load(&pool->end_watchers) > 0 || covey__pool_lacks_arguments(pool))
         covey__pool_announce(pool);
 }
@@ -100,7 +102,7 @@ static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__d
 {
     covey_future *future = &job->future;
     if (future->attempts <= job->retries && atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
-        atomic_fetch_add(&pool->retries, 1);
+        atomic_fetch_add(&pool->retries, covey__job_items(job));
         if (pool->trace)
             trace_attempt(pool, job, COVEY_ECRASHED);
         return true;
@@ -176,6 +178,7 @@ const struct covey__events covey__pool_events = {
     .ranges_begin = covey__pool_on_ranges_begin,
     .ranges_ended = ranges_ended,
     .worker_lost = worker_lost,
+    .split = covey__run_split,
     .broken = covey__pool_on_broken,
     .drained = covey__pool_is_drained,
     .finished = covey__pool_on_finished,

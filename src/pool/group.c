@@ -27,10 +27,11 @@ void covey__group_add(struct covey__group *group, struct covey__job *const *jobs
     covey__lock(&group->lock);
     for (size_t i = 0; i < count; i++) {
         struct covey__member *member = covey__job_member(jobs[i]);
-        member->index = group->next_index++ & COVEY__LAST_INDEX;
+        member->index = group->next_index & COVEY__LAST_INDEX;
+        group->next_index += covey__job_items(jobs[i]);
         covey__list_insert(&group->pending, &member->link);
     }
-    add_to(&group->pending_count, count);
+    add_to(&group->pending_count, covey__jobs_items(jobs, count));
     add_to(&group->count, count);
     covey__unlock(&group->lock);
 }
@@ -47,7 +48,8 @@ void covey__group_end(struct covey__group *group, struct covey__job *job, int st
     struct covey__link *link = &covey__job_member(job)->link;
     covey__lock(&group->lock);
     void (*destroy)(struct covey__group *) = group->destroy;
-    size_t left = add_to(&group->pending_count, (size_t)-1);
+    size_t items = covey__job_items(job);
+    size_t left = add_to(&group->pending_count, -items);
     bool is_news = left == 0 || (!group->only_last && covey__list_empty(&group->ended));
     bool wakes_host = job->wakes_host || (left == 0 && group->wakes_host);
     job->wakes_host = true; /* too late to ask for that */
@@ -55,7 +57,8 @@ void covey__group_end(struct covey__group *group, struct covey__job *job, int st
     if (!destroy)
         covey__list_insert(&group->ended, link);
     bool arrived = is_news && covey__event_advance(&group->arrived);
-    bool thinned = left == group->low_water && covey__event_advance(&group->thinned);
+    bool thinned = left <= group->low_water && left + items > group->low_water &&
+                   covey__event_advance(&group->thinned);
     covey__unlock(&group->lock);
 
     covey__future_end(&job->future, status);
@@ -118,8 +121,22 @@ bool covey__group_wake_host(struct covey__group *group, struct covey__job *job)
     return in_time;
 }
 
-static bool withdraw_each(struct covey__group *group, uint64_t from_index, uint64_t to_index,
-                          bool stop)
+enum withdrawal {
+    CANCEL,
+    CANCEL_RUNS,
+    STOP
+};
+
+static uint64_t index_of(struct covey__group *group, struct covey__job *job)
+{
+    covey__lock(&group->lock);
+    uint64_t index = covey__job_member(job)->index;
+    covey__unlock(&group->lock);
+    return index;
+}
+
+static bool withdraw_listed(struct covey__group *group, uint64_t from_index, uint64_t to_index,
+                            enum withdrawal how)
 {
     bool any = false;
     struct covey__job *jobs[CANCEL_BATCH];
@@ -127,22 +144,42 @@ static bool withdraw_each(struct covey__group *group, uint64_t from_index, uint6
         count = covey__group_pending(group, from_index, jobs, CANCEL_BATCH);
         for (size_t i = 0; i < count; i++) {
             covey_future *future = &jobs[i]->future;
-            from_index = covey__job_member(jobs[i])->index + UINT64_C(1);
-            if (from_index <= to_index)
-                any |=
-                    stop ? covey_future_stop(future) == COVEY_OK : covey__future_try_cancel(future);
+            from_index = index_of(group, jobs[i]) + 1;
+            if (from_index <= to_index && (how != CANCEL_RUNS || covey__job_run(jobs[i])))
+                any |= how == STOP ? covey_future_stop(future) == COVEY_OK
+                                   : covey__future_try_cancel(future);
             covey_future_free(future);
         }
     }
     return any;
 }
 
+static uint64_t count_cuts(struct covey__group *group)
+{
+    covey__lock(&group->lock);
+    uint64_t cuts = group->cuts;
+    covey__unlock(&group->lock);
+    return cuts;
+}
+
+/* A cut makes jobs of items that have not started, which a listing may have missed. */
+static bool withdraw_each(struct covey__group *group, uint64_t from_index, uint64_t to_index,
+                          enum withdrawal how)
+{
+    for (bool any = false;; any = true) {
+        uint64_t cuts = count_cuts(group);
+        any |= withdraw_listed(group, from_index, to_index, how);
+        if (count_cuts(group) == cuts)
+            return any;
+    }
+}
+
 /* The queued jobs go first, or they would start in the place of those that are stopped. */
 bool covey__group_cancel(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                          bool stop)
 {
-    bool cancelled = withdraw_each(group, from_index, to_index, false);
-    return (stop && withdraw_each(group, from_index, to_index, true)) || cancelled;
+    bool cancelled = withdraw_each(group, from_index, to_index, CANCEL);
+    return (stop && withdraw_each(group, from_index, to_index, STOP)) || cancelled;
 }
 
 /* When the oldest job that is newer than `time` was submitted, and its index; or COVEY_FOREVER. */
@@ -174,6 +211,8 @@ void covey__groups_cancel(struct covey__group *const *groups, size_t count, size
         if (next_after(groups[i], last_spared, &index) != COVEY_FOREVER)
             covey__group_cancel(groups[i], index, UINT64_MAX, false);
     }
+    for (size_t i = 0; i < count; i++)
+        withdraw_each(groups[i], 0, UINT64_MAX, CANCEL_RUNS);
 }
 
 void covey__group_abandon(struct covey__group *group, void (*destroy)(struct covey__group *group))

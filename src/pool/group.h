@@ -14,11 +14,12 @@
 struct covey__group {
     void *context; /* its user's; constant */
     covey__mutex lock;
-    struct covey__link pending; /* in the order of submitting, which is that of `index` */
-    struct covey__link ended;   /* in the order of ending */
-    atomic_size_t pending_count;
-    atomic_size_t count; /* of both lists, if jobs leave by covey__group_remove() */
+    struct covey__link pending;  /* in the order of submitting, which is that of `index` */
+    struct covey__link ended;    /* in the order of ending */
+    atomic_size_t pending_count; /* in items */
+    atomic_size_t count;         /* of both lists, if jobs leave by covey__group_remove() */
     uint64_t next_index;
+    uint64_t cuts; /* counts the times that items of a run have gone back as a job of their own */
 
     /* Events, for waiters who want to be woken seldom. */
     covey__futex arrived; /* `ended` has got a first member, or `pending` has lost its last */
@@ -69,7 +70,7 @@ bool covey__group_wake_host(struct covey__group *group, struct covey__job *job);
 bool covey__group_cancel(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                          bool stop);
 
-/* Cancels the jobs of several groups, apart from the `spared` oldest among them all. */
+/* Cancels the jobs of several groups, apart from the `spared` oldest, unless those are runs. */
 void covey__groups_cancel(struct covey__group *const *groups, size_t count, size_t spared);
 
 /* Lets go of all jobs. `destroy` is called now, or by the last of them to end. */

@@ -51,9 +51,9 @@ static void count_hold(struct covey__held *held, const struct covey__job *job, s
         atomic_fetch_add(&held->for_storage, change);
 }
 
-static void count_out(struct covey__held *held, size_t jobs)
+static void count_out(struct covey__held *held, size_t jobs, size_t items)
 {
-    atomic_fetch_sub(&held->jobs, jobs);
+    atomic_fetch_sub(&held->jobs, items);
     atomic_fetch_sub(&held->count, jobs);
 }
 
@@ -64,8 +64,9 @@ static void end_entry(covey_pool *pool, struct covey__job *job, int status)
     count_hold(&pool->held, job, (size_t)-1);
     covey__job_release_argument(pool, job);
     job->hold = COVEY__ENDED_WHILE_HELD;
+    size_t items = covey__job_items(job);
     covey__pool_events.ended(pool, job, status);
-    count_out(&pool->held, 1);
+    count_out(&pool->held, 1, items);
 }
 
 static void remove_place(struct covey__held *held, struct covey__job *place)
@@ -150,10 +151,11 @@ static void release_ready(covey_pool *pool, struct covey__link *entries)
         job->hold = COVEY__NOT_HELD;
         batch[count++] = job;
     }
+    size_t items = covey__jobs_items(batch, count);
     covey__deferred_pause();
     covey__pool_hand_over(pool, batch, count);
     covey__deferred_resume();
-    count_out(held, count);
+    count_out(held, count, items);
 }
 
 /* Returns whether any entry has left. */
@@ -284,7 +286,7 @@ void covey__held_add(covey_pool *pool, const struct covey__reservation *reservat
     struct covey__held *held = &pool->held;
     covey__lock(&held->lock);
     atomic_fetch_add(&held->count, count);
-    atomic_fetch_add(&held->jobs, count);
+    atomic_fetch_add(&held->jobs, covey__jobs_items(jobs, count));
     struct covey__link *before = reservation && reservation->place
                                      ? &reservation->place->link
                                      : entries_of(held, jobs[0]->priority);

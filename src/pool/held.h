@@ -20,8 +20,8 @@
  */
 struct covey__held {
     atomic_size_t count;        /* entries: jobs and places */
-    atomic_size_t jobs;         /* of those */
-    atomic_size_t for_argument; /* of those */
+    atomic_size_t jobs;         /* the tasks in those jobs */
+    atomic_size_t for_argument; /* jobs */
     atomic_size_t for_storage;
     covey__mutex lock;
     struct covey__link entries[COVEY__LEVELS];

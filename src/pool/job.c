@@ -3,6 +3,7 @@
 
 #include "os/job_cache.h"
 #include "os/memory.h"
+#include "pool/run.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -173,6 +174,8 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
     if (blob)
         covey__snapshot_list_free(blob->snapshots);
     covey__budget_count(pool, job, -1);
+    if (covey__job_run(job))
+        covey__run_release(pool, covey__job_run(job));
     if (job->shared)
         covey_shared_free(job->shared);
     if (job->has_inputs)

@@ -2,7 +2,7 @@
 #ifndef COVEY_POOL_JOB_H
 #define COVEY_POOL_JOB_H
 
-#include "backend/backend.h"
+#include "backend/run.h"
 
 struct covey__group;
 
@@ -27,7 +27,7 @@ struct covey__member {
     struct covey__link link; /* guarded by the group's lock, as are `wakes_host` and `tried` */
     struct covey__group *group;
     void *tag;           /* the submitter's */
-    uint64_t index : 56; /* constant once it is submitted */
+    uint64_t index : 56; /* of its first item; it changes only in a pending run, under that lock */
     uint64_t offset : 8; /* from the job's `arg` */
 };
 

@@ -95,13 +95,55 @@ static int receive(void *context, struct covey__job **jobs, struct covey__outcom
     return COVEY_OK;
 }
 
+/* Only an array is read in batches, and so in runs. */
+static int read_run(void *context, struct covey__run_writer *writer)
+{
+    covey_map *map = context;
+    struct array *array = &map->array;
+    if (map->has_item || array->left == 0 ||
+        !covey__run_begin(writer, map->pool,
+                          (struct covey__job_spec){.fn = map->fn,
+                                                   .options = &map->options,
+                                                   .group = covey__window_group(map->window)}))
+        return COVEY_OK;
+    for (void *item; writer->count < writer->most && array->left > 0 &&
+                     (item = covey__run_add(writer, array->item_size));
+         array->left--) {
+        if (array->item_size > 0) {
+            memcpy(item, array->next, array->item_size);
+            array->next += array->item_size;
+        }
+    }
+    return COVEY_OK;
+}
+
+static int receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
+                       struct covey__outcome *outcomes, size_t count, size_t *done)
+{
+    (void)context;
+    const covey_future *whole = &job->future;
+    for (; *done < count; ++*done) {
+        size_t size = 0;
+        const void *result = list ? covey__entry_next(list, &offset, &size) : NULL;
+        outcomes[*done].value = !list && covey__job_items(job) == 1
+                                    ? covey_future_ref(&job->future)
+                                    : covey__future_like(whole, result, size);
+        if (!outcomes[*done].value)
+            return COVEY__EINTERRUPTED;
+    }
+    return COVEY_OK;
+}
+
 static void discard(void *future)
 {
     covey_future_free(future);
 }
 
-static const struct covey__window_ops map_ops = {
-    .read = read_items, .receive = receive, .discard = discard};
+static const struct covey__window_ops map_ops = {.read = read_items,
+                                                 .receive = receive,
+                                                 .read_run = read_run,
+                                                 .receive_run = receive_run,
+                                                 .discard = discard};
 
 /* The failure of a submit is reported later than it happens. */
 static void keep_cause(covey_map *map)
@@ -121,6 +163,8 @@ int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, si
     struct covey__outcome outcome;
     status = covey__window_next(map->window, covey__deadline(timeout_ns), &outcome);
     keep_cause(map);
+    if (status == COVEY__EINTERRUPTED)
+        return covey__system_error(ENOMEM, "hand back a map's item");
     if (status == COVEY_EEND && covey__window_status(map->window) != COVEY_EEND)
         return covey__error(covey__window_status(map->window), "%s", map->why);
     if (status != COVEY_OK)

@@ -107,7 +107,7 @@ void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reserv
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count)
 {
-    int status = count > 0 ? count_in(pool, reservation, count) : COVEY_OK;
+    int status = count > 0 ? count_in(pool, reservation, covey__jobs_items(jobs, count)) : COVEY_OK;
     if (count == 0 || status != COVEY_OK)
         return status;
     /* Each gets a nanosecond of its own, so that the times give the order. */

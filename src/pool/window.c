@@ -21,6 +21,7 @@ int covey__window_new(struct covey__window **window, covey_pool *pool,
     made->settings = *settings;
     made->pool = pool;
     made->workers = (size_t)pool->backend->workers;
+    made->takes_runs = settings->ops->read_run && settings->batches && covey__pool_takes_runs(pool);
     covey__group_init(&made->group);
     made->group.context = settings->context;
     made->group.wakes_host = settings->wakes_host;
@@ -133,6 +134,7 @@ void covey__window_check_complete(struct covey__window *window)
     }
 }
 
+/* Takes one run, or a batch of other jobs. */
 static size_t take_ended(struct covey__window *window, struct covey__job **jobs)
 {
     struct covey__link *ended = &window->group.ended;
@@ -140,17 +142,21 @@ static size_t take_ended(struct covey__window *window, struct covey__job **jobs)
     covey__lock(&window->group.lock);
     for (size_t bytes = 0;
          count < COVEY__WINDOW_BATCH && bytes < RECEIVE_BYTES && !covey__list_empty(ended);) {
+        if (count > 0 &&
+            (covey__job_run(jobs[0]) || covey__job_run(covey__member_job(ended->next))))
+            break;
         struct covey__job *job = jobs[count++] = covey__member_job(covey__list_pop(ended));
-        bytes += window->result_size = job->future.size;
+        bytes += window->result_size = job->future.size / covey__job_items(job);
+        covey__window_measure(window, job);
     }
     window->receiving += count;
     covey__unlock(&window->group.lock);
     return count;
 }
 
-/* Stores the first `done` outcomes, and puts the other jobs back. */
+/* Stores `done` outcomes. Of the `count` jobs that were taken, those after `used` go back. */
 static void deliver(struct covey__window *window, struct covey__job **jobs, size_t count,
-                    const struct covey__outcome *outcomes, size_t done)
+                    size_t used, const struct covey__outcome *outcomes, size_t done)
 {
     struct covey__group *group = &window->group;
     covey__lock(&group->lock);
@@ -161,12 +167,12 @@ static void deliver(struct covey__window *window, struct covey__job **jobs, size
     window->received += done;
     window->taken += discards ? done : 0;
     window->receiving -= count;
-    for (size_t i = count; i > done; i--)
+    for (size_t i = count; i > used; i--)
         covey__list_insert(group->ended.next, &covey__job_member(jobs[i - 1])->link);
     bool may_be_complete = has_received_all(window);
     covey__unlock(&group->lock);
 
-    if (!discards || done < count)
+    if (!discards || used < count)
         covey__event_signal(&group->arrived);
     if (may_be_complete)
         covey__window_check_complete(window);
@@ -174,6 +180,19 @@ static void deliver(struct covey__window *window, struct covey__job **jobs, size
         if (outcomes[i].value)
             window->settings.ops->discard(outcomes[i].value);
     }
+}
+
+static int receive_run(struct covey__window *window, struct covey__job *job)
+{
+    struct covey__outcome outcomes[COVEY__RECEIVED_AT_ONCE];
+    size_t done = 0;
+    covey__member_await_end(job);
+    int status = covey__window_receive_run(window, job, outcomes, &done);
+    bool is_used = covey__job_items(job) == 0;
+    deliver(window, &job, 1, is_used, outcomes, done);
+    if (is_used)
+        covey_future_free(&job->future);
+    return status;
 }
 
 /* Gives what `receive` does, or COVEY_EEND if there is no job to receive. */
@@ -184,6 +203,8 @@ static int receive_batch(struct covey__window *window)
     size_t count = take_ended(window, jobs);
     if (count == 0)
         return COVEY_EEND;
+    if (covey__job_run(jobs[0]))
+        return receive_run(window, jobs[0]);
     for (size_t i = 0; i < count; i++) {
         covey__member_await_end(jobs[i]);
         outcomes[i] = (struct covey__outcome){.index = covey__job_member(jobs[i])->index};
@@ -191,7 +212,7 @@ static int receive_batch(struct covey__window *window)
     size_t done = 0;
     int status =
         window->settings.ops->receive(window->settings.context, jobs, outcomes, count, &done);
-    deliver(window, jobs, count, outcomes, done);
+    deliver(window, jobs, count, done, outcomes, done);
     return status;
 }
 

@@ -9,13 +9,14 @@
  *   received    the user's `receive` turns the job into a value, in the order of ending
  *   taken       covey__window_next() hands the value back, in the window's order
  *
- * One thread at a time reads. Any number may receive and take. Only `read` and `receive` know that
- * an item is a job of its own.
+ * One thread at a time reads. Any number may receive and take. Once items have proved tiny, many
+ * share one job, a run, and `read_run` and `receive_run` take the place of `read` and `receive`.
  */
 #ifndef COVEY_POOL_WINDOW_H
 #define COVEY_POOL_WINDOW_H
 
 #include "pool/group.h"
+#include "pool/run.h"
 
 /* From one of the user's operations: give up this call, and leave the rest as it is. */
 #define COVEY__EINTERRUPTED (-200)
@@ -53,6 +54,20 @@ struct covey__window_ops {
      */
     int (*receive)(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
                    size_t count, size_t *done);
+
+    /*
+     * Optional: begins a run, and adds the next items for as long as they suit one. It may add
+     * none, and then `read` is called. It gives a status as that does, but never lacks room.
+     */
+    int (*read_run)(void *context, struct covey__run_writer *writer);
+
+    /*
+     * With `read_run`: sets the values of `count` items of a run that has ended, and leaves the job
+     * to the window. Their results are the entries of `list` from `offset` on; if that is NULL,
+     * each has the job's own outcome. `done` and the status are as for `receive`.
+     */
+    int (*receive_run)(void *context, struct covey__job *job, const void *list, size_t offset,
+                       struct covey__outcome *outcomes, size_t count, size_t *done);
 
     /* Frees a value that nobody will take. It is never given NULL. */
     void (*discard)(void *value);

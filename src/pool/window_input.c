@@ -7,17 +7,13 @@
 /* So many pending jobs keep the workers busy, and are still in a cache when they come back. */
 #define AHEAD 1024
 #define AHEAD_PER_WORKER 16
+#define RUNS_AHEAD_PER_WORKER 8
 /* Items are not tiny if a batch of them is not back in this time. */
 #define TINY_BATCH_NS 500000
 /* A generator is read for this long at a time, and a read that takes longer is slow. */
 #define READING_NS COVEY_MS(1)
 /* A host's signal handlers and other threads wait this long for a pause. */
 #define STRETCH_NS COVEY_MS(5)
-
-static size_t least(size_t one, size_t other)
-{
-    return one < other ? one : other;
-}
 
 /* How many more items the consumer lets it read. Called with the group's lock held. */
 static size_t allowance(const struct covey__window *window)
@@ -27,24 +23,25 @@ static size_t allowance(const struct covey__window *window)
     size_t most = settings->most ? settings->most : SIZE_MAX;
     if (settings->most_bytes) {
         size_t fitting = settings->most_bytes / (window->item_size + window->result_size + 1) + 1;
-        most = least(most, fitting > 2 * window->workers ? fitting : 2 * window->workers);
+        most = covey__least(most, fitting > 2 * window->workers ? fitting : 2 * window->workers);
     }
-    size_t batch = settings->batches ? COVEY__WINDOW_BATCH : 1;
-    return out < most ? least(most - out, batch) : 0;
+    return out < most ? most - out : 0;
 }
 
 static int submit(struct covey__window *window, struct covey__job **jobs, size_t count)
 {
     struct covey__group *group = &window->group;
-    window->item_size = jobs[count - 1]->arg_size;
+    size_t items = covey__jobs_items(jobs, count);
+    if (window->latest_run == 0)
+        window->item_size = jobs[count - 1]->arg_size;
     covey__lock(&window->submit_lock);
     int status = atomic_load(&window->status);
     if (status == COVEY_OK)
-        status = covey__window_reserve(window, count);
+        status = covey__window_reserve(window, items);
     if (status == COVEY_OK)
         status = covey__pool_submit(window->pool, &window->reservation, jobs, count);
     covey__unlock(&window->submit_lock);
-    if (atomic_load(&group->pending_count) <= count)
+    if (atomic_load(&group->pending_count) <= items)
         covey__event_signal(&group->arrived); /* a consumer may have had no job to wait for */
     for (size_t i = 0; status != COVEY_OK && i < count; i++) {
         if (window->settings.ops->refused)
@@ -55,14 +52,20 @@ static int submit(struct covey__window *window, struct covey__job **jobs, size_t
 }
 
 /* Gives COVEY_OK, COVEY_ETIMEDOUT for want of room, or a status that has closed the input. */
-static int read_batch(struct covey__window *window, size_t most)
+static int read_batch(struct covey__window *window, size_t most, size_t run_size)
 {
     const struct covey__window_settings *settings = &window->settings;
     struct covey__job *jobs[COVEY__WINDOW_BATCH];
     size_t count = 0;
     if (window->reservation.may_block)
         atomic_store(&window->reservation.reading_since, covey__now());
-    int status = settings->ops->read(settings->context, jobs, most, &count);
+    int status = covey__window_read_run(window, covey__least(most, run_size), jobs);
+    if (jobs[0])
+        count = 1;
+    else if (status == COVEY_OK)
+        status = settings->ops->read(
+            settings->context, jobs,
+            covey__least(most, settings->batches ? COVEY__WINDOW_BATCH : 1), &count);
     if (window->reservation.may_block)
         atomic_store(&window->reservation.reading_since, 0);
     int submitted = count > 0 ? submit(window, jobs, count) : COVEY_OK;
@@ -91,9 +94,11 @@ int covey__window_top_up(struct covey__window *window, int64_t deadline)
     for (int64_t began = 0, now = 0; atomic_load(&window->status) == COVEY_OK;) {
         covey__lock(&window->group.lock);
         size_t most = allowance(window);
+        size_t run_size = covey__window_run_size(window);
+        bool can_wait = most < run_size && covey__window_has_next(window);
         bool is_empty = window->group.next_index == window->taken;
         covey__unlock(&window->group.lock);
-        if (most == 0)
+        if (most == 0 || can_wait)
             break;
         if (now - began > READING_NS)
             return COVEY_OK;
@@ -101,7 +106,7 @@ int covey__window_top_up(struct covey__window *window, int64_t deadline)
             began = now = covey__now();
 
         struct covey__wait room = covey__event_wait(&window->pool->changed, deadline);
-        int status = read_batch(window, most);
+        int status = read_batch(window, most, run_size);
         if (status == COVEY__EINTERRUPTED)
             return status;
         if (is_timed) {
@@ -149,13 +154,17 @@ static int feed_once(struct covey__window *window)
     struct covey__group *group = &window->group;
     size_t usual = AHEAD_PER_WORKER * window->workers;
     usual = usual > AHEAD ? usual : AHEAD;
+    size_t in_runs = RUNS_AHEAD_PER_WORKER * window->workers * window->latest_run;
+    usual = usual > in_runs ? usual : in_runs;
+    size_t step = in_runs / 4 > COVEY__WINDOW_BATCH ? in_runs / 4 : COVEY__WINDOW_BATCH;
     covey__lock(&group->lock);
     struct covey__wait thinned = covey__event_wait(&group->thinned, COVEY_FOREVER);
     size_t most = allowance(window);
+    size_t run_size = covey__window_run_size(window);
     size_t pending = atomic_load(&group->pending_count);
-    if (pending < usual)
+    if (pending < usual || window->ahead < usual)
         window->ahead = usual;
-    group->low_water = pending >= window->ahead ? window->ahead - COVEY__WINDOW_BATCH : SIZE_MAX;
+    group->low_water = pending >= window->ahead ? window->ahead - step : SIZE_MAX;
     covey__unlock(&group->lock);
 
     if (atomic_load(&window->status) != COVEY_OK)
@@ -173,7 +182,7 @@ static int feed_once(struct covey__window *window)
     if (!has_budget)
         return status;
     struct covey__wait room = covey__event_wait(&window->pool->changed, COVEY_FOREVER);
-    status = read_batch(window, most);
+    status = read_batch(window, most, run_size);
     if (status == COVEY_ETIMEDOUT)
         return await_pool(window, &room);
     return status == COVEY__EINTERRUPTED ? status : COVEY_OK;

@@ -12,6 +12,7 @@ struct covey__window {
     struct covey__window_settings settings; /* constant, but for `most` */
     covey_pool *pool;
     size_t workers;
+    bool takes_runs;
     struct covey__reservation reservation;
 
     /* Held while jobs are submitted, and by whoever must not find them half submitted. */
@@ -20,14 +21,17 @@ struct covey__window {
 
     /* The reading thread's own. */
     size_t item_size;     /* of the latest item */
+    size_t latest_run;    /* the items of the latest read, if that made a run */
     size_t ahead;         /* the most pending jobs, for now */
     int64_t slow_read_ns; /* how long the latest read took, if that was long */
 
     struct covey__group group;
     uint64_t received;
     uint64_t taken;
-    size_t receiving;   /* jobs that are between the ended list and the ring */
-    size_t result_size; /* of the latest result */
+    size_t receiving;        /* jobs that are between the ended list and the ring */
+    size_t result_size;      /* of the latest result */
+    uint64_t measured_items; /* recent ones, and the time that they took to run */
+    uint64_t measured_ns;
     bool discards;
     bool is_complete;
 
@@ -35,6 +39,12 @@ struct covey__window {
     struct covey__outcome *ring;
     size_t capacity;
 };
+
+/* Whether the next outcome is there to be taken. Needs the group's lock. */
+static inline bool covey__window_has_next(const struct covey__window *window)
+{
+    return window->ring && window->ring[window->taken & (window->capacity - 1)].value;
+}
 
 /* window.c */
 
@@ -47,6 +57,30 @@ void covey__window_check_complete(struct covey__window *window);
 /* Waits through the user's `wait`, lending the thread to the pool if a job is pending. */
 int covey__window_wait(struct covey__window *window, const struct covey__wait *wait,
                        bool exclusive);
+
+/* window_runs.c */
+
+#define COVEY__RECEIVED_AT_ONCE 256
+
+static inline size_t covey__least(size_t one, size_t other)
+{
+    return one < other ? one : other;
+}
+
+/* These two need the group's lock. The second gives 0 while each item is to have a job. */
+void covey__window_measure(struct covey__window *window, struct covey__job *job);
+size_t covey__window_run_size(const struct covey__window *window);
+
+/* Reads up to `most` items into a run, or gives NULL. The status is that of the user's `read_run`.
+ */
+int covey__window_read_run(struct covey__window *window, size_t most, struct covey__job **job);
+
+/*
+ * Receives up to COVEY__RECEIVED_AT_ONCE items, and takes those that are `done` off the run's
+ * front. The status is that of the user's `receive_run`.
+ */
+int covey__window_receive_run(struct covey__window *window, struct covey__job *job,
+                              struct covey__outcome *outcomes, size_t *done);
 
 /* window_input.c */
 

@@ -135,6 +135,7 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
+    covey__dispatch_cut_all(owner); /* so that every item that has finished is counted */
     covey__collect_small(owner);
     for (int i = 0; i < backend->workers; i++)
         report->running += is_busy(owner, &owner->worker_slots[i]);
@@ -229,6 +230,7 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->base = *base;
     owner->base.ops = &process_ops;
     owner->base.has_priorities = true;
+    owner->base.takes_runs = options->max_tasks_per_worker == 0;
     owner->base.maps_snapshots = true;
     owner->last_priority = COVEY_HIGH;
     owner->depth = COVEY__BOARD_SIZE;

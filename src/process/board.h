@@ -129,19 +129,33 @@ enum {
     COVEY__NOTIFY_LEADER = 4    /* wake the thread that sleeps on the word, not the supervisor */
 };
 
+/* The values of the watch word: see rule R6 of runs.md. */
+enum {
+    COVEY__UNWATCHED,
+    COVEY__WATCHED,
+    COVEY__RUN_STARTED /* since the supervisor last looked */
+};
+
+/* The supervisor looks at runs this often, and cuts one that it sees twice. */
+#define COVEY__STALL_NS COVEY_MS(1)
+
 struct covey__board {
     struct covey__wakeup_state wakeup_state;
     alignas(COVEY__LINE) covey__futex notify;
     _Atomic uint32_t unmapped; /* a view of a released snapshot has gone */
+    alignas(COVEY__LINE) _Atomic uint32_t watch;
     alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__BOARD_SIZE];
 };
 
-/* One result in a ring. Its payload follows it, unless that is in the spill. */
+/* One result in a ring, or a part of a run. Its payload follows it, unless that is in the spill. */
 struct covey__record {
     alignas(16) uint64_t position;
     int64_t started_ns;
     int64_t run_ns;
-    int32_t code;
+    union {
+        int32_t code;   /* if it failed */
+        uint32_t items; /* otherwise: unless 0, the payload is a list of so many results */
+    };
     uint16_t size; /* of what follows */
     uint8_t failed;
     uint8_t spilled; /* what follows is a struct covey__span in the spill */
@@ -156,6 +170,14 @@ static inline uint32_t covey__record_length(uint32_t size)
     return (uint32_t)covey__round_up(sizeof(struct covey__record) + size, 16);
 }
 
+/* A channel's progress word: a run's position, the item that has been reached, and COVEY__CUT. */
+#define COVEY__CUT (UINT64_C(1) << 15)
+
+static inline uint64_t covey__progress(uint64_t position, unsigned reached)
+{
+    return position << 16 | reached;
+}
+
 /* Values that stray writes are unlikely to make. */
 enum covey__phase {
     COVEY__STARTING = 0,
@@ -168,10 +190,11 @@ enum covey__phase {
 
 /*
  * The start of a channel's file; the spill, for large results, is the rest. The worker writes all
- * but `consumed` and `terminating`. The owner clears the channel for the next worker.
+ * but `consumed`, `terminating` and COVEY__CUT. The owner clears the channel for the next worker.
  */
 struct covey__channel {
-    /* B3: both are set before each try at a claim. */
+    /* B3: these three are set before each try at a claim. */
+    _Atomic uint64_t progress;
     _Atomic uint64_t position;
     _Atomic int64_t busy_since; /* 0 between tasks */
     _Atomic uint64_t tasks;

@@ -2,6 +2,7 @@
 #include "process/collect.h"
 
 #include "process/dispatch.h"
+#include "process/runs.h"
 #include "process/scan.h"
 #include "process/worker_slot.h"
 
@@ -81,13 +82,13 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
     return failed ? COVEY_EFAILED : COVEY_OK;
 }
 
-/* It releases the lock for a long copy. */
+/* Ends a job that is off the board. It releases the lock for a long copy. */
 static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
                     struct covey__job *job, const struct covey__record *record,
                     struct payload payload)
 {
     covey_future *future = &job->future;
-    covey__dispatch_take(owner, job);
+
     job->holder = (uint32_t)slot->index;
     future->attempts++;
     future->pid = slot->worker.pid;
@@ -131,6 +132,74 @@ static bool may_copy(struct covey__owner *owner, struct allowance *allowance, si
     return true;
 }
 
+static bool is_part(const struct covey__record *record)
+{
+    return !record->failed && record->items > 0;
+}
+
+enum verdict {
+    COLLECTED,
+    STAYS,
+    INVALID
+};
+
+static enum verdict collect_part(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                 struct covey__job *job, const struct covey__record *record,
+                                 const unsigned char *rest)
+{
+    if (covey__job_items(job) == 1)
+        return COLLECTED; /* while it was open (R5) */
+    unsigned char list[COVEY__INLINE_RESULT];
+    size_t size = record->items < covey__job_items(job)
+                      ? covey__run_copy_part(list, rest, record->size, record->items)
+                      : 0;
+    if (size == 0)
+        return INVALID;
+    struct covey__job *piece = covey__dispatch_take_items(owner, job, record->items);
+    if (!piece)
+        return STAYS;
+    covey__job_run(piece)->has_list = true;
+    deliver(owner, slot, piece, record, (struct payload){list, size});
+    return COLLECTED;
+}
+
+/* R4: any record of a run but its last. */
+static enum verdict collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                     struct covey__job *job, const struct covey__record *record,
+                                     const unsigned char *rest, struct allowance *allowance)
+{
+    if (covey__word_worker(atomic_load(covey__word_at(owner, job->position))) != slot->index)
+        return INVALID;
+    if (is_part(record))
+        return collect_part(owner, slot, job, record, rest);
+    if (!covey__run_is_past_first(slot, job))
+        return STAYS;
+    struct payload payload;
+    if (!find_payload(slot, record, rest, &payload))
+        return INVALID;
+    struct covey__job *piece =
+        may_copy(owner, allowance, payload.size) ? covey__dispatch_take_items(owner, job, 1) : NULL;
+    if (piece)
+        deliver(owner, slot, piece, record, payload);
+    return piece ? COLLECTED : STAYS;
+}
+
+/* R5. The items' time goes to the one that the run was cut at. */
+static void collect_open_part(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    struct covey__job *job = covey__run_with_open_part(owner, slot);
+    slot->worker.has_open_part = job != NULL;
+    uint32_t at = atomic_load(&slot->consumed);
+    if (!job || slot->copying || atomic_load(&slot->channel->head) != at)
+        return;
+    struct covey__record record = {.started_ns = atomic_load(&slot->channel->busy_since),
+                                   .items = (uint32_t)covey__job_items(job) - 1,
+                                   .size = COVEY__INLINE_RESULT};
+    if (collect_part(owner, slot, job, &record,
+                     slot->channel->ring + at % COVEY__RING + sizeof record) == INVALID)
+        covey__slot_request_kill(owner, slot, true);
+}
+
 /* Delivers the record at `at` (B5), and returns its length; or 0 if it stays in the ring. */
 static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_slot *slot,
                                uint32_t at, uint32_t published, struct allowance *allowance)
@@ -145,7 +214,13 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
 
     uint32_t length = covey__record_length(record.size);
     struct covey__job *job = covey__job_at(owner, record.position);
-    if (job && record.size <= COVEY__INLINE_RESULT && length <= published) {
+    bool is_whole = job && record.size <= COVEY__INLINE_RESULT && length <= published;
+    if (is_whole && covey__job_run(job) && (is_part(&record) || covey__job_items(job) > 1)) {
+        enum verdict verdict =
+            collect_from_run(owner, slot, job, &record, bytes + sizeof record, allowance);
+        if (verdict != INVALID)
+            return verdict == COLLECTED ? length : 0;
+    } else if (is_whole) {
         uint64_t word = atomic_load(covey__word_at(owner, record.position));
         if (job == slot->worker.killed_job ||
             word == covey__word(record.position, slot->index, COVEY__RUNNING))
@@ -156,6 +231,7 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
             find_payload(slot, &record, bytes + sizeof record, &payload)) {
             if (!may_copy(owner, allowance, payload.size))
                 return 0;
+            covey__dispatch_take(owner, job);
             deliver(owner, slot, job, &record, payload);
             return length;
         }
@@ -164,8 +240,8 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
     return 0;
 }
 
-static void collect_channel(struct covey__owner *owner, struct covey__worker_slot *slot,
-                            struct allowance *allowance)
+static void collect_ring(struct covey__owner *owner, struct covey__worker_slot *slot,
+                         struct allowance *allowance)
 {
     struct covey__channel *channel = slot->channel;
     uint32_t head = atomic_load(&channel->head);
@@ -196,6 +272,14 @@ static void collect_channel(struct covey__owner *owner, struct covey__worker_slo
         slot->missed = false;
         covey__owner_wake_supervisor(owner);
     }
+}
+
+static void collect_channel(struct covey__owner *owner, struct covey__worker_slot *slot,
+                            struct allowance *allowance)
+{
+    collect_ring(owner, slot, allowance);
+    if (slot->worker.has_open_part)
+        collect_open_part(owner, slot);
 }
 
 void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)

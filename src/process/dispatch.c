@@ -11,6 +11,7 @@
  */
 #include "process/dispatch.h"
 
+#include "process/runs.h"
 #include "process/termination.h"
 
 #include <string.h>
@@ -19,6 +20,8 @@
 #define LOOK_AHEAD UINT64_C(8)
 /* The depth after jobs have gone back, beyond one for each worker. */
 #define SHALLOW 32
+/* The rest of a stalled run goes back in runs of this part of the items that it has started. */
+#define STALLED_SHARE 4
 
 static struct covey__job *job_of_link(struct covey__link *link)
 {
@@ -116,26 +119,133 @@ static void set_depth(struct covey__owner *owner, uint64_t depth)
     owner->depth = depth < COVEY__BOARD_SIZE ? depth : COVEY__BOARD_SIZE;
 }
 
-/* The newest go first, so that what the workers claim meanwhile is still in order. */
-static void recall_below(struct covey__owner *owner, int priority)
+static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
+    owner->jobs++;
+    /* It may have got its listener while it was held, and the back end had no job. */
+    if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
+        atomic_store(&owner->listened, true);
+    owner->memory_limited_jobs += job->memory_limit != 0;
+    if (job->memory_limit != 0 && owner->check_memory_at == COVEY_FOREVER) {
+        owner->check_memory_at = 0;
+        covey__owner_wake_supervisor(owner);
+    }
+    if (job->time_limit_ns == COVEY_FOREVER)
+        return;
+    owner->limited_jobs++;
+    if (job->time_limit_ns < owner->shortest_limit) {
+        owner->shortest_limit = job->time_limit_ns;
+        owner->check_limits_at = 0;
+        covey__owner_wake_supervisor(owner);
+    }
+}
+
+/* The newest go first, so that what the workers claim meanwhile is still in order. */
+static bool recall_below(struct covey__owner *owner, int priority)
+{
+    bool any = false;
     covey__dispatch_raise_floor(owner);
     for (uint64_t position = owner->tail; position-- > owner->floor;) {
         struct covey__job *job = covey__job_at(owner, position);
         if (job && job->priority < priority && atomic_load(&job->stage) == COVEY__ON_BOARD &&
             take_if_ready(owner, job)) {
             return_to_backlog(owner, job);
-            set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);
+            any = true;
         }
     }
-    owner->last_priority = priority;
+    return any;
+}
+
+static void split(struct covey__owner *owner, struct covey__job *job, struct covey__job *piece,
+                  size_t count, enum covey__side side)
+{
+    owner->base.events->split(owner->base.pool, job, piece, count, side);
+    covey__run_reset(piece);
+    covey__set_stage(piece, side == COVEY__FRONT ? COVEY__OFF_BOARD : COVEY__IN_BACKLOG);
+    count_in(owner, piece);
+}
+
+/* Puts what is left of a run in the backlog, at its place in the order, and in runs of `size`. */
+static void return_rest(struct covey__owner *owner, struct covey__job *rest, size_t size)
+{
+    struct covey__link *backlog = backlog_of(owner, rest);
+    struct covey__link *next = backlog->next;
+    while (next != backlog && covey__run_follows(rest, job_of_link(next)))
+        next = next->next;
+    covey__list_insert(next, &rest->link);
+    for (struct covey__job *piece;
+         covey__job_items(rest) > size && (piece = covey__piece_new(rest));) {
+        split(owner, rest, piece, size, COVEY__BACK);
+        covey__list_insert(rest->link.next, &piece->link);
+    }
+}
+
+/* Returns the first job of the items that have gone back, or NULL. R3 */
+static struct covey__job *cut(struct covey__owner *owner, struct covey__worker_slot *slot,
+                              struct covey__job *job, bool has_stalled)
+{
+    struct covey__job *rest = covey__piece_new(job);
+    if (!rest)
+        return NULL;
+    recall_below(owner, job->priority + 1);
+    const struct covey__run *run = covey__job_run(job);
+    size_t started = covey__run_halt(owner, slot, job);
+    size_t left = started > 0 ? (size_t)run->collected + run->count - started : 0;
+    if (job->time_limit_ns != COVEY_FOREVER) {
+        owner->check_limits_at = 0;
+        covey__owner_wake_supervisor(owner);
+    }
+    if (left == 0) {
+        covey__piece_free(job, rest);
+        return NULL;
+    }
+    split(owner, job, rest, left, COVEY__BACK);
+    return_rest(owner, rest, has_stalled ? started / STALLED_SHARE + 1 : left);
+    return rest;
+}
+
+void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
+                         bool has_stalled)
+{
+    struct covey__job *job = covey__uncut_run(owner, slot);
+    if (job)
+        cut(owner, slot, job, has_stalled);
+}
+
+static void cut_below(struct covey__owner *owner, int priority)
+{
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__job *job = covey__uncut_run(owner, &owner->worker_slots[i]);
+        if (job && job->priority < priority)
+            cut(owner, &owner->worker_slots[i], job, false);
+    }
+}
+
+void covey__dispatch_cut_all(struct covey__owner *owner)
+{
+    cut_below(owner, COVEY_HIGH + 1);
+}
+
+struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct covey__job *job,
+                                              size_t count)
+{
+    struct covey__job *piece = covey__piece_new(job);
+    if (piece) {
+        split(owner, job, piece, count, COVEY__FRONT);
+        covey__job_run(job)->collected += (uint16_t)count;
+    }
+    return piece;
 }
 
 /* Makes room for the job that is to run next of all that are not posted, if there is any. */
 static bool make_room(struct covey__owner *owner, const struct covey__job *job)
 {
-    if (job->priority > owner->last_priority)
-        recall_below(owner, job->priority);
+    if (job->priority > owner->last_priority) {
+        if (recall_below(owner, job->priority))
+            set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);
+        cut_below(owner, job->priority);
+        owner->last_priority = job->priority;
+    }
     if (!find_room(owner))
         return false;
     owner->last_priority = job->priority;
@@ -167,27 +277,6 @@ void covey__dispatch_refill(struct covey__owner *owner)
         covey__wake_some(&owner->wakeup, publish(owner, posted));
 }
 
-static void count_in(struct covey__owner *owner, const struct covey__job *job)
-{
-    owner->jobs++;
-    /* It may have got its listener while it was held, and the back end had no job. */
-    if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
-        atomic_store(&owner->listened, true);
-    owner->memory_limited_jobs += job->memory_limit != 0;
-    if (job->memory_limit != 0 && owner->check_memory_at == COVEY_FOREVER) {
-        owner->check_memory_at = 0;
-        covey__owner_wake_supervisor(owner);
-    }
-    if (job->time_limit_ns == COVEY_FOREVER)
-        return;
-    owner->limited_jobs++;
-    if (job->time_limit_ns < owner->shortest_limit) {
-        owner->shortest_limit = job->time_limit_ns;
-        owner->check_limits_at = 0;
-        covey__owner_wake_supervisor(owner);
-    }
-}
-
 size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const *jobs, size_t count)
 {
     const struct covey__job *first = covey__first_of_backlog(owner);
@@ -203,7 +292,7 @@ size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const 
         }
     }
     size_t to_wake = publish(owner, posted);
-    if (first && is_next)
+    if (is_next && covey__first_of_backlog(owner))
         covey__dispatch_refill(owner);
     return to_wake;
 }
@@ -238,6 +327,8 @@ void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
 {
     int64_t time_limit_ns = job->time_limit_ns; /* the event may free the job */
     uint64_t memory_limit = job->memory_limit;
+    if (covey__job_run(job))
+        covey__run_reset(job);
     if (owner->base.events->lost(owner->base.pool, job, death))
         return_to_backlog(owner, job);
     else
@@ -256,6 +347,20 @@ static bool withdraw(struct covey__owner *owner, struct covey__job *job)
     return stage == COVEY__ON_BOARD && take_if_ready(owner, job);
 }
 
+/* Cancels the items of a claimed run that have not started. */
+static void cancel_rest(struct covey__owner *owner, struct covey__job *job)
+{
+    if (job->call != COVEY__CALL_RUN || atomic_load(&job->stage) != COVEY__ON_BOARD)
+        return;
+    int index = covey__word_worker(atomic_load(covey__word_at(owner, job->position)));
+    if (index >= owner->base.workers || covey__uncut_run(owner, &owner->worker_slots[index]) != job)
+        return;
+    struct covey__job *rest = cut(owner, &owner->worker_slots[index], job, false);
+    if (rest && rest->future.attempts == 0 && withdraw(owner, rest))
+        covey__dispatch_end(owner, rest, COVEY_ECANCELLED);
+    covey__dispatch_refill(owner);
+}
+
 bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *job)
 {
     struct covey__owner *owner = covey__owner_of(backend);
@@ -265,6 +370,8 @@ bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *j
     if (cancelled) {
         covey__dispatch_end(owner, job, COVEY_ECANCELLED);
         covey__dispatch_refill(owner);
+    } else {
+        cancel_rest(owner, job);
     }
     covey__owner_unlock(owner);
     return cancelled;
@@ -302,6 +409,7 @@ bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job
     } else if (atomic_load(&job->stage) == COVEY__BEING_KILLED) {
         stopped = owner->worker_slots[job->holder].worker.kill_status == COVEY_ESTOPPED;
     } else {
+        cancel_rest(owner, job);
         stopped = covey__dispatch_kill(owner, job, COVEY_ESTOPPED);
     }
     covey__owner_unlock(owner);
@@ -340,6 +448,7 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
         if (is_ready(owner, position))
             apply_mode_to(owner, covey__job_at(owner, position), mode);
     }
+    covey__dispatch_cut_all(owner);
     for (int entry = 0; entry < COVEY__BOARD_SIZE && mode >= COVEY__STOPPING; entry++) {
         if (owner->board_jobs[entry])
             apply_mode_to(owner, owner->board_jobs[entry], mode);

@@ -33,6 +33,18 @@ void covey__dispatch_break(struct covey__owner *owner, const char *message);
 /* Marks a running job for killing, to end with `kill_status`. False if it is not running. */
 bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, int kill_status);
 
+/*
+ * Cuts the run that the slot's worker is going through, if any: the items that it has not started
+ * go back to the backlog, in smaller runs if it `has_stalled`. The caller refills the board.
+ */
+void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
+                         bool has_stalled);
+void covey__dispatch_cut_all(struct covey__owner *owner);
+
+/* Splits a run's first items off, as a job that is off the board. NULL if memory is short. */
+struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct covey__job *job,
+                                              size_t count);
+
 /* Takes a job off the board. It must then be ended or lost. */
 void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job);
 void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status);

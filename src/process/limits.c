@@ -8,11 +8,19 @@
 
 #include "os/clock.h"
 #include "process/dispatch.h"
+#include "process/runs.h"
 
 /* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
 #define FINEST_LIMIT_NS COVEY_MS(1)
 #define CHECK_MEMORY_EVERY_NS COVEY_MS(5)
 #define LONGEST_MEMORY_PAUSE_NS COVEY_MS(50)
+
+/* Such a run may move on at any moment. It is cut long before one of its items can be overdue. */
+static bool is_uncut(struct covey__job *job)
+{
+    const struct covey__run *run = covey__job_run(job);
+    return run && !run->is_cut;
+}
 
 /* When the slot's task runs out of time. What a worker reports can bring that forward only. */
 static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker_slot *slot,
@@ -20,7 +28,7 @@ static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker
 {
     struct covey__job *job = covey__running_job(owner, slot);
     int64_t started = atomic_load(&slot->channel->busy_since);
-    if (!job || job->time_limit_ns == COVEY_FOREVER)
+    if (!job || job->time_limit_ns == COVEY_FOREVER || is_uncut(job))
         return COVEY_FOREVER;
     uint64_t position = job->position;
     struct covey__worker_process *worker = &slot->worker;

@@ -3,6 +3,7 @@
  *
  *   worker_slot.c    the states of a worker's slot
  *   termination.c    the steps by which a worker is ended for its task
+ *   runs.c           reads and halts a worker's progress through a run
  *   dispatch.c       posts jobs on the board, and takes them off again
  *   collect.c        takes results from the channels
  *   wait.c           has a thread that waits for a future do the collecting
@@ -11,6 +12,7 @@
  *   snapshots.c      has the workers let go of snapshots that have been released
  *   limits.c         keeps the limits on time and memory
  *   pool_size.c      makes the slots, and changes how many of them have workers
+ *   stalls.c         cuts the runs that take too long
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
  *   backend.c        the operations that the pool calls
  *   launch.c         starts and kills workers through the fork server; host.c, through the host
@@ -89,6 +91,9 @@ struct covey__worker_slot {
         struct covey__memory_gauge gauge;
         uint64_t seen_position; /* the task that it was last seen running, and since when */
         int64_t seen_at;
+        uint64_t seen_run; /* the position, plus 1, of the uncut run that it had at the last look */
+        uint64_t cut_position; /* of its latest run to be cut */
+        bool has_open_part;    /* that run may still have finished items */
     } worker;
 };
 

@@ -2,6 +2,7 @@
 #include "process/pool_size.h"
 
 #include "os/descriptor.h"
+#include "process/dispatch.h"
 #include "process/worker_slot.h"
 
 #define SLOTS_SIZE (COVEY__MOST_WORKERS * sizeof(struct covey__worker_slot))
@@ -67,6 +68,8 @@ int covey__owner_resize(struct covey__backend *backend, int size)
     }
     owner->header->size = backend->size = size;
     covey__slots_count_spare(owner);
+    covey__dispatch_cut_all(owner);
+    covey__dispatch_refill(owner);
     owner->launcher_due = true;
     covey__unlock(&owner->lock);
     covey__wake_all(&owner->wakeup);

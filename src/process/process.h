@@ -140,4 +140,11 @@ void covey__worker_end_loading(struct covey__worker *worker);
 /* Publishes the task's outcome. If the task was marked for killing, it never returns. */
 void covey__worker_finish(struct covey__worker *worker, int returned);
 
+/* Whether the present task is an item of a run. After a finish, the next item is the present task.
+ */
+bool covey__worker_is_in_run(const struct covey__worker *worker);
+
+/* Before a finish: has the rest of the run, if there is one, go back to the queue. */
+void covey__worker_leave_run(struct covey__worker *worker);
+
 #endif

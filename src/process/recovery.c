@@ -201,6 +201,7 @@ static void clear_channel(struct covey__worker_slot *slot)
     covey__memfd_discard(slot->channel_fd, kept, COVEY__SPILL_OFFSET - kept);
     /* Field by field, since a spinning waiter reads them without the lock. */
     struct covey__channel *channel = slot->channel;
+    atomic_store(&channel->progress, 0);
     atomic_store(&channel->position, 0);
     atomic_store(&channel->busy_since, 0);
     atomic_store(&channel->tasks, 0);
@@ -225,6 +226,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
         covey__lock(&owner->lock);
     }
     slot->worker.step = COVEY__NO_STEP;
+    covey__dispatch_cut(owner, slot, false);
     covey__collect_channel_unlocking(owner, slot);
     empty_spill_unlocking(owner, slot);
 

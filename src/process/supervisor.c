@@ -14,6 +14,7 @@
 #include "process/limits.h"
 #include "process/recovery.h"
 #include "process/snapshots.h"
+#include "process/stalls.h"
 #include "process/termination.h"
 
 #define TICK_NS COVEY_SECONDS(1)
@@ -24,6 +25,7 @@ struct timers {
     int64_t tick_at;
     int64_t update_at;
     int64_t nap_until;
+    int64_t look_at; /* for stalls */
     uint64_t floor_at_tick;
 };
 
@@ -106,6 +108,7 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
 {
     int64_t now = covey__now();
     covey__lock(&owner->lock);
+    timers->look_at = covey__stalls_check(owner, timers->look_at, now);
     covey__limits_check_unlocking(owner, now);
     int64_t next = covey__termination_advance(owner, now);
     if (now >= timers->tick_at)
@@ -121,7 +124,7 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
     bool finished = close_if_drained(owner);
     if (timers->tick_at == COVEY_FOREVER && (owner->closed || !atomic_load(&owner->dormant)))
         timers->tick_at = now + TICK_NS;
-    next = covey__sooner(next, owner->check_memory_at);
+    next = covey__sooner(next, covey__sooner(owner->check_memory_at, timers->look_at));
     next = covey__sooner(next,
                          covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
                                        covey__sooner(timers->nap_until, owner->check_limits_at)));

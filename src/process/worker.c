@@ -27,7 +27,8 @@ static void *reserve(covey_task *task, size_t size)
         covey__set_error("a task's forked child cannot give its result");
         return NULL;
     }
-    return covey__channel_writer_reserve(&worker->writer, size);
+    return worker->run.count > 0 ? covey__worker_run_reserve(worker, size)
+                                 : covey__channel_writer_reserve(&worker->writer, size);
 }
 
 static bool stopping(const covey_task *task)
@@ -218,6 +219,8 @@ static bool claim(struct covey__worker *worker)
         if (worker->now == 0)
             worker->now = covey__now();
         atomic_store_explicit(&channel->busy_since, worker->now, memory_order_relaxed);
+        atomic_store_explicit(&channel->progress, covey__progress(position, 0),
+                              memory_order_relaxed);
         atomic_store_explicit(&channel->position, position, memory_order_release);
         COVEY__KILL_POINT("worker: about to claim");
         if (atomic_compare_exchange_strong(
@@ -310,6 +313,10 @@ static int load_task(struct covey__worker *worker)
     task->shared_serial = shared ? shared->serial : 0;
     if (shared && descriptor->shares_snapshot)
         status = covey__worker_views_load(&worker->views, shared, task);
+    if (descriptor->call == COVEY__CALL_RUN) {
+        int begun = covey__worker_run_begin(worker);
+        status = status == COVEY_OK ? begun : status;
+    }
     return status;
 }
 
@@ -325,6 +332,10 @@ static int leave(struct covey__worker *worker, enum covey__phase phase)
 int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **task)
 {
     struct covey__channel_writer *writer = &worker->writer;
+    if (worker->run.count > 0) {
+        *task = &worker->task;
+        return COVEY_OK;
+    }
     if (worker->retiring)
         return leave(worker, COVEY__LEAVING);
     if (covey__passed(writer->trim_at))
@@ -364,7 +375,9 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
     int status = load_task(worker);
     if (status == COVEY_OK)
         return COVEY_OK;
-    covey__worker_finish(worker, covey_fail(*task, status, "%s", covey_last_error()));
+    do
+        covey__worker_finish(worker, covey_fail(*task, status, "%s", covey_last_error()));
+    while (worker->run.count > 0);
     return COVEY_ETIMEDOUT;
 }
 
@@ -427,6 +440,11 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     covey_task *task = &worker->task;
     COVEY__KILL_POINT("worker: ran");
     int status = covey__task_conclude(task, returned);
+    if (worker->run.count > 0) {
+        if (covey__worker_run_append(worker))
+            return;
+        covey__worker_run_close_part(worker);
+    }
     worker->now = covey__now();
     struct covey__channel *channel = worker->writer.channel;
     /* Relaxed: it is a statistic, and the record's publication releases it. */
@@ -439,6 +457,8 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
                                                          .failed = status != COVEY_OK},
                                   task->payload_size);
     COVEY__KILL_POINT("worker: published");
+    if (worker->run.count > 0 && covey__worker_run_advance(worker))
+        return;
 
     int index = worker->params.index;
     uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);

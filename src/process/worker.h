@@ -7,6 +7,7 @@
 #include "process/arena_view.h"
 #include "process/channel.h"
 #include "process/snapshots.h"
+#include "process/worker_run.h"
 
 struct covey__worker {
     covey_task task;
@@ -36,6 +37,7 @@ struct covey__worker {
     uint64_t position;
     int64_t started;
     int64_t loading_since;
+    struct covey__worker_run run;
     struct covey__proc owner; /* for the thread that follows it */
 };
 

@@ -7,7 +7,7 @@ covey_add_tests(chaos SOURCES chaos.c LIBRARIES covey_fault_support covey_static
 add_custom_target(soak COMMAND ${CMAKE_COMMAND} -E env COVEY_TEST_SOAK=1 $<TARGET_FILE:test_chaos>
                                exec/soak USES_TERMINAL)
 
-covey_add_tests(faults SOURCES hidden.c hosts.c idling.c limits.c scribbling.c
+covey_add_tests(faults SOURCES hidden.c hosts.c idling.c limits.c runs.c scribbling.c
                 LIBRARIES covey_fault_support covey_static)
 
 covey_add_tests(kill_points SOURCES kill_points.c LIBRARIES covey_fault_support covey_kill_points)

@@ -1,6 +1,7 @@
 /*
  * Everything at once: threads submit tasks of mixed sizes and wait for them in every way, while
- * others cancel and stop them, and workers get SIGKILL. Each outcome must have its cause on record.
+ * others cancel and stop them, one maps tiny items, and workers get SIGKILL. Each outcome must have
+ * its cause on record.
  */
 #include "faults/common.h"
 
@@ -19,6 +20,7 @@
 #define LONGEST_BATCH 5000 /* more than the board holds */
 #define LARGEST ((size_t)1 << 20)
 #define PIDS (1 << 22)
+#define LONGEST_MAP 8000
 
 enum deed {
     SUCCEED,
@@ -44,6 +46,7 @@ struct book {
         _Atomic uint64_t id; /* 0 once the future has ended */
         atomic_int runs;
     } entries[SUBMITTERS * LONGEST_BATCH];
+    atomic_uchar item_runs[LONGEST_MAP];
 };
 
 /* One task as its submitter knows it. `lock` guards `future` and what meddlers note. */
@@ -66,6 +69,7 @@ struct chaos {
     uint64_t kills_wanted;
     _Atomic uint64_t ids;
     _Atomic uint64_t kills;
+    uint64_t items;                               /* of maps */
     _Atomic uint64_t outcomes[1 - COVEY_EBROKEN]; /* by negated status */
     atomic_bool over;
     atomic_bool shot[PIDS]; /* each SIGKILL excuses one crash */
@@ -309,6 +313,88 @@ static void *submit_batches(void *context)
     return NULL;
 }
 
+struct item {
+    uint32_t index;
+    uint16_t deed;
+    uint16_t result_size;
+};
+
+static TASK(obey_item)
+{
+    const struct item *item = arg;
+    ((struct book *)ledger())->item_runs[item->index]++;
+    if (item->deed == CRASH)
+        die_of(SIGSEGV);
+    if (item->deed == HANG)
+        sleep_ns(COVEY_MS(3));
+    fill_pattern(covey_return_buffer(task, item->result_size), item->result_size, item->index);
+    return item->deed == FAIL ? 7 : 0;
+}
+
+static void land_item(struct chaos *chaos, const struct item *item, covey_future *future,
+                      int retries)
+{
+    covey_future_report report = COVEY_FUTURE_REPORT_INIT;
+    require(covey_future_info(future, &report) == COVEY_OK);
+    int runs = ((struct book *)ledger())->item_runs[item->index];
+    require(runs <= report.attempts && report.attempts <= retries + 1);
+    const void *data;
+    size_t size;
+    if (covey_future_result(future, 0, &data, &size) == COVEY_OK) {
+        require(runs > 0 && (item->deed == SUCCEED || item->deed == HANG));
+        require(size == item->result_size && has_pattern(data, size, item->index));
+    } else if (report.status == COVEY_EFAILED) {
+        require(item->deed == FAIL && report.code == 7);
+    } else {
+        require(report.status == COVEY_ECRASHED && report.attempts == retries + 1);
+        require(report.signal == SIGKILL ? atomic_exchange(&chaos->shot[report.pid], false)
+                                         : item->deed == CRASH);
+    }
+    chaos->outcomes[-report.status]++;
+    covey_future_free(future);
+}
+
+static void map_once(struct actor *actor, struct item *items)
+{
+    uint32_t count = 1 + (uint32_t)random_below(&actor->random, LONGEST_MAP);
+    for (uint32_t i = 0; i < count; i++) {
+        enum deed deed = one_in(actor, 1000) ? FAIL : one_in(actor, 10000) ? HANG : SUCCEED;
+        items[i] =
+            (struct item){i, (uint16_t)(isolates() && one_in(actor, 20000) ? CRASH : deed),
+                          (uint16_t)random_below(&actor->random, one_in(actor, 500) ? 8192 : 24)};
+        ((struct book *)ledger())->item_runs[i] = 0;
+    }
+    covey_submit_options submit = COVEY_SUBMIT_OPTIONS_INIT;
+    submit.retries = isolates() && one_in(actor, 3);
+    submit.time_limit_ns = one_in(actor, 3) ? PATIENCE : 0;
+    covey_map_options options = COVEY_MAP_OPTIONS_INIT;
+    options.order = one_in(actor, 2) ? COVEY_IN_ORDER : COVEY_AS_COMPLETED;
+    options.submit = &submit;
+    covey_map *map;
+    require(covey_map_array(&map, actor->chaos->pool, obey_item, items, count, sizeof *items,
+                            &options) == COVEY_OK);
+    for (size_t index, i = 0; i < count; i++) {
+        covey_future *future;
+        require(covey_map_next(map, PATIENCE, &future, &index) == COVEY_OK);
+        require(options.order == COVEY_AS_COMPLETED || index == i);
+        land_item(actor->chaos, &items[index], future, (int)submit.retries);
+    }
+    require(covey_map_next(map, PATIENCE, NULL, NULL) == COVEY_EEND);
+    covey_map_free(map);
+    actor->chaos->items += count;
+}
+
+static void *run_maps(void *context)
+{
+    struct actor *actor = context;
+    struct item *items = malloc(LONGEST_MAP * sizeof *items);
+    require(items);
+    for (; !actor->chaos->over; sleep_ns(COVEY_MS(20)))
+        map_once(actor, items);
+    free(items);
+    return NULL;
+}
+
 static void *meddle(void *context)
 {
     struct actor *actor = context;
@@ -345,7 +431,8 @@ static void *kill_workers(void *context)
     return NULL;
 }
 
-static struct chaos *chaos_new(uint64_t tasks_per_kill)
+/* A pool that replaces its workers after so many tasks makes no runs. */
+static struct chaos *chaos_new(uint64_t tasks_per_kill, bool recycles)
 {
     struct chaos *chaos = calloc(1, sizeof *chaos);
     require(chaos);
@@ -356,7 +443,7 @@ static struct chaos *chaos_new(uint64_t tasks_per_kill)
         pthread_mutex_init(&chaos->board_jobs[i].lock, NULL);
     covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
     options.workers = WORKERS;
-    options.max_tasks_per_worker = isolates() ? tasks_per_kill : 0;
+    options.max_tasks_per_worker = isolates() && recycles ? tasks_per_kill : 0;
     chaos->pool = new_pool_with(&options);
     return chaos;
 }
@@ -364,15 +451,16 @@ static struct chaos *chaos_new(uint64_t tasks_per_kill)
 /* Goes on for so many more kills, and the tasks that go with them. */
 static void rage(struct chaos *chaos, uint64_t kills)
 {
-    struct actor actors[SUBMITTERS + 2];
+    struct actor actors[SUBMITTERS + 3];
     pthread_t threads[COUNT(actors)];
     chaos->kills_wanted += kills;
     chaos->over = false;
     for (uint32_t i = 0; i < COUNT(actors); i++) {
         actors[i] = (struct actor){chaos, random_bits(&chaos->seed), i * LONGEST_BATCH, NULL, 0};
-        threads[i] = start_thread(i < SUBMITTERS    ? submit_batches
-                                  : i == SUBMITTERS ? meddle
-                                                    : kill_workers,
+        threads[i] = start_thread(i < SUBMITTERS        ? submit_batches
+                                  : i == SUBMITTERS     ? meddle
+                                  : i == SUBMITTERS + 1 ? kill_workers
+                                                        : run_maps,
                                   &actors[i]);
     }
     for (size_t i = 0; i < COUNT(threads); i++) {
@@ -399,7 +487,7 @@ static void chaos_free(struct chaos *chaos)
         assert_int_equal(counts[i].count, chaos->outcomes[-counts[i].status]);
         assert_true(counts[i].count > 0 || (counts[i].status == COVEY_ECRASHED && !isolates()));
     }
-    assert_int_equal(stats.submitted, chaos->ids);
+    assert_int_equal(stats.submitted, chaos->ids + chaos->items);
     assert_int_equal(stats.queued + stats.running + stats.broken, 0);
     assert_int_equal(((struct book *)ledger())->offences, 0);
     ledger_free();
@@ -408,9 +496,11 @@ static void chaos_free(struct chaos *chaos)
 
 POOL_TEST(every_outcome_has_its_cause, LOCAL)
 {
-    struct chaos *chaos = chaos_new(200);
-    rage(chaos, 100);
-    chaos_free(chaos);
+    for (int recycles = 0; recycles <= isolates(); recycles++) {
+        struct chaos *chaos = chaos_new(200, recycles);
+        rage(chaos, 100);
+        chaos_free(chaos);
+    }
 }
 
 enum figure {
@@ -448,17 +538,15 @@ static void measure(covey_pool *pool, int64_t figures[FIGURES])
     figures[SERVER_RESIDENT] = proc_number(server, "status", "VmRSS:");
 }
 
-/* The same for 20 million tasks and 10,000 kills. The first tenth sets the level to keep to. */
-POOL_TEST(soak, EXECS)
+/* The first part sets the level to keep to. */
+static void soak_a_pool(bool recycles)
 {
-    if (!getenv("COVEY_TEST_SOAK"))
-        skip();
     static const int64_t leeway[FIGURES] = {
         [HEAP] = 512, [RESIDENT] = 4096, [SERVER_RESIDENT] = 512};
-    int64_t figures[10][FIGURES];
+    int64_t figures[5][FIGURES];
     /* malloc_trim() reaches the top of the main heap only, and each part has new threads. */
     mallopt(M_ARENA_MAX, 1);
-    struct chaos *chaos = chaos_new(2000);
+    struct chaos *chaos = chaos_new(2000, recycles);
     printf("%12s%12s%12s%12s%12s%12s\n", "tasks", "owner fds", "server fds", "heap KiB",
            "owner KiB", "server KiB");
     for (size_t part = 0; part < COUNT(figures); part++) {
@@ -471,4 +559,13 @@ POOL_TEST(soak, EXECS)
             assert_in_range(figures[part][i], 1, figures[0][i] + leeway[i]);
     }
     chaos_free(chaos);
+}
+
+/* The same for 20 million tasks and 10,000 kills, and the maps that go with them. */
+POOL_TEST(soak, EXECS)
+{
+    if (!getenv("COVEY_TEST_SOAK"))
+        skip();
+    soak_a_pool(false);
+    soak_a_pool(true);
 }

@@ -67,6 +67,13 @@ POOL_TEST(an_idle_pool_never_wakes, LOCAL)
     assert_ok(covey_future_on_done(future, note_done, &done));
     covey_future_free(future);
     gate_await(done, 1);
+    static const int64_t tiny_items[20000];
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, task_square, tiny_items, COUNT(tiny_items),
+                              sizeof(int64_t), NULL));
+    while (covey_map_next(map, PATIENCE, NULL, NULL) == COVEY_OK)
+        continue;
+    covey_map_free(map);
 
     pid_t pids[4] = {getpid()};
     size_t count = 1;

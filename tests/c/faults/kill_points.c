@@ -14,6 +14,8 @@
 /* Enough results of this size to fill a ring, and too few for the submitter to collect them. */
 #define BURST 250
 #define RESULT_SIZE 4000
+/* A map of so many tiny items goes mostly in runs. */
+#define ITEMS 20000
 
 /* How far a task has got at a point, which decides what a death or a stop there does to it. */
 enum progress {
@@ -24,6 +26,7 @@ enum progress {
     FINISHED,
     MAYBE_CLAIMED,
     KILL_REQUESTED,
+    IN_RUN,
     IN_SERVER
 };
 
@@ -44,6 +47,10 @@ static const struct point {
     {"worker: took the notify word", NO_TASK},
     {"worker: leaving", NO_TASK},
     {"worker: awaiting its kill", KILL_REQUESTED},
+    {"run: took the watch word", IN_RUN},
+    {"run: about to commit", IN_RUN},
+    {"run: committed", IN_RUN},
+    {"run: published a part", IN_RUN},
     {"wakeup: searching", NO_TASK},
     {"wakeup: about to sleep", NO_TASK},
     {"wakeup: woken", NO_TASK},
@@ -62,7 +69,7 @@ struct trap {
     atomic_int caught;
     bool holds;
     struct gate gate;
-    atomic_int runs[BURST];
+    atomic_int runs[ITEMS];
 };
 
 static const struct point *find_point(const char *name, size_t length)
@@ -260,6 +267,82 @@ POOL_TEST(the_servers_death_at_any_step_ends_every_future, ISOLATES)
         assert_ends(queued, COVEY_EBROKEN, "fork server was killed by SIGKILL");
         covey_pool_free(pool);
         ledger_free();
+    }
+}
+
+/* Some items need a record of their own. */
+static TASK(count_item)
+{
+    int64_t item = number_in(arg);
+    ((struct trap *)ledger())->runs[item]++;
+    return item % 300 == 0 ? covey_fail(task, 7, "odd") : covey_return(task, &item, sizeof item);
+}
+
+/* Returns how many items were lost. The others arrive while a trap holds its worker. */
+static int run_map(covey_pool *pool, struct trap *trap)
+{
+    static int64_t items[ITEMS];
+    for (int i = 0; i < ITEMS; i++) {
+        items[i] = i;
+        trap->runs[i] = 0;
+    }
+    covey_map_options options = COVEY_MAP_OPTIONS_INIT;
+    options.order = COVEY_AS_COMPLETED;
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, count_item, items, ITEMS, sizeof *items, &options));
+    int lost = 0;
+    for (int i = 0; i < ITEMS; i++) {
+        covey_future *future;
+        size_t index;
+        int status = covey_map_next(map, i < ITEMS - 1 ? PATIENCE : A_MOMENT, &future, &index);
+        if (status == COVEY_ETIMEDOUT && i == ITEMS - 1) {
+            if (trap->caught)
+                gate_open(trap->gate);
+            status = covey_map_next(map, PATIENCE, &future, &index);
+        }
+        assert_ok(status);
+        bool is_lost = report_of(future).status == COVEY_ECRASHED;
+        lost += is_lost;
+        assert_in_range(trap->runs[index], !is_lost, 1);
+        if (is_lost)
+            assert_ends(future, COVEY_ECRASHED, "SIGKILL");
+        else if (index % 300 == 0)
+            assert_ends(future, COVEY_EFAILED, "odd");
+        else
+            assert_int_equal(take_number(future), index);
+    }
+    covey_map_free(map);
+    return lost;
+}
+
+static void trap_a_run_at(const struct point *point, int passes, bool holds)
+{
+    struct trap *trap = trap_new();
+    trap->holds = holds;
+    arm(trap, point, passes);
+    covey_pool *pool = new_pool(2);
+    int lost = 0;
+    for (int64_t deadline = now_ns() + PATIENCE; !trap->caught; sleep_ns(COVEY_MS(5))) {
+        bool point_reached_in_time = now_ns() < deadline;
+        assert_true(point_reached_in_time);
+        lost += run_map(pool, trap);
+    }
+    assert_int_equal(lost, !holds);
+    covey_pool_free(pool);
+    ledger_free();
+}
+
+/* A worker that is held has its run cut there, and then goes on. */
+POOL_TEST(a_death_or_a_cut_at_any_step_of_a_run_costs_one_item_at_most, EXECS)
+{
+    for (size_t i = 0; i < COUNT(points); i++) {
+        const struct point *point = &points[i];
+        if (point->progress != IN_RUN && point->progress != RAN)
+            continue;
+        /* The first 1,024 items have a job each, and pass the points of any task. */
+        int first = point->progress == RAN ? 1100 : 0;
+        for (int turn = 0; turn < 4; turn++)
+            trap_a_run_at(point, first + turn / 2 * 3, turn % 2);
     }
 }
 

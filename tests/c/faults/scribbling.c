@@ -80,6 +80,7 @@ static void forge_board(struct covey__board *board, uint64_t *random)
     board->wakeup_state.searcher = (uint32_t)random_below(random, WORKERS + 2);
     board->wakeup_state.asleep[0] = (uint32_t)random_below(random, 2 << WORKERS);
     board->notify = (uint32_t)random_below(random, 8);
+    board->watch = (uint32_t)random_below(random, 3);
     for (int i = 0; i < BYSTANDERS / 4; i++) {
         uint64_t position = random_below(random, 2 * BYSTANDERS);
         board->words[position] =
@@ -219,6 +220,67 @@ POOL_TEST(a_worker_that_scribbles_neither_crashes_nor_hangs_the_owner, EXECS)
                                            .in_background = i & 2,
                                            .passes = i & 1 ? 600 : 1};
         threads[i] = start_thread(endure, &scribblers[i]);
+    }
+    for (size_t i = 0; i < COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+}
+
+#define ITEMS 20000
+
+/* An item's argument is 0, or a seed for what it does to its run. */
+static TASK(forge_a_run)
+{
+    uint64_t random = (uint64_t)number_in(arg);
+    if (random == 0)
+        return covey_return(task, arg, size);
+    struct covey__channel *channel = find_canvas().channel;
+    unsigned char *part = channel->ring + channel->head % COVEY__RING;
+    uint64_t kind = random % 4;
+    if (kind == 0) {
+        channel->progress += random_below(&random, 600) - 300;
+    } else if (kind == 1) {
+        channel->progress = edge(&random);
+    } else if (kind == 2) {
+        paint(part, COVEY__LONGEST_RECORD, &(struct scribbler){.random = random, .ink = NOISE});
+    } else {
+        struct covey__record record = {.position = channel->position,
+                                       .items = (uint32_t)random_below(&random, 400),
+                                       .size = (uint16_t)random_below(&random, 4200)};
+        memcpy(part, &record, sizeof record);
+        channel->head += covey__record_length(record.size);
+    }
+    sleep_ns(random_below(&random, 2) ? A_MOMENT : 0);
+    return 0;
+}
+
+static void *endure_forged_runs(void *seed)
+{
+    int64_t *items = calloc(ITEMS, sizeof *items);
+    require(items);
+    items[ITEMS / 2 + *(uint64_t *)seed % 1000] = *(int64_t *)seed;
+    covey_pool *pool = require_pool(WORKERS);
+    covey_map *map;
+    require(covey_map_array(&map, pool, forge_a_run, items, ITEMS, sizeof *items, NULL) ==
+            COVEY_OK);
+    for (size_t index, i = 0; i < ITEMS; i++)
+        require(covey_map_next(map, PATIENCE, NULL, &index) == COVEY_OK && index == i);
+    require(covey_map_next(map, PATIENCE, NULL, NULL) == COVEY_EEND);
+    covey_map_free(map);
+    eventually(status_of(pool, task_square, 3) == COVEY_OK);
+    require(covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, PATIENCE) == COVEY_OK);
+    covey_pool_free(pool);
+    free(items);
+    return NULL;
+}
+
+POOL_TEST(every_item_of_a_run_that_is_written_over_still_ends, EXECS)
+{
+    uint64_t seed = choose_seed();
+    uint64_t seeds[16];
+    pthread_t threads[COUNT(seeds)];
+    for (size_t i = 0; i < COUNT(seeds); i++) {
+        seeds[i] = random_bits(&seed) << 2 | i % 4;
+        threads[i] = start_thread(endure_forged_runs, &seeds[i]);
     }
     for (size_t i = 0; i < COUNT(threads); i++)
         pthread_join(threads[i], NULL);

@@ -1,0 +1,103 @@
+/*
+ * A run: one job for several tiny items of a map. A back end that takes runs splits them, and ends
+ * each piece as a job of its own. process/runs.md has the protocol.
+ *
+ * Arguments, and the results of a piece, are lists of entries. An entry is a 32-bit size and that
+ * many bytes, which are aligned for any type.
+ */
+#ifndef COVEY_BACKEND_RUN_H
+#define COVEY_BACKEND_RUN_H
+
+#include "backend/backend.h"
+#include "os/memory.h"
+
+#include <string.h>
+
+#define COVEY__LONGEST_RUN 2048
+/* Of an argument or a result in a list. */
+#define COVEY__LARGEST_ENTRY 508
+
+#define COVEY__ENTRY_ALIGNMENT 16
+/* The offset of a list's first entry. */
+#define COVEY__FIRST_ENTRY (COVEY__ENTRY_ALIGNMENT - sizeof(uint32_t))
+
+_Static_assert(COVEY__ENTRY_ALIGNMENT % alignof(max_align_t) == 0, "entries suit any type");
+
+static inline size_t covey__entry_length(size_t size)
+{
+    return covey__round_up(sizeof(uint32_t) + size, COVEY__ENTRY_ALIGNMENT);
+}
+
+/* Starts an entry at `*offset`, and moves that past it. Returns where its bytes go. */
+static inline void *covey__entry_add(void *list, size_t *offset, size_t size)
+{
+    unsigned char *entry = (unsigned char *)list + *offset;
+    memcpy(entry, &(uint32_t){(uint32_t)size}, sizeof(uint32_t));
+    *offset += covey__entry_length(size);
+    return entry + sizeof(uint32_t);
+}
+
+/* The bytes of the entry at `*offset`, which it moves past them. It checks nothing. */
+static inline const void *covey__entry_next(const void *list, size_t *offset, size_t *size)
+{
+    const unsigned char *entry = (const unsigned char *)list + *offset;
+    uint32_t stored;
+    memcpy(&stored, entry, sizeof stored);
+    *size = stored;
+    *offset += covey__entry_length(stored);
+    return entry + sizeof stored;
+}
+
+/* The arguments of a run, which all of its pieces share. */
+struct covey__run_arguments {
+    atomic_size_t references;
+    struct covey__blob blob;
+};
+
+/*
+ * The argument of a job whose call is COVEY__CALL_RUN. While the back end has the job, its lock
+ * guards this; `count` is also written under the lock of the job's group.
+ */
+struct covey__run {
+    struct covey__run_arguments *arguments;
+    uint64_t place;     /* of their blob */
+    uint16_t first;     /* among them */
+    uint16_t count;     /* never 0 until it has ended */
+    uint16_t collected; /* items gone from its front since a worker claimed it, or since it ended */
+    bool is_cut;        /* its worker will start no further item of it */
+    bool has_list; /* if it succeeds, its result is a list, and its run time that of one item */
+};
+
+/* NULL for any other job. */
+static inline struct covey__run *covey__job_run(struct covey__job *job)
+{
+    return job->call == COVEY__CALL_RUN ? (struct covey__run *)(void *)job->arg : NULL;
+}
+
+/* How many tasks a job counts as. */
+static inline size_t covey__job_items(struct covey__job *job)
+{
+    const struct covey__run *run = covey__job_run(job);
+    return run ? run->count : 1;
+}
+
+static inline size_t covey__jobs_items(struct covey__job *const *jobs, size_t count)
+{
+    size_t items = 0;
+    for (size_t i = 0; i < count; i++)
+        items += covey__job_items(jobs[i]);
+    return items;
+}
+
+/* Memory for the `split` event, or NULL; and how to free it if it has not been used. */
+static inline struct covey__job *covey__piece_new(const struct covey__job *job)
+{
+    return covey__job_cache_get(job->future.size_class);
+}
+
+static inline void covey__piece_free(const struct covey__job *job, struct covey__job *piece)
+{
+    covey__job_cache_put(piece, job->future.size_class);
+}
+
+#endif

@@ -1,0 +1,41 @@
+/* The owner's view of a run that a worker has claimed: see runs.md. Every call needs the lock. */
+#ifndef COVEY_PROCESS_RUNS_H
+#define COVEY_PROCESS_RUNS_H
+
+#include "backend/run.h"
+#include "process/owner.h"
+
+/* Readies a run for a worker to claim. */
+static inline void covey__run_reset(struct covey__job *job)
+{
+    covey__job_run(job)->collected = 0;
+    covey__job_run(job)->is_cut = false;
+}
+
+/* Whether a run's items were submitted after another job's. */
+bool covey__run_follows(struct covey__job *job, struct covey__job *other);
+
+/* The run that the slot's worker is going through, unless that has been cut; or NULL. */
+struct covey__job *covey__uncut_run(struct covey__owner *owner,
+                                    const struct covey__worker_slot *slot);
+
+/*
+ * Has the worker start no further item of that run (R2). Returns how many it has started, or 0 if
+ * it is too late.
+ */
+size_t covey__run_halt(struct covey__owner *owner, struct covey__worker_slot *slot,
+                       struct covey__job *job);
+
+/* Whether the slot's worker has gone past the first of the job's items (R4). */
+bool covey__run_is_past_first(const struct covey__worker_slot *slot, struct covey__job *job);
+
+/* The run that the slot's worker had when it was cut, if finished items are still in it; or NULL.
+ */
+struct covey__job *covey__run_with_open_part(struct covey__owner *owner,
+                                             const struct covey__worker_slot *slot);
+
+/* Copies a part's list from a ring, and checks it. Returns its size, or 0 if it is not one. */
+size_t covey__run_copy_part(unsigned char list[COVEY__INLINE_RESULT], const unsigned char *source,
+                            size_t size, size_t items);
+
+#endif

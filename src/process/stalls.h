@@ -1,0 +1,13 @@
+/* Cutting the runs that take far longer than their items were expected to: see runs.md. */
+#ifndef COVEY_PROCESS_STALLS_H
+#define COVEY_PROCESS_STALLS_H
+
+#include "process/owner.h"
+
+/*
+ * For the supervisor, with the lock, on each of its rounds. It takes the time that it returned
+ * last, and returns when to look again.
+ */
+int64_t covey__stalls_check(struct covey__owner *owner, int64_t look_at, int64_t now);
+
+#endif
