@@ -198,7 +198,7 @@ typedef struct covey_future_report {
     int32_t pid;       /**< The process of the last attempt, or 0 if there was none. */
     int64_t attempts;  /**< How often the task was started. */
     int64_t queued_ns; /**< From the submit to the start of the last attempt, or to the cancel. */
-    int64_t run_ns;    /**< How long the last attempt ran. */
+    int64_t run_ns;    /**< How long the last attempt ran. For a map's tiny items, an average. */
 } covey_future_report;
 
 /** The initial value of a covey_future_report. */

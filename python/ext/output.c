@@ -78,11 +78,28 @@ static void flush(struct stream *stream, PyObject *text)
         forget(stream);
 }
 
-/* NULL if there is none. */
-static PyObject *current(const struct output *output, const struct stream *stream)
+/* A step of an iteration costs a third of a look-up, and any position is safe under the GIL. */
+static PyObject *find_again(const struct output *output, struct stream *stream)
 {
-    PyObject *text;
-    if (PyDict_GetItemRef(output->sys, stream->name, &text) < 0)
+#ifndef Py_GIL_DISABLED
+    PyObject *key;
+    PyObject *value;
+    for (Py_ssize_t next = stream->position; PyDict_Next(output->sys, &next, &key, &value);
+         stream->position = next) {
+        if (key == stream->name)
+            return Py_NewRef(value);
+    }
+#endif
+    (void)output;
+    stream->position = 0;
+    return NULL;
+}
+
+/* NULL if there is none. */
+static PyObject *current(const struct output *output, struct stream *stream)
+{
+    PyObject *text = find_again(output, stream);
+    if (!text && PyDict_GetItemRef(output->sys, stream->name, &text) < 0)
         PyErr_Clear();
     if (text == Py_None)
         Py_CLEAR(text);

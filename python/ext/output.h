@@ -13,6 +13,7 @@ struct object_copy {
 /* sys.stdout or sys.stderr. The copies are of its two layers, from the last flush or the start. */
 struct stream {
     PyObject *name;
+    Py_ssize_t position; /* in the dict of sys, when it was last found */
     struct object_copy text;
     struct object_copy buffer;
 };

@@ -148,6 +148,18 @@ static int report_failure(struct server *server, covey_task *task, enum stage st
     return result;
 }
 
+/* Ctrl-C between tasks fails none: what it means for the pool is the owner's to say. */
+static int handle_idle_signals(struct server *server)
+{
+    while (PyErr_CheckSignals() < 0) {
+        if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+            return -1;
+        PyErr_Clear();
+        server->interrupted = true;
+    }
+    return 0;
+}
+
 static int run(struct server *server, covey_task *task)
 {
     struct call call = {0};
@@ -159,6 +171,8 @@ static int run(struct server *server, covey_task *task)
         result = report_failure(server, task, STAGE_RUNNING, NULL);
     else if (deliver(server, task, value, false) < 0)
         result = report_failure(server, task, STAGE_DUMPING, value);
+    if (result == 0 && covey__worker_is_in_run(server->worker))
+        result = handle_idle_signals(server);
     if (result == 0) {
         output_flush(&server->output);
         if (server->interrupted)
@@ -179,18 +193,6 @@ static int await_task(struct server *server, covey_task **task)
     int status = covey__worker_next(server->worker, true, task);
     PyEval_RestoreThread(thread);
     return status;
-}
-
-/* Ctrl-C between tasks fails none: what it means for the pool is the owner's to say. */
-static int handle_idle_signals(struct server *server)
-{
-    while (PyErr_CheckSignals() < 0) {
-        if (!PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-            return -1;
-        PyErr_Clear();
-        server->interrupted = true;
-    }
-    return 0;
 }
 
 /* Only Ctrl-C can get in the way, and it fails no task here either. */
@@ -226,6 +228,10 @@ static int serve(struct server *server)
             return 0;
         if (status == COVEY_OK && run(server, task) < 0)
             return -1;
+        while (covey__worker_is_in_run(server->worker)) {
+            if (run(server, task) < 0)
+                return -1;
+        }
     }
 }
 

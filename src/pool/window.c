@@ -322,6 +322,12 @@ static bool has_items_out(struct covey__window *window)
 int covey__window_next(struct covey__window *window, int64_t deadline,
                        struct covey__outcome *outcome)
 {
+    bool exclusive;
+    if (window->settings.reading == COVEY__READ_ON_DEMAND && window->takes_to_go > 0 &&
+        take(window, outcome, &exclusive) == COVEY_OK) {
+        window->takes_to_go--;
+        return COVEY_OK;
+    }
     while (window->settings.reading == COVEY__READ_ON_DEMAND &&
            atomic_load(&window->status) == COVEY_OK) {
         int status = COVEY_ETIMEDOUT;

@@ -95,10 +95,11 @@ int covey__window_top_up(struct covey__window *window, int64_t deadline)
         covey__lock(&window->group.lock);
         size_t most = allowance(window);
         size_t run_size = covey__window_run_size(window);
-        bool can_wait = most < run_size && covey__window_has_next(window);
+        window->takes_to_go =
+            most < run_size && covey__window_has_next(window) ? run_size - most - 1 : 0;
         bool is_empty = window->group.next_index == window->taken;
         covey__unlock(&window->group.lock);
-        if (most == 0 || can_wait)
+        if (most == 0 || window->takes_to_go > 0)
             break;
         if (now - began > READING_NS)
             return COVEY_OK;

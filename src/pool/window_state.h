@@ -22,6 +22,7 @@ struct covey__window {
     /* The reading thread's own. */
     size_t item_size;     /* of the latest item */
     size_t latest_run;    /* the items of the latest read, if that made a run */
+    size_t takes_to_go;   /* on demand: until there is room for a whole run */
     size_t ahead;         /* the most pending jobs, for now */
     int64_t slow_read_ns; /* how long the latest read took, if that was long */
 
