@@ -44,7 +44,9 @@ endif()
 if(COVEY_HAS_IPO AND NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
   add_library(covey SHARED ${COVEY_SOURCES})
   set_target_properties(covey PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
-  target_compile_options(covey PRIVATE -fno-semantic-interposition)
+  # A task passes through many small steps, and -O2 inlines too few of them.
+  target_compile_options(covey PRIVATE -fno-semantic-interposition
+                                       $<$<NOT:$<CONFIG:Debug,MinSizeRel>>:-O3>)
   covey_use_internals(covey)
 else()
   add_library(covey SHARED $<TARGET_OBJECTS:covey_objects>)

@@ -19,10 +19,15 @@ static void check(int status)
     }
 }
 
+static int echo(covey_task *task, const void *arg, size_t size)
+{
+    return covey_return(task, arg, size);
+}
+
 static void run_batch(covey_pool *pool, covey_future **futures, long count)
 {
     for (long i = 0; i < count; i++)
-        check(covey_submit(pool, covey_return, &i, sizeof i, &futures[i]));
+        check(covey_submit(pool, echo, &i, sizeof i, &futures[i]));
     for (long i = 0; i < count; i++) {
         const void *data;
         check(covey_future_result(futures[i], COVEY_FOREVER, &data, NULL));

@@ -289,9 +289,9 @@ ROWS = {
         "ast.parse over the standard library",
         "s",
         False,
-        None,
+        1,
         parse_library,
         (*EVERYONE, "serial"),
-        rounds=3,
+        rounds=7,
     ),
 }
