@@ -61,26 +61,28 @@ def _start_thread(target: Callable[[], None]) -> None:
     threading.Thread(target=target, name="covey-shutdown", daemon=True).start()
 
 
-async def _submit_in_turn(core: Core, submit: Callable[[], Any]) -> Any:
+async def _submit_in_turn(core: Core, submit: Callable[[], Any], priority: int) -> Any:
     """A loop's coroutines keep their order, and only the first of them asks the engine for room.
 
     No thread takes room on a coroutine's behalf: the loop might block in a submit() that needs it.
     """
     loop = asyncio.get_running_loop()
-    waiting = core.waiting_coroutines.setdefault(loop, collections.OrderedDict())
+    waiting = core.waiting_coroutines.setdefault((loop, priority), collections.OrderedDict())
     turn = loop.create_future()
     waiting[turn] = None
     try:
         if len(waiting) > 1:
             await turn
-        while (future := core.call_with_room(submit)) is NotImplemented:
-            await _call_elsewhere(core.room_waits.post, core.await_room)
+        while (future := core.call_with_room(submit, priority)) is NotImplemented:
+            await _call_elsewhere(
+                core.room_waits.post, functools.partial(core.await_room, priority)
+            )
         return future
     finally:
         was_first = next(iter(waiting)) is turn
         del waiting[turn]
         if not waiting:
-            del core.waiting_coroutines[loop]
+            del core.waiting_coroutines[loop, priority]
         elif was_first:
             _wake(next(iter(waiting)))
 
@@ -102,15 +104,17 @@ async def _await_end(future: concurrent.futures.Future[Any]) -> None:
         await waiter
 
 
-async def run(core: Core | None, submit: Callable[[], concurrent.futures.Future[T]]) -> T:
+async def run(
+    core: Core | None, submit: Callable[[], concurrent.futures.Future[T]], priority: int
+) -> T:
     """An executor that is the program's own has no core."""
     future: Any = NotImplemented
     if core is None:
         future = submit()
     elif not core.waiting_coroutines:
-        future = core.call_with_room(submit)
+        future = core.call_with_room(submit, priority)
     if core is not None and future is NotImplemented:
-        future = await _submit_in_turn(core, submit)
+        future = await _submit_in_turn(core, submit, priority)
     try:
         await _await_end(future)
     except BaseException:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from typing import Any, ClassVar
 
-from . import _covey, _summary
+from . import _covey, _options, _summary
 from ._call_queue import CallQueue
 from ._errors import TaskStopped, for_engine, name_of
 from ._future import PoolFuture
@@ -49,6 +49,7 @@ class Core(_covey.Core):
         processes: bool,
         size: float,
         max_pending: int,
+        idle_timeout_ns: int = 0,
         breaks: bool = False,
         max_tasks: int = 0,
         max_memory: int = 0,
@@ -58,8 +59,12 @@ class Core(_covey.Core):
         self.size = math.ceil(size if processes else min(size, _covey.MOST_WORKERS))
         if self.size > _covey.MOST_WORKERS:
             raise ValueError(f"a pool has at most {_covey.MOST_WORKERS} workers, not {size}")
-        super().__init__(processes, self.size, breaks, max_pending, max_tasks, max_memory)
+        super().__init__(
+            processes, self.size, breaks, max_pending, max_tasks, max_memory, idle_timeout_ns
+        )
         self.is_executor = is_executor
+        self.has_processes = processes
+        self.links: dict[int, Any] = {}  # by the id of a future that has not ended: see _inputs.py
         self.callbacks = CallQueue("covey-callbacks")
         self.feeder = CallQueue("covey-feeder")
         self.room_waits = CallQueue("covey-room")
@@ -78,7 +83,7 @@ class Core(_covey.Core):
         return []
 
     def submitter(self, limits: Limits) -> _covey.Submitter:
-        return _covey.Submitter(self, self.task_type, None, {}, 0, 0, 0, 0)
+        return _covey.Submitter(self, self.task_type, None, {}, 0, 0, 0, 0, limits.priority)
 
     def _await_workers(self) -> None:
         pass
@@ -103,6 +108,13 @@ class Core(_covey.Core):
 
     def kill_workers(self) -> None:
         pass
+
+    def resize(self, workers: int) -> int:
+        """Gives the number as an int. `size` stays the largest that the pool has had."""
+        workers = _options.pool_size(workers, _covey.MOST_WORKERS)
+        self.set_size(workers)
+        self.size = max(self.size, workers)
+        return workers
 
     def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
         """A chunk size, for a Pool.map() that would be slower than the standard one without."""

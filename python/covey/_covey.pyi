@@ -103,6 +103,7 @@ class Core:
         max_pending: int,
         max_tasks: int,
         max_memory: int,
+        idle_timeout_ns: int,
         /,
     ) -> None: ...
     @property
@@ -122,6 +123,7 @@ class Core:
     def starting(self) -> bool:
         """Whether this thread is in the middle of starting a worker."""
     def start(self) -> None: ...
+    def set_size(self, workers: int, /) -> None: ...
     def shut_down(self, how: int, /) -> None:
         """Does not wait."""
     def close_with(self, owner: object, /) -> None:
@@ -140,9 +142,9 @@ class Core:
     def worker_counts(self, index: int, /) -> tuple[int, ...]: ...
     def totals(self) -> tuple[int, int]:
         """The nanoseconds for which tasks have run, and the bytes that were sent for them."""
-    def call_with_room(self, submit: Callable[[], Any], /) -> Any:
+    def call_with_room(self, submit: Callable[[], Any], priority: int, /) -> Any:
         """Gives NotImplemented if the pool is full. Otherwise the call need not wait for room."""
-    def await_room(self) -> None: ...
+    def await_room(self, priority: int, /) -> None: ...
     def serve(self, *thread_helpers: object) -> None:
         """The loop of a worker thread, or of a process pool's service thread."""
 
@@ -164,13 +166,34 @@ class Submitter:
         retries: int,
         memory_limit: int,
         grace_ns: int,
+        priority: int,
         /,
     ) -> Submitter: ...
+    @property
+    def priority(self) -> int: ...
     @property
     def core(self) -> Any: ...
     def submit(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
     ) -> Any: ...
+
+    # For _inputs.py: see python/ext/inputs.h.
+    def submit_after(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        inputs: tuple[object, ...],
+        handles: tuple[object, ...],
+        /,
+    ) -> Any: ...
+    def handle_of(self, future: object, /) -> object | None:
+        """None unless it is a task of this process pool whose result has not been decoded."""
+    def new_promise(self) -> tuple[object, object]:
+        """A promise, and the handle of its future."""
+    def keep_promise(self, promise: object, result: object, /) -> BaseException | None:
+        """If the result cannot be sent, it gives the exception and leaves the promise open."""
+    def break_promise(self, promise: object, cancelled: bool, /) -> None: ...
 
 @final
 class Map:

@@ -17,10 +17,10 @@ from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeVar, cast
 
-from . import _chunks, _covey, _maps, _options, _progress
+from . import _chunks, _covey, _inputs, _maps, _options, _progress
 from ._core import Core
 from ._future import Future, deadline_after, time_left
-from ._options import Limits, OnCrash
+from ._options import Limits, OnCrash, Priority
 from ._pickling import CallPickler
 from ._processes import ProcessCore
 from ._stats import PoolStats
@@ -81,6 +81,7 @@ class Executor(concurrent.futures.Executor):
     __module__ = "covey"
 
     _runs_chunks = False
+    _limits = Limits()
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Submit fn(*args, **kwargs) and await its result. Cancelling this stops the task.
@@ -88,7 +89,9 @@ class Executor(concurrent.futures.Executor):
         If the pool is full it waits for room, and the event loop runs on meanwhile.
         """
         return await _awaiting().run(  # type: ignore[no-any-return]
-            self._bounding_core(), functools.partial(self.submit, fn, *args, **kwargs)
+            self._bounding_core(),
+            functools.partial(self.submit, fn, *args, **kwargs),
+            self._limits.priority,
         )
 
     async def __aenter__(self) -> Self:
@@ -176,6 +179,15 @@ class _CoreExecutor(Executor):
         """Schedule fn(*args, **kwargs), and return its future."""
         return (self._submitter or self._open_submitter()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
 
+    def submit_after(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Like submit(), but the call waits for the futures among its arguments.
+
+        It gets their results in their places, also inside lists and tuples. If one of them fails or
+        is cancelled, the call never runs, and its future ends in the same way.
+        """
+        submitter = self._submitter or self._open_submitter()
+        return _inputs.submit_after(submitter, fn, args, kwargs)  # type: ignore[no-any-return]
+
     def _start_map(
         self,
         fn: Callable[..., Any],
@@ -236,7 +248,7 @@ def _check_trace() -> None:
 
 
 class _PoolExecutor(_CoreExecutor):
-    _limits = Limits()
+    _max_workers: int
 
     def _new_core(self) -> Core:
         raise NotImplementedError
@@ -292,6 +304,10 @@ class _PoolExecutor(_CoreExecutor):
             raise
         return False
 
+    def resize(self, workers: int) -> None:
+        """Change the number of workers, killing no task. 0 pauses until a resize or a shutdown."""
+        self._max_workers = cast(Core, self._core).resize(workers) or self._max_workers
+
     def stats(self) -> PoolStats:
         """The pool's counts of tasks, and each worker's figures."""
         return cast(Core, self._core).stats()
@@ -315,16 +331,15 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
 
 
 class ExecutorView(_CoreExecutor):
-    """A process executor with other options for its tasks. It has no workers of its own."""
+    """An executor with other options for its tasks. It has no workers of its own."""
 
     __module__ = "covey"
 
-    _runs_chunks = True
-
-    def __init__(self, executor: "ProcessPoolExecutor", limits: Limits) -> None:
+    def __init__(self, executor: _PoolExecutor, limits: Limits) -> None:
         self._executor = executor
         self._limits = limits
         self._max_workers = executor._max_workers
+        self._runs_chunks = executor._runs_chunks
 
     def __enter__(self) -> NoReturn:
         raise TypeError("a view has no workers to wait for: put its executor in the with statement")
@@ -344,9 +359,15 @@ class ExecutorView(_CoreExecutor):
         retries: int | None = None,
         memory_limit: float | None = None,
         grace: float | None = None,
+        priority: Priority | None = None,
     ) -> "ExecutorView":
+        if not self._runs_chunks:
+            _options.refuse_for_threads(
+                self._limits.updated(time_limit, retries, memory_limit, grace)
+            )
         return ExecutorView(
-            self._executor, self._limits.updated(time_limit, retries, memory_limit, grace)
+            self._executor,
+            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
         )
 
 
@@ -361,6 +382,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         to isolate, unless `initargs` hold a lock or queue of multiprocessing.
     max_worker_memory: private bytes at which a worker is replaced, between two tasks.
     max_pending: the most tasks queued or running; submit() waits for room.
+    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
     forward_logging: hand workers' log records and warnings to this process's handlers and filters.
     native_threads: the threads of each worker's BLAS, OpenMP and the like; 0 leaves them alone.
         The default shares the CPUs out among the workers.
@@ -387,6 +409,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
+        idle_timeout: float | None = None,
         forward_logging: bool = False,
         native_threads: int | None = None,
     ) -> None:
@@ -413,6 +436,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
         self._native_threads = _options.optional_count("native_threads", native_threads)
         self._max_pending = _options.bound("max_pending", max_pending)
+        self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
         _check_trace()
 
     def _new_core(self) -> ProcessCore:
@@ -425,6 +449,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             initargs=self._initargs,
             breaks=self._breaks,
             max_pending=self._max_pending,
+            idle_timeout_ns=self._idle_timeout_ns,
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
             forward_logging=self._forward_logging,
@@ -451,9 +476,13 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         retries: int | None = None,
         memory_limit: float | None = None,
         grace: float | None = None,
+        priority: Priority | None = None,
     ) -> ExecutorView:
         """A view whose submit() and map() use these options. math.inf lifts a limit."""
-        return ExecutorView(self, self._limits.updated(time_limit, retries, memory_limit, grace))
+        return ExecutorView(
+            self,
+            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+        )
 
     def terminate_workers(self) -> None:
         """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
@@ -485,6 +514,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
     """The standard ThreadPoolExecutor.
 
     max_pending: the most tasks queued or running; submit() waits for room.
+    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
     """
 
     __module__ = "covey"
@@ -499,6 +529,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         initargs: Iterable[Any] = (),
         *,
         max_pending: int | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         self._max_workers = _check_workers(
             min(32, _options.cpu_count() + 4) if max_workers is None else max_workers
@@ -508,6 +539,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
         self._max_pending = _options.bound("max_pending", max_pending)
+        self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
         _check_trace()
 
     def _new_core(self) -> ThreadCore:
@@ -519,7 +551,12 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
             initializer=self._initializer,
             initargs=self._initargs,
             max_pending=self._max_pending,
+            idle_timeout_ns=self._idle_timeout_ns,
         )
+
+    def with_options(self, *, priority: Priority | None = None) -> ExecutorView:
+        """A view whose tasks have this priority: "low", "normal" or "high"."""
+        return ExecutorView(self, self._limits.with_priority(priority))
 
     @property
     def _threads(self) -> set[threading.Thread]:  # type: ignore[override]

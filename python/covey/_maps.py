@@ -76,6 +76,7 @@ class Calls:
         self.return_exceptions = return_exceptions
         self.reusable = reusable or isinstance(function, types.FunctionType)
         self.chunksize = chunksize
+        self.priority = 0
         self.length = _progress.length_of(items)
         self.in_memory = in_memory
         self.function, self.spread = function, spread
@@ -87,6 +88,7 @@ class Calls:
 
     def new_map(self, submitter: _covey.Submitter, share: int = 0) -> _covey.Map:
         """With a `share` it gathers a list, and a failure gives up the rest of so many tasks."""
+        self.priority = submitter.priority
         describe = functools.partial(_describe, self.chunksize, share > 0 or self.return_exceptions)
         return _covey.Map(
             submitter,
@@ -113,9 +115,10 @@ class Calls:
         """Chooses the thread that reads the input: the caller, the pool's feeder, or a new one."""
         is_sure = (self.in_memory or gathers) and not buffersize
         is_short = self.in_memory and self.length is not None and self.length <= _SHORT
+        is_queued = is_sure and not self.priority  # the feeder must take maps in the pool's order
         post: Callable[[], object] | None = None
         if reading == _covey.PACED and not waits and not (is_sure and is_short):
-            if is_sure:
+            if is_queued:
                 post = functools.partial(core.feeder.post, core.feed_next)
             else:  # it may wait for ever, and must hold up no other map
                 post = threading.Thread(target=window.feed, name="covey-feeder", daemon=True).start
@@ -129,7 +132,7 @@ class Calls:
             as_completed=as_completed or gathers,
             buffersize=buffersize or 0,
             post=post,
-            queued=post is not None and is_sure,
+            queued=post is not None and is_queued,
             on_complete=on_complete,
             waits=waits,
         )

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 OnCrash: TypeAlias = Literal["isolate", "break"] | None
+Priority: TypeAlias = Literal["low", "normal", "high"]
 
+_PRIORITIES = {"low": -1, "normal": 0, "high": 1}
 _FOREVER = 2**63 - 1
 _MOST_RETRIES = 1000
 
@@ -22,6 +24,14 @@ class Limits(NamedTuple):
     retries: int = 0
     memory_limit: int = 0
     grace_ns: int = 0
+    priority: int = 0
+
+    def with_priority(self, priority: Priority | None) -> "Limits":
+        if priority is None:
+            return self
+        if not isinstance(priority, str) or priority not in _PRIORITIES:
+            raise ValueError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
+        return self._replace(priority=_PRIORITIES[priority])
 
     def updated(
         self,
@@ -35,6 +45,7 @@ class Limits(NamedTuple):
             self.retries if retries is None else _integer("retries", retries, 0, _MOST_RETRIES),
             self.memory_limit if memory_limit is None else _bytes("memory_limit", memory_limit),
             self.grace_ns if grace is None else 0 if grace == 0 else _nanoseconds("grace", grace),
+            self.priority,
         )
 
 
@@ -70,6 +81,20 @@ def _integer(name: str, value: int, least: int, most: int = _FOREVER) -> int:
     if value > most:
         raise ValueError(f"{name} must be at most {most}, not {value}")
     return value
+
+
+def idle_timeout_ns(idle_timeout: float | None) -> int:
+    return 0 if idle_timeout is None else _nanoseconds("idle_timeout", idle_timeout)
+
+
+def pool_size(workers: int, most: int) -> int:
+    return _integer("the number of workers", workers, 0, most)
+
+
+def refuse_for_threads(limits: Limits) -> Limits:
+    if limits != Limits(priority=limits.priority):
+        raise TypeError("a thread can be neither killed nor replaced: its one option is priority")
+    return limits
 
 
 def bound(name: str, value: int | None) -> int:

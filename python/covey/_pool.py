@@ -10,7 +10,7 @@ from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any, TypeVar
 
 from . import _chunks, _covey, _maps, _options, _progress
-from ._options import Limits, OnCrash
+from ._options import Limits, OnCrash, Priority
 from ._processes import ProcessCore
 from ._results import (
     AsyncResult,
@@ -265,6 +265,8 @@ class PoolView(_Submitting):
     __module__ = "covey"
 
     def __init__(self, pool: "Pool", limits: Limits) -> None:
+        if not pool._core.has_processes:
+            _options.refuse_for_threads(limits)
         self._owner = pool
         self._limits = limits
         self._submitter = pool._core.submitter(limits)
@@ -279,8 +281,12 @@ class PoolView(_Submitting):
         retries: int | None = None,
         memory_limit: float | None = None,
         grace: float | None = None,
+        priority: Priority | None = None,
     ) -> "PoolView":
-        return PoolView(self._owner, self._limits.updated(time_limit, retries, memory_limit, grace))
+        return PoolView(
+            self._owner,
+            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+        )
 
 
 def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments: Any) -> Any:
@@ -326,6 +332,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         on_crash: OnCrash = None,
         max_worker_memory: int | None = None,
         max_pending: int | None = None,
+        idle_timeout: float | None = None,
         forward_logging: bool = False,
         native_threads: int | None = None,
     ) -> None:
@@ -346,6 +353,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             initargs=initargs,
             breaks=_options.breaks_on_crash(on_crash, initializer, initargs),
             max_pending=_options.bound("max_pending", max_pending),
+            idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
             max_tasks=maxtasksperchild or 0,
             max_memory=_options.bound("max_worker_memory", max_worker_memory),
             forward_logging=forward_logging,
@@ -397,9 +405,17 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         retries: int | None = None,
         memory_limit: float | None = None,
         grace: float | None = None,
+        priority: Priority | None = None,
     ) -> PoolView:
         """A view whose methods submit with these options. math.inf lifts a limit."""
-        return PoolView(self, self._limits.updated(time_limit, retries, memory_limit, grace))
+        return PoolView(
+            self,
+            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+        )
+
+    def resize(self, workers: int) -> None:
+        """Change the number of workers, killing no task. 0 pauses until a resize or close()."""
+        self._processes = self._core.resize(workers) or self._processes
 
     def stats(self) -> PoolStats:
         """The pool's counts of tasks, and each worker's figures."""
@@ -428,6 +444,7 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
     """The standard ThreadPool.
 
     max_pending: the most tasks queued or running; submitting waits for room.
+    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
     """
 
     __module__ = "covey"
@@ -439,6 +456,7 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
         initargs: Iterable[Any] = (),
         *,
         max_pending: int | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         self._configure(processes, initializer, initargs)
         core = ThreadCore(
@@ -448,15 +466,6 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
             initializer=initializer,
             initargs=initargs,
             max_pending=_options.bound("max_pending", max_pending),
+            idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
         )
         self._start(core, Limits())
-
-    def with_options(
-        self,
-        *,
-        time_limit: float | None = None,
-        retries: int | None = None,
-        memory_limit: float | None = None,
-        grace: float | None = None,
-    ) -> PoolView:
-        raise TypeError("a thread can be neither killed nor replaced: use Pool for these options")

@@ -17,7 +17,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _maps, _native_threads, _summary, _worker
+from . import _chunks, _covey, _failures, _maps, _native_threads, _options, _summary, _worker
 from ._core import Core
 from ._errors import TaskStopped, name_of
 from ._launcher import Launcher
@@ -99,6 +99,7 @@ class ProcessCore(Core):
         initargs: Iterable[Any],
         breaks: bool,
         max_pending: int,
+        idle_timeout_ns: int,
         max_tasks: int,
         max_memory: int,
         forward_logging: bool,
@@ -124,6 +125,7 @@ class ProcessCore(Core):
             processes=True,
             size=size,
             max_pending=max_pending,
+            idle_timeout_ns=idle_timeout_ns,
             breaks=breaks,
             max_tasks=max_tasks,
             max_memory=max_memory,
@@ -140,6 +142,11 @@ class ProcessCore(Core):
     def submitter(self, limits: Limits) -> _covey.Submitter:
         pickler = self._pickler
         return _covey.Submitter(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
+
+    def resize(self, workers: int) -> int:
+        missing = _options.pool_size(workers, _covey.MOST_WORKERS) - len(self._by_slot)
+        self._by_slot.extend([None] * missing)
+        return super().resize(workers)
 
     def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
         standard = _chunks.standard_size(length, self.size)

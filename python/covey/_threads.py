@@ -35,13 +35,18 @@ class ThreadCore(Core):
         initializer: Callable[..., object] | None,
         initargs: Iterable[Any],
         max_pending: int,
+        idle_timeout_ns: int,
     ) -> None:
         self._threads: dict[int, threading.Thread] = {}
         self._new_thread = new_thread
         self._initializer = initializer
         self._initargs = initargs
         super().__init__(
-            is_executor=is_executor, processes=False, size=size, max_pending=max_pending
+            is_executor=is_executor,
+            processes=False,
+            size=size,
+            max_pending=max_pending,
+            idle_timeout_ns=idle_timeout_ns,
         )
 
     @property
@@ -75,6 +80,8 @@ class ThreadCore(Core):
         else:
             self.serve(_pause, _shares.handles, _unwrap_call)
         self._catch_up()
+        if not self.closed:  # it was idle, or the pool has shrunk
+            self._threads.pop(number, None)
 
     def _release(self) -> None:
         self._initializer, self._initargs = None, ()  # they may refer to the pool's owner

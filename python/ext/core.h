@@ -31,14 +31,15 @@ struct core {
     struct state *state;
     covey_pool *pool; /* see core_enter() */
     struct covey__backend *backend;
-    size_t workers;
     uint16_t fork_depth;
     bool processes;
 
     struct covey__group tasks; /* each job's tag is a reference to its task */
     struct covey__link maps;   /* those that are not complete, oldest first; each is a reference */
     atomic_size_t listeners;   /* tasks and maps whose end must be received at once */
-    atomic_size_t starts;      /* workers that submitting has started, or tried to */
+    atomic_size_t starts; /* workers started by submits, or tried; less the threads that left */
+    atomic_size_t thread_numbers; /* given out so far */
+    atomic_bool is_reordered;     /* the oldest jobs may not be the next to start */
     atomic_bool has_started;
     _Atomic long sharer_key;     /* see count_descriptors() */
     PyObject *owner;             /* a weak reference that closes the pool */

@@ -16,8 +16,9 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
     long long max_pending;
     long long max_tasks;
     long long max_memory;
-    if (!PyArg_ParseTuple(args, "pipLLL", &processes, &options.workers, &breaks, &max_pending,
-                          &max_tasks, &max_memory))
+    long long idle_timeout_ns;
+    if (!PyArg_ParseTuple(args, "pipLLLL", &processes, &options.workers, &breaks, &max_pending,
+                          &max_tasks, &max_memory, &idle_timeout_ns))
         return -1;
     if (core->pool)
         return discard(PyErr_Format(PyExc_RuntimeError, "the pool exists already"));
@@ -26,6 +27,7 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
     options.max_pending = (uint64_t)max_pending;
     options.max_tasks_per_worker = (uint64_t)max_tasks;
     options.max_worker_memory = (uint64_t)max_memory;
+    options.idle_timeout_ns = idle_timeout_ns;
     int status =
         covey__pool_new(&core->pool, &options,
                         processes ? covey__hosted_processes_new : covey__hosted_threads_new, NULL);
@@ -34,7 +36,6 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
 
     core->state = state_of_type(Py_TYPE(core));
     core->backend = covey__pool_backend(core->pool);
-    core->workers = (size_t)options.workers;
     core->fork_depth = covey__fork_depth;
     core->processes = processes;
     core->users = 1;
@@ -57,12 +58,28 @@ static void dealloc(struct core *core)
     Py_DECREF(type);
 }
 
-static void shut_down_engine(struct core *core, int how)
+/* A pool that was paused needs its threads again. */
+static PyObject *shut_down_engine(struct core *core, int how)
 {
+    int result = 0;
     if (core_enter(core)) {
         covey_pool_shutdown(core->pool, how, 0);
+        result = core->is_reordered ? core_regrow(core) : 0;
         core_leave(core);
     }
+    return result < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *set_size(struct core *core, PyObject *args)
+{
+    int size;
+    if (!PyArg_ParseTuple(args, "i", &size) || core_enter_started(core) < 0)
+        return NULL;
+    core->is_reordered = true;
+    int status = covey_pool_resize(core->pool, size);
+    int result = status == COVEY_OK ? core_regrow(core) : core_refuse(core, status);
+    core_leave(core);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *shut_down(struct core *core, PyObject *argument)
@@ -70,15 +87,13 @@ static PyObject *shut_down(struct core *core, PyObject *argument)
     long how = PyLong_AsLong(argument);
     if (PyErr_Occurred())
         return NULL;
-    shut_down_engine(core, (int)how);
-    Py_RETURN_NONE;
+    return shut_down_engine(core, (int)how);
 }
 
 /* A finalizer in Python would swallow a Ctrl-C that came while it ran. */
 static PyObject *close_for_owner(struct core *core, PyObject *Py_UNUSED(reference))
 {
-    shut_down_engine(core, COVEY_SHUTDOWN_DRAIN);
-    Py_RETURN_NONE;
+    return shut_down_engine(core, COVEY_SHUTDOWN_DRAIN);
 }
 
 static PyObject *close_with(struct core *core, PyObject *owner)
@@ -105,7 +120,8 @@ static PyObject *cancel_waiting(struct core *core, PyObject *Py_UNUSED(unused))
     size_t count = maps ? (size_t)PyList_GET_SIZE(maps) : 0;
     struct covey__group **groups = maps ? PyMem_Calloc(count + 1, sizeof(void *)) : NULL;
     if (groups && core_enter(core)) {
-        covey_pool_shutdown(core->pool, COVEY_SHUTDOWN_DRAIN, 0);
+        covey_pool_shutdown(core->pool,
+                            core->is_reordered ? COVEY_SHUTDOWN_CANCEL : COVEY_SHUTDOWN_DRAIN, 0);
         for (size_t i = 0; i < count; i++) {
             struct map *map = (struct map *)PyList_GET_ITEM(maps, (Py_ssize_t)i);
             map_close(map, COVEY_ECLOSED);
@@ -404,6 +420,7 @@ static PyObject *get_starting(struct core *core, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"start", METHOD(start), METH_NOARGS, NULL},
+    {"set_size", METHOD(set_size), METH_VARARGS, NULL},
     {"shut_down", METHOD(shut_down), METH_O, NULL},
     {"close_with", METHOD(close_with), METH_O, NULL},
     {"cancel_waiting", METHOD(cancel_waiting), METH_NOARGS, NULL},
@@ -417,8 +434,8 @@ static PyMethodDef methods[] = {
     {"pool_counts", METHOD(pool_counts), METH_NOARGS, NULL},
     {"worker_counts", METHOD(worker_counts), METH_VARARGS, NULL},
     {"totals", METHOD(totals), METH_NOARGS, NULL},
-    {"call_with_room", METHOD(call_with_room), METH_O, NULL},
-    {"await_room", METHOD(await_room), METH_NOARGS, NULL},
+    {"call_with_room", METHOD(call_with_room), METH_VARARGS, NULL},
+    {"await_room", METHOD(await_room), METH_VARARGS, NULL},
     {"serve", METHOD(serve), METH_VARARGS, NULL},
     {"next_event", METHOD(next_event), METH_NOARGS, NULL},
     {"start_process", METHOD(start_process), METH_NOARGS, NULL},

@@ -38,7 +38,8 @@ enum outcome {
     OUTCOME_NONE,
     OUTCOME_RESULT,
     OUTCOME_EXCEPTION,
-    OUTCOME_CANCELLED
+    OUTCOME_CANCELLED,
+    OUTCOME_ENCODED /* only for task_publish(): a result, in the form that inputs.h describes */
 };
 
 /*

@@ -1,5 +1,5 @@
 /* The loop of a worker process. */
-#include "call.h"
+#include "inputs.h"
 #include "output.h"
 #include "worker.h"
 
@@ -104,7 +104,10 @@ PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *args)
 static int decode(struct server *server, const covey_task *task, struct call *call)
 {
     server->decoding = true;
+    bool has_inputs = covey__worker_unpack(server->worker);
     int result = call_decode(&server->receiver, task, call);
+    if (result == 0 && has_inputs)
+        result = fill_inputs(server->receiver.state, task, call);
     server->decoding = false;
     if (server->importing)
         covey__worker_end_loading(server->worker);

@@ -6,15 +6,15 @@
 #include "core.h"
 
 /* Takes room, and runs signal handlers while it waits. Gives -1 with an exception set. */
-int room_take(struct core *core);
+int room_take(struct core *core, int priority);
 
 /*
- * Core.call_with_room(function): gives NotImplemented if the pool is full. Otherwise it calls the
- * function, whose first submit to this pool does not wait.
+ * Core.call_with_room(function, priority): gives NotImplemented if the pool is full. Otherwise it
+ * calls the function, whose first submit to this pool does not wait.
  */
-PyObject *call_with_room(struct core *core, PyObject *function);
+PyObject *call_with_room(struct core *core, PyObject *args);
 
-/* Core.await_room(): waits until the pool has room or is closed, and takes none. */
-PyObject *await_room(struct core *core, PyObject *unused);
+/* Core.await_room(priority): waits until the pool has room or is closed, and takes none. */
+PyObject *await_room(struct core *core, PyObject *args);
 
 #endif

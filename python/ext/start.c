@@ -3,6 +3,7 @@
 #include "worker.h"
 
 #include "os/clock.h"
+#include "pool/dependent.h"
 #include "process/process.h"
 
 /* Keeps the first of several exceptions, if one is set. */
@@ -97,14 +98,14 @@ static bool start_process(struct core *core, bool engine_retries)
 }
 
 /* Says whether a worker has started. Even then, an interruption may be set. */
-static bool start_worker(struct core *core, size_t number, bool engine_retries)
+static bool start_worker(struct core *core, bool engine_retries)
 {
     struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
     activity_begin(&activity);
     PyObject *error = NULL;
-    bool started = core->processes
-                       ? start_process(core, engine_retries)
-                       : run_whole(core, NAME(core->state, _start_thread), number, &error);
+    bool started = core->processes ? start_process(core, engine_retries)
+                                   : run_whole(core, NAME(core->state, _start_thread),
+                                               core->thread_numbers++, &error);
     activity_end(&activity);
     keep_first(&error);
     if (error)
@@ -122,7 +123,7 @@ static int ignore_failure(struct core *core)
 
 int core_start_process(struct core *core)
 {
-    start_worker(core, 0, true);
+    start_worker(core, true);
     return ignore_failure(core);
 }
 
@@ -140,25 +141,39 @@ static size_t workers_wanted(struct core *core)
         size_t single = core->tasks.pending_count;
         wanted += pending > single ? pending - single : 0;
     }
-    return wanted < core->workers ? wanted : core->workers;
+    size_t waiting = (size_t)covey__pool_waiting(core->pool);
+    size_t size = (size_t)core->backend->size;
+    wanted = wanted > waiting ? wanted - waiting : 0;
+    return wanted < size ? wanted : size;
 }
 
 /* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
 int core_grow(struct core *core)
 {
-    if (core->starts == core->workers)
+    if (core->starts >= (size_t)core->backend->size)
         return 0;
     size_t wanted = workers_wanted(core);
-    for (size_t starts; (starts = core->starts) < wanted;) {
+    /* A thread may leave again at once, and then sees to a successor itself. */
+    for (size_t starts, tries = 0; tries < wanted && (starts = core->starts) < wanted;) {
         if (!atomic_compare_exchange_strong(&core->starts, &starts, starts + 1))
             continue;
-        bool started = start_worker(core, starts, true);
-        if (!started && !core->processes)
-            core->starts--; /* no engine tries again for a thread, so the next submit does */
+        tries++;
+        bool started = start_worker(core, true);
+        /* No engine tries again for a thread, so the next submit does. */
+        if (!started && !core->processes && --core->starts == 0)
+            covey__pool_break(core->pool, "the pool is broken: the system refused it a thread");
         if (!started || PyErr_Occurred())
             return ignore_failure(core);
     }
     return 0;
+}
+
+int core_regrow(struct core *core)
+{
+    if (core->processes || !core->has_started || core->backend->mode >= COVEY__CANCELLING)
+        return 0;
+    uint64_t waiting = covey__pool_waiting(core->pool);
+    return covey__pool_pending(core->pool) > waiting ? core_grow(core) : 0;
 }
 
 /* A pool that has any worker goes on to run, whatever else has failed. */
@@ -167,7 +182,7 @@ static int start_pool(struct core *core)
     PyObject *count = PyObject_CallMethodNoArgs((PyObject *)core, NAME(core->state, _before_start));
     size_t wanted = count ? PyLong_AsSize_t(count) : 0;
     Py_XDECREF(count);
-    while (!PyErr_Occurred() && core->starts < wanted && start_worker(core, core->starts, false))
+    while (!PyErr_Occurred() && core->starts < wanted && start_worker(core, false))
         core->starts++;
     PyObject *error = NULL;
     keep_first(&error);

@@ -16,6 +16,9 @@ int core_enter_started(struct core *core);
  */
 int core_grow(struct core *core);
 
+/* The same for a thread pool, when a job may have lost its thread or got ready without a submit. */
+int core_regrow(struct core *core);
+
 /* Starts one process, if the engine wants any. As above, only an interruption gives -1. */
 int core_start_process(struct core *core);
 

@@ -1,7 +1,9 @@
 /* The type Submitter: a core together with the options for its tasks. */
+#include "inputs.h"
 #include "room.h"
 #include "start.h"
-#include "task.h"
+
+#include "pool/dependent.h"
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
@@ -14,9 +16,10 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     long long retries;
     unsigned long long memory_limit;
     long long grace_ns;
-    if (!PyArg_ParseTuple(args, "O!O!OO!LLKL", state->core_type, &core, &PyType_Type, &task_type,
+    int priority;
+    if (!PyArg_ParseTuple(args, "O!O!OO!LLKLi", state->core_type, &core, &PyType_Type, &task_type,
                           &dumps, &PyDict_Type, &main_names, &time_limit_ns, &retries,
-                          &memory_limit, &grace_ns))
+                          &memory_limit, &grace_ns, &priority))
         return NULL;
     if (!PyType_IsSubtype(task_type, state->task_type))
         return PyErr_Format(PyExc_TypeError, "%R is not a subclass of Task", task_type);
@@ -24,12 +27,15 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     /* _options.py has checked the limits. */
     struct submitter *self = (struct submitter *)type->tp_alloc(type, 0);
     if (self) {
+        if (priority != COVEY_NORMAL)
+            core->is_reordered = true;
         self->task_type = (PyTypeObject *)Py_NewRef(task_type);
         self->settings = (struct job_settings){
             .core = (struct core *)Py_NewRef(core),
             .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names)},
             .options = {.size = sizeof(covey_submit_options),
                         .time_limit_ns = time_limit_ns,
+                        .priority = priority,
                         .retries = retries,
                         .memory_limit = memory_limit,
                         .grace_ns = grace_ns},
@@ -82,24 +88,31 @@ static struct task *task_new(struct submitter *self)
     return task;
 }
 
-/* If this fails, the task never runs. */
-static int submit_task(struct core *core, struct task *task)
+/* If this fails, the task never runs. `inputs` is NULL unless the settings have any. */
+static int submit_task(struct core *core, struct task *task, const struct job_settings *settings,
+                       PyObject *inputs)
 {
-    if (room_take(core) < 0)
+    if (room_take(core, job_priority(settings)) < 0)
         return -1;
-    struct job_request request = {.call = task_call(task), .group = &core->tasks};
+    struct job_request request = {
+        .call = task_call(task), .group = &core->tasks, .is_due = inputs != NULL};
     struct activity activity = {ACTIVITY_ENCODING, core, task, NULL};
     bool holds_room = covey__pool_is_bounded(core->pool);
     if (holds_room)
         activity_begin(&activity);
-    struct covey__job *job = job_new(&task->submitter->settings, &request);
+    bool keeps_inputs = inputs && core->processes; /* a thread's call ends with them already */
+    PyObject *kept = keeps_inputs ? PyTuple_Pack(2, task->arguments, inputs) : NULL;
+    struct covey__job *job = kept || !keeps_inputs ? job_new(settings, &request) : NULL;
     if (holds_room)
         activity_end(&activity);
     if (!job) {
-        covey__room_return(core->pool, job_priority(&task->submitter->settings), 0);
+        Py_XDECREF(kept);
+        covey__room_return(core->pool, job_priority(settings), 0);
         return -1;
     }
-    if (!request.needs_arguments) {
+    if (kept) {
+        Py_SETREF(task->arguments, kept);
+    } else if (!request.needs_arguments) {
         Py_CLEAR(task->arguments);
         Py_CLEAR(task->keywords);
     }
@@ -119,11 +132,13 @@ static int submit_task(struct core *core, struct task *task)
     return core_refuse(core, status);
 }
 
-static PyObject *submit(struct submitter *self, PyObject *const *args, Py_ssize_t count)
+static PyObject *submit_call(struct submitter *self, PyObject *const *args,
+                             const struct job_settings *settings, PyObject *inputs,
+                             enum encoding encoding)
 {
-    if (count != 3 || !PyTuple_CheckExact(args[1]) || !PyDict_CheckExact(args[2]))
-        return PyErr_Format(PyExc_TypeError, "submit() takes a function, a tuple and a dict");
-    struct core *core = self->settings.core;
+    if (!PyTuple_CheckExact(args[1]) || !PyDict_CheckExact(args[2]))
+        return PyErr_Format(PyExc_TypeError, "a call is a function, a tuple and a dict");
+    struct core *core = settings->core;
     if (core_enter_started(core) < 0)
         return NULL;
     struct task *task = task_new(self);
@@ -131,11 +146,50 @@ static PyObject *submit(struct submitter *self, PyObject *const *args, Py_ssize_
         task->function = Py_NewRef(args[0]);
         task->arguments = Py_NewRef(args[1]);
         task->keywords = PyDict_GET_SIZE(args[2]) > 0 ? Py_NewRef(args[2]) : NULL;
-        if (submit_task(core, task) < 0)
+        atomic_init(&task->encoding, (uint8_t)encoding);
+        if (submit_task(core, task, settings, inputs) < 0)
             Py_CLEAR(task);
     }
     core_leave(core);
     return (PyObject *)task;
+}
+
+static PyObject *submit(struct submitter *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "submit() takes a function, a tuple and a dict");
+    return submit_call(self, args, &self->settings, NULL, NOT_ENCODED);
+}
+
+static PyObject *submit_after(struct submitter *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 5 || !PyTuple_CheckExact(args[3]) || !PyTuple_CheckExact(args[4]) ||
+        PyTuple_GET_SIZE(args[3]) != PyTuple_GET_SIZE(args[4]))
+        return PyErr_Format(PyExc_TypeError, "submit_after() takes a call, inputs and handles");
+    struct job_settings settings = self->settings;
+    covey_future **futures = futures_of(args[4]);
+    if (!futures)
+        return NULL;
+    settings.options.after = futures;
+    settings.options.after_count = (size_t)PyTuple_GET_SIZE(args[4]);
+    if (!settings.core->is_reordered)
+        settings.core->is_reordered = true;
+    int status = covey__check_inputs(&settings.options);
+    PyObject *task = NULL;
+    if (status == COVEY_OK)
+        task = submit_call(self, args, &settings, settings.options.after_count ? args[3] : NULL,
+                           settings.core->processes ? KEEPS_ENCODED : NOT_ENCODED);
+    else if (status == COVEY_EFORKED)
+        core_refuse(settings.core, status);
+    else
+        raise_status(status);
+    PyMem_Free(futures);
+    return task;
+}
+
+static PyObject *get_priority(struct submitter *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromLong(job_priority(&self->settings));
 }
 
 static PyObject *get_core(struct submitter *self, void *Py_UNUSED(closure))
@@ -145,11 +199,17 @@ static PyObject *get_core(struct submitter *self, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"submit", METHOD(submit), METH_FASTCALL, NULL},
+    {"submit_after", METHOD(submit_after), METH_FASTCALL, NULL},
+    {"handle_of", METHOD(handle_of), METH_O, NULL},
+    {"new_promise", METHOD(new_promise), METH_NOARGS, NULL},
+    {"keep_promise", METHOD(keep_promise), METH_VARARGS, NULL},
+    {"break_promise", METHOD(break_promise), METH_VARARGS, NULL},
     {0},
 };
 
 static PyGetSetDef attributes[] = {
     {.name = "core", .get = (getter)get_core},
+    {.name = "priority", .get = (getter)get_priority},
     {0},
 };
 

@@ -1,5 +1,5 @@
 /* The type Task: the methods of a future, over a job of the engine. */
-#include "task.h"
+#include "inputs.h"
 
 #include "process/process.h"
 
@@ -20,6 +20,7 @@ static int traverse(struct task *task, visitproc visit, void *arg)
 
 static int clear(struct task *task)
 {
+    task->encoding = NOT_ENCODED;
     if (task->value)
         Py_SETREF(task->value, Py_NewRef(Py_None));
     Py_CLEAR(task->callbacks);
@@ -78,13 +79,16 @@ static bool has_finished(struct task *task, int waited)
     else if (waited > 0 && task->outcome == OUTCOME_CANCELLED)
         PyErr_SetNone(state_of(task)->cancelled_error);
     else
-        return waited > 0;
+        return waited > 0 && task_decode(task) == 0;
     return false;
 }
 
 static PyObject *get_value(struct task *task, enum outcome wanted)
 {
-    return Py_NewRef(task->outcome == wanted ? task->value : Py_None);
+    if (task->outcome == OUTCOME_NONE)
+        Py_RETURN_NONE;
+    return task_decode(task) < 0 ? NULL
+                                 : Py_NewRef(task->outcome == wanted ? task->value : Py_None);
 }
 
 static PyObject *result(struct task *task, PyObject *const *args, Py_ssize_t count,

@@ -13,7 +13,15 @@ struct submitter {
     struct job_settings settings; /* owns these references */
 };
 
-/* The core's lock guards all but `submitter`. `value` is constant once `outcome` is set. */
+/* Whether a task's result waits to be asked for: see inputs.h. */
+enum encoding {
+    NOT_ENCODED,
+    KEEPS_ENCODED, /* when it comes */
+    IS_ENCODED,
+    IS_BEING_DECODED
+};
+
+/* The core's lock guards all but `submitter`. `value` is constant once it is set and decoded. */
 struct task {
     PyObject ob_base;
     struct submitter *submitter;
@@ -26,6 +34,7 @@ struct task {
     PyObject *watchers;  /* a list of callables that are brief and run in the receiving thread */
     PyObject *monitor;   /* (condition, waiters), for the standard wait() and as_completed() */
     _Atomic uint8_t outcome;
+    _Atomic uint8_t encoding;
     atomic_bool calling_back; /* its callbacks have gone to their thread, and have not yet run */
     bool
         claimed; /* somebody is receiving it, or has; nobody else touches the call or frees `job` */

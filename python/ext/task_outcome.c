@@ -1,5 +1,5 @@
 /* How a task gets its outcome, and how others wait for it: see core.h. */
-#include "task.h"
+#include "inputs.h"
 
 #include "os/clock.h"
 
@@ -46,6 +46,7 @@ struct delivery {
     PyObject *watchers;
     bool here;
     bool is_first;
+    bool is_encoded;
 };
 
 /*
@@ -63,6 +64,8 @@ static bool commit(struct task *task, struct delivery *delivery)
         delivery->watchers = task->watchers;
         task->watchers = NULL;
         task->value = delivery->value;
+        if (task->encoding == KEEPS_ENCODED)
+            task->encoding = delivery->is_encoded ? IS_ENCODED : NOT_ENCODED;
         if (task->callbacks && !delivery->here)
             task->calling_back = true;
         /* Release pairs with every load of `outcome`. */
@@ -127,6 +130,10 @@ static int run_callbacks(struct task *task)
 int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool here)
 {
     struct delivery delivery = {outcome, value, .here = here || !task_core(task)->processes};
+    if (outcome == OUTCOME_ENCODED) {
+        delivery.outcome = OUTCOME_RESULT;
+        delivery.is_encoded = true;
+    }
     if (!commit(task, &delivery))
         commit_with_monitor(task, &delivery);
     if (!delivery.is_first) {
@@ -199,7 +206,7 @@ int task_receive(struct task *task, bool here)
     int status = (int)task->job->future.status;
     task->withdrawn = status == COVEY_ECANCELLED || status == COVEY_ESTOPPED;
     PyObject *value;
-    enum outcome outcome = job_outcome(task_core(task), task->job, task->function, &value);
+    enum outcome outcome = task_outcome(task, &value);
     int result = outcome == OUTCOME_NONE ? unclaim(task) : task_end(task, outcome, value, here);
     activity_end(&activity);
     return result;

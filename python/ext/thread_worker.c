@@ -1,6 +1,7 @@
 /* The loop of a worker thread. It finds each call through its job, and receives that job itself. */
 #include "map.h"
 #include "service.h"
+#include "start.h"
 
 #include "thread/backend.h"
 
@@ -64,6 +65,15 @@ static bool run_item(struct covey__thread_worker *worker, const struct helpers *
     return is_bytecode;
 }
 
+/* It is counted out before the jobs are read, and a submit counts its job before the threads. */
+static int count_out(struct core *core)
+{
+    if (core->backend->events->drained(core->pool))
+        return 0;
+    core->starts--;
+    return core_regrow(core);
+}
+
 int run_worker_thread(struct core *core, PyObject *arguments)
 {
     struct helpers helpers;
@@ -72,7 +82,7 @@ int run_worker_thread(struct core *core, PyObject *arguments)
         return -1;
     struct covey__thread_worker *worker;
     if (covey__thread_enter(core->backend, &worker) != COVEY_OK)
-        return 0;
+        return count_out(core);
     for (;;) {
         covey_task *task;
         int status = covey__thread_next(worker, false, &task);
@@ -93,5 +103,5 @@ int run_worker_thread(struct core *core, PyObject *arguments)
             PyErr_WriteUnraisable(helpers.pause);
     }
     covey__thread_leave(worker);
-    return 0;
+    return count_out(core);
 }

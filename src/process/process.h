@@ -137,6 +137,9 @@ void covey__worker_begin_loading(struct covey__worker *worker, const char *activ
                                  int64_t patience_ns);
 void covey__worker_end_loading(struct covey__worker *worker);
 
+/* Whether the task that it has just claimed has inputs. If so, it is unpacked: see packed.h. */
+bool covey__worker_unpack(struct covey__worker *worker);
+
 /* Publishes the task's outcome. If the task was marked for killing, it never returns. */
 void covey__worker_finish(struct covey__worker *worker, int returned);
 

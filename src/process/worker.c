@@ -1,6 +1,7 @@
 /* A worker process's side of the board: claiming tasks and publishing their outcomes. */
 #include "process/worker.h"
 
+#include "backend/packed.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/kill_point.h"
@@ -379,6 +380,14 @@ int covey__worker_next(struct covey__worker *worker, bool wait, covey_task **tas
         covey__worker_finish(worker, covey_fail(*task, status, "%s", covey_last_error()));
     while (worker->run.count > 0);
     return COVEY_ETIMEDOUT;
+}
+
+bool covey__worker_unpack(struct covey__worker *worker)
+{
+    bool is_packed = worker->descriptor->call == COVEY__CALL_PACKED;
+    if (is_packed)
+        covey__task_unpack(&worker->task);
+    return is_packed;
 }
 
 bool covey__worker_saw_release(struct covey__worker *worker)

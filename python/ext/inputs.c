@@ -1,0 +1,282 @@
+/* The inputs of submit_after(): see inputs.h. */
+#include "inputs.h"
+#include "snapshot.h"
+#include "start.h"
+
+#include "backend/packed.h"
+#include "pool/dependent.h"
+
+#define HANDLE "covey._covey.handle"
+#define PROMISE "covey._covey.promise"
+
+/* A plain result up to this size costs less to decode than to keep. */
+#define TINY_RESULT 64
+
+static void free_handle(PyObject *handle)
+{
+    covey_future_free(PyCapsule_GetPointer(handle, HANDLE));
+}
+
+/* Takes the reference. */
+static PyObject *handle_new(covey_future *future)
+{
+    PyObject *handle = PyCapsule_New(future, HANDLE, free_handle);
+    if (!handle)
+        covey_future_free(future);
+    return handle;
+}
+
+static covey_future *future_in(PyObject *encoded)
+{
+    return PyCapsule_GetPointer(PyTuple_GET_ITEM(encoded, 0), HANDLE);
+}
+
+/* Once its receiver may have decoded it, the program may be writing to the payload. */
+PyObject *handle_of(struct submitter *self, PyObject *future)
+{
+    struct core *core = self->settings.core;
+    struct task *task = (struct task *)future;
+    if (!core->processes || !PyObject_TypeCheck(future, core->state->task_type) ||
+        task_core(task) != core)
+        Py_RETURN_NONE;
+    covey_future *found = NULL;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    if (task->outcome == OUTCOME_NONE && (!task->claimed || task->encoding == KEEPS_ENCODED)) {
+        task->encoding = KEEPS_ENCODED;
+        found = covey_future_ref(&task->job->future);
+    } else if (task->outcome == OUTCOME_RESULT && task->encoding == IS_ENCODED) {
+        found = covey_future_ref(future_in(task->value));
+    }
+    Py_END_CRITICAL_SECTION();
+    return found ? handle_new(found) : Py_NewRef(Py_None);
+}
+
+covey_future **futures_of(PyObject *handles)
+{
+    covey_future **futures = PyMem_Calloc((size_t)PyTuple_GET_SIZE(handles), sizeof(void *));
+    if (!futures)
+        return (void *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(handles); i++) {
+        if (!(futures[i] = PyCapsule_GetPointer(PyTuple_GET_ITEM(handles, i), HANDLE))) {
+            PyMem_Free(futures);
+            return NULL;
+        }
+    }
+    return futures;
+}
+
+/* Its context is the promise's future, which the promise keeps alive. */
+static void free_promise(PyObject *promise)
+{
+    covey_promise_free(PyCapsule_GetPointer(promise, PROMISE));
+}
+
+PyObject *new_promise(struct submitter *Py_UNUSED(self), PyObject *Py_UNUSED(unused))
+{
+    covey_promise *promise;
+    covey_future *future;
+    int status = covey_promise_new(&promise, &future);
+    if (status != COVEY_OK)
+        return raise_status(status);
+    PyObject *handle = handle_new(future);
+    PyObject *capsule = handle ? PyCapsule_New(promise, PROMISE, free_promise) : NULL;
+    if (!capsule) {
+        Py_XDECREF(handle);
+        covey_promise_free(promise);
+        return NULL;
+    }
+    PyCapsule_SetContext(capsule, future);
+    return Py_BuildValue("NN", capsule, handle);
+}
+
+static int return_encoded(covey_promise *promise, PyObject *value, PyObject *dumps)
+{
+    struct message message;
+    message_init(&message);
+    int result = message_add_value(&message, value, dumps);
+    void *buffer = result == 0 ? covey__buffer_new(NULL, message.size) : NULL;
+    if (buffer) {
+        message_write(&message, buffer);
+        covey__promise_give(promise, buffer, message.size);
+    } else if (result == 0) {
+        result = discard(PyErr_NoMemory());
+    }
+    message_free(&message);
+    return result;
+}
+
+/* Gives the exception if the value cannot be sent, and leaves the promise open. */
+PyObject *keep_promise(struct submitter *self, PyObject *args)
+{
+    struct core *core = self->settings.core;
+    PyObject *capsule;
+    PyObject *value;
+    covey_promise *promise = PyArg_ParseTuple(args, "OO", &capsule, &value)
+                                 ? PyCapsule_GetPointer(capsule, PROMISE)
+                                 : NULL;
+    if (!promise)
+        return NULL;
+    if (core->processes) {
+        return return_encoded(promise, value, self->settings.sender.dumps) == 0
+                   ? Py_NewRef(Py_None)
+                   : PyErr_GetRaisedException();
+    }
+    covey_promise_return(promise, NULL, 0);
+    if (!core_enter(core))
+        Py_RETURN_NONE;
+    int result = core_regrow(core);
+    core_leave(core);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *break_promise(struct submitter *Py_UNUSED(self), PyObject *args)
+{
+    PyObject *capsule;
+    int cancelled;
+    covey_promise *promise = PyArg_ParseTuple(args, "Op", &capsule, &cancelled)
+                                 ? PyCapsule_GetPointer(capsule, PROMISE)
+                                 : NULL;
+    if (!promise)
+        return NULL;
+    if (cancelled)
+        covey__future_try_cancel(PyCapsule_GetContext(capsule));
+    else
+        covey_promise_fail(promise, 0, "an input failed");
+    Py_RETURN_NONE;
+}
+
+/* The input that has ended a task's job, or NULL. The task must not be released meanwhile. */
+static PyObject *failed_input(struct task *task)
+{
+    uint32_t index = covey__future_ended(&task->job->future) ? covey__job_failed_input(task->job)
+                                                             : COVEY__NO_INPUT;
+    if (index == COVEY__NO_INPUT)
+        return NULL;
+    PyObject *inputs = PyTuple_GET_ITEM(task->arguments, PyTuple_GET_SIZE(task->arguments) - 1);
+    return PyTuple_GET_ITEM(inputs, index);
+}
+
+/* A reference to the nearest input that knows the cause. Receiving those between would recurse. */
+static PyObject *find_cause(struct task *task)
+{
+    PyTypeObject *task_type = task_core(task)->state->task_type;
+    PyObject *cause;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    cause = failed_input(task);
+    for (PyObject *next; PyObject_TypeCheck(cause, task_type) &&
+                         ((struct task *)cause)->outcome == OUTCOME_NONE &&
+                         (next = failed_input((struct task *)cause));)
+        cause = next;
+    Py_INCREF(cause);
+    Py_END_CRITICAL_SECTION();
+    return cause;
+}
+
+static enum outcome inherit(struct task *task, PyObject **value)
+{
+    PyObject *cause = find_cause(task);
+    struct task *input = (struct task *)cause;
+    if (!PyObject_TypeCheck(cause, task_core(task)->state->task_type))
+        *value = PyObject_GetAttrString(cause, "error");
+    else if (task_wait(input, COVEY_FOREVER) < 0)
+        *value = NULL;
+    else
+        *value = Py_NewRef(input->outcome == OUTCOME_EXCEPTION ? input->value : Py_None);
+    Py_DECREF(cause);
+    if (!*value)
+        return OUTCOME_NONE;
+    task->withdrawn = *value == Py_None;
+    return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
+}
+
+static bool is_worth_keeping(const covey_future *future)
+{
+    return future->status == COVEY_OK &&
+           (future->size > TINY_RESULT || !is_plain_message(future->payload, future->size));
+}
+
+enum outcome task_outcome(struct task *task, PyObject **value)
+{
+    struct core *core = task_core(task);
+    covey_future *future = &task->job->future;
+    if (covey__job_failed_input(task->job) != COVEY__NO_INPUT)
+        return inherit(task, value);
+    if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(future))
+        return job_outcome(core, task->job, task->function, value);
+    *value = Py_BuildValue("NO", handle_new(covey_future_ref(future)), task->function);
+    if (!*value)
+        return OUTCOME_NONE;
+    core->busy_ns += future->run_ns;
+    return OUTCOME_ENCODED;
+}
+
+/* Arrays may use the payload's memory only if no task is going to read it. */
+int task_decode(struct task *task)
+{
+    struct core *core = task_core(task);
+    if (task->encoding < IS_ENCODED)
+        return 0;
+    PyObject *encoded;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    encoded = task->encoding >= IS_ENCODED ? Py_NewRef(task->value) : NULL;
+    if (encoded)
+        task->encoding = IS_BEING_DECODED;
+    Py_END_CRITICAL_SECTION();
+    if (!encoded)
+        return 0;
+    covey_future *future = future_in(encoded);
+    PyObject *value;
+    struct reader reader = {core->state, future->payload, future->size,
+                            .owner = atomic_load(&future->references) == 1 ? future : NULL};
+    enum outcome outcome = job_read_outcome(core, covey__job_of(future), &reader,
+                                            PyTuple_GET_ITEM(encoded, 1), &value);
+    Py_BEGIN_CRITICAL_SECTION(core);
+    if (outcome != OUTCOME_NONE && task->encoding == IS_BEING_DECODED) {
+        task->value = value;
+        value = encoded;
+        task->outcome = (uint8_t)outcome;
+        task->encoding = NOT_ENCODED;
+    }
+    Py_END_CRITICAL_SECTION();
+    Py_XDECREF(value);
+    Py_DECREF(encoded);
+    return outcome == OUTCOME_NONE ? -1 : 0;
+}
+
+static PyObject *read_input(struct state *state, const covey_task *task, size_t index)
+{
+    struct covey__item item;
+    if (covey__task_packed_input(task, index, &item) != COVEY__ITEM_SNAPSHOT)
+        return reader_value(&(struct reader){.state = state, .data = item.data, .size = item.size});
+    PyObject *view = private_view_of(state, item.data);
+    if (!view)
+        return NULL;
+    const struct covey__snapshot_view *mapped = ((struct view *)view)->view;
+    PyObject *value = reader_value(&(struct reader){
+        .state = state, .data = mapped->data, .size = (size_t)mapped->locator.size, .view = view});
+    Py_DECREF(view);
+    return value;
+}
+
+int fill_inputs(struct state *state, const covey_task *task, struct call *call)
+{
+    PyObject *results = PyTuple_New((Py_ssize_t)task->input_count);
+    for (size_t i = 0; results && i < task->input_count; i++) {
+        PyObject *result = read_input(state, task, i);
+        if (result)
+            PyTuple_SET_ITEM(results, (Py_ssize_t)i, result);
+        else
+            Py_CLEAR(results);
+    }
+    PyObject *module = results ? PyImport_ImportModule("covey._inputs") : NULL;
+    PyObject *filled =
+        module ? PyObject_CallMethod(module, "fill", "OO", call->arguments, results) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(results);
+    if (!filled)
+        return -1;
+    Py_SETREF(call->arguments, Py_NewRef(PyTuple_GET_ITEM(filled, 0)));
+    Py_XSETREF(call->keywords, Py_NewRef(PyTuple_GET_ITEM(filled, 1)));
+    Py_DECREF(filled);
+    return 0;
+}
