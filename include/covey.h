@@ -647,6 +647,10 @@ typedef struct covey_for_options {
  * `in` and `out` are arrays of `count` items, the same or apart; either may be NULL with an item
  * size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
  *
+ * On threads, if `fn` has lately been quick, the caller may run ranges in the place of an idle
+ * worker, with a worker's signals blocked. It never does in a pool with an `init`, a `fini`, a
+ * bound or an idle time-out, under a time limit, or if its own stack is short of a worker's.
+ *
  * Returns COVEY_OK, or the outcome of the first range that failed with its message in
  * covey_last_error(); `out` is then only partly written. No range runs after the call returns.
  */

@@ -3,7 +3,8 @@
  *
  *     bench_instructions threads|processes WORKERS TASKS AT_ONCE
  *
- * It submits AT_ONCE tasks, takes their results, and does so again until it has run TASKS.
+ * It submits AT_ONCE tasks, takes their results, and does so again until it has run TASKS. With
+ * an AT_ONCE of 0, the tasks are the items of one map.
  */
 #include <covey.h>
 
@@ -36,6 +37,21 @@ static void run_batch(covey_pool *pool, covey_future **futures, long count)
     }
 }
 
+static void run_map(covey_pool *pool, long count)
+{
+    long *items = calloc((size_t)count, sizeof *items);
+    covey_map *map;
+    check(covey_map_array(&map, pool, echo, items, (size_t)count, sizeof *items, NULL));
+    for (long i = 0; i < count; i++) {
+        covey_future *future;
+        check(covey_map_next(map, COVEY_FOREVER, &future, NULL));
+        check(covey_future_result(future, 0, NULL, NULL));
+        covey_future_free(future);
+    }
+    covey_map_free(map);
+    free(items);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 5) {
@@ -47,11 +63,13 @@ int main(int argc, char **argv)
     options.workers = (int32_t)strtol(argv[2], NULL, 10);
     long tasks = strtol(argv[3], NULL, 10);
     long at_once = strtol(argv[4], NULL, 10);
-    covey_future **futures = calloc((size_t)at_once, sizeof(covey_future *));
-    check(futures && at_once > 0 ? COVEY_OK : COVEY_EINVAL);
+    covey_future **futures = calloc((size_t)at_once + 1, sizeof(covey_future *));
+    check(futures ? COVEY_OK : COVEY_EINVAL);
     covey_pool *pool;
     check(covey_pool_new(&pool, &options));
-    for (long done = 0; done < tasks; done += at_once)
+    if (at_once == 0)
+        run_map(pool, tasks);
+    for (long done = 0; at_once > 0 && done < tasks; done += at_once)
         run_batch(pool, futures, at_once);
     covey_pool_free(pool);
     free(futures);
