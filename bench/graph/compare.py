@@ -47,9 +47,9 @@ def metg(stencil: Stencil, serial: Stencil, round_seconds: float) -> float:
 
     The work starts well below the cost of an empty task, and grows until it gets there.
     """
-    rounds = max(1, int(stencil(0)[0] / STEPS / round_seconds / 2))
+    rounds = first = max(1, int(stencil(0)[0] / STEPS / round_seconds / 2))
     below = None
-    while True:
+    while rounds < 200 * first:
         seconds, answer = stencil(rounds)
         assert answer == serial(rounds)[1], "a wrong answer"
         task_us, efficiency = seconds / STEPS * 1e6, rounds * round_seconds * STEPS / seconds
@@ -60,6 +60,7 @@ def metg(stencil: Stencil, serial: Stencil, round_seconds: float) -> float:
             rounds //= 2
         else:
             return below[0] + (task_us - below[0]) * (0.5 - below[1]) / (efficiency - below[1])
+    raise SystemExit(f"No task is long enough: {WORKERS} workers need so many idle CPUs.")
 
 
 def in_c(program: str, name: str, rounds: int, steps: int = STEPS, repeats: int = 7) -> Any:
