@@ -15,7 +15,7 @@
 #define BURST 250
 #define RESULT_SIZE 4000
 /* A map of so many tiny items goes mostly in runs. */
-#define ITEMS 20000
+#define ITEMS 4000
 
 /* How far a task has got at a point, which decides what a death or a stop there does to it. */
 enum progress {

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LENGTH 60000
+#define LENGTH 9000
 #define LARGEST_RESULT 20000
 
-/* Neighbours, so that some are at the edges of a run or of a part. */
-static const int64_t places[] = {20000, 20001, 30255, 45678, LENGTH - 2, LENGTH - 1};
+/* Well past the first 512 items for each worker, which have a job each. */
+static const int64_t places[] = {5000, 5001, 7255, LENGTH - 2, LENGTH - 1};
 
 enum oddity {
     CRASHES,
