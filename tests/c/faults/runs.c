@@ -123,7 +123,7 @@ POOL_TEST(results_of_any_size_and_failures_keep_their_items, ISOLATES | LOCAL)
         assert_true(report.pid > 0 && report.attempts == 1);
         fill_pattern(wanted, varied_size(i), (uint64_t)i);
         if (i % 1013 == 0) {
-            assert_int_equal(atoi(covey_future_message(future) + strlen("item ")), i);
+            assert_int_equal(strtol(covey_future_message(future) + strlen("item "), NULL, 10), i);
             assert_ends(future, COVEY_EFAILED, "item");
         } else {
             assert_gives(future, wanted, varied_size(i));
