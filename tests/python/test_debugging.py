@@ -242,7 +242,7 @@ def test_a_trace_that_cannot_be_written_fails_the_making_of_the_pool(make, monke
 def test_coverage_sees_what_workers_run_and_prints_nothing(script, tmp_path, sigterm):
     settings = f"[run]\nconcurrency = multiprocessing\nsigterm = {sigterm}\n"
     (tmp_path / ".coveragerc").write_text(settings)
-    main = "with make() as pool: submit(pool, work)()"
+    main = "with make(1) as pool: submit(pool, work)()"  # it warns of any worker that runs no task
     work = "def work():\n    return 'only in a worker'"
     assert script(main, work, flags=["-m", "coverage", "run"]).output() == []
     path = tmp_path / "script.py"

@@ -44,6 +44,7 @@ def test_which_changes_count_as_breaking(new, compatible):
 
 def test_nothing_is_exported_by_accident():
     public = {name for name in dir(covey) if not name.startswith("_")}
+    public -= {"joblib"}  # a module, once it has been imported
     assert public == {name for name in covey.__all__ if not name.startswith("_")}
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import operator
+import pickle
 import re
 import threading
 
@@ -69,7 +70,8 @@ def test_numpy_arrays_arrive_equal_writable_and_aligned(make, side):
 
     pool = make()
     for array, copy in zip(arrays, lazy_map(pool)(echo, arrays), strict=True):
-        np.testing.assert_array_equal(copy, array, strict=True)
+        # Before Python 3.14, the standard pools deliver an array in the machine's byte order.
+        np.testing.assert_array_equal(copy, pickle.loads(pickle.dumps(array)), strict=True)
         assert run(pool, flags, array) == flags(copy) == (True, True)
     assert run(pool, echo, plain.T).flags.f_contiguous
     assert run(pool, echo, np.ma.masked_less(plain, 3)).count() == plain.size - 3
