@@ -54,17 +54,16 @@ int covey__window_receive_run(struct covey__window *window, struct covey__job *j
                               struct covey__outcome *outcomes, size_t *done)
 {
     struct covey__run *run = covey__job_run(job);
-    struct covey__member *member = covey__job_member(job);
+    uint64_t first = covey__job_member(job)->index + run->collected;
     size_t count = covey__least(run->count, COVEY__RECEIVED_AT_ONCE);
     for (size_t i = 0; i < count; i++)
-        outcomes[i] = (struct covey__outcome){.index = (member->index + i) & COVEY__LAST_INDEX};
+        outcomes[i] = (struct covey__outcome){.index = (first + i) & COVEY__LAST_INDEX};
     const void *list = run->has_list && job->future.status == COVEY_OK ? job->future.payload : NULL;
     size_t offset = COVEY__FIRST_ENTRY;
     for (size_t size, i = 0; list && i < run->collected; i++)
         covey__entry_next(list, &offset, &size);
     int status = window->settings.ops->receive_run(window->settings.context, job, list, offset,
                                                    outcomes, count, done);
-    member->index = (member->index + *done) & COVEY__LAST_INDEX;
     run->collected += (uint16_t)*done;
     run->count -= (uint16_t)*done;
     return status;

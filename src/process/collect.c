@@ -168,7 +168,9 @@ static enum verdict collect_from_run(struct covey__owner *owner, struct covey__w
                                      struct covey__job *job, const struct covey__record *record,
                                      const unsigned char *rest, struct allowance *allowance)
 {
-    if (covey__word_worker(atomic_load(covey__word_at(owner, job->position))) != slot->index)
+    uint64_t word = atomic_load(covey__word_at(owner, job->position));
+    if (covey__word_worker(word) != slot->index ||
+        word == covey__word(job->position, 0, COVEY__READY))
         return INVALID;
     if (is_part(record))
         return collect_part(owner, slot, job, record, rest);

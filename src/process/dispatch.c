@@ -226,6 +226,13 @@ void covey__dispatch_cut_all(struct covey__owner *owner)
     cut_below(owner, COVEY_HIGH + 1);
 }
 
+/* A claim either comes before the recall, and its run is cut, or fails. */
+void covey__dispatch_recall_all(struct covey__owner *owner)
+{
+    recall_below(owner, COVEY_HIGH + 1);
+    covey__dispatch_cut_all(owner);
+}
+
 struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct covey__job *job,
                                               size_t count)
 {

@@ -41,6 +41,9 @@ void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *
                          bool has_stalled);
 void covey__dispatch_cut_all(struct covey__owner *owner);
 
+/* Returns all that has not started to the backlog, so that workers must claim it afresh. */
+void covey__dispatch_recall_all(struct covey__owner *owner);
+
 /* Splits a run's first items off, as a job that is off the board. NULL if memory is short. */
 struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct covey__job *job,
                                               size_t count);

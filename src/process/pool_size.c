@@ -68,7 +68,7 @@ int covey__owner_resize(struct covey__backend *backend, int size)
     }
     owner->header->size = backend->size = size;
     covey__slots_count_spare(owner);
-    covey__dispatch_cut_all(owner);
+    covey__dispatch_recall_all(owner);
     covey__dispatch_refill(owner);
     owner->launcher_due = true;
     covey__unlock(&owner->lock);

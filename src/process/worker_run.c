@@ -55,10 +55,24 @@ int covey__worker_run_begin(struct covey__worker *worker)
     return status;
 }
 
+/*
+ * The wait is no part of an item's time. Meanwhile the channel shows a start from before the
+ * submit, which the supervisor replaces by its own first sight of the item.
+ */
 static void await_room(struct covey__worker *worker)
 {
+    if (covey__channel_writer_has_room(&worker->writer, false))
+        return;
+    _Atomic int64_t *busy_since = &worker->writer.channel->busy_since;
+    bool is_timed = worker->descriptor->has_time_limit;
+    int64_t before = covey__now();
+    if (is_timed)
+        atomic_store(busy_since, 1);
     while (!covey__channel_writer_has_room(&worker->writer, true))
         continue;
+    worker->started += covey__now() - before;
+    if (is_timed)
+        atomic_store(busy_since, worker->started);
 }
 
 static bool is_cut(const struct covey__worker *worker)
@@ -89,8 +103,8 @@ static void publish_part(struct covey__worker *worker)
     COVEY__KILL_POINT("run: published a part");
     run->part_items = 0;
     run->part_size = COVEY__FIRST_ENTRY;
-    run->part_started = worker->started;
     await_room(worker);
+    run->part_started = worker->started;
 }
 
 void *covey__worker_run_reserve(struct covey__worker *worker, size_t size)
@@ -136,8 +150,10 @@ bool covey__worker_run_append(struct covey__worker *worker)
     int64_t now = worker->descriptor->has_time_limit ? covey__now() : 0;
     if (now != 0 && now - worker->started > LONGEST_LISTED_NS)
         return false;
-    if (run->part_size + covey__entry_length(size) > COVEY__INLINE_RESULT)
+    if (run->part_size + covey__entry_length(size) > COVEY__INLINE_RESULT) {
         publish_part(worker);
+        now = now != 0 ? covey__now() : 0;
+    }
     size_t end = run->part_size;
     memcpy(covey__entry_add(open_part(worker), &end, size), run->small, size);
     if (!commit(worker, now))

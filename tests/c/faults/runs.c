@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define LENGTH 9000
 #define LARGEST_RESULT 20000
@@ -22,6 +24,7 @@ enum oddity {
 struct book {
     enum oddity oddity;
     int64_t place;
+    pid_t owner;
     struct gate gate;
     atomic_int started;
     atomic_int out_of_order;
@@ -172,6 +175,57 @@ POOL_TEST(a_time_limit_costs_one_item, EXECS)
     assert_ends(future, COVEY_EOVERTIME, "time limit");
     expect_results(map, book->place + 1, LENGTH);
     finish(pool, map, book, 0);
+}
+
+/* Its results fill the ring while nobody collects them. */
+static TASK(stop_the_owner)
+{
+    struct book *book = ledger();
+    require(size == sizeof book->place);
+    if (number_in(arg) == book->place)
+        kill(book->owner, SIGSTOP);
+    memset(covey_return_buffer(task, 480), 0, 480);
+    return 0;
+}
+
+static void own_a_limited_map(struct book *book, int64_t limit_ns)
+{
+    book->owner = getpid();
+    covey_submit_options submit = plain;
+    submit.time_limit_ns = limit_ns;
+    covey_map_options options = COVEY_MAP_OPTIONS_INIT;
+    options.submit = &submit;
+    covey_pool *pool = new_pool(1);
+    covey_map *map;
+    require(covey_map_array(&map, pool, stop_the_owner, book->items, LENGTH, sizeof(int64_t),
+                            &options) == COVEY_OK);
+    for (int i = 0; i < LENGTH; i++) {
+        covey_future *future;
+        require(covey_map_next(map, PATIENCE, &future, NULL) == COVEY_OK);
+        require(covey_future_result(future, 0, NULL, NULL) == COVEY_OK);
+        covey_future_free(future);
+    }
+    covey_map_free(map);
+    covey_pool_free(pool);
+}
+
+POOL_TEST(waiting_for_a_stopped_owner_spends_no_time_limit, EXECS)
+{
+    struct book *book = book_new(VARIED_RESULTS, places[0]);
+    pid_t owner = fork();
+    assert_true(owner >= 0);
+    if (owner == 0) {
+        own_a_limited_map(book, COVEY_MS(500));
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(owner, &status, WUNTRACED), owner);
+    assert_true(WIFSTOPPED(status));
+    sleep_ns(COVEY_MS(700));
+    kill(owner, SIGCONT);
+    assert_int_equal(waitpid(owner, &status, 0), owner);
+    assert_int_equal(status, 0);
+    ledger_free();
 }
 
 POOL_TEST(results_before_a_slow_item_arrive_and_the_rest_stay_in_order, EXECS)
