@@ -33,11 +33,13 @@ bool covey__worker_is_surplus(const struct covey__thread_worker *worker)
     return worker->index >= atomic_load(&worker->frame.threads->base.size);
 }
 
-/* Whether a job of a higher priority is queued. */
+/* Whether a job or a range of a higher priority has yet to start. */
 static bool is_outranked(struct covey__threads *threads, int priority)
 {
     if (!atomic_load(&threads->uses_priorities) || priority == COVEY_HIGH)
         return false;
+    if (priority == COVEY_LOW && atomic_load(&threads->short_loop.unclaimed) > 0)
+        return true;
     for (int i = priority == COVEY_LOW ? 0 : threads->normal_queues; i <= threads->normal_queues;
          i++) {
         if (covey__queue_has_work(&threads->queues[i]))

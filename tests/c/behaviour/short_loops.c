@@ -221,6 +221,38 @@ POOL_TEST(a_pause_holds_the_rest_of_a_short_loop, SHARES_MEMORY)
     covey_pool_free(pool);
 }
 
+static struct gate holding;
+static atomic_int visits_before_low;
+
+static int note_visits(UNUSED covey_task *task, UNUSED const void *arg, UNUSED size_t size)
+{
+    visits_before_low = visits[1];
+    return 0;
+}
+
+static int free_the_other_worker_for_a_low_task(UNUSED covey_task *task, UNUSED size_t first)
+{
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.priority = COVEY_LOW;
+    visits_before_low = -1;
+    require(covey_submit_with(pool, note_visits, NULL, 0, &options, 0, NULL) == COVEY_OK);
+    gate_open(holding);
+    for (int64_t end = now_ns() + PATIENCE; visits_before_low < 0; sleep_ns(COVEY_MS(1)))
+        require(now_ns() < end);
+    return 0;
+}
+
+POOL_TEST(a_low_task_does_not_pass_a_short_loops_ranges, SHARES_MEMORY)
+{
+    pool = new_pool(2);
+    holding = gate_new();
+    covey_future *busy = start_at(pool, task_pass, holding);
+    assert_ok(loop_until_caller_works(2, free_the_other_worker_for_a_low_task));
+    assert_int_equal(visits_before_low, 1);
+    covey_future_free(busy);
+    covey_pool_free(pool);
+}
+
 static int keep_nothing(UNUSED covey_task *task, UNUSED const void *arg, UNUSED size_t size,
                         UNUSED void **context)
 {
