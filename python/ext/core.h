@@ -106,6 +106,7 @@ struct activity {
         ACTIVITY_FEEDING,   /* a map that keeps the pool open */
         ACTIVITY_ENCODING,  /* a call or reading an item, perhaps with room that is taken */
         ACTIVITY_RECEIVING, /* the outcome of a task or of a map's item */
+        ACTIVITY_DECODING,  /* a result that was kept encoded */
     } kind;
     const struct core *core;
     const void *subject;

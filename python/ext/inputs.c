@@ -4,6 +4,7 @@
 #include "start.h"
 
 #include "backend/packed.h"
+#include "os/clock.h"
 #include "pool/dependent.h"
 
 #define HANDLE "covey._covey.handle"
@@ -210,27 +211,57 @@ enum outcome task_outcome(struct task *task, PyObject **value)
     return OUTCOME_ENCODED;
 }
 
+/*
+ * Gives a reference to the encoded value, or NULL if there is none. Some values can be unpickled
+ * only once, so it waits for any other thread that is at it.
+ */
+static int become_decoder(struct task *task, PyObject **encoded)
+{
+    struct core *core = task_core(task);
+    bool may_wait = !core_is_foreign(core) && !activity_find(ACTIVITY_DECODING, core, task);
+    for (;;) {
+        struct covey__wait wait = covey__event_wait(&core->progress, 0);
+        bool must_wait;
+        Py_BEGIN_CRITICAL_SECTION(core);
+        bool is_encoded = task->encoding >= IS_ENCODED;
+        must_wait = is_encoded && may_wait && task->has_decoder;
+        *encoded = is_encoded && !must_wait ? Py_NewRef(task->value) : NULL;
+        if (*encoded) {
+            task->encoding = IS_BEING_DECODED;
+            task->has_decoder = true;
+        }
+        Py_END_CRITICAL_SECTION();
+        if (!must_wait)
+            return 0;
+        wait.deadline = covey__deadline(wait_step(COVEY_FOREVER));
+        PyThreadState *thread = PyEval_SaveThread();
+        covey__wait_asleep(&wait);
+        PyEval_RestoreThread(thread);
+        if (PyErr_CheckSignals() < 0)
+            return -1;
+    }
+}
+
 /* Arrays may use the payload's memory only if no task is going to read it. */
 int task_decode(struct task *task)
 {
     struct core *core = task_core(task);
-    if (task->encoding < IS_ENCODED)
-        return 0;
-    PyObject *encoded;
-    Py_BEGIN_CRITICAL_SECTION(core);
-    encoded = task->encoding >= IS_ENCODED ? Py_NewRef(task->value) : NULL;
-    if (encoded)
-        task->encoding = IS_BEING_DECODED;
-    Py_END_CRITICAL_SECTION();
+    PyObject *encoded = NULL;
+    if (task->encoding >= IS_ENCODED && become_decoder(task, &encoded) < 0)
+        return -1;
     if (!encoded)
         return 0;
+    struct activity decoding = {.kind = ACTIVITY_DECODING, .core = core, .subject = task};
+    activity_begin(&decoding);
     covey_future *future = future_in(encoded);
     PyObject *value;
     struct reader reader = {core->state, future->payload, future->size,
                             .owner = atomic_load(&future->references) == 1 ? future : NULL};
     enum outcome outcome = job_read_outcome(core, covey__job_of(future), &reader,
                                             PyTuple_GET_ITEM(encoded, 1), &value);
+    activity_end(&decoding);
     Py_BEGIN_CRITICAL_SECTION(core);
+    task->has_decoder = false;
     if (outcome != OUTCOME_NONE && task->encoding == IS_BEING_DECODED) {
         task->value = value;
         value = encoded;
@@ -238,6 +269,7 @@ int task_decode(struct task *task)
         task->encoding = NOT_ENCODED;
     }
     Py_END_CRITICAL_SECTION();
+    covey__event_signal(&core->progress);
     Py_XDECREF(value);
     Py_DECREF(encoded);
     return outcome == OUTCOME_NONE ? -1 : 0;

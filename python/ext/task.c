@@ -294,7 +294,11 @@ static PyObject *existing(struct task *task, PyObject *const *field)
 
 static PyObject *make_monitor(struct task *task)
 {
-    if (refresh(task) < 0)
+    /* Receiving a dependent may wait for its input, whose condition the caller may hold. */
+    covey_future *job = task_core(task)->processes ? task_job(task) : NULL;
+    bool has_inputs = job && covey__job_of(job)->has_inputs;
+    covey_future_free(job);
+    if (!has_inputs && refresh(task) < 0)
         return NULL;
     PyObject *fresh = Py_BuildValue("(N[])", PyObject_CallNoArgs(state_of(task)->condition_type));
     if (!fresh)

@@ -39,7 +39,8 @@ struct task {
     bool
         claimed; /* somebody is receiving it, or has; nobody else touches the call or frees `job` */
     bool listened;
-    bool withdrawn; /* it was cancelled or stopped; written by its claimant, before the outcome */
+    bool has_decoder; /* a thread is decoding `value` */
+    bool withdrawn;   /* it was cancelled or stopped; written by its claimant, before the outcome */
 };
 
 static inline struct core *task_core(const struct task *task)

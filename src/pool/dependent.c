@@ -178,6 +178,8 @@ void covey__dependent_submit(covey_pool *pool, struct covey__job *job)
     covey_future_ref(&job->future);
     covey__note_release(dependent);
     atomic_fetch_add(&pool->dependents.waiting, 1);
+    if (atomic_load(&pool->held.for_storage) > 0)
+        covey__event_signal(&pool->changed); /* until now it has looked like a released job */
     for (size_t i = 0; i < dependent->count; i++) {
         struct covey__input_link *input = &dependent->inputs[i];
         if (covey__future_ended(input->future) ||

@@ -279,3 +279,38 @@ def test_random_graphs_give_the_serial_answer(make, tmp_path):
                 future.result(0)
         else:
             assert future.result(0) == values[index]
+
+
+@on(PROCESSES, FORK)
+def test_a_dependent_can_be_watched_with_its_failed_inputs_condition_held(make, gate):
+    """The standard wait() takes each future's condition, and keeps it while it takes the next."""
+    pool = make(1)
+    failing = pool.submit_after(throw, pool.submit(gate.hold, KeyError(1)))
+    dependent = pool.submit_after(echo, failing)
+    with failing._condition:
+        gate.open()
+        eventually(lambda: pool.stats().failed == 2)
+        with dependent._condition:
+            pass
+    assert not concurrent.futures.wait([failing, dependent], PATIENCE).not_done
+    assert dependent.exception() is failing.exception()
+
+
+class HeldWhenUnpickled:
+    def __init__(self, gate):
+        self.gate = gate
+
+    def __reduce__(self):
+        return self.gate.hold, ("value",)
+
+
+@on(PROCESSES, FORK)
+def test_threads_that_ask_for_one_kept_result_unpickle_it_once(make, gate):
+    future = make(1).submit_after(HeldWhenUnpickled, gate)
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        asked = [threads.submit(future.result) for _ in range(2)]
+        gate.arrivals()
+        concurrent.futures.wait(asked, 0.1)
+        gate.open()
+    assert [each.result() for each in asked] == ["value", "value"]
+    assert len(gate.pids()) == 1
