@@ -59,7 +59,8 @@ class Launcher:
             target=_worker.work, args=(*args, self._enclosing_imports, sender)
         )
         self._latest[args[0][0]] = args[0], process
-        runs_only_covey = type(process).run is BaseProcess.run and process._target is _worker.work
+        run = getattr(type(process), "run", None)  # A context may make any kind of object.
+        runs_only_covey = run is BaseProcess.run and process._target is _worker.work
         if self._preparation:
             with self._preparation.applied_to(process):
                 process.start()
@@ -69,8 +70,8 @@ class Launcher:
             process.start()
         elif not (self._template and self._template.start(process)):
             process.start()
-        self._popens[process] = process._popen
-        return process, _sentinels.economize(process._popen, runs_only_covey)
+        popen = self._popens[process] = getattr(process, "_popen", None)
+        return process, _sentinels.economize(popen, runs_only_covey)
 
     def started_for(self, reservation: tuple[int, ...]) -> BaseProcess | None:
         """The process of a start() that was interrupted, if it had started by then."""
@@ -87,7 +88,7 @@ class Launcher:
 
     def reap(self, process: BaseProcess) -> int | None:
         """Gives the exit code of a process that has ended, or None if its status was lost."""
-        popen = self._popens.pop(process, None) or vars(process)["_popen"]
+        popen = self._popens.pop(process, None) or getattr(process, "_popen", None)
         with contextlib.suppress(ValueError):  # the program has closed it
             process.join()
         return None if not popen or getattr(popen, "status_is_lost", False) else popen.returncode

@@ -179,7 +179,7 @@ class ProcessCore(Core):
                 (*args, self.is_executor, blocked, self._native_threads)
             )
         _workers.add(process)
-        return process.pid, sentinel, process
+        return getattr(process, "pid", None), sentinel, process
 
     def _recover_start(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess] | None:
         """After an exception in the above. Ctrl-C mostly comes when the process has started."""
@@ -188,6 +188,14 @@ class ProcessCore(Core):
             return None
         _workers.add(process)
         return process.pid, -1, process
+
+    def _undo_start(self, started: tuple[int | None, int, BaseProcess]) -> None:
+        """The engine cannot watch this process, which may have no pid."""
+        assert self._launcher
+        process = started[2]
+        process.terminate()
+        self._launcher.reap(process)
+        _workers.discard(process)
 
     def _after_start(self, _: int) -> None:
         """It is called again after an interruption. The first thread to be listed is the reaper."""

@@ -67,6 +67,7 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_is_interruption)                                                                            \
     X(_key)                                                                                        \
     X(_recover_start)                                                                              \
+    X(_undo_start)                                                                                 \
     X(_start_process)                                                                              \
     X(_refusal)                                                                                    \
     X(_resource_sharer)                                                                            \

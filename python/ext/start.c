@@ -68,33 +68,70 @@ static PyObject *launch(struct core *core, PyObject *params)
     return started;
 }
 
-/* Says whether one has started. */
-static bool start_process(struct core *core, bool engine_retries)
+struct launched {
+    int index;
+    PyObject *process; /* as launch() gives it */
+};
+
+/* Says whether a process has started in a slot. Even then, an interruption may be set. */
+static bool launch_in_slot(struct core *core, struct launched *launched, bool engine_retries)
 {
     struct covey__worker_params params;
     if (covey__host_reserve(core->backend, &params) != COVEY_OK)
         return false;
+    PyObject *tuple = params_to_tuple(&params);
+    *launched = (struct launched){params.index, tuple ? launch(core, tuple) : NULL};
+    Py_XDECREF(tuple);
+    if (!launched->process)
+        report_failed_start(core, params.index, engine_retries);
+    return launched->process != NULL;
+}
+
+/* Hands a process to the engine, or else ends it and raises. */
+static bool adopt(struct core *core, struct launched launched, bool engine_retries)
+{
+    int pid;
+    int sentinel;
+    PyObject *process;
     PyObject *by_slot = PyObject_GetAttr((PyObject *)core, NAME(core->state, _by_slot));
-    PyObject *tuple = by_slot ? params_to_tuple(&params) : NULL;
-    PyObject *started = tuple ? launch(core, tuple) : NULL;
+    bool adopts = by_slot && PyArg_ParseTuple(launched.process, "iiO", &pid, &sentinel, &process) &&
+                  PyList_SetItem(by_slot, launched.index, Py_NewRef(process)) == 0;
+    if (adopts) {
+        covey__host_adopt(core->backend, launched.index, pid, sentinel);
+    } else {
+        report_failed_start(core, launched.index, engine_retries);
+        PyObject *error = PyErr_GetRaisedException();
+        discard(call_whole(core, NAME(core->state, _undo_start), launched.process, &error));
+        PyErr_SetRaisedException(error);
+    }
+    Py_XDECREF(by_slot);
+    Py_DECREF(launched.process);
+    return adopts;
+}
+
+/* Gives how many have started. All are launched first, so a launch's error is the one raised. */
+static size_t start_processes(struct core *core, size_t wanted, bool engine_retries)
+{
+    struct launched *launched = PyMem_Calloc(wanted, sizeof *launched);
+    if (!launched) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    size_t count = 0;
+    while (count < wanted && !PyErr_Occurred() &&
+           launch_in_slot(core, &launched[count], engine_retries))
+        count++;
+    size_t adopted = 0;
     PyObject *error = NULL;
     keep_first(&error);
-    int pid = 0;
-    int sentinel = -1;
-    PyObject *process;
-    bool adopts = started && PyArg_ParseTuple(started, "iiO", &pid, &sentinel, &process) &&
-                  PyList_SetItem(by_slot, params.index, Py_NewRef(process)) == 0;
-    keep_first(&error);
+    for (size_t i = 0; i < count; i++) {
+        adopted += adopt(core, launched[i], engine_retries);
+        keep_first(&error);
+    }
+    PyMem_Free(launched);
     if (error)
         PyErr_SetRaisedException(error);
-    if (adopts)
-        covey__host_adopt(core->backend, params.index, pid, sentinel);
-    else
-        report_failed_start(core, params.index, engine_retries);
-    Py_XDECREF(started);
-    Py_XDECREF(tuple);
-    Py_XDECREF(by_slot);
-    return adopts;
+    return adopted;
 }
 
 /* Says whether a worker has started. Even then, an interruption may be set. */
@@ -103,7 +140,7 @@ static bool start_worker(struct core *core, bool engine_retries)
     struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
     activity_begin(&activity);
     PyObject *error = NULL;
-    bool started = core->processes ? start_process(core, engine_retries)
+    bool started = core->processes ? start_processes(core, 1, engine_retries) > 0
                                    : run_whole(core, NAME(core->state, _start_thread),
                                                core->thread_numbers++, &error);
     activity_end(&activity);
@@ -182,7 +219,10 @@ static int start_pool(struct core *core)
     PyObject *count = PyObject_CallMethodNoArgs((PyObject *)core, NAME(core->state, _before_start));
     size_t wanted = count ? PyLong_AsSize_t(count) : 0;
     Py_XDECREF(count);
-    while (!PyErr_Occurred() && core->starts < wanted && start_worker(core, false))
+    if (core->processes && !PyErr_Occurred())
+        core->starts += start_processes(core, wanted, false);
+    while (!core->processes && !PyErr_Occurred() && core->starts < wanted &&
+           start_worker(core, false))
         core->starts++;
     PyObject *error = NULL;
     keep_first(&error);
