@@ -142,6 +142,9 @@ static void *scribble(void *context)
 
 static TASK(start_scribbling)
 {
+    /* A stray write may fault, which a sanitizer must not report. */
+    signal(SIGSEGV, SIG_DFL);
+    signal(SIGBUS, SIG_DFL);
     static struct scribbler scribbler;
     scribbler = *(const struct scribbler *)arg;
     /* A large result gives the worker a spill to write over. */
