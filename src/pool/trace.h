@@ -13,7 +13,7 @@
 struct covey__trace;
 
 /* Gives NULL if no trace is wanted. */
-int covey__trace_open(struct covey__trace **trace, const char *pool_name);
+int covey__trace_open(struct covey__trace **opened, const char *pool_name);
 
 /* These allow NULL. Each does as the one before, and then ends the thread, or frees the rest. */
 void covey__trace_flush(struct covey__trace *trace);

@@ -133,7 +133,7 @@ static volatile sig_atomic_t handled_by;
 
 static void note_thread(UNUSED int number)
 {
-    handled_by = gettid();
+    handled_by = gettid(); // NOLINT(bugprone-signal-handler): a bare system call is safe here
 }
 
 static int await_signal(UNUSED covey_task *task, UNUSED size_t first)
