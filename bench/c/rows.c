@@ -41,15 +41,16 @@ static int64_t now(void)
     return read_clock(CLOCK_MONOTONIC);
 }
 
-static int64_t cpu_now(void)
+static int64_t outside_cpu(void)
 {
-    return read_clock(CLOCK_PROCESS_CPUTIME_ID) +
-           (pool->outside_cpu_ns ? pool->outside_cpu_ns() : 0);
+    return pool->outside_cpu_ns ? pool->outside_cpu_ns() : 0;
 }
 
+/* Asking for the workers' time takes milliseconds, which must not count. */
 static void start_watch(void)
 {
-    watch.cpu = cpu_now();
+    watch.cpu = outside_cpu();
+    watch.cpu += read_clock(CLOCK_PROCESS_CPUTIME_ID);
     watch.wall = now();
 }
 
@@ -57,7 +58,8 @@ static void start_watch(void)
 static double stop_watch(void)
 {
     watch.wall = now() - watch.wall;
-    watch.cpu = cpu_now() - watch.cpu;
+    int64_t own = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    watch.cpu = own + outside_cpu() - watch.cpu;
     return (double)watch.wall / 1e9;
 }
 
