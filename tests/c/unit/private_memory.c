@@ -35,8 +35,9 @@ static int measure(char *inherited, char *shared)
 
 TEST(inherited_pages_are_private_only_once_written)
 {
-    if (SANITIZED)
-        skip(); /* its record of the shared pages is private memory */
+#ifdef SANITIZED
+    skip(); /* a sanitizer's record of the shared pages is private memory */
+#endif
     char *inherited = map(MAP_PRIVATE);
     char *shared = map(MAP_SHARED);
     memset(inherited, 1, SIZE);
