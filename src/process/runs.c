@@ -7,8 +7,11 @@ bool covey__run_follows(struct covey__job *job, struct covey__job *other)
 {
     const struct covey__run *run = covey__job_run(job);
     const struct covey__run *others = covey__job_run(other);
-    return others && others->arguments == run->arguments ? others->first < run->first
-                                                         : other->submitted_ns < job->submitted_ns;
+    if (!others)
+        return false;
+    if (others->arguments == run->arguments)
+        return others->first < run->first;
+    return others->first > 0 && other->submitted_ns < job->submitted_ns;
 }
 
 struct covey__job *covey__uncut_run(struct covey__owner *owner,

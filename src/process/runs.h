@@ -12,7 +12,10 @@ static inline void covey__run_reset(struct covey__job *job)
     covey__job_run(job)->is_cut = false;
 }
 
-/* Whether a run's items were submitted after another job's. */
+/*
+ * Whether the rest of a run goes behind a job in the backlog. Only what is left of an earlier run
+ * stays ahead. Times alone do not tell, since a job held behind a map is older than the map's runs.
+ */
 bool covey__run_follows(struct covey__job *job, struct covey__job *other);
 
 /* The run that the slot's worker is going through, unless that has been cut; or NULL. */

@@ -344,3 +344,23 @@ def test_one_worker_sees_the_order_and_gives_the_outcomes_of_the_standard_pool(m
         check()
     finally:
         twin.close()
+
+
+def note_and_linger(value):
+    state.setdefault("log", []).append(value)
+    if value % 1000 == 990:
+        time.sleep(0.01)  # long enough for its run to be cut
+
+
+@on(PROCESS_KINDS, FORK)
+def test_the_rest_of_a_cut_run_stays_ahead_of_calls_held_behind_its_map(make, gate):
+    pool, items = make(1), range(30_000)
+    submit(pool, gate.hold)
+    gate.arrivals()
+    if is_pool(pool):
+        pool.imap(note_and_linger, items)
+    else:
+        pool.map(note_and_linger, items)
+    notes = submit(pool, take_notes)
+    gate.open()
+    assert result(notes) == list(items)
