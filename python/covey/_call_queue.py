@@ -27,24 +27,37 @@ class CallQueue:
         self._listeners: set[queue.SimpleQueue[None]] = set()
 
     def post(self, call: Callable[[], object]) -> None:
-        with self._lock:
-            if not self._closed and (self._thread or self._start()):
-                self._queue.put(call)
-                return
+        try:
+            with self._lock:
+                if not self._closed and (self._thread or self._start()):
+                    self._queue.put(call)
+                    return
+        finally:
+            self._finish_closing()
         _run(call)
 
     def poster(self, call: Callable[[], object]) -> Callable[[], None]:
         """A function that posts the call and runs no Python code, so that nothing interrupts it."""
-        with self._lock:
-            if not (self._closed or self._thread or self._start()):
-                raise RuntimeError("can't start new thread")
+        try:
+            with self._lock:
+                if not (self._closed or self._thread or self._start()):
+                    raise RuntimeError("can't start new thread")
+        finally:
+            self._finish_closing()
         return functools.partial(self._queue.put, call)
 
     def close(self) -> None:
         """Lets the thread end after the calls that it has."""
-        with self._lock:
-            self._closed = True
-            self._queue.put(None)
+        self._closed = True
+        self._finish_closing()
+
+    def _finish_closing(self) -> None:
+        """Left to the lock's holder, if any: a signal handler there may wait for the closer."""
+        if self._closed and self._lock.acquire(blocking=False):
+            try:
+                self._queue.put(None)
+            finally:
+                self._lock.release()
 
     def wait_unless_blocked(self, is_done: Callable[[], bool]) -> None:
         """Waits for a call's effect, but not behind one that blocks."""
@@ -77,9 +90,12 @@ class CallQueue:
         return True
 
     def _serve(self) -> None:
-        with self._lock:
-            if self._thread is not threading.current_thread():
-                return  # its start was interrupted
+        try:
+            with self._lock:
+                if self._thread is not threading.current_thread():
+                    return  # its start was interrupted
+        finally:
+            self._finish_closing()
         while call := self._queue.get():
             self._busy_since = time.monotonic()
             _run(call)
