@@ -1,9 +1,12 @@
 /* What it takes for a thread of the program to run a task as one of the library's threads would. */
 #include "os/borrowed_thread.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
 
 size_t covey__default_stack_size(void)
 {
@@ -16,21 +19,52 @@ size_t covey__default_stack_size(void)
     return size;
 }
 
+struct stack {
+    uintptr_t lowest;
+    size_t size;
+};
+
+/*
+ * Of the main thread's stack, musl reports only the part that has been used. That stack ends with
+ * the program's path, and may grow to its limit. No other stack lies within 8 MiB of that end.
+ */
+static struct stack with_room_to_grow(struct stack stack)
+{
+#ifndef __GLIBC__
+    const rlim_t sure_room = 8 << 20;
+    struct rlimit limit;
+    uintptr_t path = getauxval(AT_EXECFN);
+    if (path == 0 || getrlimit(RLIMIT_STACK, &limit) != 0)
+        return stack;
+    size_t room = limit.rlim_cur < sure_room ? limit.rlim_cur : sure_room;
+    uintptr_t lowest = path + PATH_MAX - room;
+    if (stack.lowest > lowest && stack.lowest < path)
+        return (struct stack){lowest, path - lowest};
+#endif
+    return stack;
+}
+
+static struct stack own_stack(void)
+{
+    pthread_attr_t attributes;
+    void *lowest = NULL;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &lowest, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    return with_room_to_grow((struct stack){(uintptr_t)lowest, size});
+}
+
 /* For the main thread the C library reads a file to answer, so each thread asks once. */
 size_t covey__stack_left(void)
 {
-    static _Thread_local struct {
-        bool has_asked;
-        void *lowest;
-        size_t size;
-    } stack;
-    pthread_attr_t attributes;
-    if (!stack.has_asked && pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        pthread_attr_getstack(&attributes, &stack.lowest, &stack.size);
-        pthread_attr_destroy(&attributes);
-    }
-    stack.has_asked = true;
-    size_t left = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack.lowest;
+    static _Thread_local struct stack stack;
+    static _Thread_local bool has_asked;
+    if (!has_asked)
+        stack = own_stack();
+    has_asked = true;
+    size_t left = (uintptr_t)__builtin_frame_address(0) - stack.lowest;
     return left < stack.size ? left : 0;
 }
 
