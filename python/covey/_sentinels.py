@@ -12,12 +12,9 @@ from typing import Any
 from ._covey import open_pidfd
 
 
-def _put_pidfd_on(descriptor: int, pid: int) -> bool:
-    pidfd = open_pidfd(pid)
-    if pidfd is not None:
-        os.dup2(pidfd, descriptor, inheritable=False)
-        os.close(pidfd)
-    return pidfd is not None
+def _move(source: int, target: int) -> None:
+    os.dup2(source, target, inheritable=False)
+    os.close(source)
 
 
 def economize(popen: Any, runs_only_covey: bool) -> int:
@@ -27,13 +24,11 @@ def economize(popen: Any, runs_only_covey: bool) -> int:
     """
     if not type(popen).__module__.startswith(("multiprocessing.", "covey.")):
         return -1
-    if popen.method == "forkserver":  # its sentinel brings the exit status
-        pidfd = open_pidfd(os.getpid())
-        if pidfd is None:
-            return -1
-        os.close(pidfd)
-    elif not _put_pidfd_on(popen.sentinel, popen.pid):
-        return -1
+    # A fork server's pipe brings the exit status. Any other, a task's children could keep open.
+    is_reliable = popen.method == "forkserver"
+    if not is_reliable and (pidfd := open_pidfd(popen.pid)) is not None:
+        _move(pidfd, popen.sentinel)
+        is_reliable = True
     kept = tuple(popen.finalizer._args)
     popen.finalizer.cancel()
     popen.finalizer = None  # Process.close() must not take the descriptor from the engine
@@ -42,11 +37,15 @@ def economize(popen: Any, runs_only_covey: bool) -> int:
         close(*(each for each in kept if each != popen.sentinel))
         kept = (popen.sentinel,)
     multiprocessing.util.Finalize(popen, close, kept)
-    return int(popen.sentinel)
+    return int(popen.sentinel) if is_reliable else -1
 
 
 def watch_parent() -> None:
-    """In a worker: keeps `multiprocessing.parent_process()` true, without the pipe."""
+    """In a worker: keeps `multiprocessing.parent_process()` true, without the pipe.
+
+    A worker ends with its owner, so without pidfds a descriptor that is never readable serves.
+    """
     parent: Any = multiprocessing.parent_process()
     if parent is not None and parent.sentinel is not None:
-        _put_pidfd_on(parent.sentinel, parent.pid)
+        pidfd = open_pidfd(parent.pid)
+        _move(os.eventfd(0) if pidfd is None else pidfd, parent.sentinel)
