@@ -1,4 +1,4 @@
-"""Prints benchmark results as a Markdown table, and draws the headline chart.
+"""Prints benchmark results as Markdown tables, and draws the headline chart.
 
 Each file holds a JSON list of rows:
 
@@ -84,40 +84,73 @@ def verdict(row: Row, contender: str) -> str:
     return f"{text}: {'met' if met else '**missed**'}"
 
 
-def cell(row: Row, contender: str | None, *, spread: bool = True) -> str:
-    if contender is None:
-        return ""
+def median_text(row: Row, contender: str) -> str:
     result = row["results"][contender]
-    if "failed" in result:
-        return f"{contender}: {result['failed']}"
-    text = f"{contender} {number(result['median'])}"
-    if spread and result["low"] != result["high"]:
-        text += f" ({number(result['low'])} to {number(result['high'])})"
-    if result.get("cpu_per_wall") is not None:
-        text += f" [{result['cpu_per_wall']:.1f}]"
-    return text
+    return str(result["failed"]) if "failed" in result else number(result["median"])
 
 
-def lines(row: Row) -> list[list[str]]:
-    """One line for each contender of ours; the first also has the peers."""
+def summary_lines(row: Row, title: str) -> list[list[str]]:
+    """One line for each contender of ours; the first also has the best peer."""
     peer = best_peer(row)
-    everyone = dict.fromkeys([*ranked(row), *row["results"]])
-    others = [cell(row, name, spread=False) for name in everyone if not ours(name) and name != peer]
-    title, best, rest = f"{row['row']} ({row['unit']})", cell(row, peer), ", ".join(others)
+    best = f"{peer} {median_text(row, peer)}" if peer else ""
     found: list[list[str]] = []
     for name in filter(ours, row["results"]):
         times = ratio(row, name)
-        shown = "" if times is None else f"{number(times)}x"
-        found.append([title, cell(row, name), best, shown, verdict(row, name), rest])
-        title = best = rest = ""
-    return found or [[title, "", best, "", "", rest]]
+        shown = "" if times is None else f"{times:.0f}x" if times >= 10 else f"{times:.2f}x"
+        found.append([title, name, median_text(row, name), best, shown, verdict(row, name)])
+        title = best = ""
+    return found or [[title, "", "", best, "", ""]]
+
+
+def detail(row: Row, contender: str) -> str:
+    """What the summary leaves out: the spread of those that it shows, and the others' medians."""
+    result = row["results"][contender]
+    parts = []
+    if not ours(contender) and contender != best_peer(row):
+        parts.append(median_text(row, contender))
+    elif result.get("low") != result.get("high"):
+        parts.append(f"{number(result['low'])} to {number(result['high'])}")
+    if result.get("cpu_per_wall") is not None:
+        parts.append(f"[{result['cpu_per_wall']:.1f}]")
+    return " ".join([contender, *parts]) if parts else ""
+
+
+def detail_line(row: Row, title: str) -> list[str]:
+    everyone = dict.fromkeys([*ranked(row), *row["results"]])
+    shown = [name for name in everyone if ours(name) or name == best_peer(row)]
+    others = [name for name in everyone if name not in shown]
+    cells = (filter(None, (detail(row, name) for name in names)) for names in (shown, others))
+    return [title, *map("; ".join, cells)]
+
+
+def markdown(head: dict[str, str], body: list[list[str]]) -> str:
+    """`head` gives each column's title and alignment."""
+    return "\n".join(f"| {' | '.join(line)} |" for line in [head, head.values(), *body])
 
 
 def table(rows: list[Row]) -> str:
-    head = ["Work", "covey", "Best peer", "Ratio", "Target", "Other peers"]
-    body = [head, ["---"] * len(head), *(line for row in rows for line in lines(row))]
-    key = "Each figure is: median (lowest to highest) [CPU time over wall time, all processes]."
-    return "\n".join([*(f"| {' | '.join(line)} |" for line in body), "", key])
+    """The medians and verdicts, and below them, folded, all the other figures."""
+    kinds = {row["row"].partition(": ")[0] for row in rows if ": " in row["row"]}
+    prefix = f"{kinds.pop()}: " if len(kinds) == 1 else ""
+    titled = [(row, f"{row['row'].removeprefix(prefix)} ({row['unit']})") for row in rows]
+    left, right = "---", "--:"
+    summary = markdown(
+        {
+            "Work": left,
+            "On": left,
+            "Median": right,
+            "Best peer": left,
+            "Ratio": right,
+            "Target": left,
+        },
+        [line for row, title in titled for line in summary_lines(row, title)],
+    )
+    details = markdown(
+        {"Work": left, "Lowest to highest sample": left, "Medians of the other peers": left},
+        [line for row, title in titled if any((line := detail_line(row, title))[1:])],
+    )
+    label = "Spread, other peers, and [CPU time over wall time]"
+    return f"{summary}\n\n<details><summary>{label}</summary>\n\n{details}\n\n</details>"
 
 
 def draw_panel(axes: Any, row: Row) -> None:
