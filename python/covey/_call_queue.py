@@ -14,50 +14,46 @@ _STALL = 0.05
 _PATIENCE = 1.0
 
 
+# A call that has been posted. Whoever takes it out of the list makes it.
+_Entry = list[Callable[[], object]]
+
+
 class CallQueue:
-    """The thread starts on first need. Without one, a call runs where it is posted."""
+    """The thread starts on first need. Without one, a call runs where it is posted.
+
+    It has no lock, so a signal handler that interrupts any method may close and join it.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []  # only the first one serves
         self._closed = False
         self._busy_since: float | None = None
         self._listeners: set[queue.SimpleQueue[None]] = set()
 
+    @property
+    def _thread(self) -> threading.Thread | None:
+        return self._threads[0] if self._threads else None
+
     def post(self, call: Callable[[], object]) -> None:
-        try:
-            with self._lock:
-                if not self._closed and (self._thread or self._start()):
-                    self._queue.put(call)
-                    return
-        finally:
-            self._finish_closing()
-        _run(call)
+        entry = [call]
+        if not self._closed and (self._threads or self._start()):
+            self._queue.put(entry)
+            if not self._closed:  # or else the thread may have left
+                return
+        _run(entry)
 
     def poster(self, call: Callable[[], object]) -> Callable[[], None]:
         """A function that posts the call and runs no Python code, so that nothing interrupts it."""
-        try:
-            with self._lock:
-                if not (self._closed or self._thread or self._start()):
-                    raise RuntimeError("can't start new thread")
-        finally:
-            self._finish_closing()
-        return functools.partial(self._queue.put, call)
+        if not (self._closed or self._threads or self._start()):
+            raise RuntimeError("can't start new thread")
+        return functools.partial(self._queue.put, [call])
 
     def close(self) -> None:
         """Lets the thread end after the calls that it has."""
         self._closed = True
-        self._finish_closing()
-
-    def _finish_closing(self) -> None:
-        """Left to the lock's holder, if any: a signal handler there may wait for the closer."""
-        if self._closed and self._lock.acquire(blocking=False):
-            try:
-                self._queue.put(None)
-            finally:
-                self._lock.release()
+        self._queue.put(None)
 
     def wait_unless_blocked(self, is_done: Callable[[], bool]) -> None:
         """Waits for a call's effect, but not behind one that blocks."""
@@ -86,26 +82,26 @@ class CallQueue:
             thread.start()
         except RuntimeError:  # the system has no more threads, or the interpreter is exiting
             return False
-        self._thread = thread
+        self._threads.append(thread)
         return True
 
     def _serve(self) -> None:
-        try:
-            with self._lock:
-                if self._thread is not threading.current_thread():
-                    return  # its start was interrupted
-        finally:
-            self._finish_closing()
-        while call := self._queue.get():
+        self._threads.append(threading.current_thread())  # its starter may have been interrupted
+        if self._thread is not threading.current_thread():
+            return
+        while (entry := self._queue.get()) is not None:
             self._busy_since = time.monotonic()
-            _run(call)
-            del call
+            _run(entry)
             self._busy_since = None
             for wakeup in self._listeners.copy():
                 wakeup.put(None)
 
 
-def _run(call: Callable[[], object]) -> None:
+def _run(entry: _Entry) -> None:
+    try:
+        call = entry.pop()
+    except IndexError:
+        return
     try:
         call()
     except BaseException:

@@ -1,7 +1,10 @@
 """The thread that makes a pool's callbacks and feeds its maps."""
 
+import itertools
+import sys
 import threading
 
+import pytest
 from tasks import PATIENCE
 
 from covey._call_queue import CallQueue
@@ -22,3 +25,34 @@ def test_a_close_neither_waits_for_an_interrupted_post_nor_loses_its_call(monkey
     calls.join(PATIENCE)
     assert made == [1]
     assert not calls._thread.is_alive()
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_handler_may_close_and_join_at_any_line_of_a_post(is_started):
+    def post_interrupted_at(step):
+        calls, made, steps, stuck = CallQueue("calls"), [], itertools.count(), []
+        if is_started:
+            calls.post(lambda: calls.post(lambda: None))
+
+        def handler(frame, _event, _arg):
+            if frame.f_globals["__name__"] != CallQueue.__module__:
+                return None
+            if next(steps) == step:
+                calls.close()
+                calls.join(PATIENCE)
+                stuck.append(bool(calls._thread and calls._thread.is_alive()))
+            return handler
+
+        before = sys.gettrace()
+        sys.settrace(handler)
+        try:
+            calls.post(lambda: made.append(step))
+        finally:
+            sys.settrace(before)
+        calls.close()
+        calls.join(PATIENCE)
+        assert made == [step]
+        assert True not in stuck
+        return bool(stuck)
+
+    assert len(list(itertools.takewhile(post_interrupted_at, itertools.count()))) > 3

@@ -314,24 +314,32 @@ def test_ctrl_c_in_the_hand_over_of_callbacks_leaves_them_to_run_once(make, monk
     assert len(calls) == len(futures) and set(calls) == set(futures)
 
 
-def test_ctrl_c_in_the_start_of_a_helper_thread_leaves_only_one(monkeypatch):
-    start, threads = threading.Thread.start, []
+@pytest.mark.parametrize("is_late", [False, True])
+def test_ctrl_c_in_the_start_of_a_helper_thread_leaves_only_one(monkeypatch, is_late):
+    start, threads, may_run = threading.Thread.start, [], threading.Event()
 
     def interrupted_start(thread):
-        start(thread)
         threads.append(thread)
-        if len(threads) == 1:
-            raise KeyboardInterrupt
+        if len(threads) > 1:
+            return start(thread)
+        run = thread.run
+        thread.run = lambda: (may_run.wait(PATIENCE), run())
+        start(thread)
+        raise KeyboardInterrupt
 
     calls, servers = CallQueue("calls"), []
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", interrupted_start)
         with pytest.raises(KeyboardInterrupt):
             calls.post(int)
+        if not is_late:
+            may_run.set()
+            eventually(lambda: calls._thread)
         calls.post(lambda: servers.append(threading.current_thread()))
+    may_run.set()
     calls.close()
     eventually(lambda: not any(thread.is_alive() for thread in threads))
-    assert servers == threads[1:]
+    assert (servers, len(threads)) == (threads[-1:], 1 + is_late)
 
 
 @on(["ProcessPoolExecutor"], FORK)
