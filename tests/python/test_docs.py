@@ -1,4 +1,6 @@
-"""Every block of Python in the manual is a whole program that succeeds."""
+"""Every block of Python in the manual is a program that succeeds, and every link leads somewhere."""
+
+import re
 
 import pytest
 from support import ROOT, code_blocks
@@ -16,3 +18,23 @@ def test_a_block_runs(name, python, tmp_path):
     program = python("example.py")
     assert program.wait() == 0, program.err.read_text()
     assert "Traceback" not in program.err.read_text()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/*/*.md")]
+    links = [
+        (page, (page.parent / path).resolve() if path else page, anchor)
+        for page in pages
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+    ]
+    assert len(links) > len(pages)
+    assert not [
+        f"{page.name} links to {target.name}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
