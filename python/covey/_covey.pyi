@@ -274,8 +274,22 @@ class Task:
     def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _set_outcome(self, failed: bool, value: object, /) -> bool: ...
 
-def is_plain(value: object, /) -> bool:
-    """Whether it travels without pickle."""
+# An instance is left to pickle if its class is a key in one of these. So is one in a result, if its
+# class has one of these names.
+reducer_tables: list[dict[type, Any]]
+names_with_tokens: set[str]
+
+def apply_policy(
+    reduce: Callable[[Any], Any], main_names: dict[str, Any] | None, value: object, /
+) -> Any:
+    """Gives reduce(value), or NotImplemented at once for what no policy has a rule for.
+
+    That is a function or a class that goes by name, and an instance that has no reducer and is not
+    callable, an exception or a buffer. A worker has no `main_names`.
+    """
+
+def is_plain(value: object, main_names: dict[str, Any], /) -> bool:
+    """Whether it travels to a worker without pickle."""
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
 def note_import(worker: object, activity: bytes, patience: float, /) -> None: ...

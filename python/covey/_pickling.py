@@ -37,6 +37,8 @@ references: dict[type, Callable[[Any], Any]] = {
     _covey.View: lambda view: (_covey.View, (view.snapshot,)),
 }
 
+_covey.reducer_tables += copyreg.dispatch_table, _reducers, references
+
 _METHODS = types.MethodType, types.BuiltinMethodType
 
 # A class that went to a worker by value comes back as a token, so that it is the owner's own again.
@@ -47,6 +49,7 @@ _copies: weakref.WeakKeyDictionary[type, bytes | None] = weakref.WeakKeyDictiona
 
 
 def token_for(cls: type) -> bytes:
+    _covey.names_with_tokens.add(cls.__qualname__)
     token = _tokens.get(cls) or _tokens.setdefault(cls, os.urandom(12))
     _classes[token] = cls
     return token
@@ -58,6 +61,7 @@ def has_token(cls: type) -> bool:
 
 def receive_class(token: bytes, make: Callable[..., type], *args: Any) -> type:
     cls = _classes[token] = make(*args)
+    _covey.names_with_tokens.add(cls.__qualname__)
     _tokens[cls] = token
     return cls
 
@@ -176,7 +180,9 @@ def _force_state(error: BaseException, state: Any) -> None:
             object.__setattr__(error, name, value)
 
 
-dumps_result = functools.partial(_dumps, _reduce_outcome)
+dumps_result = functools.partial(
+    _dumps, functools.partial(_covey.apply_policy, _reduce_outcome, None)
+)
 dumps_exception = functools.partial(_dumps_in_band, _reduce_outcome)
 
 
@@ -206,7 +212,7 @@ class CallPickler:
         self.initializers_globals = set(uses.namespaces)
 
     def dumps(self, value: Any) -> Pickled:
-        return _dumps(self._reduce, value)
+        return _dumps(functools.partial(_covey.apply_policy, self._reduce, self.main_names), value)
 
     def dumps_initializer(self, function: object, args: Iterable[Any]) -> tuple[bytes, bool]:
         """It takes the globals that it names. Also tells whether the pickle may not be reused."""
@@ -280,7 +286,7 @@ class CallPickler:
         return _reduce_instance(value)
 
     def _reduce(self, value: Any, repeatable: bool = False, is_initializer: bool = False) -> Any:
-        if not (repeatable or callable(value)):  # the short way, for each instance in the data
+        if not (repeatable or callable(value)):
             return _reduce_instance(value)
         if not self.goes_by_value(value):
             return self.reduce_instance(value, repeatable)

@@ -155,9 +155,10 @@ class ProcessCore(Core):
         samples = _chunks.likely_pair(items) if _maps.is_in_memory(items) else []
         if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
             return standard
-        if length < _VERY_MANY * self.size or (samples and all(map(_covey.is_plain, samples))):
+        if length < _VERY_MANY * self.size:
             return None
-        return standard // 16
+        are_plain = all(_covey.is_plain(each, self._pickler.main_names) for each in samples)
+        return None if samples and are_plain else standard // 16
 
     # Starting workers. python/ext/start.c calls these, and deals with their failures.
 

@@ -30,29 +30,17 @@ static inline void call_clear(struct call *call)
     Py_CLEAR(call->keywords);
 }
 
-/* How the owner of a pool encodes. */
-struct sender {
-    struct state *state;
-    PyObject *dumps;
-    /* A dict of what workers are known to have in `__main__`; True marks a module they half have.
-     */
-    PyObject *main_names;
-};
-
 /* With `shared`, the function is left out. */
 int call_encode(struct message *message, const struct sender *sender, const struct call *call,
                 bool shared);
 
 /* The same for a map's item, whose function is shared. It gives false unless the item is plain. */
-bool call_encode_plain(struct message *message, PyObject *item, bool single);
+bool call_encode_plain(struct message *message, const struct sender *sender, PyObject *item,
+                       bool single);
 
 /* Encodes a map's function. With `reusable`, one copy may serve many items. */
 int call_encode_function(struct message *message, const struct sender *sender, PyObject *function,
                          bool reusable);
-
-enum {
-    NAME_CACHE_SIZE = 16
-};
 
 /* What a worker keeps from one call to the next. Start all but the first two as zero. */
 struct receiver {
@@ -61,10 +49,6 @@ struct receiver {
     uint64_t shared_serial;
     PyObject *shared_function;
     PyObject *shared_views; /* what its reader received, or NULL for nothing */
-    struct {
-        PyObject *module;
-        PyObject *attribute;
-    } names[NAME_CACHE_SIZE];
 };
 
 /* Fills in a zeroed call, which the caller clears even if this fails. */

@@ -193,7 +193,7 @@ static enum outcome inherit(struct task *task, PyObject **value)
 static bool is_worth_keeping(const covey_future *future)
 {
     return future->status == COVEY_OK &&
-           (future->size > TINY_RESULT || !is_plain_message(future->payload, future->size));
+           (future->size > TINY_RESULT || !is_built_in_message(future->payload, future->size));
 }
 
 enum outcome task_outcome(struct task *task, PyObject **value)

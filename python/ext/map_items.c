@@ -244,7 +244,7 @@ static int receive(void *context, struct covey__job **jobs, struct covey__outcom
     for (int64_t deadline = 0; status == COVEY_OK && *done < count;) {
         const covey_future *job = &jobs[*done]->future;
         bool is_quick = job->status == COVEY_OK && job->size < COVEY__LARGE_ITEM &&
-                        (job->size == 0 || is_plain_message(job->payload, job->size));
+                        (job->size == 0 || is_built_in_message(job->payload, job->size));
         if (!is_quick && deadline == 0)
             deadline = covey__deadline(RECEIVING_NS);
         status = receive_item(context, jobs[*done], &outcomes[*done]);

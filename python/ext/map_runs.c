@@ -11,7 +11,7 @@ static bool add_item(struct map *map, struct covey__run_writer *writer)
         return false;
     struct message message;
     message_init(&message);
-    void *entry = call_encode_plain(&message, item, !map->spread)
+    void *entry = call_encode_plain(&message, &map->settings.sender, item, !map->spread)
                       ? covey__run_add(writer, message.size)
                       : NULL;
     if (entry) {
@@ -57,7 +57,7 @@ int map_read_run(void *context, struct covey__run_writer *writer)
 /* Gives a plain result, or NULL and leaves the reader as it was. */
 static PyObject *read_plain(struct reader *reader)
 {
-    if (!is_plain_message(reader->data, reader->size))
+    if (!is_built_in_message(reader->data, reader->size))
         return NULL;
     PyObject *value = reader_value(reader);
     if (!value) {

@@ -1,8 +1,9 @@
 /*
  * Python values as bytes between the processes of one pool.
  *
- * A small tree of exact built-in types is "plain", and is written directly: a tag for each node and
- * then its contents. Anything else is a pickle, which runs to the end of its message:
+ * A small tree of exact built-in types and simple instances (instances.h) is "plain", and is
+ * written directly: a tag for each node and then its contents. Anything else is a pickle, which
+ * runs to the end of its message:
  *
  *     TAG_PICKLE, length, stream, one frame for each out-of-band buffer
  *
@@ -30,13 +31,15 @@ enum tag {
     TAG_TUPLE,
     TAG_LIST,
     TAG_DICT,
-    TAG_PICKLE
+    TAG_INSTANCE, /* the name of its class, and its parts */
+    TAG_PICKLE,
+    TAG_HAS_INSTANCES = 0x80 /* a bit in the first tag of a value */
 };
 
 enum {
     PLAIN_SIZE = 4096, /* of a plain value, apart from its long strings */
     PLAIN_DEPTH = 16,
-    PLAIN_IDENTITIES = 32,
+    PLAIN_IDENTITIES = 64,
     LONG_LENGTH = 255, /* a length byte that says that eight more follow */
     BUFFER_ALIGNMENT = 64,
     LOCATOR_ROOM = 96 /* a locator and its padding: no job stores such a message inline */
@@ -58,11 +61,24 @@ struct piece {
     struct covey__snapshot *snapshot; /* a reference to the one that it names, or NULL */
 };
 
+/* How one side of a pool encodes. */
+struct sender {
+    struct state *state;
+    PyObject *dumps;
+    /*
+     * The owner's dict of what workers are known to have in `__main__`; True marks a module that
+     * they half have. NULL in a worker.
+     */
+    PyObject *main_names;
+};
+
 /* A message that has been encoded and measured, so that it is copied only once. */
 struct message {
+    const struct sender *sender; /* while this is NULL, no instance is plain */
     size_t size;
     size_t head_size;
     bool pickled;
+    bool has_instances;
     struct piece *pieces;
     size_t piece_count;
     size_t piece_room;
@@ -73,9 +89,11 @@ struct message {
 
 static inline void message_init(struct message *message)
 {
+    message->sender = NULL;
     message->size = 0;
     message->head_size = 0;
     message->pickled = false;
+    message->has_instances = false;
     message->pieces = NULL;
     message->piece_count = 0;
     message->piece_room = 0;
@@ -108,7 +126,7 @@ int message_add_value(struct message *message, PyObject *value, PyObject *dumps)
 /* The same for a plain value. For any other it returns false, and the message can only be freed. */
 bool message_add_plain(struct message *message, PyObject *value);
 
-PyObject *is_plain(PyObject *module, PyObject *value);
+PyObject *is_plain(PyObject *module, PyObject *args);
 
 /* Fills `message->size` bytes. */
 void message_write(const struct message *message, void *destination);
@@ -124,10 +142,10 @@ int message_to_snapshot(const struct message *message, struct covey__snapshot **
 
 void message_free(struct message *message);
 
-/* Whether reading a value from these bytes needs no pickle. */
-static inline bool is_plain_message(const unsigned char *data, size_t size)
+/* Whether reading a value from these bytes runs no Python code. */
+static inline bool is_built_in_message(const unsigned char *data, size_t size)
 {
-    return size > 0 && data[0] != TAG_PICKLE;
+    return size > 0 && data[0] < TAG_INSTANCE;
 }
 
 /* A message being read. Its sender may have gone wrong, so every length is checked. */

@@ -1,6 +1,8 @@
 /* Decoding values: see message.h. */
 #include "message.h"
 
+#include "instances.h"
+#include "names.h"
 #include "snapshot.h"
 
 static PyObject *damaged(void)
@@ -66,11 +68,36 @@ static PyObject *read_sequence(struct reader *reader, PyObject *sequence, int de
     return sequence;
 }
 
-static PyObject *read_dict(struct reader *reader, Py_ssize_t length, int depth)
+static bool is_ascii(const unsigned char *text, size_t length)
+{
+    unsigned bits = 0;
+    for (size_t i = 0; i < length; i++)
+        bits |= text[i];
+    return bits < 0x80;
+}
+
+/* A key of an instance's dict. As in pickle, one that is a string is interned. */
+static PyObject *read_attribute(struct reader *reader, int depth)
+{
+    const unsigned char *next = reader->data + reader->position;
+    size_t left = reader->size - reader->position;
+    if (left >= 2 && next[0] == TAG_TEXT1 && next[1] < LONG_LENGTH && next[1] <= left - 2 &&
+        is_ascii(next + 2, next[1])) {
+        reader->position += 2U + next[1];
+        return name_intern(reader->state, next + 2, next[1]);
+    }
+    PyObject *key = read_value(reader, depth);
+    if (key && PyUnicode_CheckExact(key))
+        PyUnicode_InternInPlace(&key);
+    return key;
+}
+
+static PyObject *read_dict(struct reader *reader, Py_ssize_t length, int depth,
+                           PyObject *(*read_key)(struct reader *reader, int depth))
 {
     PyObject *dict = PyDict_New();
     for (Py_ssize_t i = 0; dict && i < length; i++) {
-        PyObject *key = read_value(reader, depth);
+        PyObject *key = read_key(reader, depth);
         PyObject *value = key ? read_value(reader, depth) : NULL;
         if (!value || PyDict_SetItem(dict, key, value) < 0)
             Py_CLEAR(dict);
@@ -78,6 +105,36 @@ static PyObject *read_dict(struct reader *reader, Py_ssize_t length, int depth)
         Py_XDECREF(value);
     }
     return dict;
+}
+
+/* None, or a value with this tag. */
+static PyObject *read_part(struct reader *reader, enum tag wanted, int depth)
+{
+    const unsigned char *tag = reader_take(reader, 1);
+    if (!tag || *tag == TAG_NONE)
+        return tag ? Py_NewRef(Py_None) : NULL;
+    Py_ssize_t length = *tag == wanted ? read_length(reader) : discard(damaged());
+    if (length < 0)
+        return NULL;
+    return wanted == TAG_DICT ? read_dict(reader, length, depth, read_attribute)
+                              : read_sequence(reader, PyTuple_New(length), depth);
+}
+
+static PyObject *read_instance(struct reader *reader, int depth)
+{
+    struct name_texts name;
+    PyObject *cls = name_take(reader, &name) ? name_find(reader->state, name) : NULL;
+    PyObject *arguments = cls ? read_part(reader, TAG_TUPLE, depth) : NULL;
+    PyObject *instance = arguments ? instance_new(reader->state, cls, arguments) : NULL;
+    PyObject *dict = instance ? read_part(reader, TAG_DICT, depth) : NULL;
+    PyObject *slots = dict ? read_part(reader, TAG_DICT, depth) : NULL;
+    if (!slots || instance_restore(reader->state, instance, dict, slots) < 0)
+        Py_CLEAR(instance);
+    Py_XDECREF(slots);
+    Py_XDECREF(dict);
+    Py_XDECREF(arguments);
+    Py_XDECREF(cls);
+    return instance;
 }
 
 static PyObject *read_counted(struct reader *reader, unsigned tag, int depth)
@@ -90,7 +147,7 @@ static PyObject *read_counted(struct reader *reader, unsigned tag, int depth)
     if (tag == TAG_LIST)
         return read_sequence(reader, PyList_New(length), depth + 1);
     if (tag == TAG_DICT)
-        return read_dict(reader, length, depth + 1);
+        return read_dict(reader, length, depth + 1, read_value);
     size_t width = tag == TAG_BYTES ? 1 : (size_t)1 << (tag - TAG_TEXT1);
     const void *data = take_aligned(reader, width, (size_t)length * width);
     if (!data)
@@ -160,12 +217,13 @@ static PyObject *read_pickle(struct reader *reader)
 
 static PyObject *read_value(struct reader *reader, int depth)
 {
-    const unsigned char *tag = reader_take(reader, 1);
-    if (!tag)
+    const unsigned char *byte = reader_take(reader, 1);
+    if (!byte)
         return NULL;
+    unsigned tag = *byte & ~(unsigned)TAG_HAS_INSTANCES;
     int64_t integer;
     double real;
-    switch (*tag) {
+    switch (tag) {
     case TAG_NONE:
         Py_RETURN_NONE;
     case TAG_FALSE:
@@ -179,9 +237,10 @@ static PyObject *read_value(struct reader *reader, int depth)
     case TAG_PICKLE:
         return depth == 0 ? read_pickle(reader) : damaged();
     default:
-        if (*tag > TAG_PICKLE || depth > PLAIN_DEPTH)
+        if (tag > TAG_PICKLE || depth > PLAIN_DEPTH)
             return damaged();
-        return read_counted(reader, *tag, depth);
+        return tag == TAG_INSTANCE ? read_instance(reader, depth + 1)
+                                   : read_counted(reader, tag, depth);
     }
 }
 

@@ -2,6 +2,8 @@
  */
 #include "message.h"
 
+#include "instances.h"
+#include "names.h"
 #include "snapshot.h"
 
 /* Longer strings are copied straight from their objects. */
@@ -173,10 +175,17 @@ static bool note_identity(struct message *message, PyObject *value)
     return true;
 }
 
+/* Beside an instance, an immutable value too is one object if it was. */
+static bool note_immutable(struct message *message, PyObject *value)
+{
+    return !message->has_instances || Py_REFCNT(value) == 1 || note_identity(message, value);
+}
+
 static bool add_string(struct message *message, PyObject *value, void *data, Py_ssize_t size)
 {
-    if (size <= SHORT_STRING)
-        return message_add(message, data, (size_t)size);
+    if (size <= SHORT_STRING) /* Python has one copy of each that is shorter than two bytes */
+        return (size < 2 || note_immutable(message, value)) &&
+               message_add(message, data, (size_t)size);
     if (!note_identity(message, value))
         return false;
     Py_buffer view = {.obj = Py_NewRef(value), .buf = data, .len = size};
@@ -205,21 +214,32 @@ static bool add_sequence(struct message *message, enum tag tag, PyObject *value,
     return plain;
 }
 
-static bool add_dict(struct message *message, PyObject *dict, int depth)
+/* The name of an attribute is interned when it arrives. */
+static bool add_attribute(struct message *message, PyObject *name, int depth)
+{
+    if (!PyUnicode_CheckExact(name) || !PyUnicode_IS_COMPACT_ASCII(name))
+        return add_plain(message, name, depth);
+    Py_ssize_t length = PyUnicode_GET_LENGTH(name);
+    return add_header(message, TAG_TEXT1, length) &&
+           message_add(message, PyUnicode_DATA(name), (size_t)length);
+}
+
+typedef bool add_fn(struct message *message, PyObject *value, int depth);
+
+static bool add_dict(struct message *message, PyObject *dict, int depth, add_fn *add_key)
 {
     Py_ssize_t position = 0;
     PyObject *key;
     PyObject *value;
     bool plain = add_header(message, TAG_DICT, PyDict_GET_SIZE(dict));
     while (plain && PyDict_Next(dict, &position, &key, &value))
-        plain = add_plain(message, key, depth) && add_plain(message, value, depth);
+        plain = add_key(message, key, depth) && add_plain(message, value, depth);
     return plain;
 }
 
-static bool add_mutable(struct message *message, PyObject *value, int depth)
+/* Of a list or a dict. */
+static bool add_contents(struct message *message, PyObject *value, int depth, add_fn *add_key)
 {
-    if (!note_identity(message, value))
-        return false;
     bool is_list = PyList_CheckExact(value);
 #ifdef Py_GIL_DISABLED
     /* Without the GIL, only a copy holds still. */
@@ -231,9 +251,37 @@ static bool add_mutable(struct message *message, PyObject *value, int depth)
 #else
     Py_INCREF(value);
 #endif
-    bool plain =
-        is_list ? add_sequence(message, TAG_LIST, value, depth) : add_dict(message, value, depth);
+    bool plain = is_list ? add_sequence(message, TAG_LIST, value, depth)
+                         : add_dict(message, value, depth, add_key);
     Py_DECREF(value);
+    return plain;
+}
+
+/* Before Python 3.12 an allocation may run finalizers, which could change what is being written. */
+static bool take_apart(struct state *state, PyObject *instance, PyObject *parts[PART_COUNT])
+{
+    bool collects = PY_VERSION_HEX < 0x030C0000 && PyGC_Disable();
+    bool is_simple = instance_parts(state, instance, parts);
+    if (collects)
+        PyGC_Enable();
+    return is_simple;
+}
+
+static bool add_instance(struct message *message, PyObject *instance, int depth)
+{
+    PyObject *parts[PART_COUNT] = {0};
+    bool plain = take_apart(message->sender->state, instance, parts) &&
+                 note_identity(message, instance) &&
+                 name_write(message, TAG_INSTANCE, (PyObject *)Py_TYPE(instance));
+    for (int i = 0; i < PART_COUNT; i++) {
+        if (plain && PyDict_CheckExact(parts[i]))
+            plain = add_contents(message, parts[i], depth, add_attribute);
+        else if (plain && PyTuple_CheckExact(parts[i]))
+            plain = add_sequence(message, TAG_TUPLE, parts[i], depth);
+        else
+            plain = plain && parts[i] == Py_None && message_add_byte(message, TAG_NONE);
+        Py_XDECREF(parts[i]);
+    }
     return plain;
 }
 
@@ -262,20 +310,46 @@ static bool add_plain(struct message *message, PyObject *value, int depth)
     if (depth == PLAIN_DEPTH)
         return false;
     if (PyTuple_CheckExact(value))
-        return add_sequence(message, TAG_TUPLE, value, depth + 1);
-    return (PyList_CheckExact(value) || PyDict_CheckExact(value)) &&
-           add_mutable(message, value, depth + 1);
+        return (PyTuple_GET_SIZE(value) == 0 || note_immutable(message, value)) &&
+               add_sequence(message, TAG_TUPLE, value, depth + 1);
+    if (PyList_CheckExact(value) || PyDict_CheckExact(value))
+        return note_identity(message, value) && add_contents(message, value, depth + 1, add_plain);
+    if (message->has_instances)
+        return add_instance(message, value, depth + 1);
+    message->has_instances =
+        message->sender && PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE);
+    return false;
 }
 
+static void go_back(struct message *message, size_t start)
+{
+    drop_pieces(message);
+    message->size = message->head_size = start;
+    message->identity_count = 0;
+}
+
+/* The first try stops at the first instance, since the rules for all the rest then differ. */
 bool message_add_plain(struct message *message, PyObject *value)
 {
-    return add_plain(message, value, 0);
+    size_t start = message->head_size;
+    if (add_plain(message, value, 0))
+        return true;
+    go_back(message, start);
+    if (!message->has_instances || !add_plain(message, value, 0))
+        return false;
+    message->head[start] |= TAG_HAS_INSTANCES;
+    return true;
 }
 
-PyObject *is_plain(PyObject *Py_UNUSED(module), PyObject *value)
+PyObject *is_plain(PyObject *module, PyObject *args)
 {
+    struct sender sender = {.state = PyModule_GetState(module)};
+    PyObject *value;
+    if (!PyArg_ParseTuple(args, "OO!", &value, &PyDict_Type, &sender.main_names))
+        return NULL;
     struct message message;
     message_init(&message);
+    message.sender = &sender;
     bool plain = message_add_plain(&message, value);
     message_free(&message);
     return PyBool_FromLong(plain);
@@ -313,8 +387,7 @@ int message_add_value(struct message *message, PyObject *value, PyObject *dumps)
     size_t start = message->head_size;
     if (message_add_plain(message, value))
         return 0;
-    drop_pieces(message);
-    message->size = message->head_size = start;
+    go_back(message, start);
 
     PyObject *pair = PyObject_CallOneArg(dumps, value);
     PyObject *stream;

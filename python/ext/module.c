@@ -1,4 +1,5 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
+#include "instances.h"
 #include "ipc.h"
 #include "launch.h"
 #include "map.h"
@@ -134,7 +135,11 @@ static int execute(PyObject *module)
                 add_type(module, &task_spec, &state->task_type) &&
                 import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
                 import("threading", "Condition", &state->condition_type) &&
-                import("pickle", "loads", &state->loads);
+                import("pickle", "loads", &state->loads) &&
+                import("pickle", "UnpicklingError", &state->unpickling_error) &&
+                import("abc", "ABCMeta", &state->abstract_type) &&
+                import("weakref", "getweakrefcount", &state->count_weak_references) &&
+                import("builtins", "getattr", &state->getattr) && instances_init(module);
     return done ? 0 : -1;
 }
 
@@ -152,6 +157,12 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     Py_VISIT(state->cancelled_error);
     Py_VISIT(state->condition_type);
     Py_VISIT(state->loads);
+    Py_VISIT(state->unpickling_error);
+    Py_VISIT(state->abstract_type);
+    Py_VISIT(state->count_weak_references);
+    Py_VISIT(state->getattr);
+    Py_VISIT(state->named_tuple_code);
+    Py_VISIT(state->reducer_tables);
     return 0;
 }
 
@@ -169,6 +180,12 @@ static int clear(PyObject *module)
     Py_CLEAR(state->cancelled_error);
     Py_CLEAR(state->condition_type);
     Py_CLEAR(state->loads);
+    Py_CLEAR(state->unpickling_error);
+    Py_CLEAR(state->abstract_type);
+    Py_CLEAR(state->count_weak_references);
+    Py_CLEAR(state->getattr);
+    Py_CLEAR(state->named_tuple_code);
+    Py_CLEAR(state->reducer_tables);
     return 0;
 }
 
@@ -178,6 +195,9 @@ static void free_state(void *module)
     clear(module);
     Py_CLEAR(state->buffers_keyword);
     Py_CLEAR(state->sharer_module);
+    Py_CLEAR(state->names_with_tokens);
+    for (int i = 0; i < RECENT_NAMES; i++)
+        Py_CLEAR(state->recent_names[i]);
     for (int i = 0; i < NAME_COUNT; i++)
         Py_CLEAR(state->names[i]);
 }
@@ -188,7 +208,8 @@ static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
 }
 
 static PyMethodDef functions[] = {
-    {"is_plain", is_plain, METH_O, NULL},
+    {"apply_policy", METHOD(apply_policy), METH_FASTCALL, NULL},
+    {"is_plain", is_plain, METH_VARARGS, NULL},
     {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},

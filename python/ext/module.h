@@ -52,7 +52,15 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
 
 /* The strings that the extension looks things up by. */
 #define NAMES(X)                                                                                   \
-    X(__main__)                                                                                    \
+    X(__class__)                                                                                   \
+    X(__dict__)                                                                                    \
+    X(__getnewargs__)                                                                              \
+    X(__getnewargs_ex__)                                                                           \
+    X(__getstate__)                                                                                \
+    X(__reduce__)                                                                                  \
+    X(__reduce_ex__)                                                                               \
+    X(__setstate__)                                                                                \
+    X(__slotnames__)                                                                               \
     X(__module__)                                                                                  \
     X(__qualname__)                                                                                \
     X(_after_failed_start)                                                                         \
@@ -90,7 +98,11 @@ enum name {
     NAME_COUNT
 };
 
-/* Constant once the module has been imported. */
+enum {
+    RECENT_NAMES = 251
+};
+
+/* Constant once the module has been imported, but for `recent_names`. */
 struct state {
     PyTypeObject *block_type;
     PyTypeObject *snapshot_type;
@@ -103,6 +115,14 @@ struct state {
     PyObject *cancelled_error;
     PyObject *condition_type;
     PyObject *loads;
+    PyObject *unpickling_error;
+    PyObject *abstract_type;
+    PyObject *count_weak_references;
+    PyObject *getattr;
+    PyObject *named_tuple_code;
+    PyObject *reducer_tables;    /* these two are filled by python/covey/_pickling.py */
+    PyObject *names_with_tokens; /* its lock also guards `recent_names` */
+    PyObject *recent_names[RECENT_NAMES];
     PyObject *buffers_keyword; /* ("buffers",) */
     PyObject *sharer_module;   /* its name */
     PyObject *names[NAME_COUNT];
@@ -123,6 +143,15 @@ PyObject *raise_status(int status);
 static inline PyObject *decode_message(const char *message)
 {
     return PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+}
+
+/* A reference to the item, or NULL. It never raises. */
+static inline PyObject *look_up(PyObject *dict, PyObject *key)
+{
+    PyObject *value;
+    if (PyDict_GetItemRef(dict, key, &value) < 0)
+        PyErr_Clear();
+    return value;
 }
 
 /* Takes the result of a call that is made for its effect, and gives 0 or -1. */

@@ -17,7 +17,7 @@ struct server {
     struct covey__worker *worker;
     struct receiver receiver;
     struct output output;
-    PyObject *dumps;
+    struct sender sender;
     PyObject *report;
     PyObject *forget_released;
     bool interrupted;
@@ -120,7 +120,8 @@ static int deliver(struct server *server, covey_task *task, PyObject *value, boo
 {
     struct message message;
     message_init(&message);
-    int result = message_add_value(&message, value, server->dumps);
+    message.sender = &server->sender;
+    int result = message_add_value(&message, value, server->sender.dumps);
     if (result == 0) {
         void *buffer = failed ? covey__task_fail_buffer(task, CODE_REPORTED, message.size)
                               : covey_return_buffer(task, message.size);
@@ -248,7 +249,7 @@ PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&OOO!O", to_server, &server, &dumps, &report, &PyList_Type, &undo,
                           &forget))
         return NULL;
-    server->dumps = dumps;
+    server->sender = (struct sender){.state = server->receiver.state, .dumps = dumps};
     server->report = report;
     server->forget_released = forget;
     server->receiver.undo = undo;

@@ -1,0 +1,140 @@
+/* Writing and finding names: see names.h. Only strings are cached, since a name can be bound again.
+ */
+#include "names.h"
+
+static bool is_short_ascii(PyObject *text)
+{
+    return text && PyUnicode_CheckExact(text) && PyUnicode_IS_COMPACT_ASCII(text) &&
+           PyUnicode_GET_LENGTH(text) <= UCHAR_MAX;
+}
+
+static bool holds(PyObject *dict, PyObject *key, PyObject *expected)
+{
+    PyObject *value = look_up(dict, key);
+    Py_XDECREF(value);
+    return value == expected;
+}
+
+static bool has_text(PyObject *string, const void *text, size_t length)
+{
+    return (size_t)PyUnicode_GET_LENGTH(string) == length &&
+           memcmp(PyUnicode_DATA(string), text, length) == 0;
+}
+
+static bool is_known_as(const struct sender *sender, PyObject *object, PyObject *module_name,
+                        PyObject *name)
+{
+    PyObject *module = look_up(PyImport_GetModuleDict(), module_name);
+    bool known = module && PyModule_Check(module) && holds(PyModule_GetDict(module), name, object);
+    Py_XDECREF(module);
+    if (!known)
+        return false;
+    if (!sender->main_names)
+        return PySet_Contains(sender->state->names_with_tokens, name) == 0;
+    if (has_text(module_name, "__main__", strlen("__main__")))
+        return holds(sender->main_names, name, object);
+    return !holds(sender->main_names, module_name, Py_True);
+}
+
+static bool add_text(struct message *message, PyObject *text)
+{
+    size_t length = (size_t)PyUnicode_GET_LENGTH(text);
+    return message_add_byte(message, (unsigned)length) &&
+           message_add(message, PyUnicode_DATA(text), length);
+}
+
+/* With a NULL `message` it only asks. */
+static bool try_name(const struct sender *sender, PyObject *object, struct message *message,
+                     unsigned byte)
+{
+    PyObject *module = PyObject_GetAttr(object, NAME(sender->state, __module__));
+    PyObject *name = module ? PyObject_GetAttr(object, NAME(sender->state, __qualname__)) : NULL;
+    if (!name)
+        PyErr_Clear();
+    bool named = is_short_ascii(module) && is_short_ascii(name) &&
+                 is_known_as(sender, object, module, name) &&
+                 (!message || (message_add_byte(message, byte) && add_text(message, module) &&
+                               add_text(message, name)));
+    Py_XDECREF(module);
+    Py_XDECREF(name);
+    return named;
+}
+
+bool name_is_known(const struct sender *sender, PyObject *object)
+{
+    return try_name(sender, object, NULL, 0);
+}
+
+bool name_write(struct message *message, unsigned byte, PyObject *object)
+{
+    return try_name(message->sender, object, message, byte);
+}
+
+static const unsigned char *take_text(struct reader *reader)
+{
+    const unsigned char *text = reader_take(reader, 1);
+    return text && reader_take(reader, text[0]) ? text : NULL;
+}
+
+bool name_take(struct reader *reader, struct name_texts *texts)
+{
+    texts->module = take_text(reader);
+    texts->attribute = texts->module ? take_text(reader) : NULL;
+    return texts->attribute != NULL;
+}
+
+PyObject *name_intern(struct state *state, const unsigned char *text, size_t length)
+{
+    size_t hash =
+        length > 0 ? 31 * (31 * (31 * length + text[0]) + text[length / 2]) + text[length - 1] : 0;
+    PyObject **cached = &state->recent_names[hash % RECENT_NAMES];
+    PyObject *name;
+    Py_BEGIN_CRITICAL_SECTION(state->names_with_tokens);
+    name = *cached && has_text(*cached, text, length) ? Py_NewRef(*cached) : NULL;
+    Py_END_CRITICAL_SECTION();
+    if (name || !(name = PyUnicode_DecodeASCII((const char *)text, (Py_ssize_t)length, NULL)))
+        return name;
+    PyUnicode_InternInPlace(&name);
+    Py_BEGIN_CRITICAL_SECTION(state->names_with_tokens);
+    Py_XSETREF(*cached, Py_NewRef(name));
+    Py_END_CRITICAL_SECTION();
+    return name;
+}
+
+/* Pickle imports the module, or waits for the thread that is doing so, and words the errors. */
+static PyObject *unpickle_name(struct state *state, struct name_texts texts)
+{
+    enum {
+        PROTOCOL = 0x80,
+        SHORT_TEXT = 0x8c,
+        GLOBAL = 0x93,
+        STOP = '.'
+    };
+    unsigned char stream[2 * (2 + UCHAR_MAX) + 4] = {PROTOCOL, 5};
+    size_t size = 2;
+    for (int i = 0; i < 2; i++) {
+        const unsigned char *text = i == 0 ? texts.module : texts.attribute;
+        stream[size++] = SHORT_TEXT;
+        memcpy(stream + size, text, 1U + text[0]);
+        size += 1U + text[0];
+    }
+    stream[size++] = GLOBAL;
+    stream[size++] = STOP;
+    return PyObject_CallFunction(state->loads, "y#", stream, (Py_ssize_t)size);
+}
+
+PyObject *name_find(struct state *state, struct name_texts texts)
+{
+    PyObject *module_name = name_intern(state, texts.module + 1, texts.module[0]);
+    PyObject *name =
+        module_name ? name_intern(state, texts.attribute + 1, texts.attribute[0]) : NULL;
+    PyObject *module = name ? look_up(PyImport_GetModuleDict(), module_name) : NULL;
+    PyObject *found =
+        module && PyModule_CheckExact(module) ? look_up(PyModule_GetDict(module), name) : NULL;
+    if (name && !found)
+        found = unpickle_name(state, texts);
+    Py_XDECREF(module);
+    Py_XDECREF(name);
+    Py_XDECREF(module_name);
+    return found;
+}
