@@ -1,4 +1,4 @@
-"""Every block of Python in the manual is a program that succeeds, and every link leads somewhere."""
+"""Every block of Python in the manual is a program that succeeds, and no link is broken."""
 
 import re
 
