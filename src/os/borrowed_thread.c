@@ -25,23 +25,20 @@ struct stack {
 };
 
 /*
- * Of the main thread's stack, musl reports only the part that has been used. That stack ends with
- * the program's path, and may grow to its limit. No other stack lies within 8 MiB of that end.
+ * Of the main thread's stack, musl reports only the part that has been used, and glibc nothing if
+ * /proc does not list it. That stack ends with the program's path, and may grow to its limit. No
+ * other stack lies within 8 MiB of that end.
  */
-static struct stack with_room_to_grow(struct stack stack)
+static struct stack with_room_to_grow(struct stack reported)
 {
-#ifndef __GLIBC__
     const rlim_t sure_room = 8 << 20;
     struct rlimit limit;
     uintptr_t path = getauxval(AT_EXECFN);
-    if (path == 0 || getrlimit(RLIMIT_STACK, &limit) != 0)
-        return stack;
-    size_t room = limit.rlim_cur < sure_room ? limit.rlim_cur : sure_room;
-    uintptr_t lowest = path + PATH_MAX - room;
-    if (stack.lowest > lowest && stack.lowest < path)
-        return (struct stack){lowest, path - lowest};
-#endif
-    return stack;
+    if (path == 0 || getrlimit(RLIMIT_STACK, &limit) != 0 || limit.rlim_cur <= PATH_MAX)
+        return reported;
+    size_t size = (limit.rlim_cur < sure_room ? limit.rlim_cur : sure_room) - PATH_MAX;
+    bool is_main = path - (uintptr_t)__builtin_frame_address(0) < size;
+    return is_main && size > reported.size ? (struct stack){path - size, size} : reported;
 }
 
 static struct stack own_stack(void)
