@@ -121,14 +121,19 @@ void message_write(const struct message *message, void *destination)
 int message_list_snapshots(const struct message *message, struct covey__snapshot_list **list)
 {
     *list = NULL;
+    size_t pieces_size = 0;
     for (size_t i = 0; i < message->piece_count; i++) {
-        if (!message->pieces[i].snapshot)
+        const struct piece *piece = &message->pieces[i];
+        size_t offset = piece->position + pieces_size;
+        pieces_size += piece_size(piece, offset);
+        if (!piece->snapshot)
             continue;
         if (!*list)
-            *list = calloc(1, sizeof **list + (message->piece_count - i) * sizeof(void *));
+            *list = calloc(1, sizeof **list + (message->piece_count - i) * sizeof *(*list)->items);
         if (!*list)
             return covey__system_error(ENOMEM, "make a task");
-        (*list)->items[(*list)->count++] = covey__snapshot_ref(message->pieces[i].snapshot);
+        (*list)->items[(*list)->count++] = (struct covey__snapshot_use){
+            covey__snapshot_ref(piece->snapshot), offset + sizeof(uint64_t)};
     }
     return COVEY_OK;
 }

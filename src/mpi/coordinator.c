@@ -3,6 +3,7 @@
 
 #include "os/memory.h"
 #include "os/thread.h"
+#include "process/process.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -75,6 +76,31 @@ static bool started(struct covey__backend *backend, struct covey__job *job)
     return has_started;
 }
 
+int covey__coordinator_wait(struct covey__backend *backend, int *index)
+{
+    *index = -1;
+    for (;;) {
+        struct covey__wait wait =
+            covey__event_wait(&covey__coordinator_of(backend)->left, COVEY_FOREVER);
+        if (covey__pool_has_finished(backend->pool))
+            return COVEY__HOST_FINISHED;
+        covey__wait_asleep(&wait);
+    }
+}
+
+size_t covey__coordinator_stack(struct covey__backend *backend, struct covey__job *job,
+                                char text[COVEY__STACK_TEXT_SIZE])
+{
+    struct covey__coordinator *coordinator = covey__coordinator_of(backend);
+    struct covey__request request = {.kind = COVEY__STACK, .job = job};
+    request.stack = text;
+    covey__lock(&coordinator->lock);
+    if (atomic_load(&job->stage) == COVEY__STAGE_RUNNING)
+        await_reply(coordinator, &request);
+    covey__unlock(&coordinator->lock);
+    return request.stack_length;
+}
+
 /* No result is less than a round trip away, so a spin would only keep a CPU from the progress
  * thread. */
 static void wait_for(struct covey__backend *backend, const struct covey__wait *wait, bool exclusive)
@@ -126,7 +152,8 @@ static void join(struct covey__backend *backend)
     covey__unlock(&coordinator->lock);
     covey__event_signal(&coordinator->wakeup);
     pthread_join(coordinator->progress_thread, NULL);
-    covey__rank_leave(coordinator->rank);
+    if (!coordinator->is_hosted)
+        covey__rank_leave(coordinator->rank);
 }
 
 static void destroy(struct covey__backend *backend)
@@ -184,8 +211,21 @@ static int open_agents(struct covey__coordinator *coordinator)
     coordinator->base.workers = 0;
     int status = COVEY_OK;
     for (int rank = 0; rank < coordinator->ranks && status == COVEY_OK; rank++)
-        status =
-            init_agent(coordinator, &coordinator->agents[rank], coordinator->rank->workers[rank]);
+        status = init_agent(coordinator, &coordinator->agents[rank],
+                            coordinator->rank->members[rank].workers);
+    return status;
+}
+
+static int start_progress_thread(struct covey__coordinator *coordinator)
+{
+    int status =
+        coordinator->is_hosted ? covey__sent_snapshots_open(&coordinator->snapshots) : COVEY_OK;
+    if (status != COVEY_OK)
+        return status;
+    status = covey__thread_start(&coordinator->progress_thread, covey__progress_thread_run,
+                                 coordinator, 0);
+    if (status != COVEY_OK && coordinator->is_hosted)
+        covey__sent_snapshots_close(&coordinator->snapshots);
     return status;
 }
 
@@ -199,14 +239,14 @@ int covey__coordinator_new(struct covey__backend **backend, const struct covey__
     coordinator->base.ops = &coordinator_ops;
     coordinator->base.has_inner_pools = true;
     coordinator->rank = context;
+    coordinator->is_hosted = coordinator->rank->is_hosted;
     covey__data_store_open(&coordinator->store, coordinator->rank->count);
     covey__list_init(&coordinator->queue);
     covey__list_init(&coordinator->requests);
     *backend = &coordinator->base;
     int status = open_agents(coordinator);
     if (status == COVEY_OK)
-        status = covey__thread_start(&coordinator->progress_thread, covey__progress_thread_run,
-                                     coordinator, 0);
+        status = start_progress_thread(coordinator);
     if (status == COVEY_OK) {
         covey__thread_name(coordinator->progress_thread, options->name, "mpi");
     } else {

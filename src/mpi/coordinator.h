@@ -5,6 +5,7 @@
  *   progress_thread.c   the thread that does: it reads reports, and runs rank 0's own agent
  *   schedule.c          who gets which task, and who must give tasks back
  *   data_store.c        arguments, shared data and functions, and which ranks have a copy
+ *   sent_snapshots.c    the same for the snapshots that a host's arguments name
  *
  * Rank 0's agent gets its orders through MPI like any other, so there is one path to be right.
  */
@@ -13,6 +14,7 @@
 
 #include "backend/functions.h"
 #include "mpi/rank.h"
+#include "os/stack_dump.h"
 #include "os/symbol.h"
 
 #include <pthread.h>
@@ -29,11 +31,13 @@ enum {
 /* A caller's wait for an agent. It lies on that caller's stack, and the lock guards it. */
 struct covey__request {
     struct covey__link link;
-    int kind;               /* CANCEL or STOP, of `job`; or INSPECT, of a rank's worker */
+    int kind;               /* CANCEL, STOP or STACK, of `job`; or INSPECT, of a rank's worker */
     struct covey__job *job; /* or NULL */
     int rank;
     int worker;
     covey_worker_report *report;
+    char *stack;
+    size_t stack_length;
     int reply;
     bool answered;
 };
@@ -65,16 +69,28 @@ struct covey__data_store {
     _Atomic(struct covey__data_entry *) unshared; /* freed shared data of which ranks have copies */
 };
 
+/* The progress thread's, but for `any_released`. */
+struct covey__sent_snapshots {
+    struct covey__snapshot_reader reader;
+    atomic_bool any_released;
+    int64_t sweep_at;
+    struct covey__catalog catalog;
+    struct covey__link entries;
+};
+
 struct covey__coordinator {
     /* Constant once the pool is made, or guarded by locks of their own. */
     struct covey__backend base;
-    struct covey__rank *rank; /* the progress thread's alone, and freed by `join` */
+    struct covey__rank *rank; /* the progress thread's alone, until the rank leaves */
+    bool is_hosted;
     int ranks;
     struct covey__agent_state *agents;
     pthread_t progress_thread;
     struct covey__data_store store;
-    covey__futex wakeup;   /* an event: the progress thread has something to do */
-    covey__futex answered; /* an event */
+    struct covey__sent_snapshots snapshots; /* open while a hosted pool's progress thread runs */
+    covey__futex wakeup;                    /* an event: the progress thread has something to do */
+    covey__futex answered;                  /* an event */
+    covey__futex left;                      /* an event, which follows the end of a hosted pool */
 
     alignas(COVEY__LINE) covey__mutex lock;
     struct covey__link queue;
@@ -89,6 +105,13 @@ struct covey__coordinator {
 
 /* Its context is rank 0's struct covey__rank, which it takes over if it succeeds. */
 covey__backend_new_fn covey__coordinator_new;
+
+/* covey__host_wait(), whose one event here is COVEY__HOST_FINISHED. */
+int covey__coordinator_wait(struct covey__backend *backend, int *index);
+
+/* covey__host_stack(), for a task on any rank. */
+size_t covey__coordinator_stack(struct covey__backend *backend, struct covey__job *job,
+                                char text[COVEY__STACK_TEXT_SIZE]);
 
 static inline struct covey__coordinator *covey__coordinator_of(struct covey__backend *backend)
 {
@@ -147,5 +170,19 @@ void covey__data_store_send(struct covey__coordinator *coordinator, struct covey
 void covey__data_store_unshare(struct covey__coordinator *coordinator);
 
 void covey__data_store_close(struct covey__data_store *store);
+
+/* Its data, with a reference until that has been sent. */
+struct covey__payload covey__snapshot_payload(struct covey__snapshot *snapshot);
+
+/* sent_snapshots.c */
+
+int covey__sent_snapshots_open(struct covey__sent_snapshots *sent);
+void covey__sent_snapshots_close(struct covey__sent_snapshots *sent);
+
+/* Comes just before the order whose payload names those of `list`, which may be NULL. */
+void covey__sent_snapshots_send(struct covey__coordinator *coordinator,
+                                const struct covey__snapshot_list *list, int rank);
+
+void covey__sent_snapshots_sweep(struct covey__coordinator *coordinator);
 
 #endif

@@ -47,11 +47,8 @@ static void release_snapshot(void *snapshot)
     covey__snapshot_release(snapshot);
 }
 
-static struct covey__payload shared_payload(const covey_shared *shared)
+struct covey__payload covey__snapshot_payload(struct covey__snapshot *snapshot)
 {
-    struct covey__snapshot *snapshot = shared->snapshot;
-    if (!snapshot)
-        return payload_of(&shared->blob);
     return (struct covey__payload){snapshot->data, (size_t)snapshot->locator.size, release_snapshot,
                                    covey__snapshot_ref(snapshot)};
 }
@@ -98,13 +95,6 @@ int covey__data_store_prepare(struct covey__backend *backend, struct covey__job 
                                 (covey__code *)job->fn, &job->function);
 }
 
-static void send_key(struct covey__coordinator *coordinator, int rank, int kind, uint64_t key,
-                     struct covey__payload payload)
-{
-    *(uint64_t *)covey__transport_put(&coordinator->rank->orders, rank, kind, 0, sizeof key,
-                                      payload) = key;
-}
-
 /* Its extra bytes say which ranks have it. */
 static void send_function(struct covey__coordinator *coordinator, struct covey__function *function,
                           int rank)
@@ -112,9 +102,9 @@ static void send_function(struct covey__coordinator *coordinator, struct covey__
     if (function->extra[rank])
         return;
     function->extra[rank] = true;
-    send_key(coordinator, rank, COVEY__FUNCTION, function->key,
-             (struct covey__payload){.data = function->symbol,
-                                     .size = covey__symbol_size(function->symbol)});
+    covey__send_key(&coordinator->rank->orders, rank, COVEY__FUNCTION, function->key,
+                    (struct covey__payload){.data = function->symbol,
+                                            .size = covey__symbol_size(function->symbol)});
 }
 
 static void send_shared(struct covey__coordinator *coordinator, const covey_shared *shared,
@@ -126,22 +116,30 @@ static void send_shared(struct covey__coordinator *coordinator, const covey_shar
             covey__transport_calloc(coordinator->rank->comm, 1, entry_size(coordinator));
         header->entry->key = shared->serial;
     }
-    if (!header->entry->sent_to[rank])
-        send_key(coordinator, rank, COVEY__SHARE, shared->serial, shared_payload(shared));
+    if (header->entry->sent_to[rank])
+        return;
     header->entry->sent_to[rank] = true;
+    struct covey__snapshot *snapshot = shared->snapshot;
+    covey__sent_snapshots_send(coordinator, snapshot ? snapshot->uses : shared->blob.snapshots,
+                               rank);
+    covey__send_key(&coordinator->rank->orders, rank, COVEY__SHARE, shared->serial,
+                    snapshot ? covey__snapshot_payload(snapshot) : payload_of(&shared->blob));
 }
 
 void covey__data_store_send(struct covey__coordinator *coordinator, struct covey__job *job,
                             int rank, uint32_t slot)
 {
-    send_function(coordinator, job->function, rank);
+    if (job->function)
+        send_function(coordinator, job->function, rank);
     if (job->shared)
         send_shared(coordinator, job->shared, rank);
     const struct covey__blob *blob = covey__job_blob(job);
+    if (blob)
+        covey__sent_snapshots_send(coordinator, blob->snapshots, rank);
     struct covey__assignment *assignment = covey__transport_put(
         &coordinator->rank->orders, rank, COVEY__RUN, slot, sizeof *assignment,
         blob ? payload_of(blob) : (struct covey__payload){.data = job->arg, .size = job->arg_size});
-    *assignment = (struct covey__assignment){.function = job->function->key,
+    *assignment = (struct covey__assignment){.function = job->function ? job->function->key : 0,
                                              .shared = job->shared ? job->shared->serial : 0,
                                              .time_limit_ns = job->time_limit_ns,
                                              .grace_ns = job->grace_ns,
@@ -157,7 +155,8 @@ void covey__data_store_unshare(struct covey__coordinator *coordinator)
         next = entry->next;
         for (int rank = 0; rank < coordinator->ranks; rank++) {
             if (entry->sent_to[rank])
-                send_key(coordinator, rank, COVEY__UNSHARE, entry->key, COVEY__NO_PAYLOAD);
+                covey__send_key(&coordinator->rank->orders, rank, COVEY__UNSHARE, entry->key,
+                                COVEY__NO_PAYLOAD);
         }
         free(entry);
     }

@@ -5,6 +5,11 @@
 #include "os/clock.h"
 #include "os/error.h"
 
+static const char *name_of_sender(const struct covey__rank *rank)
+{
+    return rank->members[rank->orders.source].name;
+}
+
 /* Gives the job's status. It lets the lock go for a large payload. */
 static int take_payload(struct covey__coordinator *coordinator,
                         const struct covey__mpi_record *record, struct covey__job *job, int status)
@@ -26,7 +31,7 @@ static int take_payload(struct covey__coordinator *coordinator,
         job->future.size = size - job->future.has_backtrace - (size_t)outcome->backtrace_size;
         /* A pid, or a failure to deliver the task, means little without its machine. */
         if (status == COVEY_ECRASHED || (status == COVEY_EFAILED && job->future.attempts == 0))
-            covey__future_format(&job->future, "rank %d: %s", transport->source, place);
+            covey__future_format(&job->future, "%s: %s", name_of_sender(coordinator->rank), place);
     } else if (!place && status == COVEY_OK) {
         covey__future_format(&job->future, "there is no memory for the task's result of %zu bytes",
                              size);
@@ -89,14 +94,15 @@ static void take_reply(struct covey__coordinator *coordinator, struct covey__age
     struct covey__request *request = take_request(&agent->requests);
     if (request->report)
         *request->report = *(const covey_worker_report *)covey__mpi_record_body(record);
+    covey__transport_take(&coordinator->rank->orders, record, request->stack);
+    request->stack_length = (size_t)record->payload_size;
     answer(coordinator, request, (int)record->slot);
 }
 
 static void break_pool(struct covey__coordinator *coordinator,
                        const struct covey__mpi_record *record)
 {
-    covey__set_error("rank %d: %s", coordinator->rank->orders.source,
-                     covey__mpi_record_text(record));
+    covey__set_error("%s: %s", name_of_sender(coordinator->rank), covey__mpi_record_text(record));
     coordinator->base.events->broken(coordinator->base.pool, covey_last_error());
 }
 
@@ -129,7 +135,7 @@ static void take_report(struct covey__coordinator *coordinator, struct covey__ag
         break;
     default:
         agent->closed = true;
-        if (--coordinator->open_agents == 0)
+        if (--coordinator->open_agents == 0 && !coordinator->is_hosted)
             coordinator->base.events->finished(coordinator->base.pool);
     }
 }
@@ -197,9 +203,20 @@ static bool give_orders(struct covey__coordinator *coordinator)
         coordinator->closing = true;
         order_all(coordinator, COVEY__CLOSE, COVEY__DRAINING);
     }
-    bool more = !coordinator->freed || coordinator->unanswered > 0;
+    bool is_over = coordinator->is_hosted ? coordinator->open_agents == 0 : coordinator->freed;
+    bool more = !is_over || coordinator->unanswered > 0;
     covey__unlock(&coordinator->lock);
     return more;
+}
+
+/* A host may free its pool late or never, and needs to know when MPI is no longer in use. */
+static void finish_hosted(struct covey__coordinator *coordinator)
+{
+    covey__rank_leave(coordinator->rank);
+    covey__sent_snapshots_close(&coordinator->snapshots);
+    covey__snapshot_cache_close(&coordinator->base.snapshot_cache);
+    coordinator->base.events->finished(coordinator->base.pool);
+    covey__event_signal(&coordinator->left);
 }
 
 void *covey__progress_thread_run(void *context)
@@ -215,6 +232,7 @@ void *covey__progress_thread_run(void *context)
         covey__run_deferred();
         if (!more)
             break;
+        covey__sent_snapshots_sweep(coordinator);
         active |= covey__transport_flush(&coordinator->rank->orders);
         if (coordinator->agents[0].workers > 0)
             active |= covey__rank_agent_step(&coordinator->rank->agent);
@@ -225,5 +243,7 @@ void *covey__progress_thread_run(void *context)
         covey__polling_pause(&polling, active, &wakeup);
     }
     covey__rank_quit_all(coordinator->rank, COVEY_OK);
+    if (coordinator->is_hosted)
+        finish_hosted(coordinator);
     return NULL;
 }

@@ -21,9 +21,13 @@ enum covey__order_kind {
     COVEY__FUNCTION, /* [its key, a covey__symbol] before the first task that needs it */
     COVEY__SHARE,    /* [its key, the data] likewise */
     COVEY__UNSHARE,  /* [its key] */
+    COVEY__SNAPSHOT, /* [its key, the data] before the first LOCATOR that needs it */
+    COVEY__RELEASE,  /* [the key of a snapshot] */
+    COVEY__LOCATOR,  /* [covey__locator_place] in the payload of the next RUN, SHARE or SNAPSHOT */
     COVEY__RECALL,   /* give back what has not started; then RECALLED */
-    COVEY__CANCEL,   /* these three get a REPLY each */
+    COVEY__CANCEL,   /* these four get a REPLY each */
     COVEY__STOP,
+    COVEY__STACK,   /* only for a host's workers */
     COVEY__INSPECT, /* the slot is the index of a worker */
     COVEY__GIVE_UP, /* [none, why the pool broke] the slot is a covey__mode; no RUN follows */
     COVEY__CLOSE,   /* let the workers leave; then CLOSED */
@@ -36,7 +40,7 @@ enum covey__report_kind {
     COVEY__ENDED,   /* [covey__task_outcome, the result or message] */
     COVEY__RETURNED,
     COVEY__RECALLED,
-    COVEY__REPLY,      /* [covey_worker_report, for INSPECT] the slot is a covey__reply */
+    COVEY__REPLY,      /* [covey_worker_report or none, a stack] the slot is a covey__reply */
     COVEY__COUNTS,     /* [covey__agent_counts] */
     COVEY__POOL_BROKE, /* [none, why its pool broke] before any task that this has ended */
     COVEY__CLOSED
@@ -49,13 +53,20 @@ enum covey__reply {
 };
 
 struct covey__assignment {
-    uint64_t function; /* keys */
-    uint64_t shared;   /* 0 for none */
+    uint64_t function; /* keys, or 0 for none */
+    uint64_t shared;
     int64_t time_limit_ns;
     int64_t grace_ns;
     uint64_t memory_limit;
     uint32_t retries;
     uint32_t call;
+};
+
+/* Where the agent is to write the locator of its own copy of a snapshot. */
+struct covey__locator_place {
+    uint64_t snapshot; /* its key */
+    uint64_t offset;
+    uint64_t count; /* of the places in that payload */
 };
 
 struct covey__task_outcome {
@@ -74,5 +85,12 @@ struct covey__agent_counts {
     uint64_t retries;
     uint64_t restarts;
 };
+
+/* Puts an order whose body is a key. */
+static inline void covey__send_key(struct covey__transport *orders, int rank, int kind,
+                                   uint64_t key, struct covey__payload payload)
+{
+    *(uint64_t *)covey__transport_put(orders, rank, kind, 0, sizeof key, payload) = key;
+}
 
 #endif

@@ -27,7 +27,9 @@ void covey__rank_leave(struct covey__rank *rank)
     if (rank->number == 0)
         covey__transport_close(&rank->orders);
     covey__rank_agent_close(&rank->agent);
-    free(rank->workers);
+    if (!rank->is_hosted)
+        covey_pool_free(rank->agent.pool);
+    free(rank->members);
     MPI_Comm_free(&rank->comm);
     if (rank->finalizes)
         MPI_Finalize();

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/error.h"
+#include "process/process.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -170,7 +171,21 @@ static void enqueue(struct covey__rank_agent *agent, struct arrivals *arrivals)
     arrivals->count = 0;
 }
 
-/* The argument is received where the workers read it. */
+/* The argument is received where the workers read it. A NULL `job` drops it. */
+static int receive_argument(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
+                            struct covey__job *job)
+{
+    void *place = job ? covey__job_arg(job) : NULL;
+    covey__transport_take(&agent->transport, record, place);
+    struct covey__snapshot_list *snapshots;
+    int status = covey__data_cache_locate(&agent->cache, place, &snapshots);
+    if (status != COVEY_OK)
+        covey__job_abandon(agent->pool, job);
+    else if (snapshots)
+        covey__job_hold_snapshots(agent->pool, job, snapshots, 0);
+    return status;
+}
+
 static void admit(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
                   struct arrivals *arrivals)
 {
@@ -186,8 +201,10 @@ static void admit(struct covey__rank_agent *agent, const struct covey__mpi_recor
     if (status == COVEY_OK)
         status = covey__job_new(&job, agent->pool, fn, (size_t)record->payload_size, &options,
                                 COVEY_FOREVER);
-    covey__transport_take(&agent->transport, record,
-                          status == COVEY_OK ? covey__job_arg(job) : NULL);
+    if (status == COVEY_OK)
+        status = receive_argument(agent, record, job);
+    else
+        receive_argument(agent, record, NULL);
     if (status != COVEY_OK) {
         refuse(agent, record->slot, status);
         return;
@@ -231,6 +248,15 @@ static void cancel_or_stop(struct covey__rank_agent *agent, const struct covey__
     send_report(agent, COVEY__REPLY, reply);
 }
 
+static void send_stack(struct covey__rank_agent *agent, const struct covey__task_slot *task)
+{
+    char *text = covey__transport_calloc(agent->transport.comm, 1, COVEY__STACK_TEXT_SIZE);
+    size_t length =
+        task->job ? covey__host_stack(covey__pool_backend(agent->pool), task->job, text) : 0;
+    covey__transport_put(&agent->transport, 0, COVEY__REPLY, COVEY__GRANTED, 0,
+                         (struct covey__payload){text, length, free, text});
+}
+
 static void inspect(struct covey__rank_agent *agent, int index)
 {
     covey_worker_report *report = covey__transport_put(
@@ -258,6 +284,9 @@ static void handle_order(struct covey__rank_agent *agent, const struct covey__mp
     case COVEY__CANCEL:
     case COVEY__STOP:
         cancel_or_stop(agent, record);
+        break;
+    case COVEY__STACK:
+        send_stack(agent, &agent->slots[record->slot]);
         break;
     case COVEY__INSPECT:
         inspect(agent, (int)record->slot);
@@ -335,6 +364,5 @@ void covey__rank_agent_close(struct covey__rank_agent *agent)
     covey__data_cache_close(&agent->cache);
     if (!agent->closed)
         covey_pool_shutdown(agent->pool, COVEY_SHUTDOWN_STOP, 0);
-    covey_pool_free(agent->pool);
     free(agent->slots);
 }

@@ -4,7 +4,7 @@
  * recycling.
  *
  *   rank_agent.c   follows the tasks assigned to it, and carries out the coordinator's orders
- *   data_cache.c   keeps the functions and shared data that they need
+ *   data_cache.c   keeps the functions, shared data and snapshots that they need
  *
  * One thread uses an agent.
  */
@@ -18,6 +18,8 @@
 struct covey__data_cache {
     struct covey__catalog functions;
     struct covey__catalog shared;
+    struct covey__catalog snapshots;
+    struct covey__snapshot_list *named; /* by the next payload; an item is NULL if it is lacking */
 };
 
 struct covey__rank_agent {
@@ -40,7 +42,7 @@ struct covey__rank_agent {
     int status; /* with `has_quit`; covey_last_error() has the cause of a failure */
 };
 
-/* Takes over `pool`, which may be NULL. */
+/* It alone submits to `pool`, which may be NULL, and shuts that down. */
 void covey__rank_agent_open(struct covey__rank_agent *agent, MPI_Comm comm, covey_pool *pool);
 
 /* Does what is due. Returns whether there was anything. */
@@ -48,7 +50,7 @@ bool covey__rank_agent_step(struct covey__rank_agent *agent);
 
 void covey__rank_agent_close(struct covey__rank_agent *agent);
 
-/* Acts on a FUNCTION, SHARE or UNSHARE. If it fails, so do the tasks that need the thing. */
+/* Acts on an order from FUNCTION to LOCATOR. If it fails, so do the tasks that need the thing. */
 void covey__data_cache_update(struct covey__data_cache *cache, struct covey__transport *transport,
                               const struct covey__mpi_record *record, covey_pool *pool);
 
@@ -56,6 +58,13 @@ void covey__data_cache_update(struct covey__data_cache *cache, struct covey__tra
 int covey__data_cache_find(struct covey__data_cache *cache,
                            const struct covey__assignment *assignment, covey_fn **fn,
                            covey_shared **shared);
+
+/*
+ * Follows each payload that LOCATORs may have gone before: writes those into it, and gives the
+ * snapshots to hold, or NULL. With a NULL `payload` it only forgets them.
+ */
+int covey__data_cache_locate(struct covey__data_cache *cache, void *payload,
+                             struct covey__snapshot_list **list);
 
 void covey__data_cache_close(struct covey__data_cache *cache);
 

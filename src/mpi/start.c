@@ -9,6 +9,8 @@
  */
 #include <covey/mpi.h>
 
+#include "mpi/start.h"
+
 #include "mpi/coordinator.h"
 #include "mpi/polling.h"
 #include "os/error.h"
@@ -123,9 +125,9 @@ static int duplicate(MPI_Comm comm, MPI_Comm *copy)
 
 static struct rank_info describe_rank(const struct covey__rank *rank, int status)
 {
-    struct rank_info info = {.program = covey__program_build_id(),
-                             .status = status,
-                             .workers = (int32_t)rank->agent.workers};
+    struct rank_info info = {.status = status, .workers = (int32_t)rank->agent.workers};
+    if (!rank->is_hosted) /* a host's tasks name no code of the program's */
+        info.program = covey__program_build_id();
     char host[MPI_MAX_PROCESSOR_NAME] = "";
     MPI_Get_processor_name(host, &(int){0});
     snprintf(info.version, sizeof info.version, "%s", covey_version());
@@ -161,28 +163,26 @@ static int handshake(struct covey__rank *rank, int status)
     status = COVEY_OK;
     for (int i = 0; i < rank->count && status == COVEY_OK; i++) {
         status = check_rank(all, i);
-        rank->workers[i] = all[i].workers;
+        struct covey__rank_member *member = &rank->members[i];
+        member->workers = all[i].workers;
+        if (rank->is_hosted)
+            snprintf(member->name, sizeof member->name, "rank %d on %s", i, all[i].host);
+        else
+            snprintf(member->name, sizeof member->name, "rank %d", i);
     }
     free(all);
-    if (status == COVEY_OK && rank->count == 1 && rank->workers[0] == 0)
+    if (status == COVEY_OK && rank->count == 1 && rank->members[0].workers == 0)
         return covey__error(COVEY_EINVAL, "the option submit_only needs more than one rank");
     return status;
 }
 
-/* Starts the workers, if they have had to wait for MPI, unless `*status` is a failure already. */
-static struct covey__rank *new_rank(struct start_plan *plan, MPI_Comm comm, int *status)
+static struct covey__rank *new_rank(MPI_Comm comm)
 {
     struct covey__rank *rank = covey__transport_calloc(comm, 1, sizeof *rank);
     rank->comm = comm;
-    rank->finalizes = !plan->initialized;
     MPI_Comm_rank(comm, &rank->number);
     MPI_Comm_size(comm, &rank->count);
-    rank->workers = covey__transport_calloc(comm, (size_t)rank->count, sizeof *rank->workers);
-    if (*status == COVEY_OK)
-        *status = check_thread_level();
-    if (*status == COVEY_OK && !starts_before_mpi(plan))
-        *status = start_after_mpi(plan, rank->number);
-    covey__rank_agent_open(&rank->agent, comm, plan->local);
+    rank->members = covey__transport_calloc(comm, (size_t)rank->count, sizeof *rank->members);
     if (rank->number == 0)
         covey__transport_open(&rank->orders, comm, COVEY__ORDERS, rank->count);
     return rank;
@@ -193,7 +193,7 @@ static void number_workers(const struct covey__rank *rank, covey_pool *local)
 {
     int64_t first = 0;
     for (int i = 0; i < rank->number; i++)
-        first += rank->workers[i];
+        first += rank->members[i].workers;
     covey__processes_number_from(covey__pool_backend(local), (int)first);
 }
 
@@ -227,7 +227,13 @@ int covey_mpi_pool_new(covey_pool **pool, MPI_Comm comm, const covey_pool_option
     MPI_Comm copy;
     if (duplicate(comm, &copy) != COVEY_OK)
         return COVEY_ESYSTEM;
-    struct covey__rank *rank = new_rank(&plan, copy, &status);
+    struct covey__rank *rank = new_rank(copy);
+    rank->finalizes = !plan.initialized;
+    if (status == COVEY_OK)
+        status = check_thread_level();
+    if (status == COVEY_OK && !starts_before_mpi(&plan))
+        status = start_after_mpi(&plan, rank->number);
+    covey__rank_agent_open(&rank->agent, copy, plan.local);
     status = handshake(rank, status);
     if (status == COVEY_OK && plan.local)
         number_workers(rank, plan.local);
@@ -235,5 +241,19 @@ int covey_mpi_pool_new(covey_pool **pool, MPI_Comm comm, const covey_pool_option
         status = take_part(pool, rank, options);
     if (!pool || !*pool)
         covey__rank_leave(rank);
+    return status;
+}
+
+int covey__rank_join(struct covey__rank **rank, MPI_Comm comm, covey_pool *local)
+{
+    MPI_Comm copy;
+    if (duplicate(comm, &copy) != COVEY_OK)
+        return COVEY_ESYSTEM;
+    *rank = new_rank(copy);
+    (*rank)->is_hosted = true;
+    covey__rank_agent_open(&(*rank)->agent, copy, local);
+    int status = handshake(*rank, COVEY_OK);
+    if (status != COVEY_OK)
+        covey__rank_leave(*rank);
     return status;
 }

@@ -287,7 +287,7 @@ int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size
 void covey__snapshot_list_free(struct covey__snapshot_list *list)
 {
     for (size_t i = 0; list && i < list->count; i++)
-        covey__snapshot_release(list->items[i]);
+        covey__snapshot_release(list->items[i].snapshot);
     free(list);
 }
 

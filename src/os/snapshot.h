@@ -55,10 +55,16 @@ static inline size_t covey__snapshot_length(const struct covey__snapshot_locator
     return covey__round_up(sizeof(struct covey__snapshot_header) + locator->size, COVEY__PAGE);
 }
 
-/* References to snapshots, in one block from malloc(). */
+/* A reference to a snapshot that some bytes name, and where they have its locator. */
+struct covey__snapshot_use {
+    struct covey__snapshot *snapshot;
+    size_t offset;
+};
+
+/* One block from malloc(). */
 struct covey__snapshot_list {
     size_t count;
-    struct covey__snapshot *items[];
+    struct covey__snapshot_use items[];
 };
 
 /* Constant once it is written, but for `references` and for `link`, which the store's lock guards.
