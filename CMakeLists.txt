@@ -64,10 +64,11 @@ if(COVEY_BENCH)
 endif()
 
 # pyproject.toml builds the extension. This target only tells clang-tidy how to read it.
-file(GLOB sources python/ext/*.c)
+file(GLOB sources python/ext/*.c python/ext_mpi/*.c)
 if(COVEY_LINT AND sources)
   find_package(Python3 REQUIRED COMPONENTS Interpreter Development.Module)
   add_library(covey_extension OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(covey_extension PRIVATE covey_static Python3::Module)
+  target_link_libraries(covey_extension PRIVATE covey_static Python3::Module MPI::MPI_C)
+  target_include_directories(covey_extension PRIVATE python)
   covey_use_internals(covey_extension)
 endif()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from . import _program, _substitution, _summary
+from . import _covey, _program, _substitution, _summary
 from ._executor import ThreadPoolExecutor
 
 _SIZE = re.compile(r"(\d+\.?\d*) *(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE)
@@ -31,6 +31,12 @@ def _task_option(name: str, convert: Callable[[str], Any]) -> Callable[[str], An
     return parse
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _covey.MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number from 1 to {_covey.MOST_WORKERS}")
+    return int(text)
+
+
 def _new_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m covey",
@@ -49,6 +55,18 @@ def _new_parser() -> argparse.ArgumentParser:
     parser.add_argument("--trace", metavar="FILE", help="write a timeline of tasks, for Perfetto")
     parser.add_argument(
         "--summary", action="store_true", help="at the end, print what the pools did to stderr"
+    )
+    cluster = parser.add_argument_group("under mpiexec or srun")
+    cluster.add_argument(
+        "--mpi",
+        action="store_true",
+        help="run the program on rank 0, and the workers of its process pools on all ranks",
+    )
+    cluster.add_argument(
+        "--workers-per-rank",
+        metavar="N",
+        type=_count,
+        help="the default is one worker for each CPU",
     )
     tasks = parser.add_argument_group("for each task of a process pool")
     tasks.add_argument(
@@ -78,6 +96,8 @@ def main() -> None:
     arguments = flags.program[1:] if flags.program[:1] == ["--"] else flags.program
     if not arguments:
         parser.error("there is no program to run")
+    if flags.workers_per_rank and not flags.mpi:
+        parser.error("argument --workers-per-rank: it needs --mpi")
     if flags.trace is not None:
         os.environ["COVEY_TRACE"] = os.path.abspath(flags.trace)
         try:
@@ -86,11 +106,15 @@ def main() -> None:
         except OSError as error:
             parser.error(f"argument --trace: {error}")
     defaults = {name: getattr(flags, name) for name in ("time_limit", "memory_limit", "retries")}
-    _substitution.install(
-        _substitution.Settings(
-            classes=_substitution.CLASSES,
-            task_options={name: value for name, value in defaults.items() if value is not None},
-            summary=_summary.begin() if flags.summary else None,
-        )
-    )
-    (flags.run or _program.run_path)(arguments)
+    options = {name: value for name, value in defaults.items() if value is not None}
+    summary = _summary.begin() if flags.summary and not flags.mpi else None
+    _substitution.install(_substitution.Settings(_substitution.CLASSES, options, summary))
+    run: Callable[[list[str]], None] = flags.run or _program.run_path
+    if not flags.mpi:
+        return run(arguments)
+    from .mpi._command import on_rank_0
+
+    with on_rank_0(flags.workers_per_rank):
+        if flags.summary:  # its file is this machine's alone, so no worker is told of it
+            _summary.record_in(_summary.begin())
+        return run(arguments)

@@ -53,15 +53,15 @@ class Core(_covey.Core):
         breaks: bool = False,
         max_tasks: int = 0,
         max_memory: int = 0,
+        backend: object = None,
     ) -> None:
         _check_threads()
         # Threads start on demand, so a huge size is a common way to say "no limit".
         self.size = math.ceil(size if processes else min(size, _covey.MOST_WORKERS))
         if self.size > _covey.MOST_WORKERS:
             raise ValueError(f"a pool has at most {_covey.MOST_WORKERS} workers, not {size}")
-        super().__init__(
-            processes, self.size, breaks, max_pending, max_tasks, max_memory, idle_timeout_ns
-        )
+        bounds = max_pending, max_tasks, max_memory, idle_timeout_ns
+        super().__init__(processes, self.size, breaks, *bounds, backend)
         self.is_executor = is_executor
         self.has_processes = processes
         self.links: dict[int, Any] = {}  # by the id of a future that has not ended: see _inputs.py

@@ -104,8 +104,10 @@ class Core:
         max_tasks: int,
         max_memory: int,
         idle_timeout_ns: int,
+        backend: object | None,
         /,
-    ) -> None: ...
+    ) -> None:
+        """With a `backend` of covey._covey_mpi, the pool runs at once and starts no worker."""
     @property
     def broken(self) -> str | None: ...
     @property
@@ -123,6 +125,8 @@ class Core:
     def starting(self) -> bool:
         """Whether this thread is in the middle of starting a worker."""
     def start(self) -> None: ...
+    def lend(self) -> object:
+        """Starts the pool. The handle is for covey._covey_mpi, and keeps it from being freed."""
     def set_size(self, workers: int, /) -> None: ...
     def shut_down(self, how: int, /) -> None:
         """Does not wait."""

@@ -17,7 +17,7 @@ from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeVar, cast
 
-from . import _chunks, _covey, _inputs, _maps, _options, _progress
+from . import _chunks, _covey, _inputs, _maps, _options, _processes, _progress
 from ._core import Core
 from ._future import Future, deadline_after, time_left
 from ._options import Limits, OnCrash, Priority
@@ -128,13 +128,28 @@ class Executor(concurrent.futures.Executor):
         `progress` shows a tqdm bar. With `return_exceptions`, an item that fails gives its
         exception in the place of a result, and each is a task of its own whatever the `chunksize`.
         """
+        settings = timeout, chunksize, buffersize, progress, return_exceptions
+        return self._checked_map(fn, iterables, *settings)
+
+    def _checked_map(
+        self,
+        fn: Callable[..., Any],
+        iterables: tuple[Iterable[Any], ...],
+        timeout: float | None,
+        chunksize: int,
+        buffersize: int | None,
+        progress: bool,
+        return_exceptions: bool,
+        unordered: bool = False,
+        starred: bool = False,
+    ) -> Iterator[Any]:
+        """With `starred` there is one iterable, each item of which holds a call's arguments."""
         if self._runs_chunks and chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
         _options.check_buffersize(buffersize)
         chunksize = chunksize if self._runs_chunks else 1
-        return self._start_map(
-            fn, iterables, timeout, chunksize, buffersize, progress, return_exceptions
-        )
+        settings = timeout, chunksize, buffersize, progress, return_exceptions
+        return self._start_map(fn, iterables, *settings, unordered, starred)
 
     def _start_map(
         self,
@@ -145,11 +160,13 @@ class Executor(concurrent.futures.Executor):
         buffersize: int | None,
         progress: bool,
         return_exceptions: bool,
+        unordered: bool,
+        starred: bool,
     ) -> Iterator[Any]:
-        """Goes through submit(), which is the program's own."""
+        """Goes through submit(), which is the program's own. It keeps the order in any case."""
         deadline = deadline_after(timeout)
         bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
-        items: Iterator[Any] = zip(*iterables, strict=False)
+        items: Iterator[Any] = iter(iterables[0]) if starred else zip(*iterables, strict=False)
         take = functools.partial(_result_of, deadline=deadline)
         if return_exceptions:
             take = functools.partial(_outcome_of, deadline=deadline, is_chunk=self._runs_chunks)
@@ -197,20 +214,19 @@ class _CoreExecutor(Executor):
         buffersize: int | None,
         progress: bool,
         return_exceptions: bool,
+        unordered: bool,
+        starred: bool,
     ) -> Iterator[Any]:
+        settings = timeout, chunksize, buffersize, progress, return_exceptions, unordered
         if getattr(self.submit, "__func__", None) is not _OWN_SUBMIT:
-            return super()._start_map(
-                fn, iterables, timeout, chunksize, buffersize, progress, return_exceptions
-            )
+            return super()._start_map(fn, iterables, *settings, starred)
         deadline = deadline_after(timeout)
         length = _progress.length_of(*iterables) if progress else None
         spread = len(iterables) != 1
         items = zip(*iterables, strict=False) if spread else iter(iterables[0])
         first = list(itertools.islice(items, 1))
         if not first:  # an empty map asks nothing of the pool
-            return super()._start_map(
-                fn, (), timeout, chunksize, buffersize, progress, return_exceptions
-            )
+            return super()._start_map(fn, (), *settings, False)
 
         finite = [each for each in iterables if type(each) is not itertools.repeat]
         in_memory = all(map(_maps.is_in_memory, finite or iterables))
@@ -219,7 +235,7 @@ class _CoreExecutor(Executor):
         calls = _maps.Calls(
             fn,
             items,
-            spread=spread,
+            spread=spread or starred,
             in_memory=in_memory,
             chunksize=chunksize,
             return_exceptions=return_exceptions,
@@ -230,7 +246,9 @@ class _CoreExecutor(Executor):
         results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
         reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
         with _progress.closed_on_error(bar):
-            calls.start(submitter.core, window, reading, buffersize=buffersize)
+            calls.start(
+                submitter.core, window, reading, as_completed=unordered, buffersize=buffersize
+            )
             if (error := window.input_error) is not None:
                 raise error
         if calls.chunksize > 1:
@@ -258,6 +276,8 @@ class _PoolExecutor(_CoreExecutor):
         submitter = vars(self).setdefault("_submitter", core.submitter(self._limits))
         if submitter.core is core:
             core.close_with(self)
+        else:  # another thread was first
+            core.close()
         return cast(_covey.Submitter, submitter)
 
     def _core_to_end(self) -> Core:
@@ -416,6 +436,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._max_workers = _check_workers(
             _options.cpu_count() if max_workers is None else max_workers
         )
+        self._is_single = max_workers == 1
         if self._max_workers > _covey.MOST_WORKERS:
             raise ValueError(f"max_workers must be <= {_covey.MOST_WORKERS}")
         if mp_context is None:
@@ -439,8 +460,11 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
         _check_trace()
 
+    def _make_core(self, **options: Any) -> ProcessCore:
+        return _processes.new_core(self._is_single, **options)
+
     def _new_core(self) -> ProcessCore:
-        return ProcessCore(
+        core = self._make_core(
             is_executor=True,
             size=self._max_workers,
             start_method=self._start_method,
@@ -453,9 +477,11 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
             forward_logging=self._forward_logging,
-            pickler_type=self._pickler_type,
+            pickler=self._pickler_type(),
             native_threads=self._native_threads,
         )
+        self._max_workers = core.size
+        return core
 
     @property
     def _processes(self) -> dict[int, BaseProcess]:  # type: ignore[override]

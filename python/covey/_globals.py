@@ -64,6 +64,14 @@ def receive(namespace: Namespace, values: dict[str, Any]) -> None:
         namespace[name] = value
 
 
+def adopt(variables: dict[str, Any]) -> None:
+    """Puts these in `__main__`. They, and all that has been received, become the worker's own."""
+    _namespace_for(("__main__", 0)).update(variables)
+    vars(sys.modules["__main__"]).update(variables)
+    _only_received.clear()
+    undo.clear()
+
+
 def _restore(namespace: Namespace, name: str, received: object, own: object) -> None:
     if namespace.get(name, _ABSENT) is received:
         namespace[name] = own

@@ -11,7 +11,7 @@ from ._main_module import InheritedNames
 from ._pickling import CallPickler
 from ._preparation import Preparation
 
-_RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
+RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
 
 
 class Launcher:
@@ -23,12 +23,13 @@ class Launcher:
         new_process: Callable[..., BaseProcess],
         pickler: CallPickler,
         forward_logging: bool,
+        runs_script: bool,
     ) -> None:
-        is_fresh = start_method in _RUN_THE_SCRIPT_AGAIN
-        pickler.note_workers(InheritedNames(start_method == "fork", runs_script=is_fresh))
+        is_fresh = start_method in RUN_THE_SCRIPT_AGAIN
+        pickler.note_workers(InheritedNames(start_method == "fork", is_fresh and runs_script))
         self._new_process = new_process
         self._forks = start_method == "fork"
-        self._preparation = Preparation(start_method) if is_fresh else None
+        self._preparation = Preparation(start_method, runs_script) if is_fresh else None
         self._template: _template.Template | None = None
         self._enclosing_imports = _imports.under_way()
         self._has_started = False

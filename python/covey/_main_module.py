@@ -33,6 +33,11 @@ class InheritedNames:
         elif not runs_script or not _is_run_again(module_name, self._path):
             self._snapshot = {}
 
+    def add(self, definitions: dict[str, object]) -> None:
+        """For workers that do not run the script, and have been sent these instead."""
+        if self._snapshot is not None:
+            self._snapshot.update(definitions)
+
     def includes(self, name: str, value: object) -> bool:
         """Whether a worker finds, under `name`, what is `value` here."""
         if self._snapshot is not None:

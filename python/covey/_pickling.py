@@ -55,6 +55,13 @@ def token_for(cls: type) -> bytes:
     return token
 
 
+def forget_tokens(definitions: Iterable[Any]) -> None:
+    """In a worker: the owner has these under the same names, so they go back by name."""
+    for each in definitions:
+        if isinstance(each, type):
+            _tokens.pop(each, None)
+
+
 def has_token(cls: type) -> bool:
     return cls in _tokens
 

@@ -9,8 +9,9 @@ from multiprocessing.context import BaseContext
 from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any, TypeVar
 
-from . import _chunks, _covey, _maps, _options, _progress
+from . import _chunks, _covey, _maps, _options, _processes, _progress
 from ._options import Limits, OnCrash, Priority
+from ._pickling import CallPickler
 from ._processes import ProcessCore
 from ._results import (
     AsyncResult,
@@ -313,6 +314,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
     __module__ = "covey"
 
     _core: ProcessCore | ThreadCore
+    _processes: int
     _state = INIT
     Process: Callable[..., Any]
     __del__ = _covey.pool_finalizer
@@ -344,7 +346,8 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
         self._maxtasksperchild = maxtasksperchild
         self._ctx = context or multiprocessing.get_context()
         limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
-        core = ProcessCore(
+        core = _processes.new_core(
+            processes == 1,
             is_executor=False,
             size=self._processes,
             start_method=_options.start_method_of("context", self._ctx),
@@ -358,7 +361,9 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
             max_memory=_options.bound("max_worker_memory", max_worker_memory),
             forward_logging=forward_logging,
             native_threads=_options.optional_count("native_threads", native_threads),
+            pickler=CallPickler(),
         )
+        self._processes = core.size
         self._start(core, limits)
 
     def _configure(

@@ -14,12 +14,16 @@ from typing import Any
 
 from ._pickling import Deferred
 
+SCRIPT_KEYS = "init_main_from_name", "init_main_from_path"
+
 
 class Preparation:
     """Made when a pool starts."""
 
-    def __init__(self, start_method: str) -> None:
+    def __init__(self, start_method: str, runs_script: bool) -> None:
         self._data = multiprocessing.spawn.get_preparation_data("")
+        for key in () if runs_script else SCRIPT_KEYS:
+            self._data.pop(key, None)
         self._data["sys_argv"] = list(self._data["sys_argv"])
         # A fork server's children have the server's environment.
         self._environment = dict(os.environb) if start_method == "spawn" else None

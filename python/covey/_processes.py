@@ -87,6 +87,7 @@ def _is_measuring_coverage() -> bool:
 class ProcessCore(Core):
     broken_error = BrokenProcessPool
     exit_order = 1
+    runs_script = True  # under the start methods that do
 
     def __init__(
         self,
@@ -104,12 +105,13 @@ class ProcessCore(Core):
         max_memory: int,
         forward_logging: bool,
         native_threads: int | None,
-        pickler_type: type[CallPickler] = CallPickler,
+        pickler: CallPickler,
+        backend: object = None,
     ) -> None:
         self._start_method = start_method
         self._new_process = new_process
-        self._pickler = pickler_type()
-        self._initializer = (
+        self._pickler = pickler
+        self._initializer: Callable[[], None] | None = (
             None
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
@@ -129,6 +131,7 @@ class ProcessCore(Core):
             breaks=breaks,
             max_tasks=max_tasks,
             max_memory=max_memory,
+            backend=backend,
         )
         self._native_threads = _native_threads.limit_for(
             native_threads, self.size, forks=start_method == "fork"
@@ -165,12 +168,19 @@ class ProcessCore(Core):
     def _before_start(self) -> int:
         """Forking is safest before there are threads, so then all workers start at once."""
         _summary.note_start(self)
+        self._open_launcher()
+        return self.size if self._start_method == "fork" or not self.is_executor else 1
+
+    def _open_launcher(self) -> None:
         if self._launcher:  # from a start that failed
             self._launcher.close()
         self._launcher = Launcher(
-            self._start_method, self._new_process, self._pickler, self._forward_logging
+            self._start_method,
+            self._new_process,
+            self._pickler,
+            self._forward_logging,
+            self.runs_script,
         )
-        return self.size if self._start_method == "fork" or not self.is_executor else 1
 
     def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess]:
         assert self._launcher
@@ -204,6 +214,9 @@ class ProcessCore(Core):
         self._register_for_exit()
         if log_thread := self._launcher.end_first_starts():
             self._helpers["logging"] = log_thread
+        self._start_reaper()
+
+    def _start_reaper(self) -> None:
         thread = threading.Thread(target=self._run_reaper, name="covey-reaper", daemon=True)
         thread.start()
         self._helpers.setdefault("reaper", thread)
@@ -343,3 +356,11 @@ class ProcessCore(Core):
     def abort(self) -> None:
         self.shut_down(_covey.CANCEL)
         self._kill_after(_GRACE_AFTER_CTRL_C)
+
+
+def _new_local_core(is_single: bool, **options: Any) -> ProcessCore:
+    return ProcessCore(**options)
+
+
+# python -m covey --mpi replaces it. `is_single` says that the program has asked for one worker.
+new_core: Callable[..., ProcessCore] = _new_local_core

@@ -23,7 +23,7 @@ _MOST_ITEMS = 64
 class Shared:
     """What covey.share() returns. A task that is given one receives the object instead."""
 
-    __slots__ = ("__weakref__", "_name", "_parts", "_snapshot")
+    __slots__ = ("__weakref__", "_kinds", "_name", "_parts", "_snapshot")
 
     def __init__(self, value: Any) -> None:
         pickler = _SharePickler()
@@ -33,6 +33,7 @@ class Shared:
             value = _pickling.Deferred(marshal.loads, pickle.PickleBuffer(marshal.dumps(value)))
         self._snapshot = _covey.snapshot(value, pickler.dumps_repeatable)
         self._parts = tuple(pickler.parts)
+        self._kinds = pickler.kinds  # a pool on MPI refuses some
         handles.add(self._snapshot.serial)
         weakref.finalize(self, _forget, self._snapshot.serial).atexit = False
 
@@ -71,6 +72,7 @@ class _SharePickler(_pickling.CallPickler):
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[Any] = []
+        self.kinds: set[type] = set()
 
     def _is_part(self, value: Any) -> bool:
         if type(value) is Shared:
@@ -83,6 +85,7 @@ class _SharePickler(_pickling.CallPickler):
 
     def reduce_instance(self, value: Any, repeatable: bool) -> Any:
         if not self._is_part(value):
+            self.kinds.add(type(value))
             return super().reduce_instance(value, repeatable)
         self.parts.append(value)
         return _part, (len(self.parts) - 1,)

@@ -29,6 +29,8 @@ _LONGEST_KEPT_PICKLE = 16 << 20
 _PATIENCE_FOR_DESCRIPTORS = 2.0
 _PATIENCE_FOR_IMPORTS = 20.0
 
+place = ""  # of a worker on MPI: its rank and host
+
 
 class Descriptors(tuple[int, ...]):
     """They reach the worker with any start method."""
@@ -93,14 +95,19 @@ class Report(NamedTuple):
 
 
 def _format(error: BaseException) -> str:
-    return '\n"""\n' + "".join(traceback.format_exception(error)) + '"""'
+    return (
+        '\n"""\n'
+        + (place and f"In a worker of {place}:\n")
+        + "".join(traceback.format_exception(error))
+        + '"""'
+    )
 
 
 def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> tuple[Any, ...]:
     if isinstance(error, SystemExit) and not is_executor:
         raise error  # as in the standard Pool, it ends the worker and not the owner
     if stage == _covey.LOADING and not isinstance(error, KeyboardInterrupt):
-        return tuple(Report(None, summarize(error), _format(error)))
+        return tuple(Report(None, (place and f"{place}: ") + summarize(error), _format(error)))
     if stage == _covey.RUNNING:
         try:
             return tuple(Report(dumps_exception(error), summarize(error), _format(error)))
@@ -119,7 +126,7 @@ def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> 
 
 def _report_failed_start(worker: object, error: BaseException) -> None:
     if not isinstance(error, KeyboardInterrupt):
-        LOGGER.critical("Exception in initializer:", exc_info=error)
+        LOGGER.critical("Exception in initializer%s:", place and f" of {place}", exc_info=error)
     message = for_engine(f"a worker's initializer failed: {summarize(error)}")
     # The report gets this process killed, so its queues and streams are flushed first.
     multiprocessing.util.Finalize(None, _flush_and_report, (worker, message), None, _LAST_FINALIZER)
@@ -152,7 +159,7 @@ class _ImportWatcher:
             _covey.note_import(self._worker, for_engine(f"importing {name}"), _PATIENCE_FOR_IMPORTS)
 
 
-def _limit_threads(limit: Limit | None) -> None:
+def limit_threads(limit: Limit | None) -> None:
     """A library that will not be limited costs speed, which is no reason to lose the pool."""
     try:
         if limit:
@@ -201,7 +208,7 @@ def work(
     if log_sender:
         log_sender.install()
     try:
-        _limit_threads(native_threads)
+        limit_threads(native_threads)
         _serve(worker, initializer, is_executor, unblock)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:  # one that came while it was leaving

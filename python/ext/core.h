@@ -12,6 +12,7 @@
 #ifndef COVEY_EXT_CORE_H
 #define COVEY_EXT_CORE_H
 
+#include "capsules.h"
 #include "repeats.h"
 
 #include "os/thread.h"
@@ -31,6 +32,7 @@ struct core {
     struct state *state;
     covey_pool *pool; /* see core_enter() */
     struct covey__backend *backend;
+    struct host_calls host;
     uint16_t fork_depth;
     bool processes;
 

@@ -17,8 +17,13 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
     long long max_tasks;
     long long max_memory;
     long long idle_timeout_ns;
-    if (!PyArg_ParseTuple(args, "pipLLLL", &processes, &options.workers, &breaks, &max_pending,
-                          &max_tasks, &max_memory, &idle_timeout_ns))
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(args, "pipLLLLO", &processes, &options.workers, &breaks, &max_pending,
+                          &max_tasks, &max_memory, &idle_timeout_ns, &capsule))
+        return -1;
+    struct remote_backend *remote =
+        capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, BACKEND_CAPSULE);
+    if (PyErr_Occurred())
         return -1;
     if (core->pool)
         return discard(PyErr_Format(PyExc_RuntimeError, "the pool exists already"));
@@ -28,20 +33,27 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
     options.max_tasks_per_worker = (uint64_t)max_tasks;
     options.max_worker_memory = (uint64_t)max_memory;
     options.idle_timeout_ns = idle_timeout_ns;
-    int status =
-        covey__pool_new(&core->pool, &options,
-                        processes ? covey__hosted_processes_new : covey__hosted_threads_new, NULL);
+    covey__backend_new_fn *create =
+        processes ? covey__hosted_processes_new : covey__hosted_threads_new;
+    int status = covey__pool_new(&core->pool, &options, remote ? remote->create : create,
+                                 remote ? PyCapsule_GetContext(capsule) : NULL);
     if (status != COVEY_OK)
         return discard(raise_status(status));
 
     core->state = state_of_type(Py_TYPE(core));
     core->backend = covey__pool_backend(core->pool);
+    core->host = remote ? remote->calls : (struct host_calls){covey__host_wait, covey__host_stack};
     core->fork_depth = covey__fork_depth;
     core->processes = processes;
     core->users = 1;
     covey__group_init(&core->tasks);
     covey__list_init(&core->maps);
     covey__pool_set_host(core->pool, &core->service);
+    if (remote) { /* its workers have been started */
+        core->starts = (size_t)core->backend->size;
+        core->has_started = true;
+        covey__pool_end_start(core->pool, true);
+    }
     return 0;
 }
 
@@ -111,6 +123,25 @@ static PyObject *start(struct core *core, PyObject *Py_UNUSED(unused))
         return NULL;
     core_leave(core);
     Py_RETURN_NONE;
+}
+
+static void end_loan(PyObject *capsule)
+{
+    struct core *core = PyCapsule_GetContext(capsule);
+    core_leave(core);
+    Py_DECREF(core);
+}
+
+static PyObject *lend(struct core *core, PyObject *Py_UNUSED(unused))
+{
+    if (core_enter_started(core) < 0)
+        return NULL;
+    PyObject *capsule = PyCapsule_New(core->pool, POOL_CAPSULE, end_loan);
+    if (capsule)
+        PyCapsule_SetContext(capsule, Py_NewRef(core));
+    else
+        core_leave(core);
+    return capsule;
 }
 
 /* The oldest jobs, one for each worker, run or have a worker on its way. */
@@ -295,7 +326,9 @@ static PyObject *worker_counts(struct core *core, PyObject *args)
     covey_worker_report r = COVEY_WORKER_REPORT_INIT;
     int status = COVEY_OK;
     if (core_enter(core)) {
+        PyThreadState *thread = PyEval_SaveThread(); /* it may have to ask another rank */
         status = covey_worker_stats(core->pool, index, &r);
+        PyEval_RestoreThread(thread);
         core_leave(core);
     }
     uint64_t counts[] = {(uint64_t)r.pid, (uint64_t)r.tid,    (uint64_t)r.busy,
@@ -326,7 +359,7 @@ static PyObject *next_event(struct core *core, PyObject *Py_UNUSED(unused))
 {
     int index;
     PyThreadState *thread = PyEval_SaveThread();
-    int event = covey__host_wait(core->backend, &index);
+    int event = core->host.wait(core->backend, &index);
     PyEval_RestoreThread(thread);
     if (event == COVEY__HOST_FINISHED)
         Py_RETURN_NONE;
@@ -420,6 +453,7 @@ static PyObject *get_starting(struct core *core, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"start", METHOD(start), METH_NOARGS, NULL},
+    {"lend", METHOD(lend), METH_NOARGS, NULL},
     {"set_size", METHOD(set_size), METH_VARARGS, NULL},
     {"shut_down", METHOD(shut_down), METH_O, NULL},
     {"close_with", METHOD(close_with), METH_O, NULL},

@@ -200,7 +200,7 @@ static PyObject *dump_stack(struct core *core, struct covey__job *job)
     if (!text)
         return PyErr_NoMemory();
     PyThreadState *thread = PyEval_SaveThread();
-    size_t length = covey__host_stack(core->backend, job, text);
+    size_t length = core->host.stack(core->backend, job, text);
     PyEval_RestoreThread(thread);
     PyObject *dump = PyBytes_FromStringAndSize(text, (Py_ssize_t)length);
     PyMem_Free(text);

@@ -13,6 +13,7 @@ from inspect import Parameter, Signature
 from pathlib import Path
 
 import covey
+import covey.mpi
 
 RECORD = Path(__file__).with_suffix(".txt")
 PROTOCOLS = {"__enter__", "__exit__", "__iter__", "__next__", "__len__", "__contains__"}
@@ -70,6 +71,8 @@ def current():
             found.update(members(name, thing))
         else:
             found[name] = plain(thing)
+    for name in covey.mpi.__all__:
+        found.update(members(f"mpi.{name}", getattr(covey.mpi, name)))
     for name, cls in returned_classes():
         found.update(members(name, cls))
         del found[name]

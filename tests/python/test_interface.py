@@ -2,6 +2,7 @@
 
 import concurrent.futures as cf
 import importlib.metadata
+import importlib.util
 import inspect
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def test_which_changes_count_as_breaking(new, compatible):
 
 def test_nothing_is_exported_by_accident():
     public = {name for name in dir(covey) if not name.startswith("_")}
-    public -= {"joblib"}  # a module, once it has been imported
+    public -= {"joblib", "mpi"}  # modules, once they have been imported
     assert public == {name for name in covey.__all__ if not name.startswith("_")}
 
 
@@ -80,6 +81,8 @@ def run_mypy(folder, *arguments):
 
 def test_the_stubs_match_the_extensions(tmp_path):
     modules = [f"covey.{stub.stem}" for stub in (ROOT / "python/covey").glob("*.pyi")]
+    if not importlib.util.find_spec("covey._covey_mpi"):  # it is optional
+        modules.remove("covey._covey_mpi")
     assert modules
     (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-covey.*]\nignore_errors = True\n")
     run_mypy(tmp_path, "mypy.stubtest", "--mypy-config-file", "mypy.ini", *modules)
