@@ -12,6 +12,7 @@
 #include "process/snapshots.h"
 #include "process/start_policy.h"
 #include "process/wait.h"
+#include "process/worker_slot.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,8 +138,12 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
     covey__lock(&owner->lock);
     covey__dispatch_cut_all(owner); /* so that every item that has finished is counted */
     covey__collect_small(owner);
-    for (int i = 0; i < backend->workers; i++)
-        report->running += is_busy(owner, &owner->worker_slots[i]);
+    for (int i = 0; i < backend->workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        report->running += is_busy(owner, slot);
+        if (slot->worker.state == COVEY__RESERVED && covey__slot_pid(slot) != 0)
+            covey__slot_count_restart(owner, slot);
+    }
     report->restarts = owner->restarts;
     covey__owner_unlock(owner);
 }
@@ -148,8 +153,10 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
     struct covey__owner *owner = covey__owner_of(backend);
     const struct covey__worker_slot *slot = &owner->worker_slots[index];
     covey__lock(&owner->lock);
-    if (slot->worker.state == COVEY__OCCUPIED) {
-        report->pid = report->tid = slot->worker.pid;
+    bool lives = slot->worker.state == COVEY__RESERVED || slot->worker.state == COVEY__OCCUPIED;
+    pid_t pid = lives ? covey__slot_pid(slot) : 0;
+    if (pid != 0) {
+        report->pid = report->tid = pid;
         report->busy = is_busy(owner, slot);
         report->tasks = atomic_load(&slot->channel->tasks);
     }

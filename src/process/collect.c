@@ -82,6 +82,15 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
     return failed ? COVEY_EFAILED : COVEY_OK;
 }
 
+/* A worker dates a task from the end of its last one, which may be before the submit. */
+static void note_times(struct covey__job *job, const struct covey__record *record)
+{
+    int64_t queued_ns = record->started_ns > 0 ? record->started_ns - job->submitted_ns : 0;
+    int64_t early_ns = queued_ns < 0 && record->items == 0 ? -queued_ns : 0;
+    job->future.queued_ns = queued_ns > 0 ? queued_ns : 0;
+    job->future.run_ns = record->run_ns > early_ns ? record->run_ns - early_ns : 0;
+}
+
 /* Ends a job that is off the board. It releases the lock for a long copy. */
 static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
                     struct covey__job *job, const struct covey__record *record,
@@ -91,13 +100,8 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
 
     job->holder = (uint32_t)slot->index;
     future->attempts++;
-    future->pid = slot->worker.pid;
-    if (future->pid == 0)
-        future->pid =
-            covey__registered_pid(atomic_load(&slot->channel->registration), slot->worker.mark);
-    future->queued_ns =
-        record->started_ns > job->submitted_ns ? record->started_ns - job->submitted_ns : 0;
-    future->run_ns = record->run_ns > 0 ? record->run_ns : 0;
+    future->pid = covey__slot_pid(slot);
+    note_times(job, record);
     int status = COVEY_EOVERTIME;
     if (future->has_backtrace) /* of an earlier attempt */
         covey__future_set_backtrace(future, "", 0);

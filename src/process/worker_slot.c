@@ -27,6 +27,19 @@ void covey__slot_reserve(struct covey__owner *owner, struct covey__worker_slot *
     atomic_store(&slot->channel->registration, slot->worker.mark);
 }
 
+pid_t covey__slot_pid(const struct covey__worker_slot *slot)
+{
+    if (slot->worker.state != COVEY__RESERVED)
+        return slot->worker.pid;
+    return covey__registered_pid(atomic_load(&slot->channel->registration), slot->worker.mark);
+}
+
+void covey__slot_count_restart(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    owner->restarts += slot->is_replacing;
+    slot->is_replacing = false;
+}
+
 pid_t covey__slot_revoke(struct covey__worker_slot *slot)
 {
     return covey__registered_pid(atomic_exchange(&slot->channel->registration, 0),
@@ -38,7 +51,7 @@ void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *s
     slot->worker.state = COVEY__OCCUPIED;
     slot->worker.pid = pid;
     slot->keep_filled = true;
-    owner->restarts += slot->is_replacing;
+    covey__slot_count_restart(owner, slot);
     slot->is_replacing = slot->has_been_used = true;
     owner->failing_since = 0;
     owner->launcher_due |= slot->worker.kill_requested;

@@ -12,6 +12,12 @@ void covey__slot_keep_filled(struct covey__owner *owner, struct covey__worker_sl
 /* From EMPTY to RESERVED, with a new mark for which one process may register. */
 void covey__slot_reserve(struct covey__owner *owner, struct covey__worker_slot *slot);
 
+/* Its worker, or 0. One may register and run tasks before its launcher has reported it (B8). */
+pid_t covey__slot_pid(const struct covey__worker_slot *slot);
+
+/* Counts its worker as a restart, once, if it replaces another. */
+void covey__slot_count_restart(struct covey__owner *owner, struct covey__worker_slot *slot);
+
 /* Lets no process register any more. Returns the one that has, or 0 (B8). */
 pid_t covey__slot_revoke(struct covey__worker_slot *slot);
 

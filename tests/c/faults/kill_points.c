@@ -270,6 +270,51 @@ POOL_TEST(the_servers_death_at_any_step_ends_every_future, ISOLATES)
     }
 }
 
+POOL_TEST(a_task_is_not_charged_the_time_before_its_submit, EXECS)
+{
+    struct trap *trap = trap_new();
+    trap->holds = true;
+    arm(trap, find_point("worker: published", strlen("worker: published")), 0);
+    covey_pool *pool = new_pool(1);
+    covey_future *first = submit_number(pool, count_run, 0);
+    gate_await(trap->gate, 1);
+    sleep_ns(COVEY_MS(50));
+    int64_t before = now_ns();
+    covey_future *second = submit_number(pool, count_run, 1);
+    gate_open(trap->gate);
+    covey_future_report report = report_of(second);
+    assert_in_range(report.queued_ns + report.run_ns, 0, now_ns() - before);
+    check_result_of(first, 0);
+    check_result_of(second, 1);
+    covey_pool_free(pool);
+    ledger_free();
+}
+
+POOL_TEST(a_worker_that_has_run_a_task_is_in_the_statistics_before_the_server_reports_it, EXECS)
+{
+    struct trap *trap = trap_new();
+    trap->holds = true;
+    covey_pool *pool = new_pool(1);
+    covey_future *first = submit_number(pool, count_run, 0);
+    pid_t replaced = report_of(first).pid;
+    check_result_of(first, 0);
+    eventually(worker_pid(pool, 0) == replaced && process_state(server_pid(pool)) == 'S');
+    arm(trap, find_point("server: forked a worker", strlen("server: forked a worker")), 0);
+    signal_process(replaced, SIGKILL);
+    gate_await(trap->gate, 1);
+
+    covey_future *second = submit_number(pool, count_run, 1);
+    pid_t replacement = report_of(second).pid;
+    assert_int_equal(worker_pid(pool, 0), replacement);
+    assert_int_equal(stats_of(pool).restarts, 1);
+    gate_open(trap->gate);
+    check_result_of(second, 1);
+    gate_open(occupy(pool));
+    assert_int_equal(stats_of(pool).restarts, 1);
+    covey_pool_free(pool);
+    ledger_free();
+}
+
 /* Some items need a record of their own. */
 static TASK(count_item)
 {
