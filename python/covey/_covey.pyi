@@ -300,6 +300,8 @@ def note_import(worker: object, activity: bytes, patience: float, /) -> None: ..
 def open_pidfd(pid: int, /) -> int | None:
     """None on an old kernel, or in a sandbox."""
 
+def open_memfd(name: str, /) -> int: ...
+def run_fork_handlers() -> None: ...
 def fork_template(requests: int, /) -> int:
     """Like os.fork(). The child has all signals blocked, and waits a moment for a request."""
 

@@ -87,17 +87,25 @@ def _limit_loaded(libraries: set[str], count: int, is_chosen: bool) -> None:
             elif count < module.config.NUMBA_NUM_THREADS:
                 module.set_num_threads(count)
 
+    started = []
     for controller in _loaded_libraries(len(sys.modules)):
         library = controller.internal_api if controller.internal_api in _VARIABLES else "openmp"
         if library in libraries and is_due(controller.num_threads):
             controller.set_num_threads(count)
-            _stop_idle_threads(controller.dynlib)
+            if library == "openblas" and controller.threading_layer == "pthreads":
+                started.append(controller.dynlib)
+    if threading.active_count() == 1:
+        _stop_idle_threads(started)
 
 
-def _stop_idle_threads(library: Any) -> None:
+def _stop_idle_threads(libraries: list[Any]) -> None:
     """Any setting has OpenBLAS start a thread for each CPU, and each spins for a tenth of a second.
 
-    This is its handler for a fork, after which it starts threads only when it needs them.
+    Its handler for a fork stops them, after which it starts threads only when it needs them. The
+    copy in NumPy 2.6 does not export that handler, so it takes a real fork, which is dearer.
     """
-    if threading.active_count() == 1 and hasattr(library, "blas_thread_shutdown_"):
-        library.blas_thread_shutdown_()
+    if all(hasattr(library, "blas_thread_shutdown_") for library in libraries):
+        for library in libraries:
+            library.blas_thread_shutdown_()
+    else:
+        _covey.run_fork_handlers()

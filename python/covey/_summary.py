@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from typing import Any
 
+from ._covey import open_memfd
+
 _FAILURES = {
     "failed": "raised",
     "crashed": "crashed",
@@ -24,7 +26,7 @@ os.register_at_fork(after_in_child=_open.clear)
 
 def begin() -> str:
     """Has the summary printed when this process exits. Gives the file's path for all processes."""
-    descriptor = os.memfd_create("covey-summary")
+    descriptor = open_memfd("covey-summary")
     atexit.register(_print, os.getpid(), path := f"/proc/{os.getpid()}/fd/{descriptor}")
     return path
 

@@ -1,10 +1,12 @@
 /* What starting worker processes needs, and the os module lacks. */
 #include "launch.h"
 
+#include "os/memory.h"
 #include "os/proc.h"
 
 #include <poll.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 /* The first workers have the CPUs to themselves for this long. */
 #define TEMPLATE_DELAY_MS 50
@@ -17,6 +19,27 @@ PyObject *open_pidfd(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     int fd = covey__proc_open(pid).fd;
     return fd >= 0 ? PyLong_FromLong(fd) : Py_NewRef(Py_None);
+}
+
+/* Nor have they os.memfd_create(). */
+PyObject *open_memfd(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    int fd = covey__memfd_new(name, 0);
+    return fd >= 0 ? PyLong_FromLong(fd) : raise_status(fd);
+}
+
+/* Those of C libraries, and not Python's. Even a fork that fails runs them. */
+PyObject *run_fork_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    Py_RETURN_NONE;
 }
 
 /*

@@ -5,6 +5,8 @@
 #include "module.h"
 
 PyObject *open_pidfd(PyObject *module, PyObject *args);
+PyObject *open_memfd(PyObject *module, PyObject *args);
 PyObject *fork_template(PyObject *module, PyObject *args);
+PyObject *run_fork_handlers(PyObject *module, PyObject *unused);
 
 #endif
