@@ -356,6 +356,8 @@ class ExecutorView(_CoreExecutor):
     __module__ = "covey"
 
     def __init__(self, executor: _PoolExecutor, limits: Limits) -> None:
+        if not executor._runs_chunks:
+            _options.refuse_for_threads(limits)
         self._executor = executor
         self._limits = limits
         self._max_workers = executor._max_workers
@@ -381,13 +383,8 @@ class ExecutorView(_CoreExecutor):
         grace: float | None = None,
         priority: Priority | None = None,
     ) -> "ExecutorView":
-        if not self._runs_chunks:
-            _options.refuse_for_threads(
-                self._limits.updated(time_limit, retries, memory_limit, grace)
-            )
         return ExecutorView(
-            self._executor,
-            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+            self._executor, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
         )
 
 
@@ -506,8 +503,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     ) -> ExecutorView:
         """A view whose submit() and map() use these options. math.inf lifts a limit."""
         return ExecutorView(
-            self,
-            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+            self, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
         )
 
     def terminate_workers(self) -> None:
@@ -582,7 +578,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
 
     def with_options(self, *, priority: Priority | None = None) -> ExecutorView:
         """A view whose tasks have this priority: "low", "normal" or "high"."""
-        return ExecutorView(self, self._limits.with_priority(priority))
+        return ExecutorView(self, self._limits.updated(priority=priority))
 
     @property
     def _threads(self) -> set[threading.Thread]:  # type: ignore[override]

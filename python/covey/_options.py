@@ -26,31 +26,31 @@ class Limits(NamedTuple):
     grace_ns: int = 0
     priority: int = 0
 
-    def with_priority(self, priority: Priority | None) -> "Limits":
-        if priority is None:
-            return self
-        if not isinstance(priority, str) or priority not in _PRIORITIES:
-            raise ValueError(f"priority must be 'low', 'normal' or 'high', not {priority!r}")
-        return self._replace(priority=_PRIORITIES[priority])
-
     def updated(
         self,
         time_limit: float | None = None,
         retries: int | None = None,
         memory_limit: float | None = None,
         grace: float | None = None,
+        priority: Priority | None = None,
     ) -> "Limits":
         return Limits(
             self.time_limit_ns if time_limit is None else _nanoseconds("time_limit", time_limit),
             self.retries if retries is None else _integer("retries", retries, 0, _MOST_RETRIES),
             self.memory_limit if memory_limit is None else _bytes("memory_limit", memory_limit),
             self.grace_ns if grace is None else 0 if grace == 0 else _nanoseconds("grace", grace),
-            self.priority,
+            self.priority if priority is None else _priority(priority),
         )
 
 
 # Those of a process pool that sets none. The flags of python -m covey change them.
 default_limits = Limits()
+
+
+def _priority(name: Priority) -> int:
+    if not isinstance(name, str) or name not in _PRIORITIES:
+        raise ValueError(f"priority must be 'low', 'normal' or 'high', not {name!r}")
+    return _PRIORITIES[name]
 
 
 def _check_positive(name: str, value: float, unit: str) -> None:
@@ -91,10 +91,9 @@ def pool_size(workers: int, most: int) -> int:
     return _integer("the number of workers", workers, 0, most)
 
 
-def refuse_for_threads(limits: Limits) -> Limits:
+def refuse_for_threads(limits: Limits) -> None:
     if limits != Limits(priority=limits.priority):
         raise TypeError("a thread can be neither killed nor replaced: its one option is priority")
-    return limits
 
 
 def bound(name: str, value: int | None) -> int:

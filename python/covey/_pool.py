@@ -285,8 +285,7 @@ class PoolView(_Submitting):
         priority: Priority | None = None,
     ) -> "PoolView":
         return PoolView(
-            self._owner,
-            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+            self._owner, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
         )
 
 
@@ -414,8 +413,7 @@ class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
     ) -> PoolView:
         """A view whose methods submit with these options. math.inf lifts a limit."""
         return PoolView(
-            self,
-            self._limits.updated(time_limit, retries, memory_limit, grace).with_priority(priority),
+            self, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
         )
 
     def resize(self, workers: int) -> None:
