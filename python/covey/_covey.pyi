@@ -218,13 +218,13 @@ class Map:
         reusable: bool,
         reading: int,
         input: int,
-        batches: bool,
         as_completed: bool,
         buffersize: int,
         post: Callable[[], object] | None,
         queued: bool,
         on_complete: Callable[[], object] | None,
         waits: bool,
+        /,
     ) -> None:
         """Reads the input or, keeping a place in the order, has `post` get it read elsewhere."""
     def feed(self) -> None: ...

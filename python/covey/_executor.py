@@ -245,12 +245,16 @@ class _CoreExecutor(Executor):
         bar = _progress.Progress(window, length, calls.chunksize) if progress else None
         results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
         reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
-        with _progress.closed_on_error(bar):
+        try:
             calls.start(
                 submitter.core, window, reading, as_completed=unordered, buffersize=buffersize
             )
             if (error := window.input_error) is not None:
                 raise error
+        except BaseException:
+            if bar:
+                bar.close()
+            raise
         if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return _results(window, results, bar, self if buffersize else None)

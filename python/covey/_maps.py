@@ -18,11 +18,12 @@ _SHORT = 1024
 _IMMUTABLE = (tuple, range, frozenset, str, bytes)
 _MUTABLE = (list, set, dict, bytearray, collections.deque)
 _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_IN_MEMORY = _MUTABLE + _IMMUTABLE + _VIEWS
 
 
 def is_in_memory(iterable: Iterable[Any]) -> bool:
     """Whether reading an item takes no time. If not, each is submitted as it is read."""
-    return type(iterable) in _IMMUTABLE + _MUTABLE + _VIEWS
+    return type(iterable) in _IN_MEMORY
 
 
 def snapshot(iterable: Iterable[Any]) -> Iterable[Any]:
@@ -124,15 +125,14 @@ class Calls:
                 post = threading.Thread(target=window.feed, name="covey-feeder", daemon=True).start
         kind = _covey.UNSIZED if self.length is None else _covey.SIZED
         window.start(
-            dumps=core.dumps_function,
-            reusable=self.reusable,
-            reading=reading,
-            input=_covey.IN_MEMORY if self.in_memory else kind,
-            batches=self.in_memory,
-            as_completed=as_completed or gathers,
-            buffersize=buffersize or 0,
-            post=post,
-            queued=post is not None and is_queued,
-            on_complete=on_complete,
-            waits=waits,
+            core.dumps_function,
+            self.reusable,
+            reading,
+            _covey.IN_MEMORY if self.in_memory else kind,
+            as_completed or gathers,
+            buffersize or 0,
+            post,
+            post is not None and is_queued,
+            on_complete,
+            waits,
         )

@@ -27,6 +27,8 @@ from ._threads import ThreadCore
 S = TypeVar("S")
 T = TypeVar("T")
 
+_NO_LIMITS = Limits()
+
 
 class _Submitting:
     """The methods that a pool shares with its views.
@@ -137,7 +139,7 @@ class _Submitting:
         if length and chunksize is not None:
             _check_chunksize(chunksize)
         size = chunksize if length else 1
-        if size is None and self._limits == Limits() and not return_exceptions:  # for each item
+        if size is None and self._limits == _NO_LIMITS and not return_exceptions:  # for each item
             size = core.needs_chunks(items, length)
         calls = _maps.Calls(
             func,
@@ -244,8 +246,12 @@ class _Submitting:
         kind = IMapIterator if ordered else IMapUnorderedIterator
         results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
         core = self._submitter.core
-        with _progress.closed_on_error(bar):
+        try:
             calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
+        except BaseException:
+            if bar:
+                bar.close()
+            raise
         if calls.chunksize > 1:
             results = _chunks.flatten(results)
         return results  # type: ignore[no-any-return]
@@ -471,4 +477,4 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
             max_pending=_options.bound("max_pending", max_pending),
             idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
         )
-        self._start(core, Limits())
+        self._start(core, _NO_LIMITS)

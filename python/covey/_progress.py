@@ -1,6 +1,5 @@
 """Progress bars for the maps. They count tasks as they end, whichever result is next."""
 
-import contextlib
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,9 +13,12 @@ def length_of(*iterables: Iterable[Any]) -> int | None:
     """That of the shortest one that can tell its length."""
     lengths = []
     for each in iterables:
-        with contextlib.suppress(TypeError, OverflowError):
-            lengths.append(len(each))  # type: ignore[arg-type]
-    return min(lengths, default=None)
+        if hasattr(type(each), "__len__"):
+            try:
+                lengths.append(len(each))  # type: ignore[arg-type]
+            except (TypeError, OverflowError):
+                continue
+    return min(lengths) if lengths else None
 
 
 def new_bar(total: int | None) -> Any:
@@ -64,13 +66,3 @@ class Progress:
             self._closed.set()
             self._update()
             self._bar.close()
-
-
-@contextlib.contextmanager
-def closed_on_error(progress: Progress | None) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        if progress:
-            progress.close()
-        raise

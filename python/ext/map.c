@@ -174,11 +174,8 @@ static int await(struct map *map, int64_t deadline, struct covey__outcome *outco
 }
 
 /* No signal handler can come between taking a place in the pool and seeing to the rest. */
-static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
+static PyObject *start(struct map *map, PyObject *args)
 {
-    static char *names[] = {"dumps",   "reusable",     "reading",    "input",
-                            "batches", "as_completed", "buffersize", "post",
-                            "queued",  "on_complete",  "waits",      NULL};
     struct covey__window_settings settings = {.ops = &map_window_ops, .context = map};
     PyObject *dumps;
     PyObject *post;
@@ -186,18 +183,16 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     int reusable;
     int reading;
     int input;
-    int batches;
     int as_completed;
     int queued;
     int waits;
     Py_ssize_t buffersize;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OpiippnOpOp", names, &dumps, &reusable,
-                                     &reading, &input, &batches, &as_completed, &buffersize, &post,
-                                     &queued, &on_complete, &waits))
+    if (!PyArg_ParseTuple(args, "OpiipnOpOp", &dumps, &reusable, &reading, &input, &as_completed,
+                          &buffersize, &post, &queued, &on_complete, &waits))
         return NULL;
     settings.reading = (enum covey__reading)reading;
     settings.input = (enum covey__input)input;
-    settings.batches = batches;
+    settings.batches = input == COVEY__INPUT_IN_MEMORY;
     settings.priority = job_priority(&map->settings);
     settings.as_completed = as_completed;
     settings.most = map->buffersize = (size_t)buffersize;
@@ -303,7 +298,7 @@ static PyObject *get_complete(struct map *map, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
-    {"start", METHOD(start), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"start", METHOD(start), METH_VARARGS, NULL},
     {"feed", METHOD(feed), METH_NOARGS, NULL},
     {"receive", METHOD(receive), METH_NOARGS, NULL},
     {"wait", METHOD(wait_method), METH_O, NULL},
