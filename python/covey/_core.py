@@ -16,6 +16,7 @@ from ._call_queue import CallQueue
 from ._errors import TaskStopped, for_engine, name_of
 from ._future import PoolFuture
 from ._options import Limits
+from ._results import PoolResult
 from ._signals import is_interruption
 from ._stats import PoolStats, WorkerStats
 
@@ -121,11 +122,11 @@ class Core(_covey.Core):
         return None
 
     def unfinished(self) -> dict[int, _covey.Task]:
-        return dict(enumerate(task for task in self.pending_tasks() if not task.done()))
+        return dict(enumerate(task for task in self.pending_tasks() if not task._done()))
 
     @property
     def task_type(self) -> type[_covey.Task]:
-        return PoolFuture if self.is_executor else _covey.Task
+        return PoolFuture if self.is_executor else PoolResult
 
     # What the extension asks for.
 
@@ -178,7 +179,7 @@ class Core(_covey.Core):
 
         self.callbacks.post(call_back)
 
-    def _await_callbacks(self, future: _covey.Task) -> None:
+    def _await_callbacks(self, future: _covey.FutureTask) -> None:
         if not self.foreign:
             self.callbacks.wait_unless_blocked(lambda: not future._calling_back)
 

@@ -10,7 +10,7 @@ from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, DoneAndNo
 from typing import Any, Self, TypeAlias, TypeVar
 
 from . import _stacks
-from ._covey import Task
+from ._covey import FutureTask
 
 T = TypeVar("T")
 AnyFuture: TypeAlias = concurrent.futures.Future[Any]
@@ -32,10 +32,10 @@ class Future(concurrent.futures.Future[T]):
 
     def stack(self) -> str:
         """Where the call is now, as the lines of a traceback. Empty unless it is running."""
-        return _stacks.of_task(self) if isinstance(self, Task) else ""
+        return _stacks.of_task(self) if isinstance(self, FutureTask) else ""
 
 
-class PoolFuture(Task, Future[T]):
+class PoolFuture(FutureTask, Future[T]):
     """A future that a pool makes and ends."""
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
@@ -74,7 +74,7 @@ def time_left(deadline: float | None) -> float | None:
 
 
 def _has_ended(future: AnyFuture) -> bool:
-    if isinstance(future, Task):
+    if isinstance(future, FutureTask):
         return future._wait(0)
     return future._state in (CANCELLED_AND_NOTIFIED, FINISHED)
 
@@ -93,7 +93,7 @@ class _Arrivals:
 
     def expect(self, future: AnyFuture) -> bool:
         """Returns False if the future has ended already."""
-        if isinstance(future, Task):
+        if isinstance(future, FutureTask):
             if not (expected := future._watch(self.add_result)):
                 future._wait()  # for its callbacks
         else:
@@ -108,7 +108,7 @@ class _Arrivals:
         """Raises queue.Empty at the deadline."""
         future = self._queue.get(timeout=time_left(deadline))
         self.pending.remove(future)
-        if isinstance(future, Task):
+        if isinstance(future, FutureTask):
             future._wait()  # for its callbacks
         else:
             self._forget(future)
@@ -119,7 +119,7 @@ class _Arrivals:
             self._forget(future)
 
     def _forget(self, future: AnyFuture) -> None:
-        if isinstance(future, Task):
+        if isinstance(future, FutureTask):
             future._unwatch(self.add_result)
         else:
             with future._condition:
@@ -184,7 +184,11 @@ def wait(
     futures = list(fs)
     if return_when == ALL_COMPLETED:
         # A thread that waits for a task directly collects its result without the service thread.
-        all(future._wait(time_left(deadline)) for future in futures if isinstance(future, Task))
+        all(
+            future._wait(time_left(deadline))
+            for future in futures
+            if isinstance(future, FutureTask)
+        )
     done = set(filter(_has_ended, futures))
     not_done = set(futures) - done
     if not_done:

@@ -69,7 +69,7 @@ class _Submitting:
         task = self._submitter.submit(*call)
         if callback or error_callback:
             return CallbackResult(task, callback, error_callback)
-        return AsyncResult(task)
+        return task  # type: ignore[no-any-return]
 
     def map(
         self,
@@ -167,7 +167,7 @@ class _Submitting:
         bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
         try:
             result._start(calls, waits=True)
-            return result._result()
+            return result._get()
         finally:
             del result  # an exception's traceback refers to this frame
             if bar:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from . import _stacks
-from ._core import Core
 from ._covey import PACED, MapIterator, Submitter, Task
-from ._maps import Calls
+
+if TYPE_CHECKING:
+    from ._core import Core
+    from ._maps import Calls
 
 T = TypeVar("T")
 
@@ -23,20 +25,17 @@ class AsyncResult(multiprocessing.pool.ApplyResult[T]):
 
     __module__ = "covey"
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-
-    def _await(self, timeout: float | None) -> bool:
-        return self._task._wait(timeout)
+    def _wait(self, timeout: float | None) -> bool:
+        raise NotImplementedError
 
     def _error(self) -> BaseException | None:
-        return self._task.exception()
+        raise NotImplementedError
 
-    def _result(self) -> Any:
-        return self._task.result()
+    def _get(self) -> T:
+        raise NotImplementedError
 
     def ready(self) -> bool:
-        return self._await(0)
+        return self._wait(0)
 
     def successful(self) -> bool:
         if not self.ready():
@@ -44,23 +43,35 @@ class AsyncResult(multiprocessing.pool.ApplyResult[T]):
         return self._error() is None
 
     def wait(self, timeout: float | None = None) -> None:
-        self._await(timeout)
+        self._wait(timeout)
 
     def get(self, timeout: float | None = None) -> T:
-        if not self._await(timeout):
+        if not self._wait(timeout):
             raise multiprocessing.TimeoutError
-        return self._result()  # type: ignore[no-any-return]
+        return self._get()
 
     def stop(self) -> bool:
         """Withdraw the work, killing any process that runs it.
 
         Returns whether that came in time; get() then raises TaskStopped.
         """
-        return self._task.stop()
+        raise NotImplementedError
 
     def stack(self) -> str:
         """Where the call is now, as the lines of a traceback. Empty unless it is running."""
-        return _stacks.of_task(self._task)
+        raise NotImplementedError
+
+
+class PoolResult(Task, AsyncResult[T]):
+    """One that is its task, as a pool's future is."""
+
+    __module__ = "covey"
+
+    def stack(self) -> str:
+        return _stacks.of_task(self)
+
+
+PoolResult.__name__ = PoolResult.__qualname__ = "AsyncResult"  # for repr()
 
 
 class _Callback:
@@ -78,7 +89,7 @@ class _Callback:
         try:
             error = result._error()
             if error is None and self._callback:
-                self._callback(result._result())
+                self._callback(result._get())
             elif error is not None and self._on_error:
                 self._on_error(error)
         finally:
@@ -89,13 +100,25 @@ class CallbackResult(AsyncResult[T]):
     def __init__(
         self, task: Task, callback: Callable[[T], object] | None, error_callback: ErrorCallback
     ) -> None:
-        super().__init__(task)
+        self._task = task
         self._callback = _Callback(callback, error_callback)
         if not task._watch(self._conclude):
             self._conclude(task)
 
-    def _await(self, timeout: float | None) -> bool:
+    def _wait(self, timeout: float | None) -> bool:
         return self._callback.done.wait(timeout)
+
+    def _error(self) -> BaseException | None:
+        return self._task._error()
+
+    def _get(self) -> Any:
+        return self._task._get()
+
+    def stop(self) -> bool:
+        return self._task.stop()
+
+    def stack(self) -> str:
+        return _stacks.of_task(self._task)
 
     def _conclude(self, task: Task) -> None:
         if self._callback.is_due(self):
@@ -108,7 +131,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
     """The outcome of map_async() and starmap_async(), and the work of map() and starmap()."""
 
     def __init__(
-        self, submitter: Submitter, items: Iterable[Any], calls: Calls, share: int
+        self, submitter: Submitter, items: Iterable[Any], calls: "Calls", share: int
     ) -> None:
         self._core: Core = submitter.core
         self._map = calls.new_map(submitter, share)
@@ -120,7 +143,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
 
     def _start(
         self,
-        calls: Calls,
+        calls: "Calls",
         callback: Callable[[list[T]], object] | None = None,
         error_callback: ErrorCallback = None,
         waits: bool = False,
@@ -138,7 +161,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         """Programs show progress from this and `_chunksize`, as private as they are."""
         return max(0, -(-self._length // self._chunksize) - self._map.done)
 
-    def _await(self, timeout: float | None) -> bool:
+    def _wait(self, timeout: float | None) -> bool:
         return self._callback.done.wait(timeout) if self._callback else self._map.wait(timeout)
 
     def _conclude(self) -> tuple[BaseException | None, list[T]]:
@@ -155,7 +178,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
     def _error(self) -> BaseException | None:
         return self._conclude()[0]
 
-    def _result(self) -> list[T]:
+    def _get(self) -> list[T]:
         error, results = self._conclude()
         if error is None:
             return results

@@ -75,4 +75,4 @@ def of_task(task: _covey.Task) -> str:
         (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
         for frame, line in (traceback.walk_stack(innermost) if innermost else ())
     ]
-    return _format(frames) if task.running() else ""
+    return _format(frames) if task._running() else ""

@@ -298,12 +298,9 @@ static PyObject *get_complete(struct map *map, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
-    {"start", METHOD(start), METH_VARARGS, NULL},
-    {"feed", METHOD(feed), METH_NOARGS, NULL},
-    {"receive", METHOD(receive), METH_NOARGS, NULL},
-    {"wait", METHOD(wait_method), METH_O, NULL},
-    {"withdraw", METHOD(stop), METH_O, NULL},
-    {0},
+    {"start", METHOD(start), METH_VARARGS, NULL},    {"feed", METHOD(feed), METH_NOARGS, NULL},
+    {"receive", METHOD(receive), METH_NOARGS, NULL}, {"wait", METHOD(wait_method), METH_O, NULL},
+    {"withdraw", METHOD(stop), METH_O, NULL},        {0},
 };
 
 static PyGetSetDef attributes[] = {

@@ -122,6 +122,14 @@ static bool add_pool_finalizer(PyObject *module)
     return added;
 }
 
+static bool add_future_task(PyObject *module, PyTypeObject *base)
+{
+    PyObject *type = PyType_FromModuleAndSpec(module, &future_task_spec, (PyObject *)base);
+    bool added = type && PyModule_AddType(module, (PyTypeObject *)type) == 0;
+    Py_XDECREF(type);
+    return added;
+}
+
 static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
@@ -133,6 +141,7 @@ static int execute(PyObject *module)
                 add_type(module, &map_spec, &state->map_type) &&
                 add_type(module, &submitter_spec, &state->submitter_type) &&
                 add_type(module, &task_spec, &state->task_type) &&
+                add_future_task(module, state->task_type) &&
                 import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
                 import("threading", "Condition", &state->condition_type) &&
                 import("pickle", "loads", &state->loads) &&

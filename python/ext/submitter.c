@@ -72,19 +72,11 @@ static void dealloc(struct submitter *self)
  */
 static struct task *task_new(struct submitter *self)
 {
-    PyTypeObject *type = self->task_type;
-    struct task *task;
-    if (type == self->settings.core->state->task_type) {
-        task = PyObject_GC_New(struct task, type);
-        if (task)
-            memset((PyObject *)task + 1, 0, sizeof *task - sizeof(PyObject));
-    } else {
-        task = (struct task *)type->tp_alloc(type, 0);
-        if (task)
-            PyObject_GC_UnTrack(task);
-    }
-    if (task)
+    struct task *task = (struct task *)self->task_type->tp_alloc(self->task_type, 0);
+    if (task) {
+        PyObject_GC_UnTrack(task);
         task->submitter = (struct submitter *)Py_NewRef(self);
+    }
     return task;
 }
 

@@ -1,4 +1,4 @@
-/* The type Task: the methods of a future, over a job of the engine. */
+/* The type Task, over a job of the engine; and FutureTask, which adds the methods of a future. */
 #include "inputs.h"
 
 #include "process/process.h"
@@ -21,7 +21,7 @@ static int traverse(struct task *task, visitproc visit, void *arg)
 static int clear(struct task *task)
 {
     task->encoding = NOT_ENCODED;
-    if (task->value)
+    if (task->outcome != OUTCOME_NONE && task->value)
         Py_SETREF(task->value, Py_NewRef(Py_None));
     Py_CLEAR(task->callbacks);
     Py_CLEAR(task->monitor);
@@ -36,7 +36,6 @@ static void dealloc(struct task *task)
     call_clear(&call);
     Py_XDECREF(task->value);
     Py_XDECREF(task->callbacks);
-    Py_XDECREF(task->watchers);
     Py_XDECREF(task->monitor);
     Py_DECREF(task->submitter);
     type->tp_free(task);
@@ -262,7 +261,7 @@ static PyObject *unwatch(struct task *task, PyObject *watcher)
 {
     int removed = 0;
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
-    PyObject *list = task->watchers;
+    PyObject *list = task->outcome == OUTCOME_NONE ? task->watchers : NULL;
     for (Py_ssize_t i = list ? PyList_GET_SIZE(list) - 1 : -1; i >= 0 && removed == 0; i--) {
         if (PyList_GET_ITEM(list, i) == watcher)
             removed = PyList_SetSlice(list, i, i + 1, NULL) < 0 ? -1 : 1;
@@ -380,6 +379,26 @@ static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
+    {"stop", METHOD(stop), METH_NOARGS,
+     "stop($self, /)\n--\n\n"
+     "Cancel the call, or kill the process that runs it. Return whether it ends that way."},
+    {"_get", METHOD(result), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_error", METHOD(exception), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_done", METHOD(done), METH_NOARGS, NULL},
+    {"_running", METHOD(running), METH_NOARGS, NULL},
+    {"_locate", METHOD(locate), METH_NOARGS, NULL},
+    {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_watch", METHOD(watch), METH_O, NULL},
+    {"_unwatch", METHOD(unwatch), METH_O, NULL},
+    {0},
+};
+
+static PyGetSetDef attributes[] = {
+    {.name = "_core", .get = (getter)get_core},
+    {0},
+};
+
+static PyMethodDef future_methods[] = {
     {"result", METHOD(result), METH_FASTCALL | METH_KEYWORDS,
      "result($self, /, timeout=None)\n--\n\n"
      "Wait for the call, and return its result or raise its exception."},
@@ -395,20 +414,13 @@ static PyMethodDef methods[] = {
     {"cancel", METHOD(cancel), METH_NOARGS,
      "cancel($self, /)\n--\n\nCancel the call unless it has started. Return whether it is "
      "cancelled."},
-    {"stop", METHOD(stop), METH_NOARGS,
-     "stop($self, /)\n--\n\n"
-     "Cancel the call, or kill the process that runs it. Return whether it ends that way."},
-    {"_locate", METHOD(locate), METH_NOARGS, NULL},
-    {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_add_callback", METHOD(add_callback), METH_O, NULL},
-    {"_watch", METHOD(watch), METH_O, NULL},
-    {"_unwatch", METHOD(unwatch), METH_O, NULL},
     {"_set_outcome", METHOD(set_outcome), METH_VARARGS, NULL},
     {0},
 };
 
-/* All but the last two are the standard Future's, which other libraries read. */
-static PyGetSetDef attributes[] = {
+/* All but the last are the standard Future's, which other libraries read. */
+static PyGetSetDef future_attributes[] = {
     {.name = "_condition", .get = (getter)get_condition},
     {.name = "_waiters", .get = (getter)get_waiters},
     {.name = "_state", .get = (getter)get_state},
@@ -416,7 +428,6 @@ static PyGetSetDef attributes[] = {
     {.name = "_exception", .get = (getter)get_exception},
     {.name = "_done_callbacks", .get = (getter)get_callbacks},
     {.name = "_calling_back", .get = (getter)get_calling_back, .set = (setter)set_calling_back},
-    {.name = "_core", .get = (getter)get_core},
     {0},
 };
 
@@ -431,4 +442,16 @@ PyType_Spec task_spec = {
     .flags =
         HEAP_TYPE | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .slots = slots,
+};
+
+static PyType_Slot future_slots[] = {
+    SLOT(Py_tp_dealloc, dealloc),    SLOT(Py_tp_traverse, traverse),    SLOT(Py_tp_clear, clear),
+    {Py_tp_methods, future_methods}, {Py_tp_getset, future_attributes}, {0},
+};
+
+PyType_Spec future_task_spec = {
+    .name = "covey._covey.FutureTask",
+    .flags =
+        HEAP_TYPE | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = future_slots,
 };

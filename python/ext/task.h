@@ -5,8 +5,7 @@
 
 #include "job.h"
 
-/* One way to submit to a core: its options, and the class of its tasks. Constant. Bare tasks hide
- * it from the collector, so it holds nothing of the program's. */
+/* One way to submit to a core: its options, and the class of its tasks. Constant. */
 struct submitter {
     PyObject ob_base;
     PyTypeObject *task_type;
@@ -29,9 +28,11 @@ struct task {
     PyObject *function;
     PyObject *arguments; /* kept for as long as a worker may depend on them */
     PyObject *keywords;
-    PyObject *value;
+    union {
+        PyObject *watchers; /* until it has an outcome: a list of callables that are brief */
+        PyObject *value;    /* from then on */
+    };
     PyObject *callbacks; /* a list */
-    PyObject *watchers;  /* a list of callables that are brief and run in the receiving thread */
     PyObject *monitor;   /* (condition, waiters), for the standard wait() and as_completed() */
     _Atomic uint8_t outcome;
     _Atomic uint8_t encoding;
@@ -87,6 +88,7 @@ int task_wait(struct task *task, int64_t deadline);
 void task_listen(struct task *task);
 
 extern PyType_Spec task_spec;
+extern PyType_Spec future_task_spec;
 extern PyType_Spec submitter_spec;
 
 #endif

@@ -62,7 +62,6 @@ static bool commit(struct task *task, struct delivery *delivery)
     if (held && task->outcome == OUTCOME_NONE) {
         delivery->is_first = true;
         delivery->watchers = task->watchers;
-        task->watchers = NULL;
         task->value = delivery->value;
         if (task->encoding == KEEPS_ENCODED)
             task->encoding = delivery->is_encoded ? IS_ENCODED : NOT_ENCODED;
@@ -140,10 +139,7 @@ int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool 
         Py_XDECREF(value);
         return 0;
     }
-    /* A bare Task has no attributes, so only its outcome can lead back to it. */
-    if (!Py_IS_TYPE(task, task_core(task)->state->task_type) ||
-        (value && PyType_IS_GC(Py_TYPE(value))))
-        PyObject_GC_Track(task);
+    PyObject_GC_Track(task);
     covey__event_signal(&task_core(task)->progress);
     if (delivery.watchers) {
         for (Py_ssize_t i = 0; i < PyList_GET_SIZE(delivery.watchers); i++) {

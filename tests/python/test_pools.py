@@ -9,6 +9,7 @@ import pickle
 import queue
 import threading
 import time
+import weakref
 
 import pytest
 from support import FORK, POOLS, drain, like_standard, on, story
@@ -44,6 +45,21 @@ def test_results_are_of_the_standard_classes(make):
     assert isinstance(pool.map_async(int, "1"), multiprocessing.pool.MapResult)
     assert isinstance(pool.imap(int, "1"), multiprocessing.pool.IMapIterator)
     assert isinstance(pool.imap_unordered(int, "1"), multiprocessing.pool.IMapUnorderedIterator)
+
+
+@both
+def test_a_result_does_not_pass_for_a_future(make):
+    job = make().apply_async(int)
+    assert not any(hasattr(job, name) for name in ("result", "done", "cancel", "_state"))
+
+
+@both
+def test_a_result_that_refers_to_itself_is_collected(make):
+    job = make().apply_async(int)
+    job.itself, reference = job, weakref.ref(job)
+    job.wait(PATIENCE)
+    del job
+    eventually(lambda: gc.collect() >= 0 and reference() is None)
 
 
 @both
