@@ -3,6 +3,7 @@
 #include "mpi/coordinator.h"
 
 #include "os/error.h"
+#include "pool/trace.h"
 
 #include <stdlib.h>
 
@@ -107,6 +108,13 @@ static void send_function(struct covey__coordinator *coordinator, struct covey__
                                             .size = covey__symbol_size(function->symbol)});
 }
 
+static void send_name(struct covey__coordinator *coordinator, uint16_t name, int rank)
+{
+    const char *text = covey__trace_export_name(covey__pool_trace(coordinator->base.pool), name);
+    covey__transport_put(&coordinator->rank->orders, rank, COVEY__NAME, 0, 0,
+                         covey__text_payload(text));
+}
+
 static void send_shared(struct covey__coordinator *coordinator, const covey_shared *shared,
                         int rank)
 {
@@ -131,6 +139,8 @@ void covey__data_store_send(struct covey__coordinator *coordinator, struct covey
 {
     if (job->function)
         send_function(coordinator, job->function, rank);
+    else if (job->name != 0)
+        send_name(coordinator, job->name, rank);
     if (job->shared)
         send_shared(coordinator, job->shared, rank);
     const struct covey__blob *blob = covey__job_blob(job);

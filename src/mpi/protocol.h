@@ -24,6 +24,7 @@ enum covey__order_kind {
     COVEY__SNAPSHOT, /* [its key, the data] before the first LOCATOR that needs it */
     COVEY__RELEASE,  /* [the key of a snapshot] */
     COVEY__LOCATOR,  /* [covey__locator_place] in the payload of the next RUN, SHARE or SNAPSHOT */
+    COVEY__NAME,     /* [none, text] of the next RUN, for the trace of a host's pool */
     COVEY__RECALL,   /* give back what has not started; then RECALLED */
     COVEY__CANCEL,   /* these four get a REPLY each */
     COVEY__STOP,

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/error.h"
+#include "pool/trace.h"
 #include "process/process.h"
 
 #include <stdlib.h>
@@ -195,6 +196,8 @@ static void admit(struct covey__rank_agent *agent, const struct covey__mpi_recor
     options.grace_ns = assignment->grace_ns;
     options.memory_limit = assignment->memory_limit != 0 ? assignment->memory_limit : UINT64_MAX;
     options.retries = assignment->retries;
+    uint16_t name = agent->next_name;
+    agent->next_name = 0;
     covey_fn *fn = NULL;
     struct covey__job *job = NULL;
     int status = covey__data_cache_find(&agent->cache, assignment, &fn, &options.shared);
@@ -210,6 +213,8 @@ static void admit(struct covey__rank_agent *agent, const struct covey__mpi_recor
         return;
     }
     job->call = (uint8_t)assignment->call;
+    if (name != 0)
+        job->name = name;
     arrivals->jobs[arrivals->count] = job;
     arrivals->slots[arrivals->count++] = record->slot;
 }
@@ -275,9 +280,18 @@ static void give_up(struct covey__rank_agent *agent, const struct covey__mpi_rec
     }
 }
 
+static void note_name(struct covey__rank_agent *agent, const char *text)
+{
+    struct covey__trace *trace = covey__pool_trace(agent->pool);
+    agent->next_name = trace ? covey__trace_import_name(trace, text) : 0;
+}
+
 static void handle_order(struct covey__rank_agent *agent, const struct covey__mpi_record *record)
 {
     switch (record->kind) {
+    case COVEY__NAME:
+        note_name(agent, covey__mpi_record_text(record));
+        break;
     case COVEY__RECALL:
         return_tasks(agent);
         break;

@@ -27,6 +27,7 @@ struct covey__rank_agent {
     covey_pool *pool; /* NULL if the rank has no workers */
     size_t workers;
     struct covey__data_cache cache;
+    uint16_t next_name; /* in the trace, for the task that comes next; or 0 */
 
     struct covey__task_slot *slots; /* one for each slot */
     size_t assigned;

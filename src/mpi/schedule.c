@@ -158,8 +158,11 @@ static bool should_recall(const struct covey__coordinator *coordinator,
                         OVERTAKERS_PER_WORKER * (uint64_t)coordinator->base.workers;
 }
 
+/* From the only rank that has workers, a recall could do nothing but change the order. */
 static void recall(struct covey__coordinator *coordinator, int64_t now)
 {
+    if (coordinator->open_agents < 2)
+        return;
     int idle = 0;
     for (int rank = 0; rank < coordinator->ranks; rank++)
         idle += has_idle_worker(&coordinator->agents[rank], now);

@@ -52,6 +52,8 @@ static void trace_attempt(covey_pool *pool, struct covey__job *job, int status)
         [COVEY__CANCELLED] = "cancelled", [COVEY__STOPPED] = "stopped",
         [COVEY__CRASHED] = "crashed",     [COVEY__OVERTIME] = "overtime",
         [COVEY__BROKE] = "broken"};
+    if (pool->backend->has_inner_pools)
+        return;
     bool past_memory_limit = status == COVEY_EFAILED && job->future.signal != 0;
     covey__trace_attempt(pool->trace, job,
                          pool->backend->shares_memory ? covey__thread_id() : job->future.pid,

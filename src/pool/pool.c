@@ -202,10 +202,6 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
     status = covey__trace_open(&made->trace, made->name);
     if (status == COVEY_OK)
         status = create(&made->backend, &base, &full, context);
-    if (status == COVEY_OK && made->backend->has_inner_pools) {
-        covey__trace_close(made->trace);
-        made->trace = NULL;
-    }
     if (status == COVEY_OK)
         *pool = made;
     else

@@ -91,10 +91,8 @@ static void escape(char quoted[QUOTED_SIZE], const char *text)
     *quoted = '\0';
 }
 
-static uint16_t add_name(struct covey__trace *trace, const char *text)
+static uint16_t add_quoted(struct covey__trace *trace, const char *quoted)
 {
-    char quoted[QUOTED_SIZE];
-    escape(quoted, text);
     uint32_t hash = 2166136261U; /* FNV-1a */
     for (const char *at = quoted; *at; at++)
         hash = (hash ^ (unsigned char)*at) * 16777619U;
@@ -109,6 +107,27 @@ static uint16_t add_name(struct covey__trace *trace, const char *text)
         trace->names[*name] = memcpy(copy, quoted, strlen(quoted) + 1);
     }
     return *name;
+}
+
+static uint16_t add_name(struct covey__trace *trace, const char *text)
+{
+    char quoted[QUOTED_SIZE];
+    escape(quoted, text);
+    return add_quoted(trace, quoted);
+}
+
+/* A name never changes, and whoever has its number has seen it written. */
+const char *covey__trace_export_name(const struct covey__trace *trace, uint16_t name)
+{
+    return trace->names[name];
+}
+
+uint16_t covey__trace_import_name(struct covey__trace *trace, const char *exported)
+{
+    covey__lock(&trace->lock);
+    uint16_t name = add_quoted(trace, exported);
+    covey__unlock(&trace->lock);
+    return name;
 }
 
 uint16_t covey__trace_name(struct covey__trace *trace, const char *text)

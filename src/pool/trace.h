@@ -24,6 +24,10 @@ void covey__trace_close(struct covey__trace *trace);
 uint16_t covey__trace_name(struct covey__trace *trace, const char *text);
 uint16_t covey__trace_function(struct covey__trace *trace, covey__code *code);
 
+/* Carry a name other than 0 from a pool's trace to that of an inner pool, as text. */
+const char *covey__trace_export_name(const struct covey__trace *trace, uint16_t name);
+uint16_t covey__trace_import_name(struct covey__trace *trace, const char *exported);
+
 /* Adds the job's latest attempt, unless it has none or that has been added. `tid` is its worker. */
 void covey__trace_attempt(struct covey__trace *trace, struct covey__job *job, pid_t tid,
                           const char *outcome);
