@@ -104,6 +104,10 @@ class Core(_covey.Core):
         """Abandons all work, after Ctrl-C."""
         self.terminate()
 
+    def is_abandoned_for(self, error: BaseException) -> bool:
+        """Whether an executor's with block gives its work up for this, as it does for Ctrl-C."""
+        return False
+
     def terminate_workers(self) -> None:
         pass
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-def initialize() -> int:
-    """Starts MPI until Python has ended, unless it runs. Gives MPI_COMM_WORLD."""
+def initialize() -> tuple[int, int]:
+    """Starts MPI until Python has ended, unless it runs. Gives MPI_COMM_WORLD and its size."""
 
 def before_finalize(function: Callable[[], object], /) -> None:
     """Has it called if the program finalises MPI."""

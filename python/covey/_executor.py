@@ -320,7 +320,9 @@ class _PoolExecutor(_CoreExecutor):
         exc_tb: types.TracebackType | None,
     ) -> Literal[False]:
         try:
-            if isinstance(exc_val, KeyboardInterrupt):
+            if isinstance(exc_val, KeyboardInterrupt) or (
+                exc_val is not None and self._submitter and self._core.is_abandoned_for(exc_val)
+            ):
                 self._abandon_work()
             self.shutdown(wait=True)
         except KeyboardInterrupt:

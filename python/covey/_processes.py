@@ -327,6 +327,9 @@ class ProcessCore(Core):
         self._signal_sent = signal.SIGTERM
         self._terminated |= not (self.is_executor or self.broken)
         self.shut_down(_covey.CANCEL)
+        self._send_sigterm()
+
+    def _send_sigterm(self) -> None:
         spared = self._idle_pids() if _is_measuring_coverage() else set()
         for process in self.workers:
             if process.pid not in spared:

@@ -41,7 +41,9 @@ static PyObject *initialize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
     if (level < MPI_THREAD_MULTIPLE)
         return PyErr_Format(PyExc_RuntimeError,
                             "covey.mpi needs MPI_THREAD_MULTIPLE, and MPI has started with less");
-    return PyLong_FromLong(MPI_Comm_c2f(MPI_COMM_WORLD));
+    int size = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    return Py_BuildValue("ii", MPI_Comm_c2f(MPI_COMM_WORLD), size);
 }
 
 static int call_at_finalize(MPI_Comm Py_UNUSED(comm), int Py_UNUSED(key), void *function,
@@ -75,6 +77,9 @@ static PyObject *duplicate(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     int rank = 0;
     int size = 0;
+    MPI_Comm_size(comm, &size);
+    if (root < 0 || root >= size)
+        return PyErr_Format(PyExc_ValueError, "root must be from 0 to %d, not %d", size - 1, root);
     MPI_Comm copy;
     MPI_Request request;
     PyThreadState *thread = PyEval_SaveThread();
@@ -93,7 +98,6 @@ static PyObject *duplicate(PyObject *Py_UNUSED(module), PyObject *args)
     }
     MPI_Comm_set_errhandler(copy, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_rank(copy, &rank);
-    MPI_Comm_size(copy, &size);
     return Py_BuildValue("iii", MPI_Comm_c2f(copy), rank, size);
 }
 

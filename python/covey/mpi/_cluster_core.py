@@ -10,6 +10,7 @@ from .. import _covey, _covey_mpi, _summary
 from .._forwarding import Receiver
 from .._options import Limits
 from .._processes import ProcessCore
+from . import _unwinding
 from ._local import Part
 
 
@@ -36,6 +37,16 @@ class Logs:
         self._thread.join()
         _covey_mpi.free(self._comm)
         self._receiver.finish()
+
+
+class RemoteWorker:
+    """Libraries count a pool's processes. A pid would name some other process on this machine."""
+
+    pid = None
+    exitcode = None
+
+    def is_alive(self) -> bool:
+        return True
 
 
 class ClusterCore(ProcessCore):
@@ -69,10 +80,18 @@ class ClusterCore(ProcessCore):
         self._register_for_exit()
         self._start_reaper()
 
+    @property
+    def workers(self) -> list[Any]:
+        return [] if self.finished else [RemoteWorker()] * self.size
+
     def submitter(self, limits: Limits) -> _covey.Submitter:
         if limits.priority:
             raise ValueError("the option priority needs a pool on one machine")
         return super().submitter(limits)
+
+    def is_abandoned_for(self, error: BaseException) -> bool:
+        """A program that has failed should not keep a cluster busy."""
+        return _unwinding.ends_program(error)
 
     def _reap_all(self) -> None:
         self.next_event()  # the only one is that rank 0 has left the pool
@@ -81,7 +100,6 @@ class ClusterCore(ProcessCore):
             self._logs.finish()
         super()._reap_all()
 
-    def terminate_workers(self) -> None:
-        super().terminate_workers()
-        if not (self.foreign or self.finished):
+    def _send_sigterm(self) -> None:
+        if not self.finished:
             self._terminate_everywhere()

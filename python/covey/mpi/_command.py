@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import _processes
+from .. import _covey, _processes
 from .._launcher import RUN_THE_SCRIPT_AGAIN
 from . import _extension
 from ._setup import Request
 
 if TYPE_CHECKING:
     from ._job import Job
+
+# A script that counts its CPUs finds one, if each rank is bound to a core.
+_ONE_WORKER = "this pool asks for one worker and gets one; with no size it would get the job's CPUs"
 
 
 def core_on_ranks(job: "Job", workers: int | None, **options: Any) -> _processes.ProcessCore:
@@ -24,9 +28,11 @@ def core_on_ranks(job: "Job", workers: int | None, **options: Any) -> _processes
 
 def _new_core(job: "Job", is_single: bool, **options: Any) -> _processes.ProcessCore:
     """A program may count on the order and the state of one worker. Its children have no ranks."""
-    if is_single or not job.is_open:
+    if not job.is_open:
         return _processes.ProcessCore(**options)
-    return core_on_ranks(job, None, **options)
+    if is_single and _covey.usable_cpus() == 1 < sum(job.workers_for(None)):
+        warnings.warn(_ONE_WORKER, RuntimeWarning, stacklevel=1)
+    return core_on_ranks(job, 1 if is_single else None, **options)
 
 
 @contextlib.contextmanager

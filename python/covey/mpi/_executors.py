@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Pairs: TypeAlias = Mapping[str, T] | Iterable[tuple[str, T]]
 
+_NOT_TAKEN = {
+    "mp_context": "its argument main says whether workers run the script again",
+    "use_pkl5": "large buffers always travel out of band",
+    "backoff": "ranks choose their own pauses",
+    **dict.fromkeys(("python_exe", "python_args", "mpi_info"), "mpiexec starts all the ranks"),
+}
+
 
 class MPIPoolExecutor(ProcessPoolExecutor):
     """A ProcessPoolExecutor whose workers are on every rank of the MPI job.
@@ -56,8 +63,8 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         **options: Any,
     ) -> None:
         total = _options.bound("max_workers", max_workers) or None
-        if "mp_context" in options:
-            raise TypeError("an MPIPoolExecutor has no mp_context; see its argument main")
+        for name in options.keys() & _NOT_TAKEN:
+            raise TypeError(f"an MPIPoolExecutor has no option {name}: {_NOT_TAKEN[name]}")
         if isinstance(path, str):
             raise TypeError(f"path must be a list of folders, not {path!r}")
         variables = dict(env or ())

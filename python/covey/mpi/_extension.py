@@ -1,19 +1,19 @@
 """Loading MPI, which only a rank needs: a worker may import covey.mpi too."""
 
 import importlib.util
-import socket
 import sys
 from typing import TYPE_CHECKING
 
 from .. import _worker
+from . import _launch
 
 if TYPE_CHECKING:
     from ._job import Job
 
 _HOW_TO_INSTALL = """\
-the covey on {host} was installed without MPI. With your site's mpicc in PATH, run this in covey's \
-source folder:
-    {python} -m pip install --force-reinstall --no-deps -C cmake.define.COVEY_MPI=ON ."""
+the covey of {place} was installed without MPI. With your site's mpicc in PATH, run this in \
+covey's source folder:
+    {python} -m pip install --config-settings=cmake.define.COVEY_MPI=ON ."""
 
 
 def load() -> None:
@@ -26,13 +26,12 @@ def load() -> None:
         raise RuntimeError(
             "python -m mpi4py.futures keeps the other ranks for itself; use python -m covey --mpi"
         )
-    host = socket.gethostname()
     if importlib.util.find_spec("covey._covey_mpi") is None:
-        raise ImportError(_HOW_TO_INSTALL.format(host=host, python=sys.executable))
+        raise ImportError(_HOW_TO_INSTALL.format(place=_launch.place(), python=sys.executable))
     try:
         importlib.import_module("covey._covey_mpi")
     except ImportError as error:
-        raise ImportError(f"covey cannot load its MPI library on {host}: {error}") from None
+        raise ImportError(f"{_launch.place()} cannot load its MPI library: {error}") from None
 
 
 def world(workers_per_rank: int | None = None) -> "Job":

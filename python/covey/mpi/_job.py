@@ -27,12 +27,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from .. import _covey_mpi
+from .. import _covey, _covey_mpi
 from .._call_queue import CallQueue
+from .._core import Core
 from .._errors import summarize
 from .._forwarding import Receiver
 from .._pickling import CallPickler
-from . import _placement, _setup
+from . import _launch, _placement, _refusals, _setup
 from ._cluster_core import ClusterCore, Logs
 from ._local import Part, Settings
 from ._placement import Rank
@@ -88,6 +89,7 @@ class Job:
         self._pid = os.getpid()
         self._is_closed = self._has_ended = False
         self._cores: weakref.WeakSet[ClusterCore] = weakref.WeakSet()  # the orders' thread's
+        self._workers_so_far = 0
         self._numbers = itertools.count()
         self._orders = CallQueue("covey-mpi")
         if self.is_root:
@@ -166,6 +168,10 @@ class Job:
         return not self._is_closed and os.getpid() == self._pid
 
     def workers_for(self, total: int | None) -> list[int]:
+        if total is not None and total > _covey.MOST_WORKERS * self._size:
+            raise ValueError(
+                f"a rank has at most {_covey.MOST_WORKERS} workers, so {total} are too many"
+            )
         return self._shares if total is None else _placement.deal(total, self._shares)
 
     def _call(self, function: Callable[[], Any]) -> Any:
@@ -188,15 +194,28 @@ class Job:
         """`options` are those of a ProcessCore."""
         if not self.is_open:
             raise RuntimeError("the ranks have ended, or belong to this process's parent")
-        setup, pickler = _setup.make(request, self._environment)
+        # What fails any pool, such as a bad trace file, must do so before the ranks are involved.
+        Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
+        pickler = _refusals.for_cluster(options["pickler"])
+        setup = _setup.make(request, self._environment, pickler)
         receiver = Receiver() if options["forward_logging"] else None
         sender: Any = copy.copy(receiver.sender) if receiver else None
         if sender:
             sender.queue = None
         shared = {name: options[name] for name in _FOR_EACH_RANK}
+        trace = os.environ.get("COVEY_TRACE", "")
+        workers = self.workers_for(total)
         settings = Settings(
-            self.workers_for(total), self._cpus, shared, options["native_threads"], sender, setup
+            workers=workers,
+            cpus=self._cpus,
+            first_identity=self._workers_so_far + 1,
+            options=shared,
+            native_threads=options["native_threads"],
+            log_sender=sender,
+            trace=trace and os.path.abspath(trace),
+            setup=setup,
         )
+        self._workers_so_far += sum(workers)
         core: ClusterCore | str = self._call(
             functools.partial(self._open, settings, receiver, pickler, options["max_pending"])
         )
@@ -269,11 +288,17 @@ class Job:
 _world: Job | None = None
 
 
+def _initialize() -> int:
+    comm, size = _covey_mpi.initialize()
+    _launch.check_size(size)
+    return comm
+
+
 def world(workers_per_rank: int | None = None) -> Job:
     """The job of all ranks. It returns only on rank 0: the others serve, and then exit."""
     global _world
     if _world is None:
-        job = Job(_covey_mpi.initialize(), 0, workers_per_rank)
+        job = Job(_initialize(), 0, workers_per_rank)
         if not job.is_root:
             _serve_and_exit(job)
         _covey_mpi.before_finalize(job.close)
@@ -294,5 +319,5 @@ def _serve_and_exit(job: Job) -> NoReturn:
 
 def of_communicator(comm: Any, root: int) -> Job:
     """For a communicator of mpi4py, or None for all ranks."""
-    everybody = _covey_mpi.initialize()
+    everybody = _initialize()
     return Job(everybody if comm is None else comm.py2f(), root)

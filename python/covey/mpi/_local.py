@@ -2,11 +2,16 @@
 
 import contextlib
 import copy
+import functools
+import itertools
 import multiprocessing
+import os
 import pickle
 import queue
 import threading
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .. import _covey_mpi
 from .._native_threads import Limit
@@ -26,10 +31,27 @@ class Settings(NamedTuple):
 
     workers: list[int]  # by rank, as is the next
     cpus: list[int]
+    first_identity: int
     options: dict[str, Any]  # for each rank's core
     native_threads: int | None
     log_sender: "Sender | None"  # with no queue
+    trace: str  # the path in COVEY_TRACE, or nothing
     setup: _setup.Setup
+
+
+def _identities(settings: Settings, number: int) -> Iterator[int]:
+    """Programs seed generators and pick devices by these, so no two in a pool are the same."""
+    first = settings.first_identity + sum(settings.workers[:number])
+    for start in itertools.count(first, sum(settings.workers)):
+        yield from range(start, start + settings.workers[number])
+
+
+def _new_process(is_executor: bool, identities: Iterator[int], **options: Any) -> BaseProcess:
+    """As the standard pools would name and mark it."""
+    process: Any = multiprocessing.get_context("spawn").Process(**options, daemon=not is_executor)
+    process._identity = (identity := next(identities),)
+    process.name = f"Spawn{'Process' if is_executor else 'PoolWorker'}-{identity}"
+    return cast(BaseProcess, process)
 
 
 class _RankCore(ProcessCore):
@@ -37,12 +59,13 @@ class _RankCore(ProcessCore):
 
     runs_script = False
 
-    def __init__(self, size: int, setup: _setup.WorkerSetup, options: dict[str, Any]) -> None:
+    def __init__(self, number: int, setup: _setup.WorkerSetup, settings: Settings) -> None:
+        options, identities = settings.options, _identities(settings, number)
         super().__init__(
             **{**options, "is_executor": False},
-            size=size,
+            size=settings.workers[number],
             start_method="spawn",
-            new_process=multiprocessing.get_context("spawn").Process,
+            new_process=functools.partial(_new_process, options["is_executor"], identities),
             initializer=None,
             initargs=(),
             max_pending=0,
@@ -79,9 +102,11 @@ class Part:
         limit = None if chosen == 0 else Limit(chosen or share, bool(chosen))
         if sender := copy.copy(settings.log_sender):
             self._records = sender.queue = Queue(_MOST_RECORDS)
+        if number != 0:
+            os.environ["COVEY_TRACE"] = settings.trace
         self._snapshot = snapshot = _setup.snapshot_of(settings.setup)
         setup = _setup.WorkerSetup(place, bytes(snapshot), limit, sender)
-        self._core = _RankCore(size, setup, settings.options)
+        self._core = _RankCore(number, setup, settings)
         self.lent = self._core.lend()
 
     def send_logs(self, comm: int) -> None:
@@ -93,9 +118,8 @@ class Part:
             self._relay.start()
 
     def terminate_workers(self) -> None:
-        core = self._core
-        for process in core.workers if core else ():
-            process.terminate()
+        if core := self._core:
+            core._send_sigterm()
 
     def finish(self) -> None:
         self.lent = None

@@ -1,8 +1,7 @@
 """Pickling calls for other machines, and refusing what would mean nothing there."""
 
-import functools
 import pickle
-from typing import Any
+from typing import Any, cast
 
 from .. import _covey, _pickling
 from .._pickling import CallPickler, Pickled
@@ -28,13 +27,14 @@ _LOCAL = {
     "socket.socket": _DESCRIPTOR,
 }
 _PROXY = "multiprocessing.managers.BaseProxy"
+_NAMES = {name.rpartition(".")[2] for name in (*_LOCAL, _PROXY)}
 
 
-@functools.lru_cache(maxsize=256)
-def _bases(kind: type) -> frozenset[str]:
-    """Those of its bases that matter here."""
-    names = (f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__)
-    return frozenset(name for name in names if name in _LOCAL or name == _PROXY)
+def _bases(kind: type) -> list[str]:
+    """The full names of those that may matter here. A cache would keep the program's classes."""
+    return [
+        f"{base.__module__}.{base.__name__}" for base in kind.__mro__ if base.__name__ in _NAMES
+    ]
 
 
 def _refuse(what: str, why: str) -> None:
@@ -44,7 +44,9 @@ def _refuse(what: str, why: str) -> None:
 def _check_kind(kind: type) -> None:
     if kind is _covey.View:
         _refuse("a shared_array", f"{_IN_MEMORY}; covey.share() sends a copy to each rank")
-    for name in _bases(kind) & _LOCAL.keys():
+    if getattr(_pickling._reducers.get(kind), "__name__", "") == "reduce_ctype":
+        _refuse("a multiprocessing RawValue or RawArray", _IN_MEMORY)
+    for name in _LOCAL.keys() & _bases(kind):
         _refuse(f"a {kind.__module__.partition('.')[0]} {kind.__name__}", _LOCAL[name])
 
 
@@ -54,9 +56,9 @@ def check(value: Any) -> None:
     if kind is Shared:
         for inner in value._kinds:
             _check_kind(inner)
-    elif kind is _covey.View or _bases(kind):
+    elif (bases := _bases(kind)) or kind is _covey.View or kind in _pickling._reducers:
         _check_kind(kind)
-        if isinstance(value._token.address, str):
+        if _PROXY in bases and isinstance(value._token.address, str):
             _refuse(f"a manager's {kind.__name__}", "that manager listens on a local socket")
 
 
@@ -71,3 +73,10 @@ class ClusterPickler(CallPickler):
     def _reduce(self, value: Any, repeatable: bool = False, is_initializer: bool = False) -> Any:
         check(value)
         return super()._reduce(value, repeatable, is_initializer)
+
+
+def for_cluster(local: CallPickler) -> CallPickler:
+    """A new one of a pool's own kind, such as joblib's, with the refusals below it."""
+    kind = type(local)
+    bases = (ClusterPickler,) if kind is CallPickler else (kind, ClusterPickler)
+    return cast(CallPickler, type(kind.__name__, bases, {})())

@@ -6,6 +6,7 @@ that they name, which stands for a fork.
 """
 
 import dataclasses
+import mmap
 import multiprocessing
 import multiprocessing.spawn
 import os
@@ -50,8 +51,27 @@ class Setup(NamedTuple):
     buffers: list[Any]
 
 
+def _is_over_shared_mapping(value: Any) -> bool:
+    """Whether it is an array through which a forked worker could write to its owner."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.ndarray) or getattr(value, "mode", "") == "c":
+        return False
+    while isinstance(value, numpy.ndarray | memoryview):
+        value = value.obj if isinstance(value, memoryview) else value.base
+    return isinstance(value, mmap.mmap) or hasattr(value, "_wrapper")  # or a RawArray
+
+
+def _read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array
+
+
 class _SetupPickler(ClusterPickler):
+    stands_for_fork = False
+
     def reduce_instance(self, value: Any, repeatable: bool) -> Any:
+        if self.stands_for_fork and _is_over_shared_mapping(value):
+            return _read_only, (sys.modules["numpy"].array(value),)  # a write would be lost
         if type(value) is not Shared:
             return super().reduce_instance(value, repeatable)
         check(value)
@@ -74,15 +94,21 @@ class _SetupPickler(ClusterPickler):
 
 
 def _definitions(pickler: CallPickler) -> dict[str, Any]:
-    """A function that is under way, such as main(), is no task, and its data need not travel."""
+    """A function that is under way, such as main(), is no task, and its data need not travel.
+
+    Sentinels come too, so that each is still the object that a default argument holds.
+    """
     under_way = {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
     return {
         name: value
         for name, value in vars(sys.modules["__main__"]).copy().items()
-        if callable(value)
-        and pickler.goes_by_value(value)
-        and (value.__module__, value.__qualname__) == ("__main__", name)
-        and getattr(value, "__code__", None) not in under_way
+        if type(value) is object
+        or (
+            callable(value)
+            and pickler.goes_by_value(value)
+            and (value.__module__, value.__qualname__) == ("__main__", name)
+            and getattr(value, "__code__", None) not in under_way
+        )
     }
 
 
@@ -90,15 +116,17 @@ def _preparation(request: Request) -> dict[str, Any]:
     data = multiprocessing.spawn.get_preparation_data("")
     keys = "sys_argv", "dir", "start_method", *(SCRIPT_KEYS if request.runs_script else ())
     preparation = {key: data[key] for key in keys if key in data}
+    preparation["authkey"] = bytes(data["authkey"])  # for a manager that listens on the network
     preparation["sys_path"] = [*data["sys_path"], *request.path]
     if request.wdir is not None:
         preparation["dir"] = os.path.abspath(request.wdir)
     return preparation
 
 
-def make(request: Request, first_environment: Mapping[str, str]) -> tuple[Setup, CallPickler]:
-    """Also gives the pickler for the pool's calls, which knows what the workers will have."""
+def make(request: Request, first_environment: Mapping[str, str], pickler: CallPickler) -> Setup:
+    """Also tells the pickler of the pool's calls what the workers will have."""
     packer = _SetupPickler()
+    packer.stands_for_fork = not request.runs_script
     packer.inherited = InheritedNames(forks=False, runs_script=request.runs_script)
     rest = dict(request.globals), request.initializer, tuple(request.initargs)
     if request.initializer is not None:
@@ -113,7 +141,6 @@ def make(request: Request, first_environment: Mapping[str, str]) -> tuple[Setup,
         definitions = {name: each for name, each in definitions.items() if packer.can_dump(each)}
         stream, buffers = packer.dumps_whole((definitions, *rest))
 
-    pickler = ClusterPickler()
     packer.inherited.add(definitions)
     pickler.note_workers(packer.inherited)
     if request.initializer is not None:
@@ -121,8 +148,7 @@ def make(request: Request, first_environment: Mapping[str, str]) -> tuple[Setup,
     now = {**dict.fromkeys(first_environment), **os.environ}
     changes = {name: value for name, value in now.items() if value != first_environment.get(name)}
     changes.update(request.env)
-    setup = Setup(_preparation(request), request.wdir is not None, changes, stream, buffers)
-    return setup, pickler
+    return Setup(_preparation(request), request.wdir is not None, changes, stream, buffers)
 
 
 def snapshot_of(setup: Setup) -> Any:
