@@ -28,7 +28,8 @@ ctest = cd build/$1 && ctest --parallel $$((2 * $(JOBS))) --progress --output-on
 side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
 .PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
-        test-python-slow test-pythons test-hosts wheels lint format bench soak coverage docs abi clean
+        test-python-slow test-ranks test-pythons test-hosts wheels lint format bench soak coverage \
+        docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
@@ -73,8 +74,13 @@ test-slow: needs-test-all configure-test ## MPI, the model, installing, and huge
 	$(call build,test)
 	$(call ctest,test) --label-regex slow
 
-test-python-slow: needs-test-all ## CPython's own tests, and installing with pip
-	scripts/test-python cpython install
+test-python-slow: needs-test-all ## CPython's own tests, installing with pip, and Python on MPI
+	scripts/test-python cpython install cluster
+
+test-ranks: needs-test-all ## Python's behaviour tests on three ranks, under Open MPI and MPICH
+	@scripts/install-needs mpich
+	scripts/test-python ranks
+	MPICC=mpicc.mpich MPIEXEC=mpiexec.mpich scripts/test-python cluster ranks
 
 test-asan: needs-test-all ## The C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call configure,asan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=address$(comma)undefined)

@@ -121,20 +121,26 @@ class Program:
     """A Python program in a session of its own, as if started from a terminal."""
 
     def __init__(self, folder, *arguments):
+        self.launch(folder, [sys.executable, *arguments])
+
+    def launch(self, folder, command, stdin=subprocess.DEVNULL, **variables):
         self.out, self.err = folder / "stdout", folder / "stderr"
-        environment = {**os.environ, "PYTHONPATH": str(HERE)}
+        environment = {**os.environ, "PYTHONPATH": str(HERE), **variables}
         environment.pop("PYTHONUNBUFFERED", None)
         with self.out.open("w") as out, self.err.open("w") as err:
             self.process = subprocess.Popen(
-                [sys.executable, *arguments],
-                stdin=subprocess.DEVNULL,
+                command,
+                stdin=stdin,
                 stdout=out,
                 stderr=err,
                 cwd=folder,
                 env=environment,
                 start_new_session=True,
             )
-        self.pid = self.process.pid
+
+    @property
+    def pid(self):
+        return self.process.pid
 
     def members(self):
         """The processes of its group that still run."""
@@ -152,7 +158,7 @@ class Program:
         """Gives its status once all its processes have ended. It stays unreaped until close()."""
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         try:
-            ended = eventually(lambda: os.waitid(os.P_PID, self.pid, flags), seconds)
+            ended = eventually(lambda: os.waitid(os.P_PID, self.process.pid, flags), seconds)
             eventually(lambda: not self.members())
         except AssertionError:
             pytest.fail(

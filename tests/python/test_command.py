@@ -1,5 +1,6 @@
 """python -m covey. Wherever it can be, the same program is also run by plain Python."""
 
+import importlib.util
 import json
 import py_compile
 import re
@@ -9,7 +10,7 @@ import textwrap
 import zipapp
 
 import pytest
-from support import METHODS
+from support import METHODS, ROOT
 
 STATE = """
 import atexit, sys
@@ -270,3 +271,12 @@ def test_a_bad_flag_is_refused_before_the_program_runs(flags, cause, write, outc
 def test_help_names_the_flags(python):
     text = "".join(python("-m", "covey", "--help").output())
     assert all(f"--{flag}" in text for flag in ("time-limit", "retries", "trace", "summary"))
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("covey._covey_mpi")), reason="it has MPI")
+def test_without_mpi_the_switch_says_how_to_get_it(python):
+    program = python("-m", "covey", "--mpi", "-c", "print('it ran')")
+    assert (program.wait(), program.out.read_text()) == (1, "")
+    command = program.err.read_text().splitlines()[-1].partition(" -m ")[2]
+    assert f"\n{command}\n" in (ROOT / "docs/cluster.md").read_text()
+    assert "COVEY_MPI=ON" in command

@@ -9,6 +9,7 @@ BLOCKS = {
     f"{page.name}-{number}": block
     for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
     for number, block in enumerate(code_blocks(page), 1)
+    if "covey.mpi" not in block  # cluster/ runs those
 }
 
 
