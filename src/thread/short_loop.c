@@ -155,7 +155,8 @@ static bool should_wake_lender(void *context)
         return covey__worker_is_wanted(worker);
     if (covey__threads_has_work(threads))
         covey__wake_another(&threads->wakeup, worker->index);
-    return false;
+    /* That may have chosen a searcher and found it awake (W4), while a submitter counted on it. */
+    return atomic_load(&worker->place) != COVEY__PLACE_LENT && covey__worker_is_wanted(worker);
 }
 
 /* A range that was expected to be short may never end, and Ctrl-C must still work. */

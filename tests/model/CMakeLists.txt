@@ -52,3 +52,10 @@ covey_add_model(rejects_a_clean_up_without_a_cut "violated.*lost" DEATH CLEAN_UP
 covey_add_model(rejects_an_open_part_that_stays "violated.*lost" DEATH OPEN_PART_STAYS)
 covey_add_model(rejects_a_run_that_starts_unwatched ${hangs} SLOW START_TELLS_NOBODY)
 covey_add_model(rejects_a_watch_that_ends_without_a_swap ${hangs} SLOW UNWATCH_WITHOUT_SWAP)
+
+set(model loan.pml)
+covey_add_model(a_loan_of_a_place ${sound})
+covey_add_model(a_loan_for_a_slow_range ${sound} SLOW_RANGE)
+covey_add_model(rejects_a_lender_who_wakes_nobody ${hangs} SLOW_RANGE LENDER_WAKES_NOBODY)
+covey_add_model(rejects_a_lender_who_reads_its_place_once ${hangs} LENDER_READS_ITS_PLACE_ONCE)
+covey_add_model(rejects_a_look_before_the_place_is_returned ${hangs} CALLER_LOOKS_BEFORE_RETURNING)

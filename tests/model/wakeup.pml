@@ -3,8 +3,11 @@
 #define BIT(who) (1 << (who))
 
 /* find_ready(). A word never becomes READY again, so its several reads can be taken as one. */
+#ifndef HAS_WORK
 #define IS_READY(position) (position < tail && word[position] == READY)
 #define HAS_WORK (IS_READY(0) || IS_READY(1))
+#define SHOULD_WAKE HAS_WORK
+#endif
 
 #ifndef WAKEUP
 
@@ -21,14 +24,17 @@ inline clear_searcher(who)
     searcher = (searcher == who + 1 -> 0 : searcher)
 }
 
-inline wake_one()
+#define wake_one() wake_one_of(3)
+
+/* wake_one_except(), given the bits of those that it may wake. */
+inline wake_one_of(bits)
 {
     do
     :: searcher != 0 -> break
     :: else ->
         if
-        :: asleep == 0 -> break
-        :: atomic { asleep != 0 -> index = (asleep & 1 -> 0 : 1) }
+        :: (asleep & bits) == 0 -> break
+        :: atomic { asleep & bits -> index = (asleep & bits & 1 -> 0 : 1) }
         fi;
         if
         :: atomic { searcher == 0 -> searcher = index + 1 }
@@ -62,12 +68,12 @@ inline idle()
 {
     atomic { searcher = (searcher == 0 -> self + 1 : searcher) };
     if
-    :: HAS_WORK
+    :: SHOULD_WAKE
     :: atomic { asleep = asleep | BIT(self); seen = asleep };
        clear_searcher(self);
        if
 #ifndef SLEEP_WITHOUT_LOOKING
-       :: HAS_WORK
+       :: SHOULD_WAKE
        :: else ->
 #else
        ::
