@@ -181,7 +181,7 @@ static enum outcome explain(struct core *core, const struct covey__job *job, PyO
     *value = method ? PyObject_CallFunction(method, "iOO(iiiLKy)", (int)future->status, detail,
                                             function, (int)future->pid, (int)future->signal,
                                             (int)future->exit_code, (long long)job->time_limit_ns,
-                                            (unsigned long long)job->memory_limit,
+                                            (unsigned long long)covey__job_limits(job).memory_limit,
                                             covey_future_backtrace(future))
                     : NULL;
     Py_XDECREF(method);

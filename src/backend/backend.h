@@ -92,10 +92,9 @@ struct covey__job {
     covey_shared *shared;
     int64_t submitted_ns;
     int64_t time_limit_ns; /* COVEY_FOREVER for none */
-    int64_t grace_ns;      /* between SIGTERM and SIGKILL; 0 for no SIGTERM */
-    uint64_t memory_limit; /* 0 for none */
     size_t arg_size;
-    uint16_t retries : 13;
+    uint16_t retries : 12;
+    uint16_t has_limits : 1; /* see struct covey__limits */
     int16_t priority : 2;
     uint16_t has_inputs : 1; /* see pool/dependent.h */
     uint8_t call;
@@ -116,6 +115,26 @@ struct covey__job {
 static inline struct covey__job *covey__job_of(covey_future *future)
 {
     return COVEY__CONTAINER(future, struct covey__job, future);
+}
+
+/* Asks for the cache lines of a job's fields. It may be NULL. */
+static inline void covey__job_prefetch(const struct covey__job *job)
+{
+    for (size_t offset = 0; job && offset < sizeof *job; offset += 64)
+        covey__prefetch((const char *)job + offset);
+}
+
+/* Few jobs have either. Those that do keep them after the room for the largest inline argument. */
+struct covey__limits {
+    int64_t grace_ns;      /* between SIGTERM and SIGKILL; 0 for no SIGTERM */
+    uint64_t memory_limit; /* 0 for none */
+};
+
+static inline struct covey__limits covey__job_limits(const struct covey__job *job)
+{
+    if (!job->has_limits)
+        return (struct covey__limits){0, 0};
+    return *(const struct covey__limits *)(const void *)(job->arg + COVEY__INLINE_ARG);
 }
 
 /* The blob that holds a job's argument, or NULL if the argument is in the job. */

@@ -2,6 +2,7 @@
 #include "backend/functions.h"
 
 #include "os/error.h"
+#include "os/inlining.h"
 #include "os/tools.h"
 
 #include <stdlib.h>
@@ -41,8 +42,9 @@ static bool is_same(const struct covey__symbol *one, const struct covey__symbol 
 }
 
 /* Describes the function anew. Threads that race here each add an entry, and either will do. */
-static int look_up(struct covey__functions *functions, _Atomic(struct covey__function *) *bucket,
-                   covey__code *code, struct covey__function **found)
+COVEY__OUT_OF_LINE static int look_up(struct covey__functions *functions,
+                                      _Atomic(struct covey__function *) *bucket, covey__code *code,
+                                      struct covey__function **found)
 {
     struct covey__function *function = calloc(1, sizeof *function + functions->extra_size);
     if (!function)

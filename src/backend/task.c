@@ -3,6 +3,8 @@
 
 #include "backend/packed.h"
 #include "os/clock.h"
+#include "os/copy.h"
+#include "os/inlining.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -86,8 +88,7 @@ int covey_return(covey_task *task, const void *data, size_t size)
     void *buffer = covey_return_buffer(task, size);
     if (!buffer)
         return task->code;
-    if (size > 0)
-        memcpy(buffer, data, size);
+    covey__copy(buffer, data, size);
     return 0;
 }
 
@@ -113,7 +114,7 @@ const void *covey_task_shared(const covey_task *task, size_t *size)
     return task ? task->shared : NULL;
 }
 
-static int call_range(covey_task *task, covey_range_fn *fn)
+COVEY__OUT_OF_LINE static int call_range(covey_task *task, covey_range_fn *fn)
 {
     const struct covey__range *range = task->arg;
     const void *in = range->in;
@@ -130,7 +131,7 @@ static int call_range(covey_task *task, covey_range_fn *fn)
     return fn(task, (size_t)range->first, (size_t)range->count, in, out);
 }
 
-static int call_packed(covey_task *task, covey_fn *fn)
+COVEY__OUT_OF_LINE static int call_packed(covey_task *task, covey_fn *fn)
 {
     int status = covey__task_open_inputs(task);
     int returned = status == COVEY_OK ? fn(task, task->arg, task->size)

@@ -1,6 +1,7 @@
 /* Who is idle and whom to wake, for threads and processes alike. */
 #include "backend/wakeup.h"
 
+#include "os/inlining.h"
 #include "os/kill_point.h"
 
 #include <limits.h>
@@ -99,7 +100,7 @@ void covey__wake_some(const struct covey__wakeup *wakeup, size_t count)
         wake(wakeup, index);
 }
 
-void covey__wake_all(const struct covey__wakeup *wakeup)
+COVEY__OUT_OF_LINE void covey__wake_all(const struct covey__wakeup *wakeup)
 {
     atomic_store(&wakeup->state->searcher, 0);
     for (int base = 0; base < *wakeup->workers; base += 32) {

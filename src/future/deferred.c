@@ -1,6 +1,8 @@
 /* Work that a thread puts off: see deferred.h. */
 #include "future/deferred.h"
 
+#include "os/this_thread.h"
+
 #define DEEPEST 16
 
 static _Thread_local struct {
@@ -9,44 +11,41 @@ static _Thread_local struct {
     struct covey__listener *last;
 } deferred;
 
-static _Thread_local struct {
-    struct covey__deferred *first;
-    struct covey__deferred *last;
-    int pauses;
-} queued;
-
 void covey__defer(struct covey__deferred *work)
 {
+    struct covey__deferred_queue *queue = &covey__this_thread()->deferred;
     work->next = NULL;
-    *(queued.first ? &queued.last->next : &queued.first) = work;
-    queued.last = work;
+    *(queue->first ? &queue->last->next : &queue->first) = work;
+    queue->last = work;
 }
 
 bool covey__has_deferred(void)
 {
-    return queued.first && queued.pauses == 0;
+    const struct covey__deferred_queue *queue = &covey__this_thread()->deferred;
+    return queue->first && queue->pauses == 0;
 }
 
 void covey__run_deferred(void)
 {
     if (!covey__has_deferred())
         return;
-    queued.pauses++;
-    for (struct covey__deferred *work; (work = queued.first);) {
-        queued.first = work->next;
+    struct covey__deferred_queue *queue = &covey__this_thread()->deferred;
+    queue->pauses++;
+    for (struct covey__deferred *work; (work = queue->first);) {
+        queue->first = work->next;
         work->run(work);
     }
-    queued.pauses--;
+    queue->pauses--;
 }
 
 void covey__deferred_pause(void)
 {
-    queued.pauses++;
+    covey__this_thread()->deferred.pauses++;
 }
 
 void covey__deferred_resume(void)
 {
-    queued.pauses--;
+    covey__this_thread()->deferred.pauses--;
 }
 
 static void defer(struct covey__listener *first)

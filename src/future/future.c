@@ -3,16 +3,25 @@
 
 #include "future/deferred.h"
 #include "os/clock.h"
+#include "os/copy.h"
 #include "os/error.h"
+#include "os/inlining.h"
 #include "os/job_cache.h"
 #include "os/snapshot.h"
 #include "os/thread.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-_Thread_local bool covey__thread_runs_tasks;
-_Thread_local struct covey__source *covey__own_source;
+/* A copy of a future's `state`. */
+union state {
+    struct {
+        uint32_t word;
+        uint32_t references;
+    };
+    uint64_t both;
+};
+
+static const union state one_reference = {.references = 1};
 
 void covey__future_init(covey_future *future, struct covey__source *source)
 {
@@ -81,7 +90,8 @@ void covey__future_set_backtrace(covey_future *future, const char *text, size_t 
         length > 0 && set_both(future, future->payload, future->size, text, length);
 }
 
-void covey__future_set_message(covey_future *future, const char *text, size_t length)
+COVEY__OUT_OF_LINE void covey__future_set_message(covey_future *future, const char *text,
+                                                  size_t length)
 {
     if (future->has_backtrace &&
         set_both(future, text, length, backtrace_of(future), strlen(backtrace_of(future))))
@@ -157,7 +167,7 @@ static void unlock(covey_future *future)
  * Listeners hear before the end shows, and covey__future_ended() waits out the gap. So whoever
  * finds the future ended also finds it in its sets, and the other way round.
  */
-static void end_with_listeners(covey_future *future)
+COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
 {
     lock(future, COVEY__FUTURE_ENDING);
     covey__futex *to_wake = NULL;
@@ -184,35 +194,51 @@ static void end_with_listeners(covey_future *future)
     covey__run_listeners(to_run);
 }
 
+static void destroy(covey_future *future)
+{
+    covey__note_acquire(&future->references);
+    drop_payload(future);
+    covey__job_cache_put(future, future->size_class);
+}
+
+/* After the swap the future may be gone, and a wake-up does not touch it. */
 void covey__future_end(covey_future *future, int status)
 {
     future->status = (int8_t)status;
-    uint32_t word = atomic_load(&future->word) & COVEY__SLEEPERS;
     covey__note_release(&future->word);
-    if (atomic_compare_exchange_strong(&future->word, &word, COVEY__FUTURE_ENDED))
-        wake_sleepers(future, word);
-    else
-        end_with_listeners(future);
+    covey__note_release(&future->references);
+    union state seen = {.both = atomic_load(&future->state)};
+    while (!(seen.word & ~COVEY__SLEEPERS)) {
+        union state ended = {.word = COVEY__FUTURE_ENDED, .references = seen.references - 1};
+        if (atomic_compare_exchange_weak(&future->state, &seen.both, ended.both)) {
+            wake_sleepers(future, seen.word);
+            if (ended.references == 0)
+                destroy(future);
+            return;
+        }
+    }
+    end_with_listeners(future);
     covey_future_free(future);
 }
 
 covey_future *covey__future_like(const covey_future *model, const void *result, size_t size)
 {
-    covey_future *future = malloc(sizeof *future);
+    uint8_t size_class = covey__job_cache_class(sizeof(covey_future));
+    covey_future *future = covey__job_cache_reuse(size_class);
     if (!future)
         return NULL;
     covey__future_init(future, NULL);
-    atomic_init(&future->word, COVEY__FUTURE_ENDED);
-    atomic_init(&future->references, 1);
+    future->size_class = size_class;
+    atomic_init(&future->state, ((union state){.word = COVEY__FUTURE_ENDED, .references = 1}).both);
     memcpy(&future->queued_ns, &model->queued_ns,
            offsetof(covey_future, has_backtrace) - offsetof(covey_future, queued_ns));
     if (model->status != COVEY_OK) {
         covey__future_set_message(future, model->payload, model->size);
     } else if (!covey__future_reserve(future, NULL, size)) {
-        free(future);
+        covey__job_cache_put(future, size_class);
         return NULL;
-    } else if (size > 0) {
-        memcpy(future->payload, result, size);
+    } else {
+        covey__copy(future->payload, result, size);
     }
     return future;
 }
@@ -222,7 +248,7 @@ static struct covey__wait wait_for_end(const covey_future *future, int64_t deadl
     return (struct covey__wait){(covey__futex *)&future->word, COVEY__FUTURE_ENDED, 0, deadline};
 }
 
-bool covey__future_await_ending(const covey_future *future)
+COVEY__OUT_OF_LINE bool covey__future_await_ending(const covey_future *future)
 {
     if (future->fork_depth != covey__fork_depth)
         return false;
@@ -298,7 +324,7 @@ static int check_future(const covey_future *future)
 
 static void await(covey_future *future, int64_t timeout_ns)
 {
-    struct covey__source *own = covey__own_source;
+    struct covey__source *own = covey__this_thread()->source;
     struct covey__source *source = future->source == own ? own : covey__future_source(future);
     if (!source)
         return;
@@ -319,14 +345,19 @@ static void await(covey_future *future, int64_t timeout_ns)
         covey__source_release(source);
 }
 
+COVEY__OUT_OF_LINE static int await_status(covey_future *future, int64_t timeout_ns)
+{
+    int status = covey__check_handle(future, "the future");
+    if (status != COVEY_OK)
+        return status;
+    await(future, timeout_ns);
+    return covey__future_ended(future) ? future->status : COVEY_ETIMEDOUT;
+}
+
 int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size)
 {
-    int status = check_future(future);
-    if (status == COVEY_OK) {
-        if (!covey__future_ended(future))
-            await(future, timeout_ns);
-        status = covey__future_ended(future) ? future->status : COVEY_ETIMEDOUT;
-    }
+    int status =
+        future && covey__future_ended(future) ? future->status : await_status(future, timeout_ns);
     if (data)
         *data = status == COVEY_OK ? future->payload : NULL;
     if (size)
@@ -426,18 +457,20 @@ int covey_future_stop(covey_future *future)
 covey_future *covey_future_ref(covey_future *future)
 {
     if (future)
-        atomic_fetch_add(&future->references, 1);
+        atomic_fetch_add(&future->state, one_reference.both);
     return future;
 }
 
-void covey_future_free(covey_future *future)
+COVEY__FLATTEN void covey_future_free(covey_future *future)
 {
     if (!future || future->fork_depth != covey__fork_depth)
         return;
     /* A sole owner needs no read-modify-write: nobody else can take a reference. */
-    if (atomic_load(&future->references) == 1 || covey__unreference(&future->references)) {
-        covey__note_acquire(&future->references);
-        drop_payload(future);
-        covey__job_cache_put(future, future->size_class);
+    union state before = {.both = atomic_load(&future->state)};
+    if (before.references > 1) {
+        covey__note_release(&future->references);
+        before.both = atomic_fetch_sub(&future->state, one_reference.both);
     }
+    if (before.references == 1)
+        destroy(future);
 }

@@ -13,6 +13,7 @@
 #include "os/buffer_cache.h"
 #include "os/list.h"
 #include "os/sync.h"
+#include "os/this_thread.h"
 
 #include <covey.h>
 
@@ -87,8 +88,13 @@ enum {
  * `payload` on is the producer's until the future ends, and then constant.
  */
 struct covey_future {
-    covey__futex word;
-    _Atomic uint32_t references;
+    union {
+        struct {
+            covey__futex word;
+            _Atomic uint32_t references;
+        };
+        _Atomic uint64_t state; /* both, so that one swap ends it and drops a reference */
+    };
     struct covey__source *source; /* dangles once the future has ended */
     struct covey__listener *listeners;
     void *payload; /* the result, or a message and its terminator: `small`, or a buffer */
@@ -126,10 +132,10 @@ struct covey__listener {
 };
 
 /* True in a thread for which some source's `run_here` may do something. */
-extern _Thread_local bool covey__thread_runs_tasks;
-
-/* That source, or NULL. It outlives the thread's tasks, so those need no reference to it. */
-extern _Thread_local struct covey__source *covey__own_source;
+static inline bool covey__thread_runs_tasks(void)
+{
+    return covey__this_thread()->source != NULL;
+}
 
 /* Starts a pending future with one reference for the producer and one for its caller. */
 void covey__future_init(covey_future *future, struct covey__source *source);

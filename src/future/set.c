@@ -128,13 +128,14 @@ static void forget_tries(covey_set *set)
 static void wait_once(covey_set *set, int64_t deadline)
 {
     struct covey__wait wait = covey__event_wait(&set->event, deadline);
-    bool try_to_run = covey__thread_runs_tasks && deadline != 0 && !covey__list_empty(&set->fresh);
+    bool try_to_run =
+        covey__thread_runs_tasks() && deadline != 0 && !covey__list_empty(&set->fresh);
     struct member *member = try_to_run ? member_at(set->fresh.next) : oldest_unended(set);
     if (try_to_run) {
         covey__list_remove(&member->link);
         covey__list_insert(&set->tried, &member->link);
     }
-    bool tries_again = !try_to_run && covey__thread_runs_tasks && set->must_try_again;
+    bool tries_again = !try_to_run && covey__thread_runs_tasks() && set->must_try_again;
     if (tries_again)
         wait.deadline = covey__sooner(deadline, covey__deadline(COVEY__RUN_AGAIN_NS));
     covey_future *future = covey_future_ref(member->future);

@@ -152,8 +152,8 @@ void covey__data_store_send(struct covey__coordinator *coordinator, struct covey
     *assignment = (struct covey__assignment){.function = job->function ? job->function->key : 0,
                                              .shared = job->shared ? job->shared->serial : 0,
                                              .time_limit_ns = job->time_limit_ns,
-                                             .grace_ns = job->grace_ns,
-                                             .memory_limit = job->memory_limit,
+                                             .grace_ns = covey__job_limits(job).grace_ns,
+                                             .memory_limit = covey__job_limits(job).memory_limit,
                                              .retries = job->retries,
                                              .call = job->call};
 }

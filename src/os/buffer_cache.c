@@ -1,6 +1,7 @@
 /* Private buffers for arguments and results, with the large ones cached for reuse. */
 #include "os/buffer_cache.h"
 
+#include "os/inlining.h"
 #include "os/memory.h"
 #include "os/sync.h"
 
@@ -122,7 +123,7 @@ static struct header *map_new(size_t length)
     return header;
 }
 
-void *covey__buffer_new(struct covey__buffer_cache *cache, size_t size)
+COVEY__OUT_OF_LINE void *covey__buffer_new(struct covey__buffer_cache *cache, size_t size)
 {
     if (size > SIZE_MAX / 2)
         return NULL;
@@ -145,7 +146,7 @@ void *covey__buffer_new(struct covey__buffer_cache *cache, size_t size)
     return header + 1;
 }
 
-void covey__buffer_free(void *buffer)
+COVEY__OUT_OF_LINE void covey__buffer_free(void *buffer)
 {
     if (!buffer)
         return;

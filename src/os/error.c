@@ -1,6 +1,7 @@
 /* Failure messages, and the checks that public calls make on what they are given. */
 #include "os/error.h"
 
+#include "os/inlining.h"
 #include "os/memory.h"
 
 #include <stdio.h>
@@ -117,7 +118,7 @@ const char *covey__errno_text(int error, char *buffer, size_t size)
 #endif
 }
 
-void covey__set_system_error(int error, const char *what)
+COVEY__OUT_OF_LINE void covey__set_system_error(int error, const char *what)
 {
     char buffer[128];
     const char *hint = error == EMFILE   ? " (out of descriptors: see ulimit -n)"

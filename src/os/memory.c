@@ -3,6 +3,7 @@
 
 #include "os/descriptor.h"
 #include "os/error.h"
+#include "os/inlining.h"
 #include "os/sync.h"
 
 #include <fcntl.h>
@@ -30,7 +31,7 @@ void *covey__new_sparse(size_t size)
     return memory != MAP_FAILED ? memory : NULL;
 }
 
-size_t covey__machine_memory(void)
+COVEY__OUT_OF_LINE size_t covey__machine_memory(void)
 {
     struct sysinfo info;
     uint64_t bytes = SIZE_MAX / 4;

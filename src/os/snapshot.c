@@ -3,6 +3,7 @@
 
 #include "os/bulk.h"
 #include "os/descriptor.h"
+#include "os/inlining.h"
 #include "os/memfd_lookup.h"
 #include "os/pages.h"
 #include "os/sync.h"
@@ -284,14 +285,14 @@ int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size
     return status;
 }
 
-void covey__snapshot_list_free(struct covey__snapshot_list *list)
+COVEY__OUT_OF_LINE void covey__snapshot_list_free(struct covey__snapshot_list *list)
 {
     for (size_t i = 0; list && i < list->count; i++)
         covey__snapshot_release(list->items[i].snapshot);
     free(list);
 }
 
-void covey__snapshot_release(struct covey__snapshot *snapshot)
+COVEY__OUT_OF_LINE void covey__snapshot_release(struct covey__snapshot *snapshot)
 {
     if (!snapshot || snapshot->fork_depth != covey__fork_depth ||
         !covey__unreference(&snapshot->references))

@@ -2,6 +2,7 @@
 #include "os/sync.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 #include <sched.h>
 #include <sys/syscall.h>
@@ -45,7 +46,8 @@ void covey__futex_wait_bits(covey__futex *word, uint32_t seen, uint32_t bits, in
             deadline == COVEY_FOREVER ? NULL : &until, NULL, bits);
 }
 
-void covey__futex_wake_bits(covey__futex *word, int count, uint32_t bits, enum covey__scope scope)
+COVEY__OUT_OF_LINE void covey__futex_wake_bits(covey__futex *word, int count, uint32_t bits,
+                                               enum covey__scope scope)
 {
     syscall(SYS_futex, word, scoped(FUTEX_WAKE_BITSET, scope), count, NULL, NULL, bits);
 }
@@ -55,12 +57,12 @@ void covey__futex_wait(covey__futex *word, uint32_t seen, int64_t deadline, enum
     covey__futex_wait_bits(word, seen, FUTEX_BITSET_MATCH_ANY, deadline, scope);
 }
 
-void covey__futex_wake(covey__futex *word, int count, enum covey__scope scope)
+COVEY__OUT_OF_LINE void covey__futex_wake(covey__futex *word, int count, enum covey__scope scope)
 {
     covey__futex_wake_bits(word, count, FUTEX_BITSET_MATCH_ANY, scope);
 }
 
-void covey__lock_contended(covey__mutex *mutex)
+COVEY__OUT_OF_LINE void covey__lock_contended(covey__mutex *mutex)
 {
     for (int i = 0; i < LOCK_SPINS; i++) {
         covey__relax();
@@ -101,7 +103,7 @@ bool covey__event_advance(covey__futex *event)
     return word & COVEY__SLEEPERS;
 }
 
-void covey__event_signal(covey__futex *event)
+COVEY__OUT_OF_LINE void covey__event_signal(covey__futex *event)
 {
     if (covey__event_advance(event))
         covey__futex_wake(event, INT_MAX, COVEY__PRIVATE);
@@ -116,7 +118,7 @@ static void abstain(int64_t began, int64_t now)
     abstinence.until = now + abstinence.length;
 }
 
-bool covey__spin(struct covey__spin *spin)
+COVEY__OUT_OF_LINE bool covey__spin(struct covey__spin *spin)
 {
     if (spin->until == 0) {
         spin->last = covey__now();

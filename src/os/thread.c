@@ -1,6 +1,8 @@
 /* The library's own threads, and telling a forked child from the process that made a handle. */
 #include "os/thread.h"
 
+#include "os/this_thread.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -67,10 +69,10 @@ pid_t covey__thread_id(void)
 unsigned covey__thread_number(void)
 {
     static atomic_uint threads;
-    static _Thread_local unsigned number;
-    if (number == 0)
-        number = atomic_fetch_add(&threads, 1) + 1;
-    return number;
+    struct covey__this_thread *thread = covey__this_thread();
+    if (thread->number == 0)
+        thread->number = atomic_fetch_add(&threads, 1) + 1;
+    return thread->number;
 }
 
 /* ThreadSanitizer would set this against reads by the parent's threads, which the child lacks. */

@@ -1,6 +1,7 @@
 /* A dependent's wait for its inputs, and the end of that wait: see dependent.h. */
 #include "pool/dependent.h"
 
+#include "os/inlining.h"
 #include "os/tools.h"
 #include "pool/state.h"
 
@@ -51,7 +52,7 @@ static covey__futex *input_ended(struct covey__listener *listener)
     return NULL;
 }
 
-void covey__dependent_drop_inputs(struct covey__job *job)
+COVEY__OUT_OF_LINE void covey__dependent_drop_inputs(struct covey__job *job)
 {
     struct covey__dependent *dependent = covey__job_dependent(job);
     for (size_t i = 0; i < dependent->count; i++)
@@ -143,8 +144,8 @@ static void resolve(struct covey__deferred *resolution)
     covey_future_free(&job->future);
 }
 
-void covey__dependent_init(covey_pool *pool, struct covey__job *job,
-                           const covey_submit_options *options)
+COVEY__OUT_OF_LINE void covey__dependent_init(covey_pool *pool, struct covey__job *job,
+                                              const covey_submit_options *options)
 {
     struct covey__dependent *dependent = covey__job_dependent(job);
     *dependent = (struct covey__dependent){.pool = pool,
@@ -172,7 +173,7 @@ static bool end_if_waiting(struct covey__dependent *dependent, int status)
 }
 
 /* It is listed before the mode is read, and the mode is raised before the list is read. */
-void covey__dependent_submit(covey_pool *pool, struct covey__job *job)
+COVEY__OUT_OF_LINE void covey__dependent_submit(covey_pool *pool, struct covey__job *job)
 {
     struct covey__dependent *dependent = covey__job_dependent(job);
     covey_future_ref(&job->future);

@@ -23,7 +23,7 @@ struct covey__input_link {
     struct covey__snapshot *snapshot; /* the future's, if the argument refers to that */
 };
 
-/* It follows the argument and the member of a job with `has_inputs`, in the same block. */
+/* It follows the argument, limits and member of a job with `has_inputs`, in the same block. */
 struct covey__dependent {
     covey_pool *pool; /* these three are constant */
     size_t arg_size;  /* as it was submitted */
@@ -52,8 +52,7 @@ struct covey__dependents {
     struct covey__deferred giving_up;
 };
 
-#define COVEY__DEPENDENT_OFFSET                                                                    \
-    (sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__member))
+#define COVEY__DEPENDENT_OFFSET COVEY__LARGEST_JOB
 
 static inline struct covey__dependent *covey__job_dependent(struct covey__job *job)
 {

@@ -2,6 +2,7 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 #include "pool/group.h"
 #include "pool/run.h"
 
@@ -28,7 +29,8 @@ static enum covey__ending outcome_of(int status)
 }
 
 /* An empty message reads as the status's own text. */
-static void describe_failure(covey_pool *pool, struct covey__job *job, int status)
+COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__job *job,
+                                                int status)
 {
     covey_future *future = &job->future;
     if (future->attempts == 0)
@@ -45,7 +47,7 @@ static void describe_failure(covey_pool *pool, struct covey__job *job, int statu
 }
 
 /* A worker thread reports its own jobs. */
-static void trace_attempt(covey_pool *pool, struct covey__job *job, int status)
+COVEY__OUT_OF_LINE static void trace_attempt(covey_pool *pool, struct covey__job *job, int status)
 {
     static const char *const names[COVEY__OUTCOMES] = {
         [COVEY__SUCCEEDED] = "succeeded", [COVEY__FAILED] = "failed",
@@ -62,7 +64,7 @@ static void trace_attempt(covey_pool *pool, struct covey__job *job, int status)
 
 /* The future ends last, so that whoever sees it also finds its room free and its outcome counted.
  */
-static void ended(covey_pool *pool, struct covey__job *job, int status)
+COVEY__FLATTEN static void ended(covey_pool *pool, struct covey__job *job, int status)
 {
     if (status != COVEY_OK)
         describe_failure(pool, job, status);

@@ -2,6 +2,7 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -280,8 +281,9 @@ void covey__held_close(covey_pool *pool)
         pthread_join(held->thread, NULL);
 }
 
-void covey__held_add(covey_pool *pool, const struct covey__reservation *reservation,
-                     struct covey__job *const *jobs, size_t count)
+COVEY__OUT_OF_LINE void covey__held_add(covey_pool *pool,
+                                        const struct covey__reservation *reservation,
+                                        struct covey__job *const *jobs, size_t count)
 {
     struct covey__held *held = &pool->held;
     covey__lock(&held->lock);

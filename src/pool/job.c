@@ -1,6 +1,7 @@
 /* A job's memory: making it, storing its argument, and giving back what it holds. */
 #include "pool/state.h"
 
+#include "os/inlining.h"
 #include "os/job_cache.h"
 #include "os/memory.h"
 #include "pool/run.h"
@@ -8,8 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__member) <=
-                   COVEY__LARGEST_CACHED_JOB,
+_Static_assert(COVEY__LARGEST_JOB <= COVEY__LARGEST_CACHED_JOB,
                "every job fits in a block of the job cache");
 
 static size_t inline_size(size_t arg_size)
@@ -17,7 +17,7 @@ static size_t inline_size(size_t arg_size)
     return arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
 }
 
-static int store_privately(struct covey__job *job)
+COVEY__OUT_OF_LINE static int store_privately(struct covey__job *job)
 {
     struct covey__blob *blob = covey__job_blob(job);
     *blob =
@@ -26,7 +26,7 @@ static int store_privately(struct covey__job *job)
 }
 
 /* No job takes storage ahead of one that waits for it, and would then run only after that one. */
-static int store_argument(covey_pool *pool, struct covey__job *job)
+COVEY__OUT_OF_LINE static int store_argument(covey_pool *pool, struct covey__job *job)
 {
     struct covey__blob *blob = covey__job_blob(job);
     *blob = (struct covey__blob){.size = job->arg_size};
@@ -43,47 +43,54 @@ static int store_argument(covey_pool *pool, struct covey__job *job)
     return store_privately(job);
 }
 
-static void initialize(struct covey__job *job, covey_pool *pool, const struct covey__job_spec *spec)
+static struct covey__limits limits_of(const covey_pool *pool, const covey_submit_options *options)
 {
-    static const covey_submit_options defaults = COVEY_SUBMIT_OPTIONS_INIT;
-    const covey_submit_options *options = spec->options ? spec->options : &defaults;
+    uint64_t memory_limit = options->memory_limit ? options->memory_limit : pool->memory_limit;
+    return (struct covey__limits){options->grace_ns ? options->grace_ns : pool->grace_ns,
+                                  memory_limit != UINT64_MAX ? memory_limit : 0};
+}
+
+/* The bytes between a job's own fields and its member. */
+static size_t argument_room(const struct covey__job_spec *spec, size_t inputs, bool has_limits)
+{
+    if (has_limits)
+        return COVEY__INLINE_ARG + sizeof(struct covey__limits);
+    if (spec->hold == COVEY__HELD_FOR_ARGUMENT || inputs > 0)
+        return COVEY__INLINE_ARG;
+    return covey__round_up(inline_size(spec->arg_size), 8);
+}
+
+static void initialize(struct covey__job *job, covey_pool *pool, const struct covey__job_spec *spec,
+                       const covey_submit_options *options)
+{
     covey__future_init(&job->future, &pool->source);
+    memset(&job->fn, 0, offsetof(struct covey__job, arg) - offsetof(struct covey__job, fn));
     job->fn = spec->fn;
     job->shared = options->shared;
     job->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : pool->time_limit_ns;
-    job->grace_ns = options->grace_ns ? options->grace_ns : pool->grace_ns;
-    uint64_t memory_limit = options->memory_limit ? options->memory_limit : pool->memory_limit;
-    job->memory_limit = memory_limit != UINT64_MAX ? memory_limit : 0;
     job->arg_size = spec->arg_size;
-    job->retries = (uint16_t)options->retries & 0x1fffU;
+    job->retries = (uint16_t)options->retries & 0xfffU;
     covey__job_set_priority(job, options->priority);
     job->has_inputs = options->after_count > 0;
-    job->call = COVEY__CALL_PLAIN;
-    atomic_init(&job->stage, 0);
-    job->holder = 0;
-    job->link = (struct covey__link){0};
-    job->position = 0;
-    job->hold = job->has_inputs ? COVEY__HELD_FOR_INPUTS : spec->hold;
-    job->member_offset = 0;
+    job->hold = options->after_count > 0 ? COVEY__HELD_FOR_INPUTS : spec->hold;
     job->descriptors = spec->descriptors;
-    job->wakes_host = false;
-    job->tried = false;
-    job->traced_attempts = 0;
-    job->name =
-        pool->trace && spec->fn ? covey__trace_function(pool->trace, (covey__code *)spec->fn) : 0;
+    if (pool->trace && spec->fn)
+        job->name = covey__trace_function(pool->trace, (covey__code *)spec->fn);
 }
 
 int covey__job_make(struct covey__job **made, covey_pool *pool, const struct covey__job_spec *spec)
 {
+    static const covey_submit_options defaults = COVEY_SUBMIT_OPTIONS_INIT;
     if (spec->arg_size > COVEY__INLINE_ARG) {
         int status = covey__check_size(spec->arg_size, "an argument");
         if (status != COVEY_OK)
             return status;
     }
-    size_t inputs = spec->options ? spec->options->after_count : 0;
-    size_t arg_room = spec->hold == COVEY__HELD_FOR_ARGUMENT || inputs > 0
-                          ? COVEY__INLINE_ARG
-                          : covey__round_up(inline_size(spec->arg_size), 8);
+    const covey_submit_options *options = spec->options ? spec->options : &defaults;
+    size_t inputs = options->after_count;
+    struct covey__limits limits = limits_of(pool, options);
+    bool has_limits = limits.grace_ns != 0 || limits.memory_limit != 0;
+    size_t arg_room = argument_room(spec, inputs, has_limits);
     uint8_t size_class =
         inputs > 0 ? 0
                    : covey__job_cache_class(sizeof(struct covey__job) + arg_room +
@@ -92,8 +99,12 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
         inputs > 0 ? malloc(covey__dependent_size(inputs)) : covey__job_cache_get(size_class);
     if (!job)
         return covey__system_error(ENOMEM, "make a task");
-    initialize(job, pool, spec);
+    initialize(job, pool, spec, options);
     job->future.size_class = size_class;
+    if (has_limits) {
+        job->has_limits = true;
+        memcpy(job->arg + COVEY__INLINE_ARG, &limits, sizeof limits);
+    }
     if (spec->group) {
         job->member_offset = (uint8_t)(arg_room / 8 + 1);
         *covey__job_member(job) = (struct covey__member){
@@ -182,7 +193,7 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
         covey__dependent_drop_inputs(job);
 }
 
-void covey__job_destroy(covey_pool *pool, struct covey__job *job)
+COVEY__OUT_OF_LINE void covey__job_destroy(covey_pool *pool, struct covey__job *job)
 {
     covey__job_release_argument(pool, job);
     covey__job_cache_put(job, job->future.size_class);

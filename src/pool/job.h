@@ -22,7 +22,7 @@ enum covey__hold {
  */
 #define COVEY__CODE_UNSENT INT32_MIN
 
-/* What follows the argument of a job that belongs to a group. */
+/* What follows the argument, and any limits, of a job that belongs to a group. */
 struct covey__member {
     struct covey__link link; /* guarded by the group's lock, as are `wakes_host` and `tried` */
     struct covey__group *group;
@@ -30,6 +30,10 @@ struct covey__member {
     uint64_t index : 56; /* of its first item; it changes only in a pending run, under that lock */
     uint64_t offset : 8; /* from the job's `arg` */
 };
+
+#define COVEY__LARGEST_JOB                                                                         \
+    (sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__limits) +                \
+     sizeof(struct covey__member))
 
 #define COVEY__LAST_INDEX ((UINT64_C(1) << 56) - 1)
 

@@ -15,6 +15,7 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 #include <stdio.h>
 
@@ -103,7 +104,7 @@ void covey__pool_raise_mode(covey_pool *pool, int mode)
         announce(pool);
 }
 
-void covey__pool_recheck_backend(covey_pool *pool)
+COVEY__OUT_OF_LINE void covey__pool_recheck_backend(covey_pool *pool)
 {
     if (atomic_load(&pool->backend->mode) != COVEY__OPEN &&
         atomic_load(&pool->starter) <= COVEY__UNSTARTED)

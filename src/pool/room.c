@@ -2,6 +2,7 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 #define BUDGET_BYTES ((uint64_t)64 << 20)
 #define BUDGET_DESCRIPTORS 16
@@ -63,11 +64,10 @@ static size_t counted_size(const covey_pool *pool, size_t arg_size)
     return pool->room.most_bytes == UINT64_MAX ? 0 : arg_size;
 }
 
-int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation, int priority,
-                     size_t arg_size, int64_t timeout_ns)
+COVEY__OUT_OF_LINE static int await_room(covey_pool *pool,
+                                         const struct covey__reservation *reservation, int priority,
+                                         size_t arg_size, int64_t timeout_ns)
 {
-    if (!pool->bounded)
-        return covey__pool_check_open(pool, reservation);
     int64_t deadline = covey__deadline(timeout_ns);
     for (bool last_try = false;; last_try = covey__passed(deadline)) {
         struct covey__wait wait = covey__event_wait(&pool->changed, deadline);
@@ -79,6 +79,13 @@ int covey__room_take(covey_pool *pool, const struct covey__reservation *reservat
             return COVEY_ETIMEDOUT;
         pool->backend->ops->wait(pool->backend, &wait, false);
     }
+}
+
+int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation, int priority,
+                     size_t arg_size, int64_t timeout_ns)
+{
+    return pool->bounded ? await_room(pool, reservation, priority, arg_size, timeout_ns)
+                         : covey__pool_check_open(pool, reservation);
 }
 
 void covey__room_exceed(covey_pool *pool, int priority)

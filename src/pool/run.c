@@ -42,7 +42,7 @@ bool covey__run_begin(struct covey__run_writer *writer, covey_pool *pool,
     size_t size = COVEY__FIRST_ENTRY + writer->most * covey__entry_length(writer->item_size);
     size = size < LARGEST_LIST ? size : LARGEST_LIST;
     struct covey__run_arguments *arguments =
-        job->memory_limit == 0 && job->time_limit_ns >= SHORTEST_LIMIT_NS
+        covey__job_limits(job).memory_limit == 0 && job->time_limit_ns >= SHORTEST_LIMIT_NS
             ? new_arguments(pool, size)
             : NULL;
     if (!arguments) {

@@ -1,6 +1,7 @@
 /* Read-only data that many tasks of one pool see without a copy for each. */
 #include "pool/shared.h"
 
+#include "os/inlining.h"
 #include "pool/state.h"
 
 #include <stdlib.h>
@@ -69,7 +70,7 @@ covey_shared *covey__shared_ref(covey_shared *shared)
     return shared;
 }
 
-void covey_shared_free(covey_shared *shared)
+COVEY__OUT_OF_LINE void covey_shared_free(covey_shared *shared)
 {
     if (!shared || shared->fork_depth != covey__fork_depth ||
         !covey__unreference(&shared->references))

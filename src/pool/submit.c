@@ -2,9 +2,9 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/copy.h"
+#include "os/inlining.h"
 #include "pool/group.h"
-
-#include <string.h>
 
 #define MOST_RETRIES 1000
 
@@ -156,8 +156,7 @@ static int submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
     int status = covey__job_new(&job, pool, fn, size, options, room_timeout_ns);
     if (status != COVEY_OK)
         return status;
-    if (size > 0)
-        memcpy(covey__job_arg(job), arg, size);
+    covey__copy(covey__job_arg(job), arg, size);
     if (!future)
         atomic_init(&job->future.references, 1);
     status = covey__pool_enqueue(pool, &job, 1);
@@ -166,8 +165,8 @@ static int submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
     return status;
 }
 
-int covey_submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
-                 covey_future **future)
+COVEY__FLATTEN int covey_submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
+                                covey_future **future)
 {
     return submit(pool, fn, arg, size, NULL, COVEY_FOREVER, future);
 }

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/inlining.h"
 #include "os/module_file.h"
 #include "os/self_exec.h"
 #include "os/thread.h"
@@ -155,7 +156,7 @@ static uint16_t add_function(struct covey__trace *trace, uintptr_t address)
     return name;
 }
 
-uint16_t covey__trace_function(struct covey__trace *trace, covey__code *code)
+COVEY__OUT_OF_LINE uint16_t covey__trace_function(struct covey__trace *trace, covey__code *code)
 {
     uint64_t unloads = covey__library_unloads();
     covey__lock(&trace->lock);

@@ -3,6 +3,7 @@
 
 #include "os/cpus.h"
 #include "os/descriptor.h"
+#include "os/inlining.h"
 #include "os/poller.h"
 #include "os/private_memory.h"
 #include "process/collect.h"
@@ -49,7 +50,7 @@ static int prepare(struct covey__backend *backend, struct covey__job *job)
 }
 
 /* For a pool that is shut down before its supervisor has started: nobody would see them end. */
-static void abandon_jobs(struct covey__owner *owner)
+COVEY__OUT_OF_LINE static void abandon_jobs(struct covey__owner *owner)
 {
     covey__dispatch_apply_mode(owner);
     if (owner->jobs == 0)
@@ -75,7 +76,8 @@ static bool is_awaited(struct covey__owner *owner)
     return owner->followers > 0 || atomic_load(&owner->base.mode) != COVEY__OPEN;
 }
 
-static void submit(struct covey__backend *backend, struct covey__job *const *jobs, size_t count)
+COVEY__FLATTEN static void submit(struct covey__backend *backend, struct covey__job *const *jobs,
+                                  size_t count)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);

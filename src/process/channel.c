@@ -111,7 +111,14 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
     struct covey__record *place = next_record(writer);
     record.spilled = writer->spilled && size > 0;
     record.size = (uint16_t)(record.spilled ? sizeof(struct covey__span) : size);
-    *place = record;
+    /* A copy of the whole would read the fields back, and wait for every earlier store. */
+    place->position = record.position;
+    place->started_ns = record.started_ns;
+    place->run_ns = record.run_ns;
+    place->items = record.items;
+    place->size = record.size;
+    place->failed = record.failed;
+    place->spilled = record.spilled;
     writer->head += covey__record_length(record.size);
     if (record.spilled) {
         memcpy(place + 1, &(struct covey__span){writer->spill_used, size}, record.size);

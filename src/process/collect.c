@@ -1,6 +1,8 @@
 /* Taking results from the channels, in whichever thread holds the owner's lock. */
 #include "process/collect.h"
 
+#include "os/copy.h"
+#include "os/inlining.h"
 #include "process/dispatch.h"
 #include "process/runs.h"
 #include "process/scan.h"
@@ -12,6 +14,8 @@
 #define LONG_COPY ((size_t)128 << 10)
 /* Records this far on are fetched from the worker's cache while earlier ones are delivered. */
 #define READ_AHEAD 768
+/* And so is the job this many positions on, which has waited long enough to leave the cache. */
+#define JOBS_AHEAD 6
 
 /* What one collection may do. */
 struct allowance {
@@ -33,8 +37,8 @@ static void map_spill(struct covey__worker_slot *slot, size_t whole, size_t need
 }
 
 /* Returns false if the span is not inside the file, which can grow but never shrink. */
-static bool find_spilled(struct covey__worker_slot *slot, struct covey__span span,
-                         struct payload *payload)
+COVEY__OUT_OF_LINE static bool find_spilled(struct covey__worker_slot *slot,
+                                            struct covey__span span, struct payload *payload)
 {
     uint64_t end = span.offset + span.size;
     if (end < span.offset || span.size == 0 || end > SIZE_MAX / 2)
@@ -74,8 +78,7 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
         future->code = COVEY_ENOMEM;
         return COVEY_EFAILED;
     }
-    if (payload.size > 0)
-        memcpy(copy, payload.data, payload.size);
+    covey__copy(copy, payload.data, payload.size);
     if (failed)
         copy[payload.size] = '\0';
     future->size = payload.size;
@@ -168,9 +171,10 @@ static enum verdict collect_part(struct covey__owner *owner, struct covey__worke
 }
 
 /* R4: any record of a run but its last. */
-static enum verdict collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
-                                     struct covey__job *job, const struct covey__record *record,
-                                     const unsigned char *rest, struct allowance *allowance)
+COVEY__OUT_OF_LINE static enum verdict
+collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
+                 struct covey__job *job, const struct covey__record *record,
+                 const unsigned char *rest, struct allowance *allowance)
 {
     uint64_t word = atomic_load(covey__word_at(owner, job->position));
     if (covey__word_worker(word) != slot->index ||
@@ -220,6 +224,7 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
 
     uint32_t length = covey__record_length(record.size);
     struct covey__job *job = covey__job_at(owner, record.position);
+    covey__job_prefetch(owner->board_jobs[(record.position + JOBS_AHEAD) % COVEY__BOARD_SIZE]);
     bool is_whole = job && record.size <= COVEY__INLINE_RESULT && length <= published;
     if (is_whole && covey__job_run(job) && (is_part(&record) || covey__job_items(job) > 1)) {
         enum verdict verdict =
@@ -246,8 +251,8 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
     return 0;
 }
 
-static void collect_ring(struct covey__owner *owner, struct covey__worker_slot *slot,
-                         struct allowance *allowance)
+COVEY__FLATTEN static void collect_ring(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                        struct allowance *allowance)
 {
     struct covey__channel *channel = slot->channel;
     uint32_t head = atomic_load(&channel->head);
@@ -293,7 +298,7 @@ void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__
     collect_channel(owner, slot, &(struct allowance){.may_unlock = true});
 }
 
-static void collect_all(struct covey__owner *owner, struct allowance allowance)
+COVEY__OUT_OF_LINE static void collect_all(struct covey__owner *owner, struct allowance allowance)
 {
     owner->submits = 0;
     struct covey__scan scan = covey__scan_new(owner);

@@ -11,10 +11,10 @@
  */
 #include "process/dispatch.h"
 
+#include "os/copy.h"
+#include "os/inlining.h"
 #include "process/runs.h"
 #include "process/termination.h"
-
-#include <string.h>
 
 /* Entries this far ahead are taken back from the caches of the workers who last read them. */
 #define LOOK_AHEAD UINT64_C(8)
@@ -83,8 +83,8 @@ static void post(struct covey__owner *owner, struct covey__job *job)
     const struct covey__blob *blob = covey__job_blob(job);
     if (blob)
         descriptor->arg.place = blob->place;
-    else if (job->arg_size > 0)
-        memcpy(descriptor->arg.bytes, job->arg, job->arg_size);
+    else
+        covey__copy(descriptor->arg.bytes, job->arg, job->arg_size);
     job->position = position;
     covey__set_stage(job, COVEY__ON_BOARD);
     owner->board_jobs[position % COVEY__BOARD_SIZE] = job;
@@ -125,8 +125,9 @@ static void count_in(struct covey__owner *owner, const struct covey__job *job)
     /* It may have got its listener while it was held, and the back end had no job. */
     if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
         atomic_store(&owner->listened, true);
-    owner->memory_limited_jobs += job->memory_limit != 0;
-    if (job->memory_limit != 0 && owner->check_memory_at == COVEY_FOREVER) {
+    bool has_memory_limit = covey__job_limits(job).memory_limit != 0;
+    owner->memory_limited_jobs += has_memory_limit;
+    if (has_memory_limit && owner->check_memory_at == COVEY_FOREVER) {
         owner->check_memory_at = 0;
         covey__owner_wake_supervisor(owner);
     }
@@ -141,7 +142,7 @@ static void count_in(struct covey__owner *owner, const struct covey__job *job)
 }
 
 /* The newest go first, so that what the workers claim meanwhile is still in order. */
-static bool recall_below(struct covey__owner *owner, int priority)
+COVEY__OUT_OF_LINE static bool recall_below(struct covey__owner *owner, int priority)
 {
     bool any = false;
     covey__dispatch_raise_floor(owner);
@@ -212,7 +213,7 @@ void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *
         cut(owner, slot, job, has_stalled);
 }
 
-static void cut_below(struct covey__owner *owner, int priority)
+COVEY__OUT_OF_LINE static void cut_below(struct covey__owner *owner, int priority)
 {
     for (int i = 0; i < owner->base.workers; i++) {
         struct covey__job *job = covey__uncut_run(owner, &owner->worker_slots[i]);
@@ -267,7 +268,7 @@ static size_t publish(struct covey__owner *owner, size_t posted)
     return posted < (size_t)owner->cpus ? posted : (size_t)owner->cpus;
 }
 
-void covey__dispatch_refill(struct covey__owner *owner)
+COVEY__FLATTEN COVEY__OUT_OF_LINE void covey__dispatch_refill(struct covey__owner *owner)
 {
     size_t posted = 0;
     if (owner->depth < COVEY__BOARD_SIZE && covey__first_of_backlog(owner)) {
@@ -277,7 +278,10 @@ void covey__dispatch_refill(struct covey__owner *owner)
     }
     for (struct covey__job *job; (job = covey__first_of_backlog(owner)) && make_room(owner, job);
          posted++) {
-        covey__list_pop(backlog_of(owner, job));
+        struct covey__link *backlog = backlog_of(owner, job);
+        covey__list_pop(backlog);
+        if (backlog->next->next != backlog)
+            covey__job_prefetch(job_of_link(backlog->next->next));
         post(owner, job);
     }
     if (posted > 0)
@@ -325,7 +329,7 @@ static void count_out(struct covey__owner *owner, int64_t time_limit_ns, uint64_
 
 void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status)
 {
-    count_out(owner, job->time_limit_ns, job->memory_limit);
+    count_out(owner, job->time_limit_ns, covey__job_limits(job).memory_limit);
     owner->base.events->ended(owner->base.pool, job, status);
 }
 
@@ -333,7 +337,7 @@ void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
                           const struct covey__death *death)
 {
     int64_t time_limit_ns = job->time_limit_ns; /* the event may free the job */
-    uint64_t memory_limit = job->memory_limit;
+    uint64_t memory_limit = covey__job_limits(job).memory_limit;
     if (covey__job_run(job))
         covey__run_reset(job);
     if (owner->base.events->lost(owner->base.pool, job, death))

@@ -61,10 +61,10 @@ static void check_time_limits(struct covey__owner *owner, int64_t now)
 static void check_memory_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
     struct covey__job *job = covey__running_job(owner, slot);
-    if (!job || job->memory_limit == 0 || slot->worker.state != COVEY__OCCUPIED)
+    if (!job || covey__job_limits(job).memory_limit == 0 || slot->worker.state != COVEY__OCCUPIED)
         return;
     uint64_t position = job->position;
-    uint64_t limit = job->memory_limit;
+    uint64_t limit = covey__job_limits(job).memory_limit;
     pid_t pid = slot->worker.pid;
     struct covey__memory_gauge gauge = slot->worker.gauge;
     covey__owner_unlock(owner);

@@ -2,15 +2,16 @@
 #include "process/owner.h"
 
 #include "os/descriptor.h"
+#include "os/inlining.h"
 
 #include <limits.h>
 
-void covey__owner_wake_supervisor(struct covey__owner *owner)
+COVEY__OUT_OF_LINE void covey__owner_wake_supervisor(struct covey__owner *owner)
 {
     covey__flag_raise(owner->supervisor_fd);
 }
 
-void covey__owner_wake_leader(struct covey__owner *owner)
+COVEY__OUT_OF_LINE void covey__owner_wake_leader(struct covey__owner *owner)
 {
     if (owner->leader_asleep) {
         owner->leader_asleep = false;

@@ -37,7 +37,7 @@ static int describe_memory_limit(const struct covey__worker_slot *slot, struct c
     covey__future_format(&job->future,
                          "the task grew past its memory limit of %g MiB: worker %d was killed at "
                          "%.1f MiB",
-                         (double)job->memory_limit / mib, (int)slot->worker.pid,
+                         (double)covey__job_limits(job).memory_limit / mib, (int)slot->worker.pid,
                          (double)slot->worker.gauge.private_bytes / mib);
     return COVEY_EFAILED;
 }

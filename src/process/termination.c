@@ -29,7 +29,7 @@ static void take_step(struct covey__owner *owner, struct covey__worker_slot *slo
 
 static void terminate_or_kill(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    int64_t grace_ns = slot->worker.killed_job->grace_ns;
+    int64_t grace_ns = covey__job_limits(slot->worker.killed_job).grace_ns;
     if (grace_ns == 0 || slot->worker.kill_status == COVEY__EMEMORY || !mode_allows_steps(owner)) {
         covey__slot_request_kill(owner, slot, false);
         return;

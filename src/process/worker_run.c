@@ -2,6 +2,7 @@
 #include "process/worker.h"
 
 #include "os/clock.h"
+#include "os/copy.h"
 #include "os/descriptor.h"
 #include "os/kill_point.h"
 
@@ -155,7 +156,7 @@ bool covey__worker_run_append(struct covey__worker *worker)
         now = now != 0 ? covey__now() : 0;
     }
     size_t end = run->part_size;
-    memcpy(covey__entry_add(open_part(worker), &end, size), run->small, size);
+    covey__copy(covey__entry_add(open_part(worker), &end, size), run->small, size);
     if (!commit(worker, now))
         return false;
     run->part_items++;

@@ -2,6 +2,7 @@
 #include "process/worker_slot.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 void covey__slots_count_spare(struct covey__owner *owner)
 {
@@ -65,8 +66,8 @@ void covey__slot_clear(struct covey__owner *owner, struct covey__worker_slot *sl
     covey__event_signal(&owner->slots_changed);
 }
 
-void covey__slot_request_kill(struct covey__owner *owner, struct covey__worker_slot *slot,
-                              bool damaged)
+COVEY__OUT_OF_LINE void covey__slot_request_kill(struct covey__owner *owner,
+                                                 struct covey__worker_slot *slot, bool damaged)
 {
     if (!covey__slot_has_worker(slot))
         return;

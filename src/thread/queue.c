@@ -36,8 +36,20 @@ static void empty_inbox(struct covey__queue *queue)
     covey__note_acquire(queue);
 }
 
+/* Only the lock's holder takes from the inbox, so its top cannot leave and come back meanwhile. */
+static bool pop_if_newest(struct covey__queue *queue, struct covey__job *job)
+{
+    struct covey__link *top = &job->link;
+    if (atomic_load(&queue->inbox) != top)
+        return false;
+    covey__note_acquire(queue);
+    return atomic_compare_exchange_strong(&queue->inbox, &top, job->link.next);
+}
+
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
 {
+    if (!job->link.previous && pop_if_newest(queue, job))
+        return;
     while (!job->link.previous)
         empty_inbox(queue);
     covey__list_remove(&job->link);

@@ -3,6 +3,7 @@
 
 #include "os/borrowed_thread.h"
 #include "os/clock.h"
+#include "os/inlining.h"
 
 /* How long a caller may keep its signals blocked before the idle lender takes them in its place. */
 #define SIGNAL_DELAY_NS COVEY_MS(20)
@@ -132,7 +133,7 @@ static uint32_t claim(struct covey__thread_worker *worker)
     return 0;
 }
 
-bool covey__short_loop_help(struct covey__thread_worker *worker)
+COVEY__OUT_OF_LINE bool covey__short_loop_help(struct covey__thread_worker *worker)
 {
     uint32_t index = claim(worker);
     if (index == 0)
@@ -227,7 +228,7 @@ static bool begin(struct covey__threads *threads, size_t count)
 {
     struct covey__short_loop *loop = &threads->short_loop;
     int size = atomic_load(&threads->base.size);
-    if (covey__own_source || covey__stack_left() < loop->stack_needed ||
+    if (covey__thread_runs_tasks() || covey__stack_left() < loop->stack_needed ||
         covey__threads_has_work(threads) || atomic_exchange(&loop->is_taken, true))
         return false;
     covey__note_acquire(&loop->is_taken);

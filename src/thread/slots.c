@@ -1,6 +1,7 @@
 /* The slots of worker threads: how threads come, go and are joined. */
 #include "thread/threads.h"
 
+#include "os/inlining.h"
 #include "os/memory.h"
 
 #include <stdio.h>
@@ -82,7 +83,7 @@ static int start_threads(struct covey__threads *threads, int index, bool on_dema
     return COVEY_OK;
 }
 
-void covey__threads_grow(struct covey__threads *threads)
+COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
 {
     covey__lock(&threads->lock);
     bool is_stuck = start_threads(threads, 0, true) != COVEY_OK && threads->present == 0;

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/cpus.h"
+#include "os/inlining.h"
 #include "os/memory.h"
 
 #include <stdio.h>
@@ -45,12 +46,16 @@ static int choose_queue(struct covey__threads *threads, int priority)
     }
     const struct covey__thread_worker *worker = covey__threads_current(threads);
     int worker_queues = threads->normal_queues - threads->outside_queues;
-    if (worker && worker_queues > 0)
-        return use_queue(threads, threads->outside_queues + worker->index % worker_queues);
-    return use_queue(threads, (int)(covey__thread_number() % (unsigned)threads->outside_queues));
+    if (worker_queues == 0)
+        return use_queue(threads, 0);
+    if (!worker)
+        return use_queue(threads, (int)(covey__thread_number() % COVEY__OUTSIDE_QUEUES));
+    int own = worker->index < worker_queues ? worker->index : worker->index % worker_queues;
+    return use_queue(threads, COVEY__OUTSIDE_QUEUES + own);
 }
 
-static void submit(struct covey__backend *backend, struct covey__job *const *jobs, size_t count)
+COVEY__FLATTEN static void submit(struct covey__backend *backend, struct covey__job *const *jobs,
+                                  size_t count)
 {
     struct covey__threads *threads = covey__threads_of(backend);
     int index = choose_queue(threads, jobs[0]->priority);
@@ -104,7 +109,7 @@ static bool started(struct covey__backend *backend, struct covey__job *job)
     return !queued;
 }
 
-static void run_here(struct covey__backend *backend, struct covey__job *job)
+COVEY__FLATTEN static void run_here(struct covey__backend *backend, struct covey__job *job)
 {
     struct covey__thread_worker *worker = covey__threads_current(covey__threads_of(backend));
     if (worker)

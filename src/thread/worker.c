@@ -2,6 +2,7 @@
 #include "thread/threads.h"
 
 #include "os/clock.h"
+#include "os/inlining.h"
 
 /* A worker moves on to the next queue after so many claims, so that no submitter starves. */
 #define LONGEST_STREAK 32
@@ -152,7 +153,7 @@ static bool should_wake(void *context)
 }
 
 /* For a worker that has found no task. */
-static bool should_leave(struct covey__thread_worker *worker)
+COVEY__OUT_OF_LINE static bool should_leave(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     if (covey__threads_are_drained(threads) || covey__worker_is_surplus(worker))
@@ -172,7 +173,7 @@ static void trim(struct covey__threads *threads, int64_t now)
 }
 
 /* A worker that has worked wakes to trim what that left behind; the others sleep on. */
-static void idle(struct covey__thread_worker *worker)
+COVEY__OUT_OF_LINE static void idle(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     worker->must_trim =
@@ -189,7 +190,8 @@ static void idle(struct covey__thread_worker *worker)
         trim(threads, covey__now());
 }
 
-int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task)
+COVEY__FLATTEN int covey__thread_next(struct covey__thread_worker *worker, bool wait,
+                                      covey_task **task)
 {
     struct covey__threads *threads = worker->frame.threads;
     trim(threads, worker->now);

@@ -1,18 +1,17 @@
 /* Which worker a thread is, and whether there is work that it may do. */
 #include "thread/threads.h"
 
-static _Thread_local struct covey__thread_worker *current;
-
 struct covey__thread_worker *covey__threads_current(struct covey__threads *threads)
 {
-    return current && current->frame.threads == threads ? current : NULL;
+    const struct covey__this_thread *thread = covey__this_thread();
+    return thread->source == threads->base.source ? thread->worker : NULL;
 }
 
 void covey__worker_set_current(struct covey__thread_worker *worker)
 {
-    current = worker;
-    covey__thread_runs_tasks = worker != NULL;
-    covey__own_source = worker ? worker->frame.threads->base.source : NULL;
+    struct covey__this_thread *thread = covey__this_thread();
+    thread->worker = worker;
+    thread->source = worker ? worker->frame.threads->base.source : NULL;
 }
 
 bool covey__threads_has_work(struct covey__threads *threads)
