@@ -2,6 +2,8 @@
 #include "pool/state.h"
 
 #include "os/clock.h"
+#include "os/copy.h"
+#include "os/inlining.h"
 #include "pool/window.h"
 
 #include <stdio.h>
@@ -10,6 +12,8 @@
 
 #define READ_AHEAD_PER_WORKER 512
 #define READ_AHEAD_BYTES ((size_t)64 << 20)
+/* Outcomes leave the window this many at a time, which saves most of the locking. */
+#define TAKEN_AT_ONCE 64
 
 struct array {
     const char *next;
@@ -31,6 +35,10 @@ struct covey_map {
     size_t item_size;
     bool has_item;
     char why[512]; /* the input was closed by a failure */
+
+    struct covey__outcome taken[TAKEN_AT_ONCE]; /* those from `next_taken` on are still the map's */
+    size_t next_taken;
+    size_t taken_count;
 };
 
 static int next_of_array(void *context, const void **item, size_t *size)
@@ -110,15 +118,16 @@ static int read_run(void *context, struct covey__run_writer *writer)
                      (item = covey__run_add(writer, array->item_size));
          array->left--) {
         if (array->item_size > 0) {
-            memcpy(item, array->next, array->item_size);
+            covey__copy(item, array->next, array->item_size);
             array->next += array->item_size;
         }
     }
     return COVEY_OK;
 }
 
-static int receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
-                       struct covey__outcome *outcomes, size_t count, size_t *done)
+COVEY__FLATTEN static int receive_run(void *context, struct covey__job *job, const void *list,
+                                      size_t offset, struct covey__outcome *outcomes, size_t count,
+                                      size_t *done)
 {
     (void)context;
     const covey_future *whole = &job->future;
@@ -153,28 +162,38 @@ static void keep_cause(covey_map *map)
         snprintf(map->why, sizeof map->why, "%s", covey_last_error());
 }
 
-int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, size_t *index)
+COVEY__OUT_OF_LINE static int take_outcomes(covey_map *map, int64_t timeout_ns)
 {
-    if (future)
-        *future = NULL;
-    int status = covey__check_handle(map, "the map");
-    if (status != COVEY_OK)
-        return status;
-    struct covey__outcome outcome;
-    status = covey__window_next(map->window, covey__deadline(timeout_ns), &outcome);
+    map->next_taken = 0;
+    map->taken_count = covey__window_take_ready(map->window, map->taken, TAKEN_AT_ONCE);
+    if (map->taken_count > 0)
+        return COVEY_OK;
+    int status = covey__window_next(map->window, covey__deadline(timeout_ns), map->taken);
     keep_cause(map);
     if (status == COVEY__EINTERRUPTED)
         return covey__system_error(ENOMEM, "hand back a map's item");
     if (status == COVEY_EEND && covey__window_status(map->window) != COVEY_EEND)
         return covey__error(covey__window_status(map->window), "%s", map->why);
+    map->taken_count = status == COVEY_OK;
+    return status;
+}
+
+int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, size_t *index)
+{
+    if (future)
+        *future = NULL;
+    int status = covey__check_handle(map, "the map");
+    if (status == COVEY_OK && map->next_taken == map->taken_count)
+        status = take_outcomes(map, timeout_ns);
     if (status != COVEY_OK)
         return status;
+    const struct covey__outcome *outcome = &map->taken[map->next_taken++];
     if (index)
-        *index = (size_t)outcome.index;
+        *index = (size_t)outcome->index;
     if (future)
-        *future = outcome.value;
+        *future = outcome->value;
     else
-        covey_future_free(outcome.value);
+        covey_future_free(outcome->value);
     return COVEY_OK;
 }
 
@@ -269,6 +288,8 @@ void covey_map_free(covey_map *map)
         return;
     covey__window_cancel(map->window, 0, UINT64_MAX, false);
     covey__window_free(map->window);
+    while (map->next_taken < map->taken_count)
+        covey_future_free(map->taken[map->next_taken++].value);
     covey_shared_free(map->options.shared);
     covey__source_release(&map->pool->source);
     free(map);

@@ -247,7 +247,7 @@ static covey_future *pending_future(struct covey__window *window, bool untried)
 int covey__window_wait(struct covey__window *window, const struct covey__wait *wait, bool exclusive)
 {
     covey_future *to_run =
-        covey__thread_runs_tasks && wait->deadline != 0 ? pending_future(window, true) : NULL;
+        covey__thread_runs_tasks() && wait->deadline != 0 ? pending_future(window, true) : NULL;
     covey_future *future = to_run ? to_run : pending_future(window, false);
     struct covey__source *source = future ? covey__future_source(future) : NULL;
     const struct covey__window_settings *settings = &window->settings;
@@ -266,20 +266,42 @@ int covey__window_wait(struct covey__window *window, const struct covey__wait *w
     return status;
 }
 
+/* Called with the lock held. */
+static bool take_next(struct covey__window *window, struct covey__outcome *outcome)
+{
+    if (!covey__window_has_next(window))
+        return false;
+    struct covey__outcome *next = ring_at(window, window->taken++);
+    *outcome = *next;
+    next->value = NULL;
+    return true;
+}
+
+size_t covey__window_take_ready(struct covey__window *window, struct covey__outcome *outcomes,
+                                size_t most)
+{
+    if (atomic_load(&window->status) == COVEY_OK)
+        most = covey__least(most, window->takes_to_go);
+    if (most == 0)
+        return 0;
+    size_t count = 0;
+    covey__lock(&window->group.lock);
+    while (count < most && take_next(window, &outcomes[count]))
+        count++;
+    covey__unlock(&window->group.lock);
+    window->takes_to_go -= covey__least(count, window->takes_to_go);
+    return count;
+}
+
 /* Gives COVEY_OK, COVEY_EEND, or COVEY_ETIMEDOUT with whether only the pool can change that. */
 static int take(struct covey__window *window, struct covey__outcome *outcome, bool *exclusive)
 {
     int status = COVEY_ETIMEDOUT;
     covey__lock(&window->group.lock);
-    struct covey__outcome *next = window->ring ? ring_at(window, window->taken) : NULL;
-    if (next && next->value) {
-        *outcome = *next;
-        next->value = NULL;
-        window->taken++;
+    if (take_next(window, outcome))
         status = COVEY_OK;
-    } else if (window->is_complete) {
+    else if (window->is_complete)
         status = COVEY_EEND;
-    }
     *exclusive = window->receiving == 0 && covey__list_empty(&window->group.ended);
     bool wakes_reader = status == COVEY_OK && window->settings.most > 0 &&
                         window->settings.reading != COVEY__READ_ON_DEMAND;

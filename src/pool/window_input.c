@@ -88,16 +88,17 @@ static int await_pool(struct covey__window *window, const struct covey__wait *wa
     return COVEY_OK;
 }
 
-int covey__window_top_up(struct covey__window *window, int64_t deadline)
+static int top_up(struct covey__window *window, int64_t deadline, bool is_first)
 {
     bool is_timed = !window->settings.batches;
     for (int64_t began = 0, now = 0; atomic_load(&window->status) == COVEY_OK;) {
         covey__lock(&window->group.lock);
         size_t most = allowance(window);
         size_t run_size = covey__window_run_size(window);
-        window->takes_to_go =
-            most < run_size && covey__window_has_next(window) ? run_size - most - 1 : 0;
-        bool is_empty = window->group.next_index == window->taken;
+        /* The first filling is complete, since the caller may count on what it has submitted. */
+        bool awaits_room = !is_first && most < run_size && covey__window_has_next(window);
+        window->takes_to_go = awaits_room ? run_size - most - 1 : 0;
+        size_t out = (size_t)(window->group.next_index - window->taken);
         covey__unlock(&window->group.lock);
         if (most == 0 || window->takes_to_go > 0)
             break;
@@ -108,6 +109,9 @@ int covey__window_top_up(struct covey__window *window, int64_t deadline)
 
         struct covey__wait room = covey__event_wait(&window->pool->changed, deadline);
         int status = read_batch(window, most, run_size);
+        /* A wide window measures its first items meanwhile, so that the rest can go in runs. */
+        if (status == COVEY_OK && window->takes_runs && out >= AHEAD && most > AHEAD)
+            status = covey__window_receive(window, 0);
         if (status == COVEY__EINTERRUPTED)
             return status;
         if (is_timed) {
@@ -116,12 +120,17 @@ int covey__window_top_up(struct covey__window *window, int64_t deadline)
             window->slow_read_ns = now - before > READING_NS ? now - before : 0;
         }
         if (status == COVEY_ETIMEDOUT) {
-            if (!is_empty || deadline == 0 || atomic_load(&window->group.pending_count) > 0)
+            if (out > 0 || deadline == 0 || atomic_load(&window->group.pending_count) > 0)
                 break;
             return await_pool(window, &room);
         }
     }
     return COVEY_ETIMEDOUT;
+}
+
+int covey__window_top_up(struct covey__window *window, int64_t deadline)
+{
+    return top_up(window, deadline, false);
 }
 
 /* Waits until a batch of the pending jobs has ended. */
@@ -195,7 +204,7 @@ int covey__window_feed(struct covey__window *window)
     if (settings->reading == COVEY__READ_ON_DEMAND) {
         int status;
         do
-            status = covey__window_top_up(window, 0);
+            status = top_up(window, 0, true);
         while (status == COVEY_OK && (settings->fills_at_first || !window->slow_read_ns));
         return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
     }

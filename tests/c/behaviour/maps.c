@@ -146,6 +146,22 @@ POOL_TEST(a_map_reads_a_bounded_way_into_an_endless_generator, ANY_POOL)
     covey_pool_free(pool);
 }
 
+POOL_TEST(a_map_of_tiny_items_keeps_its_bound_and_can_be_freed_halfway, ANY_POOL)
+{
+    static int64_t zeros[40000];
+    covey_pool *pool = new_pool(2);
+    covey_map_options options = map_options(COVEY_IN_ORDER, 600);
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, task_square, zeros, COUNT(zeros), 8, &options));
+    for (size_t taken = 0; taken < COUNT(zeros) / 2; taken++) {
+        if (taken % 97 == 0)
+            assert_in_range(stats_of(pool).submitted - taken, 0, options.read_ahead);
+        assert_int_equal(take_number(next_of(map, taken)), 0);
+    }
+    covey_map_free(map);
+    covey_pool_free(pool);
+}
+
 static int yield_4_mib(void *yielded, const void **item, size_t *size)
 {
     static char bytes[4 << 20];

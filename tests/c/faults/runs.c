@@ -151,6 +151,24 @@ POOL_TEST(a_crash_costs_one_item_and_the_rest_stay_in_order, EXECS)
     }
 }
 
+POOL_TEST(a_crash_costs_one_item_in_a_window_as_wide_as_the_map, EXECS)
+{
+    struct book *book = book_new(CRASHES, places[2]);
+    covey_pool *pool = new_pool(2);
+    covey_submit_options submit = plain;
+    submit.grace_ns = COVEY_SECONDS(1); /* which each piece of a run carries after its argument */
+    covey_map_options options = COVEY_MAP_OPTIONS_INIT;
+    options.read_ahead = LENGTH;
+    options.submit = &submit;
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, do_item, book->items, LENGTH, sizeof(int64_t), &options));
+    assert_int_equal(stats_of(pool).submitted, LENGTH);
+    expect_results(map, 0, book->place);
+    assert_ends(next(map, book->place), COVEY_ECRASHED, "SIGSEGV");
+    expect_results(map, book->place + 1, LENGTH);
+    finish(pool, map, book, 0);
+}
+
 POOL_TEST(a_retry_repeats_one_item, EXECS)
 {
     struct book *book = book_new(CRASHES_ONCE, places[0]);
