@@ -4,7 +4,8 @@
 
 /*
  * Inlines all that a function calls, from other files too where the build allows that. Defaults
- * then fold away, and one call of covey__this_thread() serves for all.
+ * then fold away, and one call of covey__this_thread() serves for all. Whatever it reaches that
+ * is large or recursive needs COVEY__OUT_OF_LINE, or gcc takes minutes to link.
  */
 #define COVEY__FLATTEN __attribute__((flatten))
 
