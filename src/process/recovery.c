@@ -164,7 +164,7 @@ static void report(struct covey__owner *owner, struct covey__worker_slot *slot,
     const struct covey__worker_process *worker = &slot->worker;
     uint32_t phase = atomic_load(&slot->channel->phase);
     slot->worker.has_worked |= had_task || worker->killed_job;
-    if (phase == COVEY__START_FAILED && !worker->has_worked) {
+    if (phase == COVEY__START_FAILED && !worker->has_worked && !worker->damaged) {
         report_failed_initializer(owner, slot);
     } else if (worker->kill_status != 0) {
         slot->early_deaths = 0;

@@ -441,6 +441,20 @@ static _Noreturn void await_kill(struct covey__channel *channel, bool is_request
     _exit(EXIT_FAILURE);
 }
 
+/*
+ * B4. A stray write may have made the word READY again. It takes that back, or each replacement
+ * would run the task anew, and seem to die with none.
+ */
+static _Noreturn void give_up(struct covey__worker *worker, uint64_t word)
+{
+    int index = worker->params.index;
+    uint64_t ready = covey__word(worker->position, 0, COVEY__READY);
+    atomic_compare_exchange_strong(word_at(worker, worker->position), &ready,
+                                   covey__word(worker->position, index, COVEY__RUNNING));
+    await_kill(worker->writer.channel,
+               word == covey__word(worker->position, index, COVEY__KILLING));
+}
+
 void covey__worker_finish(struct covey__worker *worker, int returned)
 {
     /* A task that forks may return in the child too. */
@@ -473,7 +487,7 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
     uint64_t word = covey__word(worker->position, index, COVEY__RUNNING);
     if (!atomic_compare_exchange_strong(word_at(worker, worker->position), &word,
                                         covey__word(worker->position, index, COVEY__DONE)))
-        await_kill(channel, word == covey__word(worker->position, index, COVEY__KILLING));
+        give_up(worker, word);
     COVEY__KILL_POINT("worker: done");
     /* Release keeps it after the swap, so a worker that is to be killed never looks idle. */
     atomic_store_explicit(&channel->busy_since, 0, memory_order_release);

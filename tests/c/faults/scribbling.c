@@ -331,3 +331,35 @@ POOL_TEST(a_task_that_only_looks_claimed_still_ends, EXECS)
         covey_pool_free(pool);
     }
 }
+
+static TASK(forge_its_own_word_as_ready)
+{
+    struct canvas canvas = find_canvas();
+    uint64_t position = canvas.channel->position;
+    canvas.board->words[position] = covey__word(position, 0, COVEY__READY);
+    return 0;
+}
+
+POOL_TEST(a_task_that_makes_itself_look_unclaimed_does_not_break_the_pool, EXECS)
+{
+    covey_pool *pool = new_pool(1);
+    assert_ends(submit(pool, forge_its_own_word_as_ready, NULL, 0), COVEY_ECRASHED, "");
+    assert_succeeds(submit(pool, task_nothing, NULL, 0));
+    covey_pool_free(pool);
+}
+
+static TASK(forge_a_failed_start)
+{
+    struct canvas canvas = find_canvas();
+    canvas.channel->phase = COVEY__START_FAILED;
+    canvas.board->words[canvas.channel->position] = 0;
+    return 0;
+}
+
+POOL_TEST(a_damaged_channel_is_not_believed_about_a_failed_start, EXECS)
+{
+    covey_pool *pool = new_pool(1);
+    assert_ends(submit(pool, forge_a_failed_start, NULL, 0), COVEY_ECRASHED, "wrote over");
+    assert_succeeds(submit(pool, task_nothing, NULL, 0));
+    covey_pool_free(pool);
+}
