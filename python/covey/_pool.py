@@ -63,10 +63,10 @@ class _Submitting:
         """Like apply(), but return at once."""
         self._check_running()
         try:
-            call = func, tuple(args), {**kwds}
-        except TypeError:
-            call = _apply, (func, args, kwds), {}  # the error is the task's
-        task = self._submitter.submit(*call)
+            args, kwds = tuple(args), {**kwds}
+        except TypeError:  # the error is the task's
+            func, args, kwds = _apply, (func, args, kwds), {}
+        task = self._submitter.submit(func, args, kwds)
         if callback or error_callback:
             return CallbackResult(task, callback, error_callback)
         return task  # type: ignore[no-any-return]
