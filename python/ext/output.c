@@ -78,37 +78,70 @@ static void flush(struct stream *stream, PyObject *text)
         forget(stream);
 }
 
-/* A step of an iteration costs a third of a look-up, and any position is safe under the GIL. */
-static PyObject *find_again(const struct output *output, struct stream *stream)
+/*
+ * Looking the streams up would be a tenth of a tiny task, so that waits for a change in sys.
+ * Without the GIL a watcher hears of a change before it can be seen, and is of no use.
+ */
+#if PY_VERSION_HEX < 0x030C0000
+static bool watch_sys(PyObject *Py_UNUSED(sys))
 {
-#ifndef Py_GIL_DISABLED
-    PyObject *key;
-    PyObject *value;
-    for (Py_ssize_t next = stream->position; PyDict_Next(output->sys, &next, &key, &value);
-         stream->position = next) {
-        if (key == stream->name)
-            return Py_NewRef(value);
-    }
-#endif
-    (void)output;
-    stream->position = 0;
-    return NULL;
+    return true;
 }
+
+static uint64_t version_of_sys(PyObject *sys)
+{
+    return ((PyDictObject *)sys)->ma_version_tag;
+}
+#else
+static uint64_t changes_to_sys = 1; /* a watcher has no context, and lasts as long as the worker */
+
+static int count_change(PyDict_WatchEvent Py_UNUSED(event), PyObject *Py_UNUSED(dict),
+                        PyObject *Py_UNUSED(key), PyObject *Py_UNUSED(value))
+{
+    changes_to_sys++;
+    return 0;
+}
+
+static bool watch_sys(PyObject *sys)
+{
+#ifdef Py_GIL_DISABLED
+    bool has_gil = false;
+#else
+    bool has_gil = true;
+#endif
+    int watcher = has_gil ? PyDict_AddWatcher(count_change) : -1;
+    bool watches = watcher >= 0 && PyDict_Watch(watcher, sys) == 0;
+    PyErr_Clear(); /* an interpreter has few watchers */
+    return watches;
+}
+
+static uint64_t version_of_sys(PyObject *Py_UNUSED(sys))
+{
+    return changes_to_sys;
+}
+#endif
 
 /* NULL if there is none. */
 static PyObject *current(const struct output *output, struct stream *stream)
 {
-    PyObject *text = find_again(output, stream);
-    if (!text && PyDict_GetItemRef(output->sys, stream->name, &text) < 0)
-        PyErr_Clear();
+    stream->sys_version = version_of_sys(output->sys);
+    PyObject *text = look_up(output->sys, stream->name);
     if (text == Py_None)
         Py_CLEAR(text);
     return text;
 }
 
+static bool is_still_current(const struct output *output, const struct stream *stream)
+{
+    return stream->text.object && output->knows_changes &&
+           stream->sys_version == version_of_sys(output->sys);
+}
+
 void output_flush(struct output *output)
 {
     for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
+        if (is_still_current(output, stream) && looks_unused(stream, stream->text.object))
+            continue;
         PyObject *text = current(output, stream);
         if (text && !looks_unused(stream, text))
             flush(stream, text);
@@ -131,6 +164,7 @@ bool output_open(struct output *output)
         output_close(output);
         return false;
     }
+    output->knows_changes = watch_sys(output->sys);
     /* No flush here: the fork may have copied a stream's lock while another thread held it. */
     for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
         PyObject *text = current(output, stream);

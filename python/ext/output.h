@@ -13,13 +13,14 @@ struct object_copy {
 /* sys.stdout or sys.stderr. The copies are of its two layers, from the last flush or the start. */
 struct stream {
     PyObject *name;
-    Py_ssize_t position; /* in the dict of sys, when it was last found */
+    uint64_t sys_version; /* when it was last looked up */
     struct object_copy text;
     struct object_copy buffer;
 };
 
 struct output {
-    PyObject *sys; /* the module's dict */
+    PyObject *sys;      /* the module's dict */
+    bool knows_changes; /* to that */
     struct stream streams[2];
 };
 

@@ -42,6 +42,26 @@ def test_what_a_task_printed_survives_its_worker(script):
 
 
 @on(["Pool"], FORK)
+def test_a_stream_that_is_replaced_among_tiny_items_is_flushed(script):
+    program = script(
+        """
+        with make(1) as pool:
+            pool.map(act, range(20_000), return_exceptions=True)
+        """,
+        """
+        def act(number):
+            if number == 15_000:
+                sys.kept, sys.stdout = sys.stdout, open(1, "w", closefd=False)
+            elif number == 15_001:
+                print("replaced")
+            elif number == 15_002:
+                die(signal.SIGKILL)
+        """,
+    )
+    assert program.output() == ["replaced"]
+
+
+@on(["Pool"], FORK)
 @pytest.mark.parametrize("fate", ["sys.stdout.close()", "sys.stdout = None", "del sys.stdout"])
 def test_a_task_may_do_away_with_its_stream(script, fate):
     program = script(f"""
