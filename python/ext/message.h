@@ -16,6 +16,7 @@
 
 #include "module.h"
 
+#include "os/copy.h"
 #include "os/snapshot.h"
 
 enum tag {
@@ -128,8 +129,16 @@ bool message_add_plain(struct message *message, PyObject *value);
 
 PyObject *is_plain(PyObject *module, PyObject *args);
 
+void message_write_pieces(const struct message *message, void *destination);
+
 /* Fills `message->size` bytes. */
-void message_write(const struct message *message, void *destination);
+static inline void message_write(const struct message *message, void *destination)
+{
+    if (message->piece_count == 0)
+        covey__copy(destination, message->head, message->size);
+    else
+        message_write_pieces(message, destination);
+}
 
 /* Sets the size again, after the kind of a piece has changed. */
 void message_measure(struct message *message);

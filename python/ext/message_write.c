@@ -113,7 +113,7 @@ static int put_in_memory(void *destination, size_t offset, const void *data, siz
     return COVEY_OK;
 }
 
-void message_write(const struct message *message, void *destination)
+void message_write_pieces(const struct message *message, void *destination)
 {
     put_all(message, put_in_memory, destination);
 }
@@ -208,7 +208,32 @@ static bool add_text(struct message *message, PyObject *value)
            add_string(message, value, PyUnicode_DATA(value), length * (Py_ssize_t)width);
 }
 
-static bool add_plain(struct message *message, PyObject *value, int depth);
+static bool add_other(struct message *message, PyObject *value, int depth);
+
+static inline bool add_word(struct message *message, enum tag tag, const void *word)
+{
+    size_t start = message->head_size;
+    if (PLAIN_SIZE - start < 1 + sizeof(uint64_t))
+        return false;
+    message->head_size += 1 + sizeof(uint64_t);
+    message->size += 1 + sizeof(uint64_t);
+    message->head[start] = (unsigned char)tag;
+    memcpy(&message->head[start + 1], word, sizeof(uint64_t));
+    return true;
+}
+
+/* A number takes less time than a call of add_other() does. */
+static inline bool add_plain(struct message *message, PyObject *value, int depth)
+{
+    if (PyLong_CheckExact(value)) {
+        int overflow;
+        int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow && add_word(message, TAG_INT, &number);
+    }
+    if (PyFloat_CheckExact(value))
+        return add_word(message, TAG_FLOAT, &(double){PyFloat_AS_DOUBLE(value)});
+    return add_other(message, value, depth);
+}
 
 static bool add_sequence(struct message *message, enum tag tag, PyObject *value, int depth)
 {
@@ -290,22 +315,12 @@ static bool add_instance(struct message *message, PyObject *instance, int depth)
     return plain;
 }
 
-static bool add_plain(struct message *message, PyObject *value, int depth)
+static bool add_other(struct message *message, PyObject *value, int depth)
 {
-    if (PyLong_CheckExact(value)) {
-        int overflow;
-        int64_t number = PyLong_AsLongLongAndOverflow(value, &overflow);
-        return !overflow && message_add_byte(message, TAG_INT) &&
-               message_add(message, &number, sizeof number);
-    }
     if (value == Py_None)
         return message_add_byte(message, TAG_NONE);
     if (PyBool_Check(value))
         return message_add_byte(message, value == Py_True ? TAG_TRUE : TAG_FALSE);
-    if (PyFloat_CheckExact(value)) {
-        double number = PyFloat_AS_DOUBLE(value);
-        return message_add_byte(message, TAG_FLOAT) && message_add(message, &number, sizeof number);
-    }
     if (PyUnicode_CheckExact(value))
         return add_text(message, value);
     if (PyBytes_CheckExact(value)) {
