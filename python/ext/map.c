@@ -61,14 +61,32 @@ static int traverse(struct map *map, visitproc visit, void *arg)
     Py_VISIT(map->results);
     Py_VISIT(map->error);
     Py_VISIT(map->input_error);
+    for (size_t i = map->next_taken; i < map->taken_count; i++)
+        Py_VISIT(map->taken[i].value);
     /* One that is not complete is held by its core, and so is in no cycle that could be freed. */
     return is_usable(map) && !map->function
                ? covey__window_visit(map->window, visit_value, &(struct visitor){visit, arg})
                : 0;
 }
 
+static bool pop_taken(struct map *map, struct covey__outcome *outcome)
+{
+    bool has_any = map->next_taken < map->taken_count;
+    if (has_any)
+        *outcome = map->taken[map->next_taken++];
+    return has_any;
+}
+
+/* Once the map is unwanted, nobody else touches them. */
+static void drop_taken(struct map *map)
+{
+    for (struct covey__outcome outcome; pop_taken(map, &outcome);)
+        Py_DECREF((PyObject *)outcome.value);
+}
+
 static int clear(struct map *map)
 {
+    drop_taken(map);
     if (is_usable(map))
         covey__window_discard(map->window);
     Py_CLEAR(map->function);
@@ -126,9 +144,13 @@ static bool withdraw(struct map *map, bool stop)
 
 static void disown(struct map *map)
 {
+    bool is_first;
     Py_BEGIN_CRITICAL_SECTION(map_core(map));
+    is_first = !map->is_unwanted;
     map->is_unwanted = true;
     Py_END_CRITICAL_SECTION();
+    if (is_first)
+        drop_taken(map);
     covey__window_discard(map->window);
 }
 
@@ -401,10 +423,33 @@ static PyObject *end_iteration(struct map_iterator *self)
     return raise_object(error);
 }
 
+/* As await(). */
+static int next_outcome(struct map *map, int64_t deadline, struct covey__outcome *outcome)
+{
+    if (!is_usable(map) || map->on_demand)
+        return await(map, deadline, outcome);
+    bool has_one;
+    Py_BEGIN_CRITICAL_SECTION(map_core(map));
+    if (!map->is_unwanted && map->next_taken == map->taken_count && map->waiters == 0) {
+        map->next_taken = 0;
+        map->taken_count = covey__window_take_ready(map->window, map->taken, TAKEN_AT_ONCE);
+    }
+    has_one = !map->is_unwanted && pop_taken(map, outcome);
+    map->waiters += !has_one;
+    Py_END_CRITICAL_SECTION();
+    if (has_one)
+        return 2;
+    int result = await(map, deadline, outcome);
+    Py_BEGIN_CRITICAL_SECTION(map_core(map));
+    map->waiters--;
+    Py_END_CRITICAL_SECTION();
+    return result;
+}
+
 static PyObject *take(struct map_iterator *self, int64_t deadline)
 {
     struct covey__outcome outcome = {0};
-    int result = await(self->map, deadline, &outcome);
+    int result = next_outcome(self->map, deadline, &outcome);
     if (result == 2)
         return outcome.failed ? raise_object(outcome.value) : outcome.value;
     if (result == 0)

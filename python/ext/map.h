@@ -12,6 +12,8 @@
 /* A time-out, and the outcomes that are decoded already, wait this long for others. */
 #define RECEIVING_NS COVEY_MS(1)
 
+#define TAKEN_AT_ONCE 32
+
 /* The fields up to `share` are constant once it has started. The core's lock guards the rest. */
 struct map {
     PyObject ob_base;
@@ -43,6 +45,12 @@ struct map {
     uint64_t error_index;
     PyObject *input_error;
     bool has_told_end;
+
+    /* Outcomes that have left the window together, which saves taking its lock for each. */
+    size_t waiters; /* threads that ask the window themselves, and would overlook these */
+    size_t next_taken;
+    size_t taken_count;
+    struct covey__outcome taken[TAKEN_AT_ONCE];
 };
 
 static inline struct core *map_core(const struct map *map)

@@ -280,8 +280,11 @@ static bool take_next(struct covey__window *window, struct covey__outcome *outco
 size_t covey__window_take_ready(struct covey__window *window, struct covey__outcome *outcomes,
                                 size_t most)
 {
-    if (atomic_load(&window->status) == COVEY_OK)
+    bool is_open = atomic_load(&window->status) == COVEY_OK;
+    if (is_open && window->settings.reading == COVEY__READ_ON_DEMAND)
         most = covey__least(most, window->takes_to_go);
+    else if (is_open && window->settings.most > 0)
+        most = 0;
     if (most == 0)
         return 0;
     size_t count = 0;

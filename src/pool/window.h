@@ -138,8 +138,8 @@ int covey__window_next(struct covey__window *window, int64_t deadline,
                        struct covey__outcome *outcome);
 
 /*
- * For the only consumer of a window that reads on demand: takes up to `most` outcomes that are
- * there, but none at which covey__window_next() would read more. Returns how many.
+ * For one consumer at a time: takes up to `most` outcomes that are there, but none whose taking
+ * would have more of the input read. Returns how many.
  */
 size_t covey__window_take_ready(struct covey__window *window, struct covey__outcome *outcomes,
                                 size_t most);

@@ -177,6 +177,31 @@ def test_threads_may_map_at_once(make):
         assert list(outputs) == [list(items) for items in inputs]
 
 
+@on(["Pool", "ThreadPool"], FORK)
+def test_threads_may_share_one_iterator(make):
+    results = make().imap(echo, range(LENGTH))
+
+    def take(count):
+        return list(itertools.islice(results, count))
+
+    with covey.ThreadPoolExecutor(4) as takers:
+        shares = list(takers.map(take, [1, 7, 992] * (LENGTH // 1000)))
+    assert all(share == sorted(share) for share in shares)
+    assert sorted(itertools.chain(*shares)) == list(range(LENGTH))
+    assert list(results) == []
+
+
+def test_a_failure_does_not_keep_the_results_after_it():
+    boxes = [Box() for _ in range(3)]
+    references = [weakref.ref(box) for box in boxes]
+    with covey.ThreadPoolExecutor(1) as pool:
+        results = pool.map(call, [int, functools.partial(invert, 0), *[boxes.pop] * 3])
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(results)
+    assert caught.tb is not None
+    assert [reference() for reference in references] == [None] * 3
+
+
 @on(PROCESS_KINDS, FORK)
 def test_nothing_keeps_the_function(make):
     pool, function = make(), functools.partial(call, abs)
