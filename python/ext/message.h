@@ -106,7 +106,7 @@ static inline bool message_add(struct message *message, const void *data, size_t
 {
     if (size > PLAIN_SIZE - message->head_size)
         return false;
-    memcpy(message->head + message->head_size, data, size);
+    covey__copy(message->head + message->head_size, data, size);
     message->head_size += size;
     message->size += size;
     return true;

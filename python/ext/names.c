@@ -43,14 +43,29 @@ static bool add_text(struct message *message, PyObject *text)
            message_add(message, PyUnicode_DATA(text), length);
 }
 
+/* Gives references, or NULL. Under the GIL a function's fields hold still, and are quicker. */
+static void read_names(struct state *state, PyObject *object, PyObject **module, PyObject **name)
+{
+#ifndef Py_GIL_DISABLED
+    if (PyFunction_Check(object)) {
+        *module = Py_XNewRef(PyFunction_GET_MODULE(object));
+        *name = Py_NewRef(((PyFunctionObject *)object)->func_qualname);
+        return;
+    }
+#endif
+    *module = PyObject_GetAttr(object, NAME(state, __module__));
+    *name = *module ? PyObject_GetAttr(object, NAME(state, __qualname__)) : NULL;
+    if (!*name)
+        PyErr_Clear();
+}
+
 /* With a NULL `message` it only asks. */
 static bool try_name(const struct sender *sender, PyObject *object, struct message *message,
                      unsigned byte)
 {
-    PyObject *module = PyObject_GetAttr(object, NAME(sender->state, __module__));
-    PyObject *name = module ? PyObject_GetAttr(object, NAME(sender->state, __qualname__)) : NULL;
-    if (!name)
-        PyErr_Clear();
+    PyObject *module;
+    PyObject *name;
+    read_names(sender->state, object, &module, &name);
     bool named = is_short_ascii(module) && is_short_ascii(name) &&
                  is_known_as(sender, object, module, name) &&
                  (!message || (message_add_byte(message, byte) && add_text(message, module) &&
