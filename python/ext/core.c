@@ -10,15 +10,20 @@ static _Thread_local const struct activity *innermost;
 
 bool core_enter(struct core *core)
 {
-    size_t users = core_is_foreign(core) ? 0 : core->users;
+    uint64_t users = core_is_foreign(core) ? 0 : core->users;
+#ifdef Py_GIL_DISABLED
     while (users > 0 && !atomic_compare_exchange_weak(&core->users, &users, users + 1))
         continue;
+#else
+    if (users > 0)
+        count_add(&core->users, 1);
+#endif
     return users > 0;
 }
 
 void core_leave(struct core *core)
 {
-    if (atomic_fetch_sub(&core->users, 1) == 1)
+    if (count_add(&core->users, (uint64_t)-1) == 0)
         covey_pool_free(core->pool);
 }
 

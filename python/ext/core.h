@@ -45,18 +45,33 @@ struct core {
     atomic_bool has_started;
     _Atomic long sharer_key;     /* see count_descriptors() */
     PyObject *owner;             /* a weak reference that closes the pool */
-    _Atomic int64_t busy_ns;     /* how long the jobs that have been received ran */
+    _Atomic uint64_t busy_ns;    /* how long the jobs that have been received ran */
     _Atomic uint64_t sent_bytes; /* of calls and maps' functions */
 
     struct repeats repeats; /* has a lock of its own */
 
-    atomic_size_t users;           /* of `pool`: one until it is released, and each caller inside */
+    _Atomic uint64_t users;        /* of `pool`: one until it is released, and each caller inside */
     covey_pool_report last_report; /* what the pool said before it was released */
     PyObject *last_broken;
     atomic_int cleanup;
     covey__futex service;  /* an event: it wakes the service thread */
     covey__futex progress; /* an event: a task has got its outcome, or `cleanup` has advanced */
 };
+
+/*
+ * Adds to a count that only threads of Python change, and gives the sum. Under the GIL that needs
+ * no locked instruction, each of which is a hundredth of a small task.
+ */
+static inline uint64_t count_add(_Atomic uint64_t *count, uint64_t change)
+{
+#ifdef Py_GIL_DISABLED
+    return atomic_fetch_add(count, change) + change;
+#else
+    uint64_t sum = atomic_load_explicit(count, memory_order_relaxed) + change;
+    atomic_store_explicit(count, sum, memory_order_relaxed);
+    return sum;
+#endif
+}
 
 /* Whether this process is a fork of the pool's owner. */
 static inline bool core_is_foreign(const struct core *core)
@@ -66,7 +81,7 @@ static inline bool core_is_foreign(const struct core *core)
 
 /*
  * A finished pool is freed at once, or a kept future would keep its descriptors open. So the pool
- * may be used only between these two calls. A foreign one cannot be entered.
+ * may be used only between these two calls. A foreign one cannot be entered. Both need the GIL.
  */
 bool core_enter(struct core *core);
 void core_leave(struct core *core);

@@ -339,7 +339,7 @@ static PyObject *worker_counts(struct core *core, PyObject *args)
 
 static PyObject *totals(struct core *core, PyObject *Py_UNUSED(unused))
 {
-    return tuple_of((uint64_t[]){(uint64_t)core->busy_ns, core->sent_bytes}, 2);
+    return tuple_of((uint64_t[]){core->busy_ns, core->sent_bytes}, 2);
 }
 
 static PyObject *serve(struct core *core, PyObject *arguments)

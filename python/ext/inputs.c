@@ -207,7 +207,7 @@ enum outcome task_outcome(struct task *task, PyObject **value)
     *value = Py_BuildValue("NO", handle_new(covey_future_ref(future)), task->function);
     if (!*value)
         return OUTCOME_NONE;
-    core->busy_ns += future->run_ns;
+    count_add(&core->busy_ns, (uint64_t)future->run_ns);
     return OUTCOME_ENCODED;
 }
 

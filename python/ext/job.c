@@ -83,7 +83,7 @@ static struct covey__job *make_encoded(const struct job_settings *settings,
     }
     if (job) {
         message_write(&message, covey__job_arg(job));
-        settings->core->sent_bytes += message.size;
+        count_add(&settings->core->sent_bytes, message.size);
     }
     /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
     request->needs_arguments = job && message.pickled;
@@ -198,7 +198,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
 {
     covey_future *future = &job->future;
     int status = (int)future->status;
-    core->busy_ns += future->run_ns;
+    count_add(&core->busy_ns, (uint64_t)future->run_ns);
     if (is_local(core, job) && *job_local_outcome(job)) {
         *value = Py_NewRef(*job_local_outcome(job));
         return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
@@ -247,7 +247,7 @@ static int share(struct job_settings *settings, struct message *message)
     struct core *core = settings->core;
     covey_shared *shared = NULL;
     repeats_replace(&core->repeats, &core->backend->snapshot_cache, message, MADE_NOW, true);
-    core->sent_bytes += message->size;
+    count_add(&core->sent_bytes, message->size);
     int status = store_shared(&shared, core->pool, message);
     if (status != COVEY_OK) {
         covey_shared_free(shared);

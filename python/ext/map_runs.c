@@ -48,7 +48,7 @@ int map_read_run(void *context, struct covey__run_writer *writer)
             continue;
         activity_end(&activity);
         map->next_index += writer->count;
-        core->sent_bytes += writer->end;
+        count_add(&core->sent_bytes, writer->end);
     }
     covey_shared_free(options.shared);
     return status;

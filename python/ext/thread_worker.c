@@ -42,7 +42,7 @@ static bool run_task(struct covey__thread_worker *worker, const struct helpers *
         value = PyErr_GetRaisedException();
     task_claim(task, false); /* before its job ends, so that its callbacks run here */
     covey__thread_finish(worker, outcome == OUTCOME_EXCEPTION);
-    task_core(task)->busy_ns += task->job->future.run_ns;
+    count_add(&task_core(task)->busy_ns, (uint64_t)task->job->future.run_ns);
     if (task_end(task, outcome, value, true) < 0)
         PyErr_WriteUnraisable((PyObject *)task);
     Py_DECREF(task);
