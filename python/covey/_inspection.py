@@ -5,6 +5,7 @@ import collections
 import dis
 import functools
 import itertools
+import os
 import sys
 import types
 import zlib
@@ -257,8 +258,10 @@ def _loaded_modules(_count: int) -> list[tuple[str, Namespace, bool]]:
 @functools.lru_cache(maxsize=64)
 def _imports_in(path: str | None) -> dict[str, str] | None:
     """The original of each name that `from ... import` binds. None if there is no source."""
+    if path is None or not os.path.isfile(path):  # a pipe would seem empty, or block
+        return None
     try:
-        with open(path or "", "rb") as file:
+        with open(path, "rb") as file:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
         return None

@@ -5,6 +5,7 @@ The same question arises for a module that was still being imported when they we
 
 import ast
 import functools
+import multiprocessing.process
 import os
 import sys
 import types
@@ -65,7 +66,13 @@ def _callables_of(module: str) -> dict[str, object]:
 def _is_run_again(module_name: str | None, path: str | None) -> bool:
     if module_name is not None:
         return module_name.rpartition(".")[2] != "__main__"
-    return path is not None and Path(path).stem != "ipython"
+    return path is not None and Path(path).stem != "ipython" and is_script_file(path)
+
+
+def is_script_file(path: str) -> bool:
+    """One that came from a pipe, or has been deleted, cannot run again. A frozen one needs none."""
+    folder = multiprocessing.process.ORIGINAL_DIR or ""  # type: ignore[attr-defined]
+    return getattr(sys, "frozen", False) or os.path.isfile(os.path.join(folder, path))
 
 
 def _code_of(value: object) -> types.CodeType | None:

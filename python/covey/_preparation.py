@@ -12,18 +12,27 @@ from collections.abc import Iterator, MutableMapping
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from ._main_module import is_script_file
 from ._pickling import Deferred
 
 SCRIPT_KEYS = "init_main_from_name", "init_main_from_path"
+
+
+def preparation_data(runs_script: bool) -> dict[str, Any]:
+    """What multiprocessing would tell a new process, less a script that it is not to run."""
+    data = multiprocessing.spawn.get_preparation_data("")
+    path = data.get("init_main_from_path")
+    if not runs_script or (path is not None and not is_script_file(path)):
+        for key in SCRIPT_KEYS:
+            data.pop(key, None)
+    return data
 
 
 class Preparation:
     """Made when a pool starts."""
 
     def __init__(self, start_method: str, runs_script: bool) -> None:
-        self._data = multiprocessing.spawn.get_preparation_data("")
-        for key in () if runs_script else SCRIPT_KEYS:
-            self._data.pop(key, None)
+        self._data = preparation_data(runs_script)
         self._data["sys_argv"] = list(self._data["sys_argv"])
         # A fork server's children have the server's environment.
         self._environment = dict(os.environb) if start_method == "spawn" else None

@@ -28,7 +28,7 @@ def backtrack(gate=None):
     """It holds the GIL throughout."""
     if gate:
         gate.sign()
-    return re.match("(a*)*b", "a" * 100)
+    return re.fullmatch("(a*)*b", "a" * 100)
 
 
 def wait_in(gate):

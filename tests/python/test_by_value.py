@@ -70,6 +70,11 @@ if __name__ == "__main__":
 """
 ANSWER = "(128, 'pence', ['prepared']) 14 [2, 3, 4] 1 [3, 3, 3, 3]"
 
+IN_SHELL = """
+import os, sys
+os.environ["PYTHONPATH"] = os.pathsep.join([os.getcwd(), *sys.path[1:]])
+os.execvp("bash", ["bash", "-c", sys.argv[1], sys.executable, *sys.argv[2:]])
+"""
 LAUNCHERS = {
     "script": ["program.py"],
     "module": ["-m", "program"],
@@ -79,6 +84,8 @@ LAUNCHERS = {
     "command": ["-c", PROGRAM],
     "cProfile": ["-m", "cProfile", "-o", "profile", "program.py"],
     "runpy": ["-c", "import runpy; runpy.run_path('program.py', run_name='__main__')"],
+    "stdin": ["-c", IN_SHELL, 'cat program.py | "$0" - "$@"'],
+    "named pipe": ["-c", IN_SHELL, '"$0" <(cat program.py) "$@"'],
 }
 
 

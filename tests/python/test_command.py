@@ -127,12 +127,14 @@ def test_the_program_finds_what_python_would_give_it(command, write, outcome, tm
 
 
 def test_a_program_can_come_from_a_pipe():
-    source = STATE + "import multiprocessing as m\nwith m.Pool(1) as p: print(p.map(abs, [-1]))"
-    plain, switched = (
-        subprocess.check_output([sys.executable, *switch, "-", "x"], input=source, text=True)
-        for switch in ([], ["-m", "covey"])
-    )
-    assert switched == plain
+    def output(method, *switch):
+        source = f"{STATE}import multiprocessing as m\nm.set_start_method({method!r})\n"
+        source += "with m.Pool(1) as p: print(p.map(abs, [-1]))"
+        return subprocess.check_output([sys.executable, *switch, "-", "x"], input=source, text=True)
+
+    plain = output("fork")  # under any other method the standard pool hangs
+    for method in METHODS:
+        assert output(method, "-m", "covey") == plain
 
 
 ENDINGS = {

@@ -58,7 +58,7 @@ def test_a_time_limit_shows_a_task_that_holds_the_gil(make):
     def overrun():
         """On a loaded machine a worker may not get to run in the time that it has for its stack."""
         error = failure(covey.TimeLimitExceeded, submit(pool, faulty.backtrack))
-        return functions_in(error.__cause__) == ["backtrack", "match"] and error
+        return functions_in(error.__cause__) == ["backtrack", "fullmatch"] and error
 
     error = pickle.loads(pickle.dumps(eventually(overrun)))
     assert (error.function, error.limit) == ("backtrack", 0.2)
@@ -83,7 +83,7 @@ def test_a_stack_needs_no_gil_and_a_builtin_has_one_too(make, gate):
     pool = make(2)
     busy, asleep = submit(pool, faulty.backtrack, gate), submit(pool, time.sleep, 1000)
     gate.arrivals()
-    eventually(lambda: functions_in(busy.stack()) == ["backtrack", "match"])
+    eventually(lambda: functions_in(busy.stack()) == ["backtrack", "fullmatch"])
     assert functions_in(eventually(asleep.stack)) == ["_serve"]
     assert busy.stop()
     assert asleep.stop()

@@ -147,8 +147,7 @@ def frame_facts(frame):
 
 @on(EXECUTOR, FORK)
 def test_the_columns_of_pandas_and_arrow_are_shared(make):
-    import pandas as pd
-    import pyarrow as pa
+    pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
 
     pool, length = make(), 50_000
     times = pd.date_range("2020", periods=length, freq="s")

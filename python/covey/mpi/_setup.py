@@ -20,7 +20,7 @@ from .. import _covey, _globals, _pickling, _worker
 from .._main_module import InheritedNames
 from .._native_threads import Limit
 from .._pickling import Buffers, CallPickler
-from .._preparation import SCRIPT_KEYS
+from .._preparation import SCRIPT_KEYS, preparation_data
 from .._shares import Shared
 from .._signals import is_interruption
 from ._refusals import ClusterPickler, check
@@ -113,8 +113,8 @@ def _definitions(pickler: CallPickler) -> dict[str, Any]:
 
 
 def _preparation(request: Request) -> dict[str, Any]:
-    data = multiprocessing.spawn.get_preparation_data("")
-    keys = "sys_argv", "dir", "start_method", *(SCRIPT_KEYS if request.runs_script else ())
+    data = preparation_data(request.runs_script)
+    keys = "sys_argv", "dir", "start_method", *SCRIPT_KEYS
     preparation = {key: data[key] for key in keys if key in data}
     preparation["authkey"] = bytes(data["authkey"])  # for a manager that listens on the network
     preparation["sys_path"] = [*data["sys_path"], *request.path]
