@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _covey, _processes
 from .._launcher import RUN_THE_SCRIPT_AGAIN
-from . import _extension
+from . import _extension, _launch
 from ._setup import Request
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def on_rank_0(workers_per_rank: int | None) -> Iterator[None]:
     try:
         job = _extension.world(workers_per_rank)
     except (ImportError, RuntimeError) as error:
+        if isinstance(error, ImportError):
+            _launch.greet()
         sys.exit(f"python -m covey --mpi: {error}" if getattr(error, "is_root", True) else 1)
     _processes.new_core = functools.partial(_new_core, job)
     try:

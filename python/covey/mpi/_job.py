@@ -311,9 +311,13 @@ def existing_world() -> Job | None:
 
 
 def _serve_and_exit(job: Job) -> NoReturn:
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, lambda *_: None)  # what Ctrl-C means is for rank 0 to say
+    """What Ctrl-C means is for rank 0 to say."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main:
+        signal.signal(signal.SIGINT, lambda *_: None)  # workers would inherit SIG_IGN
     job.serve()
+    if is_main:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Python removes handlers before MPI ends
     sys.exit(0)
 
 

@@ -1,11 +1,15 @@
-"""What the launcher says in the environment: Open MPI's, MPICH's or Slurm's."""
+"""Dealing with the launcher of Open MPI, MPICH or Slurm, where there is no MPI to do it."""
 
+import contextlib
 import os
+import select
 import socket
 
 # An mpiexec may run inside an srun, so Slurm's come last.
 _RANK = "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"
 _SIZE = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+
+_PATIENCE = 5.0  # seconds, for the launcher's answer
 
 
 def _first_of(names: tuple[str, ...], default: str) -> str:
@@ -13,7 +17,7 @@ def _first_of(names: tuple[str, ...], default: str) -> str:
 
 
 def place() -> str:
-    """This rank and its host, for when there is no MPI to ask."""
+    """This rank and its host."""
     return f"rank {_first_of(_RANK, '0')} on {socket.gethostname()}"
 
 
@@ -24,3 +28,15 @@ def check_size(ranks: int) -> None:
             f"{place()} is one of {launched} processes, but its MPI sees no other; use the mpiexec"
             " of the MPI that covey was built with, or the srun --mpi option that suits it"
         )
+
+
+def greet() -> None:
+    """For a rank that exits before MPI has started.
+
+    MPICH's launcher ends the job only for one that has greeted it, in the words of PMI-1. The
+    others would wait for ever.
+    """
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        descriptor = int(os.environ["PMI_FD"])
+        os.write(descriptor, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+        select.select([descriptor], [], [], _PATIENCE)
