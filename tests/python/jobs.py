@@ -70,11 +70,12 @@ class ProgramOnRanks(Job):
         return self._noted("pid0")
 
     def ctrl_c(self):
-        """As from a terminal, to every rank and worker."""
-        for pid, environment in list(self._environments()):
-            if "rank" in environment:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGINT)
+        """To every rank and worker. A terminal's reaches all at once, so rank 0 comes last."""
+        first = self.pid
+        others = [pid for pid, each in self._environments() if "rank" in each and pid != first]
+        for pid in [*others, first]:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGINT)
 
     def wait(self, seconds=PATIENCE):
         super().wait(seconds)
