@@ -442,6 +442,8 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._is_single = max_workers == 1
         if self._max_workers > _covey.MOST_WORKERS:
             raise ValueError(f"max_workers must be <= {_covey.MOST_WORKERS}")
+        if not self._is_single:  # libraries read it before the first submit
+            self._max_workers = _processes.spread_size() or self._max_workers
         if mp_context is None:
             mp_context = multiprocessing.get_context(
                 None if max_tasks_per_child is None else "spawn"
@@ -462,6 +464,10 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._max_pending = _options.bound("max_pending", max_pending)
         self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
         _check_trace()
+
+    def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
+        with _processes.opening:
+            return self._submitter or super()._open_submitter(core)
 
     def _make_core(self, **options: Any) -> ProcessCore:
         return _processes.new_core(self._is_single, **options)

@@ -367,3 +367,7 @@ def _new_local_core(is_single: bool, **options: Any) -> ProcessCore:
 
 # python -m covey --mpi replaces it. `is_single` says that the program has asked for one worker.
 new_core: Callable[..., ProcessCore] = _new_local_core
+# It sets this too: the size that any other pool will get.
+spread_size: Callable[[], int | None] = lambda: None  # noqa: E731
+# Held while an executor makes its core. A lock where that starts workers, as on MPI.
+opening: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()

@@ -43,6 +43,8 @@ def belongs(item, part):
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     library, kind, method = parameters.get("make", (None, None, None))
     is_script = "script" in item.fixturenames
+    if "python" in item.fixturenames and not is_script:  # a program of its own, with local pools
+        return False
     return (library, kind in PROCESS_KINDS, method in METHODS) == (
         "covey",
         True,

@@ -72,7 +72,10 @@ def current():
         else:
             found[name] = plain(thing)
     for name in covey.mpi.__all__:
-        found.update(members(f"mpi.{name}", getattr(covey.mpi, name)))
+        if getattr(covey.mpi, name) is getattr(covey, name, None):
+            found[f"mpi.{name}"] = ""
+        else:
+            found.update(members(f"mpi.{name}", getattr(covey.mpi, name)))
     for name, cls in returned_classes():
         found.update(members(name, cls))
         del found[name]

@@ -1,5 +1,30 @@
 """Process pools whose workers are on every rank of an MPI job. docs/cluster.md is the manual."""
 
+from .. import (
+    ALL_COMPLETED,
+    FIRST_COMPLETED,
+    FIRST_EXCEPTION,
+    BrokenExecutor,
+    CancelledError,
+    Future,
+    InvalidStateError,
+    TimeoutError,
+    as_completed,
+    wait,
+)
 from ._executors import MPICommExecutor, MPIPoolExecutor
 
-__all__ = ["MPICommExecutor", "MPIPoolExecutor"]
+__all__ = [
+    "ALL_COMPLETED",
+    "FIRST_COMPLETED",
+    "FIRST_EXCEPTION",
+    "BrokenExecutor",
+    "CancelledError",
+    "Future",
+    "InvalidStateError",
+    "MPICommExecutor",
+    "MPIPoolExecutor",
+    "TimeoutError",
+    "as_completed",
+    "wait",
+]

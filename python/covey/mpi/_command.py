@@ -45,6 +45,7 @@ def on_rank_0(workers_per_rank: int | None) -> Iterator[None]:
             _launch.greet()
         sys.exit(f"python -m covey --mpi: {error}" if getattr(error, "is_root", True) else 1)
     _processes.new_core = functools.partial(_new_core, job)
+    _processes.spread_size = lambda: sum(job.workers_for(None)) if job.is_open else None
     try:
         yield
     except SystemExit as error:

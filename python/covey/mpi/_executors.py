@@ -22,8 +22,6 @@ Pairs: TypeAlias = Mapping[str, T] | Iterable[tuple[str, T]]
 
 _NOT_TAKEN = {
     "mp_context": "its argument main says whether workers run the script again",
-    "use_pkl5": "large buffers always travel out of band",
-    "backoff": "ranks choose their own pauses",
     **dict.fromkeys(("python_exe", "python_args", "mpi_info"), "mpiexec starts all the ranks"),
 }
 
@@ -63,6 +61,8 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         **options: Any,
     ) -> None:
         total = _options.bound("max_workers", max_workers) or None
+        for hint in "use_pkl5", "backoff":  # they tune mpi4py, and change no result
+            options.pop(hint, None)
         for name in options.keys() & _NOT_TAKEN:
             raise TypeError(f"an MPIPoolExecutor has no option {name}: {_NOT_TAKEN[name]}")
         if isinstance(path, str):
@@ -170,8 +170,9 @@ class MPICommExecutor:
         _extension.load()
         from . import _job
 
-        job = _job.existing_world()  # then the other ranks are serving already
-        if job is None:
+        if job := _job.current():
+            job.check_serves(self._comm, self._root)
+        else:
             job = _job.of_communicator(self._comm, self._root)
             if not job.is_root:
                 job.serve()

@@ -27,7 +27,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from .. import _covey, _covey_mpi
+from .. import _covey, _covey_mpi, _processes
 from .._call_queue import CallQueue
 from .._core import Core
 from .._errors import summarize
@@ -86,6 +86,8 @@ class Job:
         self._cpus = _placement.share_cpus([Rank(*each) for each in descriptions])
         self._shares = [workers_per_rank] * self._size if workers_per_rank else self._cpus
         self._environment = dict(os.environ)
+        self._folder = os.getcwd()
+        self._root = root
         self._pid = os.getpid()
         self._is_closed = self._has_ended = False
         self._cores: weakref.WeakSet[ClusterCore] = weakref.WeakSet()  # the orders' thread's
@@ -167,6 +169,13 @@ class Job:
     def is_open(self) -> bool:
         return not self._is_closed and os.getpid() == self._pid
 
+    def check_serves(self, comm: Any, root: int) -> None:
+        """For a request that comes when the other ranks are serving already."""
+        if root != self._root or (comm is not None and comm.Get_size() != self._size):
+            raise ValueError(
+                f"{self._size} ranks serve rank {self._root} already, so comm and root must match"
+            )
+
     def workers_for(self, total: int | None) -> list[int]:
         if total is not None and total > _covey.MOST_WORKERS * self._size:
             raise ValueError(
@@ -197,7 +206,7 @@ class Job:
         # What fails any pool, such as a bad trace file, must do so before the ranks are involved.
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
         pickler = _refusals.for_cluster(options["pickler"])
-        setup = _setup.make(request, self._environment, pickler)
+        setup = _setup.make(request, self._environment, self._folder, pickler)
         receiver = Receiver() if options["forward_logging"] else None
         sender: Any = copy.copy(receiver.sender) if receiver else None
         if sender:
@@ -268,15 +277,17 @@ class Job:
             return
         self._is_closed = True
         atexit.unregister(self.close)
-        cores = self._call(lambda: list(self._cores))
+        with _aborting_on_error(self._rank):
+            cores = self._call(lambda: list(self._cores))
         try:
             for core in cores:
                 core._at_exit()
         finally:
-            for core in cores:
-                core.kill_workers()
-                core.join()
-            self._call(self._end)
+            with _aborting_on_error(self._rank):  # the other ranks must not be left waiting
+                for core in cores:
+                    core.kill_workers()
+                    core.join()
+                self._call(self._end)
             self._orders.close()
 
     def _end(self) -> None:
@@ -285,43 +296,57 @@ class Job:
         self._has_ended = True
 
 
-_world: Job | None = None
+_current: Job | None = None  # the latest of which this rank is the root
+_has_served = False
 
 
-def _initialize() -> int:
-    comm, size = _covey_mpi.initialize()
+def _renew_lock() -> None:
+    _processes.opening = threading.RLock()
+
+
+_renew_lock()
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def current() -> Job | None:
+    """The job whose other ranks are serving this one, if there is one."""
+    return _current if _current and not _current._has_ended else None
+
+
+def of_communicator(comm: Any, root: int, workers_per_rank: int | None = None) -> Job:
+    """For a communicator of mpi4py, or None for all ranks."""
+    global _current
+    everybody, size = _covey_mpi.initialize()
     _launch.check_size(size)
-    return comm
+    job = Job(everybody if comm is None else comm.py2f(), root, workers_per_rank)
+    if job.is_root:
+        _current = job
+    return job
 
 
 def world(workers_per_rank: int | None = None) -> Job:
-    """The job of all ranks. It returns only on rank 0: the others serve, and then exit."""
-    global _world
-    if _world is None:
-        job = Job(_initialize(), 0, workers_per_rank)
-        if not job.is_root:
-            _serve_and_exit(job)
-        _covey_mpi.before_finalize(job.close)
-        _world = job
-    return _world
-
-
-def existing_world() -> Job | None:
-    return _world
+    """The current job, or else one of all ranks. The others then serve, and exit."""
+    if job := current():
+        return job
+    if threading.current_thread() is not threading.main_thread():
+        raise RuntimeError(
+            "the other ranks stop at the first MPIPoolExecutor, so the main thread must make it;"
+            " or use python -m covey --mpi"
+        )
+    if _has_served:  # the script has caught the first SystemExit
+        sys.exit(0)
+    job = of_communicator(None, 0, workers_per_rank)
+    if not job.is_root:
+        _serve_and_exit(job)
+    _covey_mpi.before_finalize(job.close)
+    return job
 
 
 def _serve_and_exit(job: Job) -> NoReturn:
     """What Ctrl-C means is for rank 0 to say."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main:
-        signal.signal(signal.SIGINT, lambda *_: None)  # workers would inherit SIG_IGN
+    global _has_served
+    _has_served = True
+    signal.signal(signal.SIGINT, lambda *_: None)  # workers would inherit SIG_IGN
     job.serve()
-    if is_main:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Python removes handlers before MPI ends
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Python removes handlers before MPI ends
     sys.exit(0)
-
-
-def of_communicator(comm: Any, root: int) -> Job:
-    """For a communicator of mpi4py, or None for all ranks."""
-    everybody = _initialize()
-    return Job(everybody if comm is None else comm.py2f(), root)

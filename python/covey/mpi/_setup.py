@@ -123,7 +123,9 @@ def _preparation(request: Request) -> dict[str, Any]:
     return preparation
 
 
-def make(request: Request, first_environment: Mapping[str, str], pickler: CallPickler) -> Setup:
+def make(
+    request: Request, first_environment: Mapping[str, str], first_folder: str, pickler: CallPickler
+) -> Setup:
     """Also tells the pickler of the pool's calls what the workers will have."""
     packer = _SetupPickler()
     packer.stands_for_fork = not request.runs_script
@@ -148,7 +150,8 @@ def make(request: Request, first_environment: Mapping[str, str], pickler: CallPi
     now = {**dict.fromkeys(first_environment), **os.environ}
     changes = {name: value for name, value in now.items() if value != first_environment.get(name)}
     changes.update(request.env)
-    return Setup(_preparation(request), request.wdir is not None, changes, stream, buffers)
+    needs_folder = request.wdir is not None or os.getcwd() != first_folder
+    return Setup(_preparation(request), needs_folder, changes, stream, buffers)
 
 
 def snapshot_of(setup: Setup) -> Any:

@@ -20,11 +20,15 @@ def test_each_pool_spreads_over_all_ranks_under_each_start_method(job):
             context = multiprocessing.get_context(method)
             with context.Pool(2) as pool:
                 print(method, on_each(pool, 3), pool.map(scaled, [2]), pool.apply(Point, [7]).x)
-        with concurrent.futures.ProcessPoolExecutor() as pool:
+        with concurrent.futures.ProcessPoolExecutor(2) as pool:
+            assert pool._max_workers == 3
+            with concurrent.futures.ThreadPoolExecutor(4) as threads:  # they open one pool
+                threads.map(pool.submit, [int] * 4)
             print(on_each(pool, 3, os.getenv, "FRUIT"), pool.submit(lambda: SCALE).result())
             print(on_each(pool, 3, lambda: multiprocessing.current_process()._identity))
         with multiprocessing.Pool(1) as pool:
             print(pool.map(count, range(500)) == list(range(1, 501)))
+            print(pool.apply(lambda: multiprocessing.current_process().name))
         """,
         """
         SCALE = 1
@@ -50,6 +54,7 @@ def test_each_pool_spreads_over_all_ranks_under_each_start_method(job):
         "['quince', 'quince', 'quince'] 10",
         "[(10,), (11,), (12,)]",
         "True",
+        "SpawnPoolWorker-13",
     ]
 
 

@@ -155,6 +155,10 @@ def test_it_works_between_and_beside_the_calls_of_mpi4py(job):
             assert (pool is not None) == (world.rank == 1)
             if pool:
                 total = sum(pool.map(triple, range(10)))
+                with MPIPoolExecutor(1, main=False, use_pkl5=True) as inner:
+                    assert inner.submit(triple, 1).result() == 3
+                with raises(ValueError, "serve rank 1 already"), MPICommExecutor(world, 0):
+                    pass
         totals = world.allgather(total)
 
         half = world.Split(world.rank == 2)
@@ -169,7 +173,12 @@ def test_it_works_between_and_beside_the_calls_of_mpi4py(job):
                     print(totals, world.recv(source=2), gate.open(), held.result())
 
         world.Barrier()
-        pool = MPIPoolExecutor(1)
+        with raises(RuntimeError, "the main thread must make it"):
+            covey.ThreadPoolExecutor().submit(MPIPoolExecutor).result()
+        try:
+            pool = MPIPoolExecutor(1)
+        except SystemExit:
+            MPIPoolExecutor(1)
         print(pool.submit(triple, 4).result())
         MPI.Finalize()
         """,
