@@ -5,12 +5,14 @@ the script again, as under spawn, or gets a copy of the script's definitions and
 that they name, which stands for a fork.
 """
 
+import contextlib
 import dataclasses
 import mmap
 import multiprocessing
 import multiprocessing.spawn
 import os
 import pickle
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -170,6 +172,15 @@ class WorkerSetup:
     log_sender: "Sender | None"
 
     def __call__(self) -> None:
+        """Ctrl-C passes a worker by until the program's own initializer runs, as on one machine."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        initializer, args = self._set_up()
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if initializer is not None:
+            _globals.initialize(initializer, args)
+
+    def _set_up(self) -> tuple[Callable[..., object] | None, tuple[Any, ...]]:
         _worker.place = self.place
         setup: Setup = _covey.Snapshot(self.locator).load()[0]
         for name, value in setup.environment.items():
@@ -187,8 +198,7 @@ class WorkerSetup:
         _pickling.forget_tokens(definitions.values())
         if self.log_sender:
             self.log_sender.install()
-        if initializer is not None:
-            _globals.initialize(initializer, args)
+        return initializer, args
 
 
 def _prepare(setup: Setup) -> None:

@@ -32,6 +32,10 @@ def test_it_takes_the_arguments_of_mpi4py(job, tmp_path):
         """
         from covey.mpi import MPIPoolExecutor
 
+        if __name__ == "__mp_main__":  # Ctrl-C, while a worker is starting
+            import signal
+            signal.raise_signal(signal.SIGINT)
+
         def begin(first, second):
             remember((first, second))
 
