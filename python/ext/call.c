@@ -88,7 +88,7 @@ int call_encode_function(struct message *message, const struct sender *sender, P
 static PyObject *read_name(struct reader *reader)
 {
     struct name_texts name;
-    return name_take(reader, &name) ? name_find(reader->state, name) : NULL;
+    return name_take(reader, &name) ? name_find(reader->state, name, false) : NULL;
 }
 
 /* The owner writes every message, and begins each with its form. */

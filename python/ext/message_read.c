@@ -123,7 +123,7 @@ static PyObject *read_part(struct reader *reader, enum tag wanted, int depth)
 static PyObject *read_instance(struct reader *reader, int depth)
 {
     struct name_texts name;
-    PyObject *cls = name_take(reader, &name) ? name_find(reader->state, name) : NULL;
+    PyObject *cls = name_take(reader, &name) ? name_find(reader->state, name, true) : NULL;
     PyObject *arguments = cls ? read_part(reader, TAG_TUPLE, depth) : NULL;
     PyObject *instance = arguments ? instance_new(reader->state, cls, arguments) : NULL;
     PyObject *dict = instance ? read_part(reader, TAG_DICT, depth) : NULL;

@@ -304,8 +304,10 @@ static bool add_instance(struct message *message, PyObject *instance, int depth)
                  note_identity(message, instance) &&
                  name_write(message, TAG_INSTANCE, (PyObject *)Py_TYPE(instance));
     for (int i = 0; i < PART_COUNT; i++) {
+        /* The instance and `parts` refer to its dict. Whoever else does may be in the message. */
         if (plain && PyDict_CheckExact(parts[i]))
-            plain = add_contents(message, parts[i], depth, add_attribute);
+            plain = (Py_REFCNT(parts[i]) <= 2 || note_identity(message, parts[i])) &&
+                    add_contents(message, parts[i], depth, add_attribute);
         else if (plain && PyTuple_CheckExact(parts[i]))
             plain = add_sequence(message, TAG_TUPLE, parts[i], depth);
         else

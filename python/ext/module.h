@@ -62,6 +62,8 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(__setstate__)                                                                                \
     X(__slotnames__)                                                                               \
     X(__module__)                                                                                  \
+    X(__spec__)                                                                                    \
+    X(_initializing)                                                                               \
     X(__qualname__)                                                                                \
     X(_after_failed_start)                                                                         \
     X(_after_start)                                                                                \

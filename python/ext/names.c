@@ -138,14 +138,27 @@ static PyObject *unpickle_name(struct state *state, struct name_texts texts)
     return PyObject_CallFunction(state->loads, "y#", stream, (Py_ssize_t)size);
 }
 
-PyObject *name_find(struct state *state, struct name_texts texts)
+static bool is_being_imported(struct state *state, PyObject *module)
+{
+    PyObject *spec = look_up(PyModule_GetDict(module), NAME(state, __spec__));
+    PyObject *flag =
+        spec && spec != Py_None ? PyObject_GetAttr(spec, NAME(state, _initializing)) : NULL;
+    PyErr_Clear();
+    bool is_set = flag == Py_True;
+    Py_XDECREF(flag);
+    Py_XDECREF(spec);
+    return is_set;
+}
+
+PyObject *name_find(struct state *state, struct name_texts texts, bool awaits_import)
 {
     PyObject *module_name = name_intern(state, texts.module + 1, texts.module[0]);
     PyObject *name =
         module_name ? name_intern(state, texts.attribute + 1, texts.attribute[0]) : NULL;
     PyObject *module = name ? look_up(PyImport_GetModuleDict(), module_name) : NULL;
-    PyObject *found =
-        module && PyModule_CheckExact(module) ? look_up(PyModule_GetDict(module), name) : NULL;
+    bool is_ready = module && PyModule_CheckExact(module) &&
+                    !(awaits_import && is_being_imported(state, module));
+    PyObject *found = is_ready ? look_up(PyModule_GetDict(module), name) : NULL;
     if (name && !found)
         found = unpickle_name(state, texts);
     Py_XDECREF(module);

@@ -21,7 +21,10 @@ bool name_take(struct reader *reader, struct name_texts *texts);
 /* The interned string for some ASCII, which is likely to come again. */
 PyObject *name_intern(struct state *state, const unsigned char *text, size_t length);
 
-/* What the name stands for now, which may take an import. */
-PyObject *name_find(struct state *state, struct name_texts texts);
+/*
+ * What the name stands for now, which may take an import. `awaits_import` also waits for one that
+ * is under way, as pickle does.
+ */
+PyObject *name_find(struct state *state, struct name_texts texts, bool awaits_import);
 
 #endif

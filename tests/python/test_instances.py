@@ -392,3 +392,55 @@ def test_an_argument_whose_end_can_be_seen_outlives_its_task(make, gate):
     make.close()
     gc.collect()
     Finalized.ended.clear()
+
+
+class Linked:
+    def __setstate__(self, state):
+        self.__dict__ = state
+
+
+def share_a_dict(one, other):
+    return vars(one) is vars(other)
+
+
+@forked
+def test_instances_that_share_their_dict_still_do(make):
+    pool = make(1)
+    one, other = Linked(), Linked()
+    one.value = 0
+    other.__dict__ = vars(one)
+    assert [run(pool, share_a_dict, one, other) for _ in range(3)] == [True] * 3
+
+
+SLOW_TO_IMPORT = """
+import os, sys, time
+
+class Result:
+    pass
+
+main = sys.modules["__main__"]
+if os.getpid() == main.OWNER:
+    main.importing.set()
+    time.sleep(0.2)
+IS_WHOLE = True
+"""
+
+
+@ours
+def test_a_result_waits_for_another_threads_import_of_its_module(script, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_TO_IMPORT)
+    main = f"""
+        import threading
+        sys.path.append({str(tmp_path)!r})
+        OWNER, importing = os.getpid(), threading.Event()
+        pool = make(1)
+        submit(pool, eval, "__import__('slow').Result()")()
+        del sys.modules["slow"]
+        importing.clear()
+        threading.Thread(target=__import__, args=["slow"]).start()
+        importing.wait()
+        value = submit(pool, eval, "__import__('slow').Result()")()
+        print(hasattr(sys.modules[type(value).__module__], "IS_WHOLE"))
+        drain(pool)
+    """
+    assert script(main).output() == ["True"]
