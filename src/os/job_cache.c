@@ -122,7 +122,8 @@ static void on_thread_exit(void *blocks)
     free_own(own);
 }
 
-static void make_exit_key(void)
+/* Not with pthread_once(): on musl, a fork during one would hang the child. */
+__attribute__((constructor)) static void make_exit_key(void)
 {
     atomic_store(&has_exit_key, pthread_key_create(&exit_key, on_thread_exit) == 0);
 }
@@ -136,10 +137,8 @@ __attribute__((destructor)) static void delete_exit_key(void)
 
 static bool may_keep(struct covey__own_blocks *own)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!own->has_asked && !UNDER_ASAN) {
         own->has_asked = true;
-        pthread_once(&once, make_exit_key);
         if (atomic_load(&has_exit_key) && pthread_setspecific(exit_key, own) == 0)
             own->capacity = BATCH;
     }

@@ -85,11 +85,16 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
     return failed ? COVEY_EFAILED : COVEY_OK;
 }
 
+static bool is_part(const struct covey__record *record)
+{
+    return !record->failed && record->items > 0;
+}
+
 /* A worker dates a task from the end of its last one, which may be before the submit. */
 static void note_times(struct covey__job *job, const struct covey__record *record)
 {
     int64_t queued_ns = record->started_ns > 0 ? record->started_ns - job->submitted_ns : 0;
-    int64_t early_ns = queued_ns < 0 && record->items == 0 ? -queued_ns : 0;
+    int64_t early_ns = queued_ns < 0 && !is_part(record) ? -queued_ns : 0;
     job->future.queued_ns = queued_ns > 0 ? queued_ns : 0;
     job->future.run_ns = record->run_ns > early_ns ? record->run_ns - early_ns : 0;
 }
@@ -137,11 +142,6 @@ static bool may_copy(struct covey__owner *owner, struct allowance *allowance, si
     }
     allowance->spilled_bytes -= size;
     return true;
-}
-
-static bool is_part(const struct covey__record *record)
-{
-    return !record->failed && record->items > 0;
 }
 
 enum verdict {
