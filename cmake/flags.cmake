@@ -11,7 +11,7 @@ if(COVEY_WERROR)
   add_compile_options(-Werror)
 endif()
 if(COVEY_SANITIZE)
-  add_compile_options(-fsanitize=${COVEY_SANITIZE} -fno-sanitize-recover=all
+  add_compile_options(-fsanitize=${COVEY_SANITIZE} -fno-sanitize-recover=all -O1
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${COVEY_SANITIZE})
 endif()

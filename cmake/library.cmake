@@ -34,14 +34,15 @@ covey_use_internals(covey_objects)
 covey_library_interface(covey_objects)
 
 # Inlining across files makes a small task about a tenth cheaper. The archive goes without, since
-# only the very same compiler could link it, and so do builds that are instrumented anyway.
+# only the very same compiler could link it, and so do debug and instrumented builds.
 # The answer is cached, since a second check under sudo would leave folders that belong to root.
 if(NOT DEFINED COVEY_HAS_IPO)
   include(CheckIPOSupported)
   check_ipo_supported(RESULT supported LANGUAGES C)
   set(COVEY_HAS_IPO ${supported} CACHE INTERNAL "Whether the compiler can inline across files")
 endif()
-if(COVEY_HAS_IPO AND NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
+if(COVEY_HAS_IPO AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug"
+   AND NOT COVEY_SANITIZE AND NOT COVEY_COVERAGE AND NOT COVEY_LINT)
   add_library(covey SHARED ${COVEY_SOURCES})
   set_target_properties(covey PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   # A task passes through many small steps, and -O2 inlines too few of them.

@@ -6,7 +6,9 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # Small tasks cross the engine's files many times each.
 include(CheckIPOSupported)
-check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+endif()
 
 option(COVEY_MPI "Build covey.mpi; needs MPI" OFF)
 if(NOT COVEY_MPI)
