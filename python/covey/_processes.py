@@ -302,7 +302,7 @@ class ProcessCore(Core):
     # Ending workers.
 
     def _catch_up(self) -> None:
-        if "reaper" not in self._helpers and self.finished:
+        if self.finished and "reaper" not in self._helpers:  # in this order: a start lists it
             self._release()
 
     def _await_workers(self) -> None:

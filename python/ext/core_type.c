@@ -431,7 +431,9 @@ static PyObject *get_finished(struct core *core, void *Py_UNUSED(closure))
 {
     if (!core_enter(core))
         return PyBool_FromLong(!core_is_foreign(core));
-    bool finished = covey__pool_has_finished(core->pool) && core_is_empty(core);
+    /* The reaper that a start has yet to make will use the pool. */
+    bool finished = covey__pool_has_finished(core->pool) && core_is_empty(core) &&
+                    !(core->processes && covey__pool_is_starting(core->pool));
     core_leave(core);
     return PyBool_FromLong(finished);
 }

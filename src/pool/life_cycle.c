@@ -79,6 +79,11 @@ void covey__pool_end_start(covey_pool *pool, bool started)
     covey__pool_recheck(pool);
 }
 
+bool covey__pool_is_starting(covey_pool *pool)
+{
+    return atomic_load(&pool->starter) > COVEY__UNSTARTED;
+}
+
 int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *reservation)
 {
     int mode = atomic_load(&pool->backend->mode);

@@ -54,6 +54,9 @@ int covey__pool_begin_start(covey_pool *pool, int64_t timeout_ns);
 /* Without `started`, the pool is NEW again. */
 void covey__pool_end_start(covey_pool *pool, bool started);
 
+/* Whether a thread is between those two calls, as it may still be in a pool that has finished. */
+bool covey__pool_is_starting(covey_pool *pool);
+
 /* Breaks the pool, unless it is broken already. */
 void covey__pool_break(covey_pool *pool, const char *message);
 

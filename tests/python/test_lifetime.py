@@ -413,3 +413,32 @@ def test_workers_told_to_ignore_ctrl_c_finish_their_work(script, gate):
         """)
     interrupt(program)
     assert program.output() == ["ready", "[0, 1, 2, 3]"]
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_pool_that_ends_in_the_middle_of_its_start_still_reaps_its_workers(script):
+    main = """
+        import contextlib, threading
+        from covey._processes import ProcessCore
+
+        start_process, start_reaper = ProcessCore._start_process, ProcessCore._start_reaper
+
+        def start_and_close(core, params):
+            started = start_process(core, params)
+            closer.start()
+            eventually(lambda: core.closed)
+            return started
+
+        def start_reaper_late(core):
+            closer.join(0.5)
+            start_reaper(core)
+
+        ProcessCore._start_process, ProcessCore._start_reaper = start_and_close, start_reaper_late
+        pool = make(1)
+        closer = threading.Thread(target=pool.shutdown, kwargs={"cancel_futures": True})
+        with contextlib.suppress(RuntimeError):
+            pool.submit(int)
+        closer.join()
+        print(multiprocessing.active_children())
+    """
+    assert script(main).output() == ["[]"]
