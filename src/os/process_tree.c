@@ -88,13 +88,16 @@ static void mark_found(struct search *search, pid_t pid)
     search->found[pid / 8] |= (unsigned char)(1U << pid % 8);
 }
 
-/* The start time that /proc shows for a process born at a monotonic time. */
+/*
+ * The start time that /proc shows for a process born at a monotonic time. In this order, a delay
+ * between the two clocks makes it earlier; a later one would hide a member of the tree.
+ */
 static uint64_t tick_at(int64_t moment)
 {
     struct timespec boot;
+    clock_gettime(CLOCK_BOOTTIME, &boot);
     int64_t now = covey__now();
     int64_t ago = moment <= 0 ? now : now - covey__sooner(moment, now);
-    clock_gettime(CLOCK_BOOTTIME, &boot);
     int64_t then = covey__nanoseconds(boot) - COVEY_MS(1);
     return then <= ago
                ? 0
