@@ -419,7 +419,7 @@ class Result:
     pass
 
 main = sys.modules["__main__"]
-if os.getpid() == main.OWNER:
+if os.getpid() == getattr(main, "OWNER", None):
     main.importing.set()
     time.sleep(0.2)
 IS_WHOLE = True
