@@ -22,11 +22,13 @@ from ._errors import (
     UnpicklingFailed,
     WorkerDied,
 )
-from ._executor import Executor, ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
+from ._executor import ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
+from ._executor_methods import Executor
 from ._future import Future, as_completed, wait
+from ._map_results import IMapIterator
 from ._pool import Pool, PoolView, ThreadPool
 from ._queue import Queue, ShutDown
-from ._results import AsyncResult, IMapIterator
+from ._results import AsyncResult
 from ._shared_dict import SharedDict
 from ._shares import share
 from ._stats import PoolStats, WorkerStats

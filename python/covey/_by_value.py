@@ -14,8 +14,10 @@ from typing import Any
 import cloudpickle
 
 from . import _globals, _inspection
+from ._class_tokens import has_token, receive_class, token_for
+from ._definitions import CallPickler
 from ._inspection import Namespace
-from ._pickling import PROTOCOL, Buffers, CallPickler, Deferred, has_token, receive_class, token_for
+from ._pickling import PROTOCOL, Buffers, Deferred
 from ._signals import is_interruption
 
 _cache_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()

@@ -1,266 +1,26 @@
 """The executors of concurrent.futures."""
 
-import collections
 import concurrent.futures
 import functools
-import importlib
 import itertools
 import multiprocessing
 import os
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures.process import BrokenProcessPool
-from concurrent.futures.thread import BrokenThreadPool
+from collections.abc import Callable, Iterable
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
-from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeVar, cast
+from typing import Any, Literal, NoReturn, cast
 
-from . import _chunks, _covey, _inputs, _maps, _options, _processes, _progress
+from . import _covey, _options, _processes
 from ._core import Core
-from ._future import Future, deadline_after, time_left
+from ._definitions import CallPickler
+from ._executor_methods import CoreExecutor
 from ._options import Limits, OnCrash, Priority
-from ._pickling import CallPickler
 from ._processes import ProcessCore
 from ._stats import PoolStats
 from ._threads import ThreadCore
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _results(
-    window: _covey.Map, results: Iterator[Any], bar: _progress.Progress | None, _keep_open: object
-) -> Iterator[Any]:
-    """A generator, as the standard one is. It cancels the rest when it ends."""
-    try:
-        yield from results
-    finally:
-        window.withdraw(False)
-        if bar:
-            bar.close()
-
-
-def _outcome_of(future: Any, deadline: float | None, is_chunk: bool) -> Any:
-    """Its result, or the exception if that is the task's own."""
-    error = future.exception(time_left(deadline))
-    is_pools = type(error) in (BrokenProcessPool, BrokenThreadPool)
-    if error is None or is_pools or isinstance(error, KeyboardInterrupt):
-        return future.result()
-    return [error] if is_chunk else error
-
-
-def _result_of(future: Any, deadline: float | None) -> Any:
-    return future.result(time_left(deadline))
-
-
-def _results_of_futures(
-    futures: collections.deque[Any], more: Iterator[Any], take: Callable[[Any], Any]
-) -> Iterator[Any]:
-    """Keeps no reference to a result that it has yielded, and cancels the rest when it ends."""
-    try:
-        while futures:
-            futures.extend(itertools.islice(more, 1))
-            outcome = [take(futures[0])]
-            futures.popleft()
-            yield outcome.pop()
-    finally:
-        while futures:
-            futures.popleft().cancel()
-
-
-@functools.cache
-def _awaiting() -> Any:
-    return importlib.import_module("._awaiting", __package__)
-
-
-class Executor(concurrent.futures.Executor):
-    """The base of executors. A subclass defines submit()."""
-
-    __module__ = "covey"
-
-    _runs_chunks = False
-    _limits = Limits()
-
-    async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Submit fn(*args, **kwargs) and await its result. Cancelling this stops the task.
-
-        If the pool is full it waits for room, and the event loop runs on meanwhile.
-        """
-        return await _awaiting().run(  # type: ignore[no-any-return]
-            self._bounding_core(),
-            functools.partial(self.submit, fn, *args, **kwargs),
-            self._limits.priority,
-        )
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(
-        self,
-        exc_type: type[BaseException] | None,
-        exc_val: BaseException | None,
-        exc_tb: types.TracebackType | None,
-    ) -> None:
-        await _awaiting().close(self.shutdown, self._abandon_work, exc_val)
-
-    def _bounding_core(self) -> Core | None:
-        return None
-
-    def _abandon_work(self) -> None:
-        self.shutdown(wait=False, cancel_futures=True)
-
-    def map(
-        self,
-        fn: Callable[..., T],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        buffersize: int | None = None,
-        progress: bool = False,
-        return_exceptions: bool = False,
-    ) -> Iterator[T]:
-        """Like the built-in map(), with the calls submitted at once.
-
-        `timeout` is for all results together. With a `chunksize`, worker processes take so many
-        items as one task. `buffersize` bounds the tasks that are submitted and not yet yielded.
-        `progress` shows a tqdm bar. With `return_exceptions`, an item that fails gives its
-        exception in the place of a result, and each is a task of its own whatever the `chunksize`.
-        """
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._checked_map(fn, iterables, *settings)
-
-    def _checked_map(
-        self,
-        fn: Callable[..., Any],
-        iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool = False,
-        starred: bool = False,
-    ) -> Iterator[Any]:
-        """With `starred` there is one iterable, each item of which holds a call's arguments."""
-        if self._runs_chunks and chunksize < 1:
-            raise ValueError("chunksize must be >= 1.")
-        _options.check_buffersize(buffersize)
-        chunksize = chunksize if self._runs_chunks else 1
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._start_map(fn, iterables, *settings, unordered, starred)
-
-    def _start_map(
-        self,
-        fn: Callable[..., Any],
-        iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool,
-        starred: bool,
-    ) -> Iterator[Any]:
-        """Goes through submit(), which is the program's own. It keeps the order in any case."""
-        deadline = deadline_after(timeout)
-        bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
-        items: Iterator[Any] = iter(iterables[0]) if starred else zip(*iterables, strict=False)
-        take = functools.partial(_result_of, deadline=deadline)
-        if return_exceptions:
-            take = functools.partial(_outcome_of, deadline=deadline, is_chunk=self._runs_chunks)
-            chunksize = 1
-        if self._runs_chunks:  # whoever wraps its submit() expects a list from each task
-            fn, items = _chunks.for_chunks(fn, True), zip(_chunks.chunks(items, chunksize))
-        more = (self.submit(fn, *item) for item in items)
-        futures = collections.deque(itertools.islice(more, buffersize))
-        results = _results_of_futures(futures, more, take)
-        if self._runs_chunks:
-            results = _chunks.flatten(results)
-        return results if bar is None else _progress.counted(results, bar)
-
-
-class _CoreExecutor(Executor):
-    """Submits to a core. That is made on first use, so an unused executor survives a fork."""
-
-    _submitter: _covey.Submitter | None = None
-
-    def _open_submitter(self) -> _covey.Submitter:
-        raise NotImplementedError
-
-    def _bounding_core(self) -> Core:
-        return cast(Core, (self._submitter or self._open_submitter()).core)
-
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Schedule fn(*args, **kwargs), and return its future."""
-        return (self._submitter or self._open_submitter()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
-
-    def submit_after(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        """Like submit(), but the call waits for the futures among its arguments.
-
-        It gets their results in their places, also inside lists and tuples. If one of them fails or
-        is cancelled, the call never runs, and its future ends in the same way.
-        """
-        submitter = self._submitter or self._open_submitter()
-        return _inputs.submit_after(submitter, fn, args, kwargs)  # type: ignore[no-any-return]
-
-    def _start_map(
-        self,
-        fn: Callable[..., Any],
-        iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool,
-        starred: bool,
-    ) -> Iterator[Any]:
-        settings = timeout, chunksize, buffersize, progress, return_exceptions, unordered
-        if getattr(self.submit, "__func__", None) is not _OWN_SUBMIT:
-            return super()._start_map(fn, iterables, *settings, starred)
-        deadline = deadline_after(timeout)
-        length = _progress.length_of(*iterables) if progress else None
-        spread = len(iterables) != 1
-        items = zip(*iterables, strict=False) if spread else iter(iterables[0])
-        first = list(itertools.islice(items, 1))
-        if not first:  # an empty map asks nothing of the pool
-            return super()._start_map(fn, (), *settings, False)
-
-        finite = [each for each in iterables if type(each) is not itertools.repeat]
-        in_memory = all(map(_maps.is_in_memory, finite or iterables))
-        items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
-        del first
-        calls = _maps.Calls(
-            fn,
-            items,
-            spread=spread or starred,
-            in_memory=in_memory,
-            chunksize=chunksize,
-            return_exceptions=return_exceptions,
-        )
-        submitter = self._submitter or self._open_submitter()
-        window = calls.new_map(submitter)
-        bar = _progress.Progress(window, length, calls.chunksize) if progress else None
-        results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
-        reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
-        try:
-            calls.start(
-                submitter.core, window, reading, as_completed=unordered, buffersize=buffersize
-            )
-            if (error := window.input_error) is not None:
-                raise error
-        except BaseException:
-            if bar:
-                bar.close()
-            raise
-        if calls.chunksize > 1:
-            results = _chunks.flatten(results)
-        return _results(window, results, bar, self if buffersize else None)
-
-
-_OWN_SUBMIT = _CoreExecutor.submit
 
 
 def _check_trace() -> None:
@@ -269,7 +29,7 @@ def _check_trace() -> None:
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
 
 
-class _PoolExecutor(_CoreExecutor):
+class _PoolExecutor(CoreExecutor):
     _max_workers: int
 
     def _new_core(self) -> Core:
@@ -356,7 +116,7 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
         )
 
 
-class ExecutorView(_CoreExecutor):
+class ExecutorView(CoreExecutor):
     """An executor with other options for its tasks. It has no workers of its own."""
 
     __module__ = "covey"

@@ -7,8 +7,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from . import _imports, _sentinels, _template, _worker
+from ._definitions import CallPickler
 from ._main_module import InheritedNames
-from ._pickling import CallPickler
 from ._preparation import Preparation
 
 RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"

@@ -4,269 +4,23 @@ import functools
 import multiprocessing
 import multiprocessing.pool
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable
 from multiprocessing.context import BaseContext
 from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
-from typing import Any, TypeVar
+from typing import Any
 
-from . import _chunks, _covey, _maps, _options, _processes, _progress
+from . import _covey, _options, _processes
+from ._definitions import CallPickler
 from ._options import Limits, OnCrash, Priority
-from ._pickling import CallPickler
+from ._pool_methods import PoolMethods
 from ._processes import ProcessCore
-from ._results import (
-    AsyncResult,
-    CallbackResult,
-    ErrorCallback,
-    IMapIterator,
-    IMapUnorderedIterator,
-    MapResult,
-)
 from ._stats import PoolStats
 from ._threads import ThreadCore
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 _NO_LIMITS = Limits()
 
 
-class _Submitting:
-    """The methods that a pool shares with its views.
-
-    Without a `chunksize`, each item is a task of its own, unless that would make map() or starmap()
-    slower than the standard ones. `progress` shows a tqdm bar.
-    `buffersize` bounds the tasks that are submitted and not yet yielded.
-    With `return_exceptions`, an item that fails gives its exception in the place of a result, and
-    each item is a task of its own whatever the `chunksize`.
-    """
-
-    _submitter: _covey.Submitter
-    _limits: Limits
-
-    def _check_running(self) -> None:
-        raise NotImplementedError
-
-    def apply(
-        self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
-    ) -> T:
-        """Call func(*args, **kwds) in a worker, and wait for its result."""
-        return self.apply_async(func, args, kwds).get()
-
-    def apply_async(
-        self,
-        func: Callable[..., T],
-        args: Iterable[Any] = (),
-        kwds: Mapping[str, Any] = {},
-        callback: Callable[[T], object] | None = None,
-        error_callback: ErrorCallback = None,
-    ) -> AsyncResult[T]:
-        """Like apply(), but return at once."""
-        self._check_running()
-        try:
-            args, kwds = tuple(args), {**kwds}
-        except TypeError:  # the error is the task's
-            func, args, kwds = _apply, (func, args, kwds), {}
-        task = self._submitter.submit(func, args, kwds)
-        if callback or error_callback:
-            return CallbackResult(task, callback, error_callback)
-        return task  # type: ignore[no-any-return]
-
-    def map(
-        self,
-        func: Callable[[S], T],
-        iterable: Iterable[S],
-        chunksize: int | None = None,
-        *,
-        progress: bool = False,
-        return_exceptions: bool = False,
-    ) -> list[T]:
-        """The list of func(item) for each item."""
-        return self._run(func, iterable, False, chunksize, progress, return_exceptions)
-
-    def starmap(
-        self,
-        func: Callable[..., T],
-        iterable: Iterable[Iterable[Any]],
-        chunksize: int | None = None,
-        *,
-        progress: bool = False,
-        return_exceptions: bool = False,
-    ) -> list[T]:
-        """The list of func(*item) for each item."""
-        return self._run(func, iterable, True, chunksize, progress, return_exceptions)
-
-    def map_async(
-        self,
-        func: Callable[[S], T],
-        iterable: Iterable[S],
-        chunksize: int | None = None,
-        callback: Callable[[list[T]], object] | None = None,
-        error_callback: ErrorCallback = None,
-        *,
-        return_exceptions: bool = False,
-    ) -> MapResult[T]:
-        """Like map(), but return at once."""
-        return self._run_async(
-            func, iterable, False, chunksize, callback, error_callback, return_exceptions
-        )
-
-    def starmap_async(
-        self,
-        func: Callable[..., T],
-        iterable: Iterable[Iterable[Any]],
-        chunksize: int | None = None,
-        callback: Callable[[list[T]], object] | None = None,
-        error_callback: ErrorCallback = None,
-        *,
-        return_exceptions: bool = False,
-    ) -> MapResult[T]:
-        """Like starmap(), but return at once."""
-        return self._run_async(
-            func, iterable, True, chunksize, callback, error_callback, return_exceptions
-        )
-
-    def _prepare(
-        self,
-        func: Callable[..., Any],
-        items: Iterable[Any],
-        spread: bool,
-        chunksize: int | None,
-        return_exceptions: bool,
-    ) -> tuple[MapResult[Any], _maps.Calls]:
-        if not isinstance(items, Sized):
-            items = list(items)
-        length, core = len(items), self._submitter.core
-        if length and chunksize is not None:
-            _check_chunksize(chunksize)
-        size = chunksize if length else 1
-        if size is None and self._limits == _NO_LIMITS and not return_exceptions:  # for each item
-            size = core.needs_chunks(items, length)
-        calls = _maps.Calls(
-            func,
-            items,
-            spread=spread,
-            in_memory=_maps.is_in_memory(items),
-            chunksize=size or 1,
-            reusable=chunksize is None,
-            return_exceptions=return_exceptions,
-        )
-        share = 1 if size else _chunks.standard_size(length, core.size)
-        return MapResult(self._submitter, items, calls, share), calls
-
-    def _run(
-        self,
-        func: Callable[..., Any],
-        iterable: Iterable[Any],
-        spread: bool,
-        chunksize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-    ) -> list[Any]:
-        self._check_running()
-        result, calls = self._prepare(func, iterable, spread, chunksize, return_exceptions)
-        bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
-        try:
-            result._start(calls, waits=True)
-            return result._get()
-        finally:
-            del result  # an exception's traceback refers to this frame
-            if bar:
-                bar.close()
-
-    def _run_async(
-        self,
-        func: Callable[..., Any],
-        iterable: Iterable[Any],
-        spread: bool,
-        chunksize: int | None,
-        callback: Callable[[list[Any]], object] | None,
-        error_callback: ErrorCallback,
-        return_exceptions: bool,
-    ) -> MapResult[Any]:
-        self._check_running()
-        result, calls = self._prepare(
-            func, _maps.snapshot(iterable), spread, chunksize, return_exceptions
-        )
-        result._start(calls, callback, error_callback)
-        return result
-
-    def imap(
-        self,
-        func: Callable[[S], T],
-        iterable: Iterable[S],
-        chunksize: int = 1,
-        *,
-        buffersize: int | None = None,
-        progress: bool = False,
-        return_exceptions: bool = False,
-    ) -> IMapIterator[T]:
-        """An iterator over func(item) for each item, which another thread reads."""
-        return self._stream(
-            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=True
-        )
-
-    def imap_unordered(
-        self,
-        func: Callable[[S], T],
-        iterable: Iterable[S],
-        chunksize: int = 1,
-        *,
-        buffersize: int | None = None,
-        progress: bool = False,
-        return_exceptions: bool = False,
-    ) -> IMapIterator[T]:
-        """Like imap(), in the order in which the calls end."""
-        return self._stream(
-            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=False
-        )
-
-    def _stream(
-        self,
-        func: Callable[[S], T],
-        iterable: Iterable[S],
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        ordered: bool,
-    ) -> IMapIterator[T]:
-        self._check_running()
-        _options.check_buffersize(buffersize)
-        _check_chunksize(chunksize)
-        items = _maps.snapshot(iterable)
-        calls = _maps.Calls(
-            func,
-            items,
-            in_memory=_maps.is_in_memory(items),
-            chunksize=chunksize,
-            return_exceptions=return_exceptions,
-        )
-        window = calls.new_map(self._submitter)
-        bar = _progress.Progress(window, calls.length, calls.chunksize) if progress else None
-        kind = IMapIterator if ordered else IMapUnorderedIterator
-        results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
-        core = self._submitter.core
-        try:
-            calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
-        except BaseException:
-            if bar:
-                bar.close()
-            raise
-        if calls.chunksize > 1:
-            results = _chunks.flatten(results)
-        return results  # type: ignore[no-any-return]
-
-
-def _check_chunksize(chunksize: int) -> None:
-    if chunksize < 1:
-        raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
-
-
-def _apply(func: Callable[..., T], args: Any, kwds: Any) -> T:
-    return func(*args, **kwds)
-
-
-class PoolView(_Submitting):
+class PoolView(PoolMethods):
     """A pool with other options for its tasks."""
 
     __module__ = "covey"
@@ -310,7 +64,7 @@ def _new_thread(
     return thread
 
 
-class Pool(_Submitting, multiprocessing.pool.Pool):  # type: ignore[misc]
+class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
     """The standard Pool, except that a worker's death fails its task instead of hanging it.
 
     The keyword-only options are those of ProcessPoolExecutor.

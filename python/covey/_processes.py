@@ -19,10 +19,10 @@ from typing import Any
 
 from . import _chunks, _covey, _failures, _maps, _native_threads, _options, _summary, _worker
 from ._core import Core
+from ._definitions import CallPickler
 from ._errors import TaskStopped, name_of
 from ._launcher import Launcher
 from ._options import Limits
-from ._pickling import CallPickler
 
 # Seconds for a worker to clean up, before it is killed.
 _GRACE_AFTER_SIGTERM = 2.0

@@ -1,19 +1,17 @@
 """What Pool's asynchronous methods return."""
 
 import functools
-import itertools
 import multiprocessing
 import multiprocessing.pool
 import threading
-from collections.abc import Callable, Iterable, Sized
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _stacks
-from ._covey import PACED, MapIterator, Submitter, Task
+from ._covey import Task
 
 if TYPE_CHECKING:
-    from ._core import Core
-    from ._maps import Calls
+    pass
 
 T = TypeVar("T")
 
@@ -74,7 +72,7 @@ class PoolResult(Task, AsyncResult[T]):
 PoolResult.__name__ = PoolResult.__qualname__ = "AsyncResult"  # for repr()
 
 
-class _Callback:
+class Callback:
     """A result that has callbacks is ready only after the one that is due has run."""
 
     def __init__(self, callback: Callable[[Any], object] | None, on_error: ErrorCallback) -> None:
@@ -101,7 +99,7 @@ class CallbackResult(AsyncResult[T]):
         self, task: Task, callback: Callable[[T], object] | None, error_callback: ErrorCallback
     ) -> None:
         self._task = task
-        self._callback = _Callback(callback, error_callback)
+        self._callback = Callback(callback, error_callback)
         if not task._watch(self._conclude):
             self._conclude(task)
 
@@ -125,89 +123,3 @@ class CallbackResult(AsyncResult[T]):
             task._core.callbacks.post(functools.partial(self._callback.run, self))
         else:
             self._callback.done.set()
-
-
-class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
-    """The outcome of map_async() and starmap_async(), and the work of map() and starmap()."""
-
-    def __init__(
-        self, submitter: Submitter, items: Iterable[Any], calls: "Calls", share: int
-    ) -> None:
-        self._core: Core = submitter.core
-        self._map = calls.new_map(submitter, share)
-        self._length = calls.length or 0
-        self._chunksize = calls.chunksize
-        self._input = None if calls.in_memory else items
-        self._callback: _Callback | None = None
-        self._outcome: list[tuple[BaseException | None, list[T]]] = []
-
-    def _start(
-        self,
-        calls: "Calls",
-        callback: Callable[[list[T]], object] | None = None,
-        error_callback: ErrorCallback = None,
-        waits: bool = False,
-    ) -> None:
-        on_complete = None
-        if self._length and (callback or error_callback):  # the standard Pool's rule
-            self._callback = _Callback(callback, error_callback)
-            on_complete = self._core.callbacks.poster(functools.partial(self._callback.run, self))
-        calls.start(
-            self._core, self._map, PACED, gathers=True, waits=waits, on_complete=on_complete
-        )
-
-    @property
-    def _number_left(self) -> int:
-        """Programs show progress from this and `_chunksize`, as private as they are."""
-        return max(0, -(-self._length // self._chunksize) - self._map.done)
-
-    def _wait(self, timeout: float | None) -> bool:
-        return self._callback.done.wait(timeout) if self._callback else self._map.wait(timeout)
-
-    def _conclude(self) -> tuple[BaseException | None, list[T]]:
-        if not self._outcome:
-            error, results = self._map.error, self._map.results
-            if self._chunksize > 1 and error is None:
-                results = list(itertools.chain.from_iterable(results))
-            is_short = error is None and len(results) != self._length
-            if is_short and isinstance(self._input, Sized) and len(self._input) != self._length:
-                error = RuntimeError("the map's input changed size while it was read")
-            self._outcome.append((error, results))
-        return self._outcome[0]
-
-    def _error(self) -> BaseException | None:
-        return self._conclude()[0]
-
-    def _get(self) -> list[T]:
-        error, results = self._conclude()
-        if error is None:
-            return results
-        try:
-            raise error
-        finally:
-            del self, error, results  # the traceback refers to this frame
-
-    def stop(self) -> bool:
-        return self._map.withdraw(True)
-
-    def stack(self) -> str:
-        """A map is many calls, and has none."""
-        return ""
-
-
-class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
-    """The results of imap(). It goes on after one that is an exception."""
-
-    __module__ = "covey"
-
-    def __init__(self, *_: object) -> None:
-        pass
-
-    if TYPE_CHECKING:
-
-        def next(self, timeout: float | None = None) -> T: ...
-        def __next__(self) -> T: ...  # type: ignore[override]
-
-
-class IMapUnorderedIterator(IMapIterator[T], multiprocessing.pool.IMapUnorderedIterator):  # type: ignore[type-arg]
-    """The results of imap_unordered()."""

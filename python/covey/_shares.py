@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _arrays, _covey, _globals, _pickling
+from . import _arrays, _covey, _definitions, _globals, _pickling
 
 # How far into a call that is not pickled its handles are looked for.
 _MOST_DEPTH = 5
@@ -64,7 +64,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-class _SharePickler(_pickling.CallPickler):
+class _SharePickler(_definitions.CallPickler):
     """Leaves out the parts that only a pool knows how to send. They go with each call instead."""
 
     shares_globals = False

@@ -16,10 +16,11 @@ from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _covey, _globals, _imports, _sentinels, _shares, _stacks
+from ._definitions import CallPickler
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._native_threads import Limit
-from ._pickling import CallPickler, dumps_exception, dumps_result
+from ._pickling import dumps_exception, dumps_result
 
 if TYPE_CHECKING:
     from ._forwarding import Sender

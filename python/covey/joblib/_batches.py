@@ -12,7 +12,7 @@ import pickle
 import sys
 from typing import Any
 
-from .. import _pickling
+from .. import _definitions, _pickling
 from .._errors import name_of, summarize
 from .._main_module import InheritedNames
 from .._signals import is_interruption
@@ -29,7 +29,7 @@ class Batch:
         return _Results(self._calls())
 
 
-class BatchPickler(_pickling.CallPickler):
+class BatchPickler(_definitions.CallPickler):
     def note_workers(self, inherited: InheritedNames) -> None:
         without_main = InheritedNames(forks=False, runs_script=False)
         without_main.unfinished = inherited.unfinished

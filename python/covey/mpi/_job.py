@@ -30,9 +30,9 @@ from typing import Any, NoReturn
 from .. import _covey, _covey_mpi, _processes
 from .._call_queue import CallQueue
 from .._core import Core
+from .._definitions import CallPickler
 from .._errors import summarize
 from .._forwarding import Receiver
-from .._pickling import CallPickler
 from . import _launch, _placement, _refusals, _setup
 from ._cluster_core import ClusterCore, Logs
 from ._local import Part, Settings

@@ -4,7 +4,8 @@ import pickle
 from typing import Any, cast
 
 from .. import _covey, _pickling
-from .._pickling import CallPickler, Pickled
+from .._definitions import CallPickler
+from .._pickling import Pickled
 from .._shares import Shared
 
 _IN_MEMORY = "it lives in the memory of one machine"

@@ -18,10 +18,11 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _covey, _globals, _pickling, _worker
+from .. import _class_tokens, _covey, _globals, _pickling, _worker
+from .._definitions import CallPickler
 from .._main_module import InheritedNames
 from .._native_threads import Limit
-from .._pickling import Buffers, CallPickler
+from .._pickling import Buffers
 from .._preparation import SCRIPT_KEYS, preparation_data
 from .._shares import Shared
 from .._signals import is_interruption
@@ -195,7 +196,7 @@ class WorkerSetup:
             setup.stream, buffers=setup.buffers
         )
         _globals.adopt({**definitions, **variables})
-        _pickling.forget_tokens(definitions.values())
+        _class_tokens.forget_tokens(definitions.values())
         if self.log_sender:
             self.log_sender.install()
         return initializer, args

@@ -1,0 +1,103 @@
+"""What the maps of a Pool return."""
+
+import functools
+import itertools
+import multiprocessing
+import multiprocessing.pool
+from collections.abc import Callable, Iterable, Sized
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ._covey import PACED, MapIterator, Submitter
+from ._results import AsyncResult, Callback, ErrorCallback
+
+if TYPE_CHECKING:
+    from ._core import Core
+    from ._maps import Calls
+
+T = TypeVar("T")
+
+
+class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
+    """The outcome of map_async() and starmap_async(), and the work of map() and starmap()."""
+
+    def __init__(
+        self, submitter: Submitter, items: Iterable[Any], calls: "Calls", share: int
+    ) -> None:
+        self._core: Core = submitter.core
+        self._map = calls.new_map(submitter, share)
+        self._length = calls.length or 0
+        self._chunksize = calls.chunksize
+        self._input = None if calls.in_memory else items
+        self._callback: Callback | None = None
+        self._outcome: list[tuple[BaseException | None, list[T]]] = []
+
+    def _start(
+        self,
+        calls: "Calls",
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+        waits: bool = False,
+    ) -> None:
+        on_complete = None
+        if self._length and (callback or error_callback):  # the standard Pool's rule
+            self._callback = Callback(callback, error_callback)
+            on_complete = self._core.callbacks.poster(functools.partial(self._callback.run, self))
+        calls.start(
+            self._core, self._map, PACED, gathers=True, waits=waits, on_complete=on_complete
+        )
+
+    @property
+    def _number_left(self) -> int:
+        """Programs show progress from this and `_chunksize`, as private as they are."""
+        return max(0, -(-self._length // self._chunksize) - self._map.done)
+
+    def _wait(self, timeout: float | None) -> bool:
+        return self._callback.done.wait(timeout) if self._callback else self._map.wait(timeout)
+
+    def _conclude(self) -> tuple[BaseException | None, list[T]]:
+        if not self._outcome:
+            error, results = self._map.error, self._map.results
+            if self._chunksize > 1 and error is None:
+                results = list(itertools.chain.from_iterable(results))
+            is_short = error is None and len(results) != self._length
+            if is_short and isinstance(self._input, Sized) and len(self._input) != self._length:
+                error = RuntimeError("the map's input changed size while it was read")
+            self._outcome.append((error, results))
+        return self._outcome[0]
+
+    def _error(self) -> BaseException | None:
+        return self._conclude()[0]
+
+    def _get(self) -> list[T]:
+        error, results = self._conclude()
+        if error is None:
+            return results
+        try:
+            raise error
+        finally:
+            del self, error, results  # the traceback refers to this frame
+
+    def stop(self) -> bool:
+        return self._map.withdraw(True)
+
+    def stack(self) -> str:
+        """A map is many calls, and has none."""
+        return ""
+
+
+class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
+    """The results of imap(). It goes on after one that is an exception."""
+
+    __module__ = "covey"
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    if TYPE_CHECKING:
+
+        def next(self, timeout: float | None = None) -> T: ...
+        def __next__(self) -> T: ...  # type: ignore[override]
+
+
+class IMapUnorderedIterator(IMapIterator[T], multiprocessing.pool.IMapUnorderedIterator):  # type: ignore[type-arg]
+    """The results of imap_unordered()."""
