@@ -41,7 +41,7 @@ def _new_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m covey",
         usage="%(prog)s [options] (script | -m module | -c code | -) [argument ...]",
-        description="Run a Python program with covey's pools in the place of those of "
+        description="Run a Python program with covey's process pools in the place of those of "
         "concurrent.futures and multiprocessing.",
         allow_abbrev=False,
     )
@@ -52,6 +52,9 @@ def _new_parser() -> argparse.ArgumentParser:
     ):
         kinds.add_argument(flag, dest="run", action="store_const", const=run, help=text)
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--threads", action="store_true", help="replace ThreadPoolExecutor and ThreadPool too"
+    )
     parser.add_argument("--trace", metavar="FILE", help="write a timeline of tasks, for Perfetto")
     parser.add_argument(
         "--summary", action="store_true", help="at the end, print what the pools did to stderr"
@@ -108,7 +111,7 @@ def main() -> None:
     defaults = {name: getattr(flags, name) for name in ("time_limit", "memory_limit", "retries")}
     options = {name: value for name, value in defaults.items() if value is not None}
     summary = _summary.begin() if flags.summary and not flags.mpi else None
-    _substitution.install(_substitution.Settings(_substitution.CLASSES, options, summary))
+    _substitution.install(_substitution.Settings(flags.threads, options, summary))
     run: Callable[[list[str]], None] = flags.run or _program.run_path
     if not flags.mpi:
         return run(arguments)

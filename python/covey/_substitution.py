@@ -1,7 +1,9 @@
 """Putting covey's classes in the place of the standard ones, in this process and its children."""
 
+import abc
 import concurrent.futures
 import functools
+import gc
 import multiprocessing.pool
 import multiprocessing.spawn
 import sys
@@ -15,18 +17,40 @@ from ._inspection import Namespace, attributes_of, codes_in
 from ._pickling import Deferred
 from ._pool import Pool, ThreadPool
 
-_STANDARD: dict[str, type] = {
-    "ProcessPoolExecutor": concurrent.futures.ProcessPoolExecutor,
-    "ThreadPoolExecutor": concurrent.futures.ThreadPoolExecutor,
-    "Pool": multiprocessing.pool.Pool,
-    "ThreadPool": multiprocessing.pool.ThreadPool,
-}
+_StandardPool = multiprocessing.pool.Pool
 
-CLASSES: dict[str, type] = {
-    "ProcessPoolExecutor": ProcessPoolExecutor,
-    "ThreadPoolExecutor": ThreadPoolExecutor,
-    "Pool": Pool,
-    "ThreadPool": ThreadPool,
+
+class _SubstitutePool(Pool, metaclass=abc.ABCMeta):
+    """covey's Pool, as it must be to stand beside the standard ThreadPool.
+
+    That derives from the standard Pool and calls `Pool.__init__` by name, and libraries such as
+    dask recognise it with `isinstance(pool, Pool)`.
+    """
+
+    __module__, __qualname__ = "covey", "Pool"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        base: Any = Pool if isinstance(self, Pool) else _StandardPool
+        base.__init__(self, *args, **kwargs)
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        return issubclass(other, _StandardPool) if cls is _SubstitutePool else NotImplemented
+
+
+_SubstitutePool.__name__, _SubstitutePool.__doc__ = Pool.__name__, Pool.__doc__
+functools.update_wrapper(_SubstitutePool.__init__, Pool.__init__)
+
+# Each standard class, and its substitute.
+_PROCESS_POOLS: dict[type, type] = {
+    concurrent.futures.ProcessPoolExecutor: ProcessPoolExecutor,
+    _StandardPool: _SubstitutePool,
+}
+_ALL_POOLS: dict[type, type] = {
+    concurrent.futures.ProcessPoolExecutor: ProcessPoolExecutor,
+    concurrent.futures.ThreadPoolExecutor: ThreadPoolExecutor,
+    _StandardPool: Pool,
+    multiprocessing.pool.ThreadPool: ThreadPool,
 }
 
 # Parts of the standard pools that covey's neither have nor call.
@@ -50,7 +74,7 @@ _MACHINERY = {
 class Settings(NamedTuple):
     """All of it can be pickled."""
 
-    classes: dict[str, type]  # by the name of the standard class that each replaces
+    threads: bool  # whether thread pools are replaced too
     task_options: dict[str, Any]  # for the process pools that do not set them
     summary: str | None  # the file in which pools record what they did
 
@@ -64,7 +88,9 @@ def install(settings: Settings) -> None:
     _summary.record_in(settings.summary)
     # This subclass of Python 3.14 is made on first use, and needs the standard base.
     getattr(concurrent.futures, "InterpreterPoolExecutor", None)
-    substitutes = {id(_STANDARD[name]): cls for name, cls in settings.classes.items()}
+    classes = _ALL_POOLS if settings.threads else _PROCESS_POOLS
+    vars(sys.modules["covey"])["Pool"] = classes[_StandardPool]  # where pickle looks for it
+    substitutes = {id(standard): substitute for standard, substitute in classes.items()}
     for namespace in _namespaces():
         namespace.update(
             {
@@ -73,7 +99,7 @@ def install(settings: Settings) -> None:
                 if id(value) in substitutes
             }
         )
-    standard_of = {cls: _STANDARD[name] for name, cls in settings.classes.items()}
+    standard_of = {substitute: standard for standard, substitute in classes.items()}
     for cls in standard_of:
         _watch_subclasses(cls, standard_of)
     _pass_to_children(settings)
@@ -81,7 +107,9 @@ def install(settings: Settings) -> None:
 
 def _namespaces() -> Iterator[Namespace]:
     """The standard modules, and whatever a site file or a fork server has imported before."""
-    yield from map(attributes_of, sys.modules.copy().values())
+    yield from (
+        attributes_of(each) for name, each in sys.modules.copy().items() if name != __name__
+    )
     # A fork server runs the script in globals that are no module's.
     for value in vars(sys.modules["__main__"]).copy().values():
         if type(value) is types.FunctionType:
@@ -92,16 +120,40 @@ def _watch_subclasses(base: Any, standard_of: dict[type, type]) -> None:
     """A subclass that works on the standard machinery keeps the standard base."""
 
     def init_subclass(cls: type, /, **keywords: Any) -> None:
-        names = set(vars(cls))
-        for member in vars(cls).values():
-            if type(member) is types.FunctionType:
-                names.update(*(code.co_names for code in codes_in(member.__code__)))
         super(base, cls).__init_subclass__(**keywords)
+        inherited = {each for substitute in standard_of for each in substitute.__mro__}
+        own_classes = [each for each in cls.__mro__ if each not in inherited]
+        names = {name for each in own_classes for name in _names_in(each)}
         # One that calls its base by name would still reach covey's.
-        if names & _MACHINERY and not any(each.__name__ in names for each in cls.__bases__):
-            cls.__bases__ = tuple(standard_of.get(each, each) for each in cls.__bases__)
+        names_its_base = any(each.__name__ in names for each in standard_of.keys() & cls.__mro__)
+        if names & _MACHINERY and not names_its_base:
+            for each in own_classes:
+                if standard_of.keys() & each.__bases__:
+                    _refuse_if_in_use(each, cls)
+                    each.__bases__ = tuple(standard_of.get(old, old) for old in each.__bases__)
 
     base.__init_subclass__ = classmethod(init_subclass)
+
+
+def _names_in(cls: type) -> Iterator[str]:
+    """Those that the class defines, and those that its methods use."""
+    for name, member in vars(cls).items():
+        yield name
+        if type(member) is types.FunctionType:
+            for code in codes_in(member.__code__):
+                yield from code.co_names
+
+
+def _refuse_if_in_use(ancestor: type, cls: type) -> None:
+    """A pool that is running cannot change its engine."""
+    if ancestor is cls:
+        return
+    gc.collect()
+    if any(ancestor in type(each).__mro__ for each in gc.get_objects()):
+        raise TypeError(
+            f"python -m covey: {cls.__name__} needs the private parts of the standard pool, but "
+            f"a pool of its base {ancestor.__name__} already runs on covey; define it earlier"
+        )
 
 
 def _pass_to_children(settings: Settings) -> None:

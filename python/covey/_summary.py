@@ -74,7 +74,7 @@ def _count(number: int, noun: str) -> str:
 
 def _describe(totals: Counter[str]) -> str:
     if not totals["pools"]:
-        return "covey: 0 tasks; the program used no pool"
+        return "covey: 0 tasks; the program used no pool of covey's"
     causes = ", ".join(
         f"{totals[name]:,} {text}" for name, text in _FAILURES.items() if totals[name]
     )

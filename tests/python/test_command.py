@@ -38,7 +38,7 @@ def modules(_=None):
         with make(1) as pool:
             assert list(pool.map(abs, [-1])) == [1]
             found.add(type(pool).__module__)
-    return found
+    return sorted(found)
 
 def tell():
     print(modules(), flush=True)
@@ -160,10 +160,35 @@ def test_the_traceback_and_the_status_are_pythons(ending, command, write, outcom
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("command", ["pools.py", "-m pools"])
-def test_every_pool_is_coveys_also_in_workers_and_children(method, command, write, python):
+def test_with_threads_every_pool_is_coveys_also_in_workers_and_children(
+    method, command, write, python
+):
     write("pools.py", POOLS)
-    output = python("-m", "covey", *command.split(), method).output()
-    assert output == ["covey {'covey'}", "{'covey'}"]
+    output = python("-m", "covey", "--threads", *command.split(), method).output()
+    assert output == ["covey ['covey']", "['covey']"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_thread_pools_stay_standard_unless_asked_for(method, write, python):
+    write("pools.py", POOLS)
+    modules = ["concurrent.futures.thread", "covey", "multiprocessing.pool"]
+    assert python("-m", "covey", "pools.py", method).output() == [f"covey {modules}", f"{modules}"]
+
+
+@pytest.mark.parametrize("switch", ["", "-m covey", "-m covey --threads"])
+def test_the_pools_keep_their_kinship(switch, python):
+    source = """if True:
+        import covey, pickle
+        from multiprocessing.pool import Pool, ThreadPool
+        class Sub(Pool):
+            pass
+        with ThreadPool(1) as threads, Pool(1) as processes, covey.Pool(1) as own:
+            print([isinstance(each, Pool) for each in (threads, processes, own, 1)])
+            print(isinstance(processes, ThreadPool), isinstance(threads, Sub))
+        print(issubclass(ThreadPool, Pool), pickle.loads(pickle.dumps(Pool)) is Pool, Pool.__name__)
+    """
+    output = python(*switch.split(), "-c", source).output()
+    assert output == ["[True, True, True, False]", "False False", "True True Pool"]
 
 
 def test_a_module_that_the_fork_server_has_loaded_gets_them_too(write, python):
@@ -180,7 +205,7 @@ def test_a_module_that_the_fork_server_has_loaded_gets_them_too(write, python):
 def test_a_subclass_that_needs_the_standard_machinery_keeps_it(python):
     source = """if True:
         import concurrent.futures, multiprocessing.pool
-        class Plain(concurrent.futures.ThreadPoolExecutor):
+        class Plain(concurrent.futures.ProcessPoolExecutor):
             pass
         class Deep(multiprocessing.pool.Pool):
             def _setup_queues(self):
@@ -190,6 +215,40 @@ def test_a_subclass_that_needs_the_standard_machinery_keeps_it(python):
             print(pool.map(abs, [-1]), hasattr(pool, "stats"), hasattr(Plain(), "stats"))
     """
     assert python("-m", "covey", "-c", source).output() == ["called", "[1] False True"]
+
+
+LINEAGE = """
+import concurrent.futures
+class Sized(concurrent.futures.{kind}):
+    def __init__(self):
+        super().__init__(1)
+class Noisy:
+    def {hook}(self):
+        print("called", flush=True)
+        super().{hook}()
+{between}
+class Both(Noisy, Sized):
+    pass
+with Both() as pool:
+    print(pool.submit(abs, -1).result())
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "hook"),
+    [("ProcessPoolExecutor", "_spawn_process"), ("ThreadPoolExecutor", "_adjust_thread_count")],
+)
+def test_the_machinery_may_be_needed_by_a_mixin_two_steps_down(kind, hook, python):
+    source = LINEAGE.format(kind=kind, hook=hook, between="Sized().shutdown()")
+    assert python("-m", "covey", "--threads", "-c", source).output() == ["called", "1"]
+
+
+def test_a_pool_in_use_never_changes_its_base(outcome):
+    source = LINEAGE.format(
+        kind="ProcessPoolExecutor", hook="_spawn_process", between="p = Sized()"
+    )
+    status, _, complaint = outcome("-m", "covey", "-c", source)
+    assert status == 1 and "a pool of its base Sized already runs on covey" in complaint
 
 
 def test_a_standard_tool_runs_on_covey(write, outcome, tmp_path):
@@ -272,7 +331,9 @@ def test_a_bad_flag_is_refused_before_the_program_runs(flags, cause, write, outc
 
 def test_help_names_the_flags(python):
     text = "".join(python("-m", "covey", "--help").output())
-    assert all(f"--{flag}" in text for flag in ("time-limit", "retries", "trace", "summary"))
+    assert all(
+        f"--{flag}" in text for flag in ("threads", "time-limit", "retries", "trace", "summary")
+    )
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("covey._covey_mpi")), reason="it has MPI")
