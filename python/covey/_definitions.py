@@ -1,14 +1,18 @@
 """Which functions and classes go to a pool's workers by name, and which by value."""
 
 import copyreg
+import dataclasses
 import functools
 import pickle
 import sys
 import types
+import typing
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from . import _arrays, _covey, _globals
+from ._class_tokens import has_token, reduce_returned_class
 from ._inspection import Uses, attributes_of, exporter_of_method
 from ._main_module import InheritedNames
 from ._pickling import (
@@ -26,6 +30,20 @@ from ._signals import is_interruption
 
 _HEAP_TYPE = 1 << 9
 _METHODS = types.MethodType, types.BuiltinMethodType
+
+# What functions and classes are made of, and pickle refuses. The reducers must see these too.
+PART_TYPES: frozenset[type] = frozenset(
+    {
+        classmethod,
+        property,
+        dataclasses._FIELD_BASE,  # type: ignore[attr-defined]
+        types.GetSetDescriptorType,
+        types.MappingProxyType,
+        types.ModuleType,
+        typing.TypeVar,
+        weakref.WeakSet,
+    }
+)
 
 
 class CallPickler:
@@ -52,6 +70,10 @@ class CallPickler:
         self.left_to_workers = uses.left_to_workers()
         self.assigned_by_initializer = uses.assigned
         self.initializers_globals = set(uses.namespaces)
+
+    def reduce(self, value: Any) -> Any:
+        """A reducer_override for calls."""
+        return self._reduce(value)
 
     def dumps(self, value: Any) -> Pickled:
         return _dumps(functools.partial(_covey.apply_policy, self._reduce, self.main_names), value)
@@ -137,6 +159,13 @@ class CallPickler:
         buffers = Buffers()
         stream = dumps_by_value(self, value, repeatable, is_initializer, buffers=buffers)
         return _loads, (stream, *buffers)
+
+
+def reduce_result(value: Any) -> Any:
+    """A reducer_override for what a worker sends back."""
+    if issubclass(type(value), type) and has_token(value):
+        return reduce_returned_class(value)
+    return NotImplemented
 
 
 def _are_repeatable(kinds: set[type]) -> bool:
