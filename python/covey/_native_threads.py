@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import importlib
+import multiprocessing
 import os
 import sys
 import threading
 import warnings
 from typing import Any, NamedTuple
 
-from . import _covey
+from . import _covey, _numba
 
 _OPENMP = "OMP_NUM_THREADS"
 
@@ -24,24 +25,81 @@ _VARIABLES = {
     "numba": ["NUMBA_NUM_THREADS"],
     "rayon": ["RAYON_NUM_THREADS"],
     "polars": ["POLARS_MAX_THREADS"],
+    "opencv": ["OPENCV_FOR_THREADS_NUM"],
 }
 
 
 class Limit(NamedTuple):
+    """The number of threads that a worker's libraries start with. A task may ask for more."""
+
     threads: int
     is_chosen: bool  # otherwise it yields to the user's own settings, and raises none
 
+    def variables(self) -> dict[str, str]:
+        """What to add to the environment, for libraries that are yet to be loaded."""
+        return {_VARIABLES[name][0]: str(self.threads) for name in self._libraries() - {"numba"}}
+
     def apply(self) -> None:
         """Runs in a new worker."""
-        libraries = {
+        libraries = self._libraries()
+        os.environ.update(self.variables())
+        if "numba" in libraries:
+            self._limit_numba()
+        if "polars" in libraries:
+            _limit_polars()
+        if "opencv" in libraries:
+            self._limit_opencv()
+        self._limit_openmp_and_blas(libraries)
+
+    def _libraries(self) -> set[str]:
+        """A variable that agrees with the limit may be one of `variables()`, set by the owner."""
+        agreeing = "", str(self.threads)
+        return {
             library
             for library, names in _VARIABLES.items()
-            if self.is_chosen or not any(os.environ.get(name) for name in names)
+            if self.is_chosen or all(os.environ.get(name, "") in agreeing for name in names)
         }
-        _limit_loaded(libraries, *self)
-        if "numba" in sys.modules:
-            libraries.discard("numba")  # it refuses to compile once its variable has changed
-        os.environ.update({_VARIABLES[library][0]: str(self.threads) for library in libraries})
+
+    def _is_due(self, present: int | None) -> bool:
+        if present is None:
+            return False
+        return present != self.threads if self.is_chosen else present > self.threads
+
+    def _limit_numba(self) -> None:
+        """Its variable is a ceiling, which only a choice raises, and only before it is read."""
+        if self.is_chosen and "numba" not in sys.modules:
+            os.environ["NUMBA_NUM_THREADS"] = str(max(self.threads, len(os.sched_getaffinity(0))))
+        running = _numba.running_threads()
+        if running is None or self._is_due(running):
+            _numba.set_default(self.threads)
+
+    def _limit_opencv(self) -> None:
+        """OpenCV reads its variable at its first use, so this is for one that has been used.
+
+        With fewer threads it waits for the others to end, for ever if a fork has lost them.
+        0 makes it run serially instead, as it would without them anyway.
+        """
+        opencv: Any = sys.modules.get("cv2")
+        if hasattr(opencv, "getNumThreads") and self._is_due(present := opencv.getNumThreads()):
+            is_forked = multiprocessing.get_start_method(allow_none=True) != "spawn"
+            opencv.setNumThreads(0 if is_forked and self.threads < present else self.threads)
+
+    def _limit_openmp_and_blas(self, libraries: set[str]) -> None:
+        # PyTorch asks OpenMP how many threads it has, so it comes first.
+        for name in "torch", "numexpr":
+            module: Any = sys.modules.get(name) if name in libraries else None
+            if hasattr(module, "set_num_threads") and self._is_due(module.get_num_threads()):
+                module.set_num_threads(self.threads)
+
+        started = []
+        for controller in _loaded_libraries(len(sys.modules)):
+            library = controller.internal_api if controller.internal_api in _VARIABLES else "openmp"
+            if library in libraries and self._is_due(controller.num_threads):
+                controller.set_num_threads(self.threads)
+                if library == "openblas" and controller.threading_layer == "pthreads":
+                    started.append(controller.dynlib)
+        if threading.active_count() == 1:
+            _stop_idle_threads(started)
 
 
 def limit_for(native_threads: int | None, workers: int, forks: bool) -> Limit | None:
@@ -73,29 +131,11 @@ def _import_threadpoolctl() -> Any:
             os.environ.pop(name, None)
 
 
-def _limit_loaded(libraries: set[str], count: int, is_chosen: bool) -> None:
-    def is_due(present: int | None) -> bool:
-        return present is not None and (present > count or (is_chosen and present < count))
-
-    # PyTorch asks OpenMP how many threads it has, so it comes first.
-    for name in "torch", "numexpr", "numba":
-        module: Any = sys.modules.get(name) if name in libraries else None
-        if hasattr(module, "set_num_threads"):
-            if name != "numba":
-                if is_due(module.get_num_threads()):
-                    module.set_num_threads(count)
-            elif count < module.config.NUMBA_NUM_THREADS:
-                module.set_num_threads(count)
-
-    started = []
-    for controller in _loaded_libraries(len(sys.modules)):
-        library = controller.internal_api if controller.internal_api in _VARIABLES else "openmp"
-        if library in libraries and is_due(controller.num_threads):
-            controller.set_num_threads(count)
-            if library == "openblas" and controller.threading_layer == "pthreads":
-                started.append(controller.dynlib)
-    if threading.active_count() == 1:
-        _stop_idle_threads(started)
+def _limit_polars() -> None:
+    """polars 2 reads its variable when imported, and earlier releases when their threads start."""
+    config = getattr(sys.modules.get("polars"), "Config", None)
+    if config is not None and hasattr(config, "reload_env_vars"):
+        config.reload_env_vars()
 
 
 def _stop_idle_threads(libraries: list[Any]) -> None:
