@@ -11,6 +11,7 @@ from . import _covey
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?=.* \(most recent call first\):$)", re.MULTILINE)
+_C_STACK = "\nCurrent thread's C stack trace"  # follows the Python frames, from Python 3.14
 _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 # The functions that call a task, in a process and in a thread. What called those is of no interest.
@@ -51,8 +52,11 @@ def _format(innermost_first: Iterable[tuple[str, int, str]]) -> str:
 
 
 def of_dump(dump: bytes) -> str:
-    """The thread that got the signal or, if that runs no Python, the main one, which is last."""
-    threads = _THREAD.split(dump.decode("latin-1"))
+    """The thread that got the signal or, if that runs no Python, the main one, which is last.
+
+    Without the GIL, faulthandler writes only the first of these, and does not call it current.
+    """
+    threads = _THREAD.split(dump.decode("latin-1").partition(_C_STACK)[0])
     thread = next((text for text in threads if text.startswith("Current thread")), threads[-1])
     return _format(
         (_unescape(file), int(line) if line.isdigit() else 0, _unescape(name))
