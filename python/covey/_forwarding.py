@@ -6,6 +6,7 @@ in the middle of a record loses only that one.
 
 import builtins
 import contextlib
+import contextvars
 import functools
 import logging
 import pickle
@@ -28,6 +29,20 @@ _call_handlers = logging.Logger.callHandlers
 def _loggers() -> list[logging.Logger]:
     named = logging.root.manager.loggerDict.copy().values()
     return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
+
+
+def _filters_in_force() -> Any:
+    """Where each context has its own, as without the GIL, these are not warnings.filters."""
+    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+
+
+def _context_for_warnings() -> contextvars.Context:
+    """This context's catch_warnings(), without the other variables, such as a request's span."""
+    context = contextvars.Context()
+    for variable, value in contextvars.copy_context().items():
+        if variable is getattr(warnings, "_warnings_context", None):
+            context.run(variable.set, value)
+    return context
 
 
 def _pack(value: object) -> bytes:
@@ -53,7 +68,7 @@ class Sender:
         self.levels = {logger.name: logger.level for logger in _loggers()}
         self._disabled_up_to = logging.root.manager.disable
         # A warning that is an error is raised in its task. The owner decides on all others.
-        filters = list(warnings.filters)
+        filters = list(_filters_in_force())
         while filters and filters[-1][0] != "error":
             filters.pop()
         self._filters = [
@@ -77,11 +92,15 @@ class Sender:
                 _call_handlers(logger, record)
 
         logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign,assignment]
+        self._install_filters()
+        contextvars.Context().run(self._install_filters)  # a fork may have kept a catch_warnings()
+        warnings.showwarning = self._send_warning
+
+    def _install_filters(self) -> None:
         warnings.resetwarnings()
         warnings.simplefilter("always")
         filters = (_unpack(each, None) for each in self._filters)
-        warnings.filters[:0] = filter(None, filters)  # type: ignore[index]
-        warnings.showwarning = self._send_warning
+        _filters_in_force()[:0] = filter(None, filters)
 
     def _send_warning(
         self,
@@ -132,7 +151,9 @@ class Receiver:
     def __init__(self) -> None:
         self.sender = Sender()
         self._shown: dict[str, dict[Any, Any]] = {}  # the warnings module's registry of each file
-        self._thread = threading.Thread(target=self._run, name="covey-logging", daemon=True)
+        self._thread = threading.Thread(
+            target=_context_for_warnings().run, args=[self._run], name="covey-logging", daemon=True
+        )
 
     def start(self) -> threading.Thread:
         """It is called again after an interruption."""
