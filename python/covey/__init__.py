@@ -1,37 +1,42 @@
 """A drop-in for concurrent.futures and multiprocessing.Pool that survives its workers."""
 
-from concurrent.futures import (
-    ALL_COMPLETED,
-    FIRST_COMPLETED,
-    FIRST_EXCEPTION,
-    BrokenExecutor,
-    CancelledError,
-    InvalidStateError,
-    TimeoutError,
-)
-from concurrent.futures.process import BrokenProcessPool
-from concurrent.futures.thread import BrokenThreadPool
-from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
+from . import _own_imports
 
-from ._arrays import shared_array
-from ._covey import version as __version__
-from ._errors import (
-    MemoryLimitExceeded,
-    TaskStopped,
-    TimeLimitExceeded,
-    UnpicklingFailed,
-    WorkerDied,
-)
-from ._executor import ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
-from ._executor_methods import Executor
-from ._future import Future, as_completed, wait
-from ._map_results import IMapIterator
-from ._pool import Pool, PoolView, ThreadPool
-from ._queue import Queue, ShutDown
-from ._results import AsyncResult
-from ._shared_dict import SharedDict
-from ._shares import share
-from ._stats import PoolStats, WorkerStats
+_own_imports.demote_working_folder()
+
+with _own_imports.Eagerly():
+    from concurrent.futures import (
+        ALL_COMPLETED,
+        FIRST_COMPLETED,
+        FIRST_EXCEPTION,
+        BrokenExecutor,
+        CancelledError,
+        InvalidStateError,
+        TimeoutError,
+    )
+    from concurrent.futures.process import BrokenProcessPool
+    from concurrent.futures.thread import BrokenThreadPool
+    from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
+
+    from ._arrays import shared_array
+    from ._covey import version as __version__
+    from ._errors import (
+        MemoryLimitExceeded,
+        TaskStopped,
+        TimeLimitExceeded,
+        UnpicklingFailed,
+        WorkerDied,
+    )
+    from ._executor import ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
+    from ._executor_methods import Executor
+    from ._future import Future, as_completed, wait
+    from ._map_results import IMapIterator
+    from ._pool import Pool, PoolView, ThreadPool
+    from ._queue import Queue, ShutDown
+    from ._results import AsyncResult
+    from ._shared_dict import SharedDict
+    from ._shares import share
+    from ._stats import PoolStats, WorkerStats
 
 __all__ = [
     "ALL_COMPLETED",

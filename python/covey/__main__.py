@@ -1,6 +1,9 @@
 """python -m covey: run a program with covey's pools in the place of the standard ones."""
 
-from ._command import main
+from . import _own_imports
+
+with _own_imports.Eagerly():
+    from ._command import main
 
 if __name__ == "__main__":
     main()

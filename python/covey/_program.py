@@ -17,12 +17,16 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from . import _own_imports
+
 
 def _reset_main(argv: list[str], first_path: str | None) -> dict[str, Any]:
     """Empties `__main__`. `first_path` replaces the folder that `python -m` has put in sys.path."""
     sys.argv[:] = argv
-    if first_path is not None and not sys.flags.safe_path:
-        sys.path[0] = first_path
+    _own_imports.restore_working_folder()
+    if not sys.flags.safe_path:
+        sys.path[0] = sys.path[0] if first_path is None else first_path
+        _own_imports.forget_shadowed(sys.path[0])
     namespace = vars(sys.modules["__main__"])
     had_annotations = "__annotations__" in namespace
     namespace.clear()
@@ -88,6 +92,7 @@ def run_path(arguments: list[str]) -> None:
         _reset_main(arguments, path)
         if sys.flags.safe_path:
             sys.path.insert(0, path)
+            _own_imports.forget_shadowed(path)
         _run_as_main("__main__", False)
 
 

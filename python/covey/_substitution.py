@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import _options, _summary
+from . import _options, _own_imports, _summary
 from ._executor import ProcessPoolExecutor, ThreadPoolExecutor
 from ._inspection import Namespace, attributes_of, codes_in
 from ._pickling import Deferred
@@ -69,6 +69,10 @@ _MACHINERY = {
     "_start_executor_manager_thread",
     "_taskqueue",
 }
+
+
+# For a child that is about to import covey. multiprocessing then gives it the program's own path.
+_DEMOTE_WORKING_FOLDER = "import sys; sys.path.sort(key=lambda folder: folder == '')"
 
 
 class Settings(NamedTuple):
@@ -162,6 +166,12 @@ def _pass_to_children(settings: Settings) -> None:
 
     @functools.wraps(standard)
     def get_preparation_data(name: str) -> dict[str, Any]:
-        return {**standard(name), "covey": Deferred(install, settings)}
+        data = standard(name)
+        data["covey"] = [
+            Deferred(exec, _DEMOTE_WORKING_FOLDER, {}),
+            Deferred(install, settings),
+            *(Deferred(_own_imports.forget_shadowed, folder) for folder in data["sys_path"][:1]),
+        ]
+        return data
 
     multiprocessing.spawn.get_preparation_data = get_preparation_data

@@ -137,6 +137,45 @@ def test_a_program_can_come_from_a_pipe():
         assert output(method, "-m", "covey") == plain
 
 
+SHADOWING = """
+import argparse, multiprocessing, sys
+
+def names():
+    import json.decoder
+    return getattr(argparse, "NAME", "standard"), getattr(json.decoder, "NAME", "standard")
+
+if __name__ == "__main__":
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print(*names(), *pool.apply(names))
+"""
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("script", "modules", "found"),
+    [("app", "app", "own"), (".", ".", "own"), ("app", ".", "standard")],
+    ids=["beside_it", "beside_it_in_the_working_folder", "only_in_the_working_folder"],
+)
+def test_modules_named_like_those_that_covey_uses(method, script, modules, found, write, python):
+    write(f"{script}/main.py", SHADOWING)
+    for name in "argparse", "json/__init__", "json/decoder":
+        write(f"{modules}/{name}.py", "NAME = 'own'")
+    for switch in [], ["-m", "covey"], ["-umcovey"]:
+        assert python(*switch, f"{script}/main.py", method).output() == [" ".join([found] * 4)]
+
+
+def test_a_thread_executor_works_under_gevent(python):
+    pytest.importorskip("gevent")
+    source = """if True:
+        import gevent.monkey
+        gevent.monkey.patch_all()
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(2) as pool:
+            print(list(pool.map(abs, [-1, -2])))
+    """
+    assert python("-m", "covey", "-c", source).output() == ["[1, 2]"]
+
+
 ENDINGS = {
     "error": "def f():\n    raise KeyError(1) from OSError()\nf()",
     "syntax": "print(1 +",
