@@ -1,14 +1,19 @@
-"""The joblib back end. joblib's own tests run on it in tests/conformance/joblib_suite.py."""
+"""The joblib back end.
+
+test_joblib_differential.py compares it with loky, and tests/conformance/joblib_suite.py runs
+joblib's own tests on it.
+"""
 
 import multiprocessing
+import os
 import pickle
 import signal
 import tempfile
 import textwrap
 import threading
-import time
+from fractions import Fraction
+from multiprocessing.reduction import ForkingPickler
 
-import psutil
 import pytest
 from tasks import PATIENCE, Gate, alive, die, die_at_first, echo, eventually, invert
 
@@ -34,12 +39,11 @@ joblib.parallel_config(backend="covey", n_jobs=2)
 @pytest.fixture(autouse=True)
 def back_end():
     """Other tests count this process's threads and children."""
+    threads = set(threading.enumerate())
     with joblib.parallel_config(backend="covey", n_jobs=2, mp_context=FORK):
         yield
-    if pool := covey.joblib._workers._latest:
-        pool.executor.shutdown()
-        pool.retire()
-    eventually(lambda: all(thread.name != "covey-idle" for thread in threading.enumerate()))
+    covey.joblib.CoveyBackend().abort_everything()
+    eventually(lambda: set(threading.enumerate()) <= threads)
 
 
 @pytest.fixture
@@ -99,39 +103,87 @@ def test_a_search_gets_lokys_scores_and_a_crash_costs_one_fit(program):
     assert program(source) == ["11", "True True", "[[0, 2], [1, 2]] 2", "True"]
 
 
-@pytest.mark.parametrize(
-    ("hazard", "forks"),
-    [
-        ("numpy.ones((300, 300)) @ numpy.ones((300, 300))", True),
-        ("pipe = os.pipe()", False),
-        ("import faulthandler; faulthandler.dump_traceback_later(1000)  # a native thread", False),
-    ],
-)
-def test_a_script_works_as_under_loky_however_workers_start(hazard, forks, program):
+@pytest.mark.parametrize("method", [None, "fork"])
+def test_workers_are_new_interpreters_unless_the_program_asks_for_a_fork(method, program):
     source = f"""
-        {hazard}
         print("once", flush=True)
         state["inherited"] = True
         numpy.random.seed(0)
-
-        class Scaled:
-            def __init__(self, number):
-                self.value = number * factor
-
-        def make(number):
-            return Scaled(number), lambda: number, make
 
         def meet(gate):
             gate.sign(), gate.arrivals(2)
             return numpy.random.random(), "inherited" in __import__("tasks").state
 
-        for factor in 1, 10:
-            (scaled, closure, function), = Parallel()([delayed(make)(3)])
-            print(type(scaled) is Scaled, scaled.value, closure(), function(2)[0].value)
-        first, second = Parallel()([delayed(meet)(Gate("gate"))] * 2)
+        context = {method!r} and multiprocessing.get_context({method!r})
+        first, second = Parallel(mp_context=context)([delayed(meet)(Gate("gate"))] * 2)
         print(first[0] != second[0], first[1])
     """
-    assert program(source) == ["once", "True 3 3 2", "True 30 3 20", f"True {forks}"]
+    assert program(source) == ["once", f"True {method == 'fork'}"]
+
+
+def test_a_module_that_is_mended_after_an_error_runs_its_new_code(program):
+    source = """
+        import importlib, pathlib
+        pathlib.Path("model.py").write_text("def score(): return 1 / 0")
+        import model
+        with Parallel() as parallel:
+            try:
+                parallel([delayed(model.score)()])
+            except ZeroDivisionError as error:
+                print("model.py" in str(error.__cause__), "covey.joblib" in str(error.__cause__))
+            pathlib.Path("model.py").write_text("def score(): return 'mended'")
+            importlib.reload(model)
+            print(*parallel([delayed(model.score)()] * 3))
+    """
+    assert program(source) == ["True False", "mended mended mended"]
+
+
+def test_the_scripts_initializer_gets_its_arguments(program):
+    source = """
+        def prepare(queue, table):
+            import tasks
+            tasks.remember(table["key"] * factor)
+            queue.put("ready")
+
+        factor, queue = 2, multiprocessing.get_context("spawn").SimpleQueue()
+        parallel = Parallel(initializer=prepare, initargs=(queue, covey.share({"key": 21})))
+        print(parallel([delayed(recall)()]), queue.get())
+    """
+    assert program(source) == ["[42] ready"]
+
+
+def test_shared_objects_and_connections_reach_a_task(program):
+    source = """
+        class Row(numpy.ndarray):
+            pass
+
+        def fill(table, row, connection):
+            row[:] = table["size"]
+            connection.send("filled")
+
+        image, table = covey.shared_array((2, 2), int), covey.share({"size": 3})
+        ours, theirs = multiprocessing.Pipe()
+        rows = image[0], image[1].view(Row)
+        Parallel()(delayed(fill)(table, row, theirs) for row in rows)
+        print(image.tolist(), ours.recv(), ours.recv())
+    """
+    assert program(source) == ["[[3, 3], [3, 3]] filled filled"]
+
+
+def test_lokys_settings_for_pickling_apply(program):
+    source = """
+        import pickle
+        from joblib.externals.loky.backend import reduction
+
+        reduction.register(complex, lambda number: (abs, (number.real,)))
+        print(Parallel()([delayed(echo)(-2 + 1j)]))
+        reduction.set_loky_pickler("pickle")
+        try:
+            Parallel()([delayed(lambda: 0)()])
+        except pickle.PicklingError:
+            print("refused")
+    """
+    assert program(source) == ["[2.0]", "refused"]
 
 
 def test_a_generator_that_is_under_way_at_the_exit_gets_an_error(program):
@@ -150,26 +202,74 @@ def test_a_generator_that_is_under_way_at_the_exit_gets_an_error(program):
     assert program(source) == ["cannot schedule new futures after interpreter shutdown"]
 
 
-def test_the_pool_stays_through_calls_errors_and_crashes():
-    assert each(echo, range(3000)) == [*range(3000)]
-    executor = covey.joblib._workers._latest.executor
-    with pytest.raises(ZeroDivisionError):
-        each(invert, [0])
+def meet(gate, count):
+    gate.sign()
+    gate.arrivals(count)
+    return os.getpid()
+
+
+def workers_of_a_call(path, n_jobs):
+    calls = [delayed(meet)(Gate(path), n_jobs)] * (2 * n_jobs)
+    return set(Parallel(n_jobs, batch_size=1)(calls))
+
+
+def test_workers_stay_from_call_to_call_and_n_jobs_resizes_the_pool(tmp_path):
+    with joblib.parallel_config(backend="covey", inner_max_num_threads=1, mp_context=FORK):
+        two, same, three, fewer = (
+            workers_of_a_call(tmp_path / str(index), n_jobs)
+            for index, n_jobs in enumerate([2, 2, 3, 2])
+        )
+    assert two == same < three > fewer and (len(two), len(three), len(fewer)) == (2, 3, 2)
+
+
+def test_a_call_that_is_under_way_keeps_its_own_pool(gate, tmp_path):
+    with joblib.parallel_config(backend="covey", inner_max_num_threads=1, mp_context=FORK):
+        slow = each(gate.hold, range(20), n_jobs=2, return_as="generator")
+        first = set(gate.arrivals(2))
+        assert not first & workers_of_a_call(tmp_path / "other", 3)
+    gate.open()
+    assert list(slow) == [*range(20)] and set(gate.pids()) == first
+    eventually(lambda: not any(map(alive, first)))
+
+
+def test_a_crash_names_its_task_and_spares_other_calls(gate):
+    other = each(gate.hold, ["other"], return_as="generator")
+    gate.arrivals()
     with pytest.raises(covey.WorkerDied, match=r"^die: ") as caught:
         each(die, [signal.SIGSEGV])
     assert caught.value.signal == signal.SIGSEGV
-    assert sorted(each(echo, range(9), return_as="generator_unordered")) == [*range(9)]
-    assert covey.joblib._workers._latest.executor is executor
-    assert executor.stats().crashed == 1
+    assert sorted(each(echo, range(3000), return_as="generator_unordered")) == [*range(3000)]
+    gate.open()
+    assert list(other) == ["other"]
+
+
+def test_the_reducers_of_multiprocessing_are_not_used(monkeypatch):
+    """PyTorch registers some there, which make its tensors shared."""
+    monkeypatch.setitem(ForkingPickler._extra_reducers, Fraction, lambda _: (str, ("reduced",)))
+    assert each(echo, [Fraction(1, 3)]) == [Fraction(1, 3)]
+
+
+def test_a_signal_handlers_exception_is_not_taken_for_a_failure_to_pickle():
+    class Interrupting:
+        def __reduce__(self):
+            if threading.current_thread() is threading.main_thread():
+                signal.raise_signal(signal.SIGUSR1)
+            return int, ()
+
+    previous = signal.signal(signal.SIGUSR1, lambda number, frame: invert(0))
+    try:
+        with pytest.raises(ZeroDivisionError):
+            each(echo, [Interrupting()])
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 @pytest.mark.parametrize("name", ["idle_timeout", "idle_worker_timeout"])
 def test_idle_workers_leave_and_come_back(name):
-    children = set(psutil.Process().children())
-    with Parallel(**{name: 0.01}) as parallel:
-        assert parallel([delayed(time.sleep)(0.3)]) == [None]
-        eventually(lambda: set(psutil.Process().children()) <= children)
-        assert parallel([delayed(echo)(1)]) == [1]
+    with Parallel(**{name: 0}) as parallel:
+        for _ in range(2):
+            (pid,) = parallel([delayed(os.getpid)()])
+            eventually(lambda pid=pid: not alive(pid))
 
 
 def test_the_executors_options_apply_to_each_call(gate):

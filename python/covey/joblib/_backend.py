@@ -1,11 +1,14 @@
 """joblib's interface for a back end."""
 
-import functools
 import numbers
+import pickle
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import joblib
+from joblib.externals.loky.backend.reduction import get_loky_pickler_name
 from joblib.parallel import (
     AutoBatchingMixin,
     FallbackToBackend,
@@ -13,23 +16,28 @@ from joblib.parallel import (
     SequentialBackend,
 )
 
+from .._errors import summarize
 from .._future import Future
 from .._options import Limits
-from .._signals import is_interruption
-from . import _dispatch, _sklearn, _workers
-from ._batches import Batch
+from . import _dispatch, _sklearn
+from ._batches import Batch, results_of
+from ._workers import Settings
 
 # joblib gives every back end these. They are about its own pools, and the files that those share.
 _NOT_OPTIONS = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp_folder", "verbose"}
 
-_IDLE_TIMEOUT = 300
+# In seconds. The first is loky's. With less than the second, workers would leave between batches.
+_DEFAULT_IDLE_TIMEOUT = 300
+_LEAST_IDLE_TIMEOUT = 0.1
+
+_settings: weakref.WeakKeyDictionary[Any, Settings] = weakref.WeakKeyDictionary()  # by Parallel
 
 
 class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     """Runs joblib's calls in worker processes that stay from one Parallel to the next.
 
     Its keyword arguments, which parallel_config() and Parallel pass on, are those of
-    ProcessPoolExecutor. The pool closes after `idle_timeout` seconds without a task.
+    ProcessPoolExecutor. A worker leaves after `idle_timeout` seconds without a task.
     """
 
     __module__ = "covey.joblib"
@@ -41,7 +49,7 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     MIN_IDEAL_BATCH_DURATION = 0.02
     MAX_IDEAL_BATCH_DURATION = 0.2
 
-    _pool: _workers.KeptPool
+    _has_limits = False
     _batches = True
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
@@ -60,15 +68,17 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         idle = options.pop("idle_timeout", options.pop("idle_worker_timeout", None))  # loky's name
         if idle is not None and not (isinstance(idle, numbers.Real) and float(idle) >= 0):
             raise ValueError(f"idle_timeout must be a number of seconds, not {idle!r}")
-        idle = _IDLE_TIMEOUT if idle is None else float(idle)
+        idle = _DEFAULT_IDLE_TIMEOUT if idle is None else float(idle)
+        options["idle_timeout"] = max(idle, _LEAST_IDLE_TIMEOUT)
         options.setdefault("native_threads", self.inner_max_num_threads)
-        variables = self._prepare_worker_env(n_jobs)
-        self._pool = _workers.pool_for(_workers.Settings(n_jobs, idle, variables, options))
+        settings = Settings(n_jobs, self._prepare_worker_env(n_jobs), options)
+        self._has_limits = _dispatch.pool_for(settings).executor._limits != Limits()
+        _settings[parallel] = settings
         self.parallel = parallel
         return n_jobs
 
     def start_call(self) -> None:
-        self._batches = self._pool.executor._limits == Limits()  # limits are meant for each call
+        self._batches = not self._has_limits  # limits are meant for each call
 
     def compute_batch_size(self) -> int:
         return int(super().compute_batch_size()) if self._batches else 1
@@ -80,39 +90,46 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         return self._submit(func, parallel, callback or (lambda _: None))
 
     def _submit(self, calls: Any, parallel: Any, callback: Callable[[Any], object]) -> Future[Any]:
-        try:
-            if (future := self._pool.submit(batch := Batch(calls))) is None:  # idle, or broken
-                self._pool = _workers.pool_for(self._pool.settings)
-                future = self._pool.executor.submit(batch)
-        except Exception as error:  # raised in a callback, it would leave Parallel waiting for ever
-            if is_interruption(error):
-                raise
-            (future := Future()).set_exception(error)
-            callback(future)
-            return future
-        if _sklearn.has_fit(calls):
-            callback = functools.partial(self._conclude_fit, calls, parallel, callback)
-        _dispatch.follow(parallel, future, callback)
-        return future  # type: ignore[no-any-return]
+        batch = Batch(calls, get_loky_pickler_name())
 
-    def _conclude_fit(
-        self, calls: Any, parallel: Any, callback: Callable[[Any], object], future: Future[Any]
-    ) -> None:
-        is_wanted = not (future.cancelled() or _dispatch.is_giving_up(parallel))
-        if is_wanted and (failed_fit := _sklearn.as_failed_fit(calls, future.exception())):
-            self._submit(failed_fit, parallel, callback)
-        else:
-            callback(future)
+        def conclude(future: Future[Any]) -> None:
+            error = None if future.cancelled() else future.exception()
+            if error is None or _dispatch.is_giving_up(parallel):
+                callback(future)
+            elif batch.is_unpicklable:
+                callback(_failed(_as_pickling_error(error)))
+            elif failed_fit := _sklearn.as_failed_fit(calls, error):
+                self._submit(failed_fit, parallel, callback)
+            else:
+                callback(future)
+
+        try:
+            return _dispatch.submit(parallel, _settings[parallel], batch, conclude)
+        except Exception as error:
+            if threading.current_thread() is threading.main_thread():
+                raise  # it may be a signal handler's
+            # Raised in a callback, it would leave Parallel waiting for ever.
+            callback(future := _failed(error))
+            return future
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
-        return out.result()
+        return results_of(out)
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        """Ends the tasks of the Parallel that gives up. The pool goes on, and so do others'."""
-        _dispatch.stop_those_given_up()
-
-    def stop_call(self) -> None:
-        self._pool.note_use()
+        _dispatch.abort()
 
     def terminate(self) -> None:
         self.reset_batch_stats()
+
+
+def _failed(error: BaseException) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
+
+
+def _as_pickling_error(cause: BaseException) -> pickle.PicklingError:
+    """loky raises this class, whatever the pickler has raised."""
+    error = pickle.PicklingError(f"cannot pickle the task for a worker: {summarize(cause)}")
+    error.__cause__ = cause
+    return error

@@ -1,135 +1,81 @@
-"""How joblib's batches and their results travel.
+"""What a worker runs for joblib: a batch of calls, and the initializer before those."""
 
-Its users count on more than the standard pools give: whatever `__main__` defines goes by value with
-its current globals, a result may hold a lambda, an array keeps its byte order, and one in a mapped
-file stays in that file.
-"""
-
-import functools
-import mmap
-import os
-import pickle
 import sys
+from collections.abc import Callable
+from concurrent.futures.process import _RemoteTraceback
 from typing import Any
 
-from .. import _definitions, _pickling
+from joblib.externals.loky.backend.reduction import set_loky_pickler
+
+from .. import _shares, _worker
 from .._errors import name_of, summarize
-from .._main_module import InheritedNames
-from .._signals import is_interruption
+from .._future import Future
+from ._serialization import Pickled
 
 
 class Batch:
     """Has the name of the first function that it calls, for errors and timelines."""
 
-    def __init__(self, calls: Any) -> None:
+    is_unpicklable = False
+
+    def __init__(self, calls: Any, pickler_name: str) -> None:
         self._calls = calls
+        self._pickler_name = pickler_name
         self.__qualname__ = name_of(calls.items[0][0] if hasattr(calls, "items") else calls)
 
-    def __call__(self) -> "_Results":
-        return _Results(self._calls())
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.is_unpicklable = True
+        calls = Pickled(self._calls, is_argument=True)
+        self.is_unpicklable = False
+        return Batch, (calls, self._pickler_name)
 
-
-class BatchPickler(_definitions.CallPickler):
-    def note_workers(self, inherited: InheritedNames) -> None:
-        without_main = InheritedNames(forks=False, runs_script=False)
-        without_main.unfinished = inherited.unfinished
-        super().note_workers(without_main)
-
-    def dumps(self, value: Any) -> _pickling.Pickled:
+    def __call__(self) -> Pickled:
+        set_loky_pickler(self._pickler_name)
         try:
-            return super().dumps(value)
-        except Exception as error:
-            if is_interruption(error):
-                raise
-            message = f"cannot pickle the task to send it to a worker: {summarize(error)}"
-            raise pickle.PicklingError(message) from error
-
-    def reduce_instance(self, value: Any, repeatable: bool) -> Any:
-        return _reduce_array(value, True) or super().reduce_instance(value, repeatable)
-
-    def _reduce(self, value: Any, repeatable: bool = False, is_initializer: bool = False) -> Any:
-        return _reduce_array(value, True) or super()._reduce(value, repeatable, is_initializer)
+            return Pickled(self._calls(), is_argument=False)
+        except BaseException as error:
+            pickled = Pickled(error, is_argument=False)
+            raise _Raised(summarize(error), _worker._format(error), pickled) from None
 
 
-class _Results:
-    """Is unpickled as what it holds."""
+class _Raised(Exception):
+    """Carries a task's exception, whose class the pool's own pickler might not be able to send.
 
-    def __init__(self, results: Any) -> None:
-        self._results = results
+    Its arguments are the exception's last line, its traceback as text, and the exception.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def results_of(future: Future[Any]) -> Any:
+    """Gives the list of a batch that has ended, or raises its error."""
+    if isinstance(raised := future.exception(), _Raised):
+        _, traceback, error = raised.args
+        raise error from _RemoteTraceback(traceback)
+    return future.result()
+
+
+class Initializer:
+    """The program's initializer with its arguments, or None. A fork does not pickle it."""
+
+    def __init__(self, call: Callable[[], object] | None, reseeds: bool) -> None:
+        self._call = call
+        self._reseeds = reseeds
 
     def __reduce__(self) -> tuple[Any, ...]:
-        stream, buffers = _pickling._dumps(_reduce_result, self._results)
-        return _pickling._loads, (b"".join(stream), *buffers)
+        return Initializer, (Pickled(self._call, is_argument=True), self._reseeds)
+
+    def __call__(self) -> None:
+        if self._reseeds:
+            _reseed()
+        if self._call is not None:
+            _shares.unwrap(self._call)()
 
 
-@functools.cache
-def _policy() -> BatchPickler:
-    policy = BatchPickler()
-    policy.note_workers(policy.inherited)
-    return policy
-
-
-def _reduce_result(value: Any) -> Any:
-    reduced = _reduce_array(value, False) or _pickling._reduce_outcome(value)
-    if reduced is NotImplemented and callable(value) and _policy().goes_by_value(value):
-        from .._by_value import dumps_for_owner
-
-        return pickle.loads, (dumps_for_owner(value),)
-    return reduced
-
-
-def _address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def _reduce_array(value: Any, is_argument: bool) -> tuple[Any, ...] | None:
-    kind, numpy = type(value), sys.modules.get("numpy")
-    if numpy is None or (kind is not numpy.ndarray and kind is not numpy.memmap):
-        return None
-    reduced = _reduce_mapped(value, is_argument)
-    if reduced is None and not value.dtype.isnative and not value.dtype.hasobject:
-        return numpy.ndarray.view, (value.view(value.dtype.newbyteorder("=")), value.dtype)
-    return reduced
-
-
-def _reduce_mapped(value: Any, is_argument: bool) -> tuple[Any, ...] | None:
-    """For a numpy.memmap or any view of one. In mode "c" it may differ from its file."""
-    whole = value
-    while whole is not None and type(base := getattr(whole, "base", None)) is not mmap.mmap:
-        whole = base
-    if (
-        not isinstance(whole, sys.modules["numpy"].memmap)
-        or whole.mode in ("c", None)
-        or not value.size
-    ):
-        return None
-    is_writable = value.flags.writeable
-    if not (whole.filename and os.path.exists(whole.filename)):
-        if is_writable and is_argument:
-            raise pickle.PicklingError(
-                "workers cannot write to a memmap whose file has no name: "
-                "give it one, or use covey.shared_array()"
-            )
-        return None
-    file = os.fspath(whole.filename), "r+" if is_writable else "r", whole.offset, whole.nbytes
-    view = value.shape, value.dtype, _address(value) - _address(whole), value.strides
-    return _map_again, (type(value), *file, *view)
-
-
-def _map_again(
-    kind: type,
-    filename: str,
-    mode: Any,
-    start: int,
-    size: int,
-    shape: tuple[int, ...],
-    dtype: Any,
-    offset: int,
-    strides: tuple[int, ...],
-) -> Any:
-    numpy = sys.modules["numpy"]
-    whole = numpy.memmap(filename, "u1", mode, start, (size,))
-    view = numpy.ndarray.__new__(kind, shape, dtype, whole, offset, strides)
-    if kind is numpy.memmap:
-        view.__array_finalize__(whole)  # for its filename, and for flush()
-    return view
+def _reseed() -> None:
+    """Workers that have inherited these generators would all draw the same numbers."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()

@@ -1,4 +1,4 @@
-"""The unfinished tasks of each Parallel, and the thread that runs their callbacks.
+"""The calls of Parallel that are under way: each one's pool, tasks and thread for callbacks.
 
 One back end may serve several Parallel objects at once. joblib reads its input in the callbacks,
 under a lock, and the input may be slow or use another Parallel. So each has a thread of its own.
@@ -8,60 +8,127 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from .._call_queue import CallQueue
 from .._future import PoolFuture
+from ._batches import Batch
+from ._workers import Pool, Settings
 
-_lock = threading.RLock()
-_by_parallel: dict[Any, tuple[set[PoolFuture[Any]], CallQueue]] = {}
+
+class _Call:
+    """Lasts while a Parallel has a batch whose callback has not returned, and keeps its pool."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.batches = 0  # those of the futures, and any that is being submitted
+        self.futures: set[PoolFuture[Any]] = set()
+        self.callbacks = CallQueue("covey-joblib")
+
+
+_lock = threading.RLock()  # guards the next three, and the fields of each _Call
+_calls: dict[Any, _Call] = {}  # by Parallel
+_open_pools: set[Pool] = set()
+_latest: Pool | None = None  # it stays open for the next call
 
 
 def _forget_all() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _by_parallel.clear()
+    global _lock, _latest
+    _lock, _latest = threading.RLock(), None
+    _calls.clear()
+    _open_pools.clear()
 
 
 os.register_at_fork(after_in_child=_forget_all)
 
 
-def follow(parallel: Any, future: PoolFuture[Any], callback: Callable[[Any], object]) -> None:
+def pool_for(settings: Settings) -> Pool:
+    """The latest pool if it will do. It is not resized under a Parallel that is using it."""
+    global _latest
+    with _lock:
+        pool = _latest
+        if pool and (pool.serves(settings) or (not _is_in_use(pool) and pool.try_resize(settings))):
+            return pool
+        _latest = None
+        _close_unused()
+        _latest = pool = Pool(settings)
+        _open_pools.add(pool)
+        return pool
+
+
+def _close_unused() -> None:
+    for pool in _open_pools - {_latest, *(call.pool for call in _calls.copy().values())}:
+        _open_pools.discard(pool)
+        pool.executor.shutdown(wait=False)
+
+
+def _is_in_use(pool: Pool) -> bool:
+    """A Parallel may have returned just before its last callback does."""
+    return any(call.pool is pool and each._running for each, call in _calls.copy().items())
+
+
+def submit(
+    parallel: Any, settings: Settings, batch: Batch, callback: Callable[[Any], object]
+) -> PoolFuture[Any]:
     """The callback never runs at once: joblib submits from it, and so could recurse without end."""
     with _lock:
-        if parallel not in _by_parallel:
-            _by_parallel[parallel] = set(), CallQueue("covey-joblib")
-        futures, queue = _by_parallel[parallel]
-        futures.add(future)
-    conclude = functools.partial(_conclude, parallel, future, callback)
-    if not future._watch(lambda _: queue.post(conclude)):
-        queue.post(conclude)
+        call = _calls.get(parallel) or _Call(pool_for(settings))
+        if not call.pool.serves(settings):  # it has broken
+            call.pool = pool_for(settings)
+        call.batches += 1
+        _calls[parallel] = call
+    try:
+        future = cast(PoolFuture[Any], call.pool.executor.submit(batch))
+    except BaseException:
+        _end_batch(parallel, call, None)
+        raise
+    with _lock:
+        call.futures.add(future)
+    if is_giving_up(parallel):  # abort() may have come too early for this one
+        future.stop()
+    conclude = functools.partial(_conclude, parallel, call, future, callback)
+    if not future._watch(lambda _: call.callbacks.post(conclude)):
+        call.callbacks.post(conclude)
+    return future
 
 
-def _conclude(parallel: Any, future: PoolFuture[Any], callback: Callable[[Any], object]) -> None:
+def _conclude(parallel: Any, call: _Call, future: Any, callback: Callable[[Any], object]) -> None:
     try:
         callback(future)
     finally:
-        with _lock:
-            futures, queue = _by_parallel[parallel]
-            futures.remove(future)
-            if not futures:
-                del _by_parallel[parallel]
-                queue.close()
+        _end_batch(parallel, call, future)
+
+
+def _end_batch(parallel: Any, call: _Call, future: Any) -> None:
+    with _lock:
+        call.futures.discard(future)
+        call.batches -= 1
+        if call.batches == 0:
+            if _calls.get(parallel) is call:
+                del _calls[parallel]
+            call.callbacks.close()
+            _close_unused()
 
 
 def is_giving_up(parallel: Any) -> bool:
     """joblib does not tell a back end which Parallel it is to abort."""
-    return bool(getattr(parallel, "_aborting", False))
+    return bool(parallel._aborting)
 
 
-def stop_those_given_up() -> None:
+def abort() -> None:
+    """Stops the tasks of each Parallel that is giving up. Others go on, in the pools they have.
+
+    The next call gets new workers, as from loky. A user who mends a module or sys.path after an
+    error would otherwise meet the same error again.
+    """
+    global _latest
     with _lock:
-        groups = [
-            futures for each, (futures, _) in _by_parallel.copy().items() if is_giving_up(each)
-        ]
-        unwanted = set().union(*groups)
+        _latest = None
+        aborted = [_calls.pop(each) for each in _calls.copy() if is_giving_up(each)]
+        unwanted = [future for call in aborted for future in call.futures]
     for future in unwanted:  # first, or the next would start as one is stopped
         future.cancel()
     for future in unwanted:
         future.stop()
+    with _lock:
+        _close_unused()

@@ -19,9 +19,10 @@ def has_fit(calls: Any) -> bool:
     )
 
 
-def as_failed_fit(calls: Any, error: BaseException | None) -> Any:
+def as_failed_fit(calls: Any, error: BaseException) -> Any:
     """The same call with an estimator whose fit() raises the error, or None if that stands."""
-    if not isinstance(error, WorkerDied | TimeLimitExceeded | MemoryLimitExceeded):
+    is_kill = isinstance(error, WorkerDied | TimeLimitExceeded | MemoryLimitExceeded)
+    if not (is_kill and has_fit(calls)):
         return None
     function, args, kwargs = calls.items[0]
     if len(calls.items) > 1 or not args or kwargs.get("error_score") == "raise":
