@@ -1,258 +1,215 @@
-"""Pickling the functions and classes that workers cannot import. Loaded on first need."""
+"""Taking apart, and putting together, the functions and classes that a worker cannot look up."""
 
 import contextlib
 import functools
+import gc
+import importlib
 import io
 import marshal
 import os
 import pickle
 import sys
-import types
 import weakref
-from typing import Any
+from collections.abc import Callable, Iterable
+from types import CellType, FunctionType, ModuleType
+from typing import Any, TypeAlias
 
-import cloudpickle
+from . import _covey, _globals
+from ._inspection import Namespace, Pickler, attributes_of
 
-from . import _globals, _inspection
-from ._class_tokens import has_token, receive_class, token_for
-from ._definitions import CallPickler
-from ._inspection import Namespace
-from ._pickling import PROTOCOL, Buffers, Deferred
-from ._signals import is_interruption
+# For each module: the values of its variables, and the names that the call's code assigns.
+Loans: TypeAlias = dict[str, tuple[Namespace, list[str]]]
 
-_cache_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+_LRU_CACHE = type(functools.cache(int))
+_SLOTS = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
+
+# A class or named function comes back from a worker as a token, so that it is the owner's own
+# again. The owner may have dropped it by then, so a copy comes with the token.
+_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+_by_token: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+received: weakref.WeakKeyDictionary[Any, bytes | None] = weakref.WeakKeyDictionary()
+_copies: weakref.WeakKeyDictionary[Any, bytes | None] = weakref.WeakKeyDictionary()
 _caches: dict[str, tuple[bytes, Any]] = {}  # in a worker: the last lru_cache of each name
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Takes functions and classes apart as cloudpickle does, and gives them other globals."""
+class StandIn:
+    """Is pickled as a given reduce tuple."""
 
-    def __init__(self, file: io.BytesIO, buffers: Buffers | None = None) -> None:
-        super().__init__(file, PROTOCOL, None if buffers is None else buffers.stays_in_band)
+    def __init__(self, *reduced: Any, original: object = None) -> None:
+        self._reduced, self._original = reduced, original
 
-    def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
-        """Gives the key of its globals, or None for a private copy, and what to put in."""
-        raise NotImplementedError
-
-    def take_apart(self, definition: Any) -> Any:
-        return super().reducer_override(definition)
-
-    def reduce_by_value(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is not types.FunctionType and not issubclass(kind, type):
-            return _reduce_wrapper(value)
-        reduced = self.take_apart(value)
-        if reduced is NotImplemented or len(reduced) == 2:
-            return reduced
-        make, args, state, _, _, set_state = reduced
-        if kind is not types.FunctionType:
-            args = token_for(value), make, *args
-            return receive_class, args, (set_state, state), None, None, _set_state
-        key, values = self.place_globals(value, state[1]["__globals__"])
-        state[1]["__globals__"] = {}
-        args = marshal.dumps(value.__code__), key or args[1]  # marshal keeps the file's name
-        state = set_state, state, values, key is not None
-        return _globals.new_function, args, state, None, None, _set_function_state
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
 
 
-class _PicklerForWorker(_Pickler):
-    """Still sends by name whatever a lambda uses that the workers have."""
-
-    def __init__(
-        self,
-        file: io.BytesIO,
-        policy: CallPickler,
-        repeatable: bool,
-        is_initializer: bool,
-        buffers: Buffers | None = None,
-    ) -> None:
-        super().__init__(file, buffers)
-        self._policy = policy
-        self._repeatable = repeatable
-        self._is_initializer = is_initializer
-        self.kinds: set[type] = set()
-        self._finds_imports = True
-
-    def reducer_override(self, value: Any) -> Any:
-        self.kinds.add(type(value))
-        if self._policy.goes_by_value(value):
-            return self.reduce_by_value(value)
-        if issubclass(type(value), type) and value.__module__ != "__main__":
-            # cloudpickle knows the built-in types that have no name.
-            return cloudpickle.Pickler.reducer_override(self, value)
-        if type(value) is types.MethodType and not _inspection.exporter_of_method(value):
-            return NotImplemented  # the function may not be an attribute of the object
-        return self._policy.reduce_instance(value, self._repeatable)
-
-    def take_apart(self, definition: Any) -> Any:
-        if definition.__module__ not in self._policy.inherited.unfinished:
-            return super().take_apart(definition)
-        # cloudpickle would find it by name, as the workers cannot.
-        if type(definition) is types.FunctionType:
-            return self._dynamic_function_reduce(definition)
-        return cloudpickle.cloudpickle._dynamic_class_reduce(definition)
-
-    def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
-        namespace = function.__globals__
-        key = self._key_of(namespace) if self._policy.shares_globals else None
-        if key is None or not any(c.co_names for c in _inspection.codes_in(function.__code__)):
-            return None, named
-        values = {
-            name: self._imported(namespace, name, value) or value
-            for name, value in named.items()
-            if not self._is_left_out((id(namespace), name), value)
-        }
-        if namespace.get("__package__"):  # for relative imports
-            values["__package__"] = namespace["__package__"]
-        return key, values
-
-    def _is_left_out(self, variable: tuple[int, str], value: Any) -> bool:
-        if not self._is_initializer:
-            return variable in self._policy.left_to_workers
-        is_replaced = variable in self._policy.assigned_by_initializer
-        return is_replaced and _inspection.has_hidden_state(value)
-
-    def _key_of(self, namespace: Namespace) -> _globals.NamespaceKey | None:
-        """A library's functions keep private globals, so that copies never replace its own."""
-        name = _module_name(namespace)
-        is_initialized = id(namespace) in self._policy.initializers_globals
-        if _is_of_module(namespace):
-            return (name, 0) if is_initialized or not _inspection.is_library(namespace) else None
-        return (name, id(namespace)) if is_initialized or name == "__main__" else None
-
-    def _imported(self, namespace: Namespace, name: str, value: Any) -> Deferred | None:
-        """An object that was imported stands for the worker's own."""
-        kind = type(value)
-        is_definition = issubclass(kind, (type, types.FunctionType, types.ModuleType))
-        is_data = not callable(value) and _inspection.is_constant(value)
-        if is_definition or is_data or not self._finds_imports:
-            return None
-        origin = _inspection.origin_of(namespace, name)
-        if origin is None:
-            return None
-        is_library = _inspection.is_library(_inspection.attributes_of(sys.modules.get(origin[0])))
-        needs_copy = not (is_library and callable(value))
-        copy = self._try_copy(value) if needs_copy else None
-        return Deferred(_import_or_load, *origin, kind.__name__, copy)
-
-    def _try_copy(self, value: Any) -> bytes | None:
-        file = io.BytesIO()
-        pickler = _PicklerForWorker(file, self._policy, repeatable=True, is_initializer=False)
-        pickler._finds_imports = False  # they may lead back to this value
-        try:
-            pickler.dump(value)
-        except Exception as error:
-            if is_interruption(error):
-                raise
-            return None
-        return file.getvalue()
+# A pickler's memo keeps these alive, so functions that share a cell or globals in one pickle
+# share them in the worker too. Each keeps its original, so that no other object gets its id().
+_stand_ins: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDictionary()
 
 
-class _PicklerForOwner(_Pickler):
-    """Sends a class back. The owner has the globals of its methods."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if issubclass(type(value), type):
-            is_own = has_token(value) or "<locals>" in value.__qualname__
-            if not is_own and value.__module__ == "__main__":
-                return NotImplemented
-        elif type(value) is not types.FunctionType:
-            return NotImplemented
-        return self.reduce_by_value(value)
-
-    def place_globals(self, function: types.FunctionType, named: Namespace) -> tuple[Any, Any]:
-        if not _is_of_module(function.__globals__):
-            return None, named
-        return (_module_name(function.__globals__), 0), {}
+def _empty_copy(original: Any) -> StandIn:
+    make = dict if isinstance(original, dict) else _new_cell
+    return _stand_ins.setdefault(id(original), StandIn(make, (), original=original))
 
 
-def _module_name(namespace: Namespace) -> str:
-    name = str(namespace.get("__name__", ""))
-    return "__main__" if name == "__mp_main__" else name
+def _new_cell() -> CellType:
+    return CellType()
 
 
-def _is_of_module(namespace: Namespace) -> bool:
-    name = namespace.get("__name__", "")
-    return name == "__mp_main__" or _inspection.attributes_of(sys.modules.get(name)) is namespace
+@functools.cache
+def _cloudpickle() -> Any:
+    return importlib.import_module("cloudpickle.cloudpickle")  # slow, and most programs need none
 
 
-def _import_or_load(module: str, name: str, type_name: str, copy: bytes | None) -> Any:
-    """The copy serves when the owner's module got the object only after it was imported."""
-    with contextlib.suppress(ImportError, AttributeError):
-        own = _globals.imported(module, name)
-        if type(own).__name__ == type_name:
-            return own
-    if copy is None:
-        raise pickle.UnpicklingError(
-            f"{module}.{name} is no {type_name} in the worker, and the owner's cannot be pickled"
-        )
-    return pickle.loads(copy)
+def reduce_part(value: Any) -> Any:
+    """For what cloudpickle knows and pickle does not, such as a property or a built-in type."""
+    if issubclass(type(value), type):
+        return _cloudpickle()._class_reduce(value)
+    if issubclass(type(value), ModuleType) and sys.modules.get(name := value.__name__) is value:
+        return importlib.import_module, (name,)
+    reduce = _cloudpickle().Pickler._dispatch_table.get(type(value))
+    return reduce(value) if reduce else NotImplemented
 
 
-def _reduce_wrapper(value: Any) -> tuple[Any, ...]:
+def portable(value: Any) -> Any:
+    """A function's variable may hold what an argument may not, such as sys.stdout."""
+    reduced = NotImplemented if callable(value) else reduce_part(value)
+    return value if reduced is NotImplemented else StandIn(*reduced)
+
+
+def _token_for(value: Any) -> bytes:
+    token = _tokens.get(value) or _tokens.setdefault(value, os.urandom(12))
+    _by_token[token] = value
+    return token
+
+
+def _receive(token: bytes | None, make: Callable[..., Any], *args: Any) -> Any:
+    value = make(*args)
+    received[value] = token
+    if token:
+        _by_token[token], _tokens[value] = value, token
+    return value
+
+
+def reduce_function(function: FunctionType, key: str | None, loans: Loans) -> tuple[Any, ...]:
+    """With no `key` its globals are a private copy, which `loans[""]` fills."""
+    cells = function.__closure__ or ()
+    slots = {name: getattr(function, name) for name in _SLOTS}
+    slots["__defaults__"] = function.__defaults__ and tuple(map(portable, function.__defaults__))
+    with contextlib.suppress(NameError):  # from Python 3.14, reading them evaluates them
+        slots["__annotations__"] = function.__annotations__
+    contents = {i: portable(v) for i, cell in enumerate(cells) for v in gc.get_referents(cell)}
+    token = None if cells or not function.__qualname__.isidentifier() else _token_for(function)
+    place = key or _empty_copy(function.__globals__)
+    args = token, _new_function, marshal.dumps(function.__code__), place, *map(_empty_copy, cells)
+    return _receive, args, (slots, vars(function), contents, loans), None, None, _fill_function
+
+
+def _new_function(code: bytes, place: str | Namespace, *cells: CellType) -> FunctionType:
+    namespace = _globals.namespace_for(place) if isinstance(place, str) else place
+    return FunctionType(marshal.loads(code), namespace, None, None, cells)
+
+
+def _fill_function(
+    function: Any, state: tuple[Namespace, Namespace, dict[int, Any], Loans]
+) -> None:
+    slots, attributes, contents, loans = state
+    for name, value in slots.items():
+        setattr(function, name, value)
+    _fill(function, (lambda _, attributes: vars(function).update(attributes), attributes))
+    for index, value in contents.items():
+        function.__closure__[index].cell_contents = value
+    for key, (values, assigned) in loans.items():
+        if key:
+            _globals.lend(key, values, assigned)
+        else:
+            function.__globals__.update(values)
+
+
+def reduce_class(cls: type) -> tuple[Any, ...]:
+    make, args, state, _, _, set_state = _cloudpickle()._dynamic_class_reduce(cls)
+    state[0]["__qualname__"] = cls.__qualname__
+    return _receive, (_token_for(cls), make, *args), (set_state, state), None, None, _fill
+
+
+def _fill(holder: Any, state: tuple[Callable[[Any, Any], object], Any]) -> None:
+    initialized = _globals.initialized_attributes(holder.__module__, holder.__qualname__)
+    state[0](holder, state[1])
+    for name, value in initialized.items():
+        setattr(holder, name, value)
+    _covey.names_with_tokens.add(holder.__qualname__)
+
+
+def reduce_wrapper(value: Any) -> tuple[Any, ...]:
+    """For a decorator's object that would pickle as its name."""
     kind = type(value)
-    if kind is _inspection.LRU_CACHE:
+    if kind is _LRU_CACHE:
         state = {name: each for name, each in vars(value).items() if name != "cache_parameters"}
-        token = _cache_tokens.setdefault(value, os.urandom(12))
-        args = value.__qualname__, token, value.__wrapped__, value.cache_parameters()
+        args = value.__qualname__, _token_for(value), value.__wrapped__, value.cache_parameters()
         return _receive_cache, args, state
-    if _inspection.native_base(kind) is not object:
-        raise pickle.PicklingError(
-            f"the workers lack {value.__qualname__}, and a {kind.__name__} travels only by name"
-        )
-    return _new_instance, (kind,), object.__getstate__(value)
+    try:
+        object.__new__(kind)
+    except TypeError:
+        name = f"{value.__qualname__}, and a {kind.__name__}"
+        raise pickle.PicklingError(f"the workers lack {name} travels only by name") from None
+    return object.__new__, (kind,), object.__getstate__(value)
 
 
-def _receive_cache(name: str, token: bytes, function: Any, parameters: dict[str, Any]) -> Any:
+def _receive_cache(name: str, token: bytes, function: Any, parameters: Namespace) -> Any:
     """It lasts from call to call, as one that goes by name does, unless it has a closure."""
     if name not in _caches or _caches[name][0] != token or "<locals>" in name:
-        _caches[name] = token, functools.lru_cache(**parameters)(function)
+        _caches[name] = token, _receive(token, functools.lru_cache(**parameters), function)
     return _caches[name][1]
 
 
-def _new_instance(kind: type) -> object:
-    return object.__new__(kind)
+def imported(module: str, name: str, *copy: Any) -> Any:
+    """The copy serves if only the owner's program has put an object in that module."""
+    if not copy:
+        return getattr(importlib.import_module(module), name)
+    with contextlib.suppress(ImportError):
+        if (own := attributes_of(importlib.import_module(module)).get(name)) is not None:
+            return own
+    return copy[0]
 
 
-def _set_state(holder: Any, state: tuple[Any, ...]) -> None:
-    set_state, contents = state
-    initialized = _globals.initialized_attributes(holder)
-    set_state(holder, contents)
-    for name, value in initialized.items():
-        setattr(holder, name, value)
+def reduce_received(value: Any, whole: object = None) -> Any:
+    """Sends back what came by value; `whole` goes as a copy. The owner has its globals."""
+    is_hashable = type(value) in (FunctionType, _LRU_CACHE) or issubclass(type(value), type)
+    if not (is_hashable and received and value in received):
+        return NotImplemented
+    if (token := received[value]) and value is not whole:
+        return _returned, (token, value.__qualname__, _copy_of(value))
+    if type(value) is not FunctionType:
+        return reduce_wrapper(value) if type(value) is _LRU_CACHE else reduce_class(value)
+    namespace, key = value.__globals__, _globals.key_of(value.__globals__)
+    private = {name: each for name, each in namespace.items() if name != "__builtins__"}
+    return reduce_function(value, key, {} if key else {"": (private, [])})
 
 
-def _set_function_state(function: types.FunctionType, state: tuple[Any, ...]) -> None:
-    set_state, contents, values, is_shared = state
-    namespace = function.__globals__
-    builtins = namespace.get("__builtins__")
-    _set_state(function, (set_state, contents))
-    if builtins is not None:
-        namespace["__builtins__"] = builtins  # cloudpickle has put its own there
-    if is_shared:
-        _globals.receive(namespace, values)
-    else:
-        namespace.update(values)
+def _copy_of(whole: Any) -> bytes | None:
+    def reduce(value: Any) -> Any:
+        reduced = reduce_received(value, whole)
+        return reduce_part(value) if reduced is NotImplemented else reduced
+
+    if whole not in _copies:
+        _copies[whole], file = None, io.BytesIO()
+        pickler = Pickler(file, 5)
+        pickler.reducer_override = reduce
+        with contextlib.suppress(Exception):
+            pickler.dump(whole)
+            _copies[whole] = file.getvalue()
+    return _copies[whole]
 
 
-def dumps_by_value(
-    policy: CallPickler,
-    value: Any,
-    repeatable: bool,
-    is_initializer: bool,
-    kinds: set[type] | None = None,
-    buffers: Buffers | None = None,
-) -> bytes:
-    """Adds the classes of the objects that it meets to `kinds`, and large buffers to `buffers`."""
-    file = io.BytesIO()
-    pickler = _PicklerForWorker(file, policy, repeatable, is_initializer, buffers)
-    pickler.dump(value)
-    if kinds is not None:
-        kinds |= pickler.kinds
-    return file.getvalue()
+def _returned(token: bytes, name: str, copy: bytes | None) -> Any:
+    value = _by_token.get(token)
+    if value is None and copy is None:
+        raise pickle.UnpicklingError(f"{name} is gone here, and the worker could not copy it")
+    return value if value is not None else pickle.loads(copy or b"")
 
 
-def dumps_for_owner(cls: type) -> bytes:
-    file = io.BytesIO()
-    _PicklerForOwner(file).dump(cls)
-    return file.getvalue()
+def send_back_by_name(definitions: Iterable[Any]) -> None:
+    """In a worker: the owner has these under the same names."""
+    for each in definitions:
+        with contextlib.suppress(TypeError):
+            received.pop(each, None)

@@ -1,142 +1,185 @@
 """The global variables of functions that travel by value, as a worker keeps them.
 
-Such a function gets the globals of the worker's own module, so it shares them with the functions
-that travel by name. The owner's values replace the worker's for the length of the call, except
-where the initializer has set them.
+Such a function runs in the globals of the worker's own module, and so shares them with functions
+that travel by name. The owner's values are lent for one call, and then the worker's come back.
 """
 
 import functools
 import importlib
-import marshal
 import sys
-import types
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
+from typing import Any
 
-from ._inspection import Namespace, Uses, fingerprint, functions_in
-
-# A module's name and 0 or, for globals that are no module's (as under cProfile), their id().
-NamespaceKey: TypeAlias = tuple[str, int]
+from ._inspection import (
+    ATOMS,
+    Namespace,
+    Variable,
+    attributes_of,
+    digest,
+    held_by,
+    is_definition,
+    module_name,
+    reach,
+)
 
 _ABSENT = object()
 
 # The extension pops and calls these before it decodes the next call.
 undo: list[Callable[[], None]] = []
 
-_namespaces: dict[NamespaceKey, Namespace] = {}
-_only_received: set[tuple[int, str]] = set()  # variables of which the worker has no own value
-_initialized: set[tuple[int, str]] = set()
-_initialized_attributes: dict[str, tuple[Any, list[str]]] = {}  # by qualified name
+_namespaces: dict[str, Namespace] = {}
+_initialized: set[tuple[int, str]] = set()  # by the id() of a namespace, and a name in it
+_assigned: set[tuple[int, str]] = set()  # by a helper of this call
+_initialized_attributes: dict[tuple[str, str], tuple[Any, list[str]]] = {}
 
 
-def _namespace_for(key: NamespaceKey) -> Namespace:
+def key_of(namespace: Namespace) -> str | None:
+    """Names these globals to another process. None if they are private, as those of exec() are."""
+    name = str(namespace.get("__name__"))
+    if name == "__mp_main__" or attributes_of(sys.modules.get(name)) is namespace:
+        return module_name(name)
+    key = next((key for key, each in _namespaces.copy().items() if each is namespace), None)
+    if key is None and name == "__main__":  # as under cProfile, where the script is no module
+        _namespaces[key := f"__main__ {id(namespace)}"] = namespace
+    return key
+
+
+def namespace_for(key: str) -> Namespace:
     if key not in _namespaces:
-        name, identity = key
-        _namespaces[key] = {"__name__": name} if identity else _module_globals(name)
+        try:
+            namespace = vars(importlib.import_module(key))
+        except ImportError:
+            namespace = {"__name__": key.partition(" ")[0]}
+        if namespace["__name__"] == "__mp_main__":  # a copy of the globals that the script ran in
+            found = (each.__globals__ for each in _members(namespace) if type(each) is FunctionType)
+            namespace = next((n for n in found if n.get("__name__") == "__mp_main__"), namespace)
+        _namespaces[key] = namespace
     return _namespaces[key]
 
 
-def _module_globals(name: str) -> Namespace:
-    try:
-        module = importlib.import_module(name)
-    except ImportError:  # the owner loaded it from a path
-        return {"__name__": name}
-    if module.__name__ == "__mp_main__":
-        # multiprocessing fills this module with a copy of the globals that the script ran in.
-        for value in vars(module).values():
-            for function in functions_in(value):
-                if function.__globals__.get("__name__") == "__mp_main__":
-                    return function.__globals__
-    return vars(module)
+def _members(namespace: Namespace) -> Iterator[Any]:
+    """A module's functions and classes, with their methods and what decorators have wrapped."""
+    module, seen = namespace.get("__name__"), set()
+    pending = [each for each in list(namespace.values()) if is_definition(each)]
+    for each in pending:
+        is_foreign = issubclass(type(each), type) and each.__module__ != module
+        if id(each) not in seen and not is_foreign and type(each) not in ATOMS:
+            seen.add(id(each))
+            yield each
+            pending += held_by(each)
 
 
-def receive(namespace: Namespace, values: dict[str, Any]) -> None:
+def lend(key: str, values: Namespace, assigned: Iterable[str]) -> None:
+    """A variable that the call's code assigns takes the owner's value only as its first."""
+    namespace, copies = namespace_for(key), {}
+    for name in assigned:
+        _assigned.add((id(namespace), name))
+        undo.append(_assigned.clear)
+        for step in undo[::-1]:  # another function of this call may have only read it
+            if type(step) is _Loan and step.namespace is namespace and step.name == name:
+                undo.remove(step)
+                step()
+        if name in values:
+            namespace.setdefault(name, values[name])
     for name, value in values.items():
-        variable = id(namespace), name
-        own = namespace.get(name, _ABSENT)
-        is_sentinel = type(own) is object and type(value) is object and own is not _ABSENT
-        if own is value or is_sentinel or variable in _initialized:
-            continue
-        if own is _ABSENT:
-            _only_received.add(variable)
-        elif variable not in _only_received:
-            undo.append(functools.partial(_restore, namespace, name, value, own))
-        namespace[name] = value
+        variable, own = (id(namespace), name), namespace.get(name, _ABSENT)
+        if own is not value and variable not in _initialized and variable not in _assigned:
+            undo.append(_Loan(namespace, name, value, own))
+            namespace[name] = value
+            if own is not _ABSENT and type(own) not in ATOMS and not is_definition(own):
+                copies[id(own)] = value
+    if copies:
+        _replace_aliases(namespace, copies)
 
 
-def adopt(variables: dict[str, Any]) -> None:
-    """Puts these in `__main__`. They, and all that has been received, become the worker's own."""
-    _namespace_for(("__main__", 0)).update(variables)
-    vars(sys.modules["__main__"]).update(variables)
-    _only_received.clear()
+class _Loan:
+    def __init__(self, namespace: Namespace, name: str, lent: object, own: object) -> None:
+        self.namespace, self.name, self._lent, self._own = namespace, name, lent, own
+
+    def __call__(self) -> None:
+        if self.namespace.get(self.name, _ABSENT) is self._lent:
+            self.namespace[self.name] = self._own
+            if self._own is _ABSENT:
+                del self.namespace[self.name]
+
+
+def _replace_aliases(namespace: Namespace, copies: dict[int, Any]) -> None:
+    """A default or a class attribute that is a global's object, such as a sentinel, stays so."""
+
+    def replace(holder: Any, name: str, own: Any, new: Any) -> None:
+        undo.append(functools.partial(setattr, holder, name, own))
+        setattr(holder, name, new)
+
+    for each in _members(namespace):
+        if type(each) is FunctionType:
+            if copies.keys() & map(id, own := each.__defaults__ or ()):
+                replace(each, "__defaults__", own, tuple(copies.get(id(v), v) for v in own))
+            if copies.keys() & map(id, (named := each.__kwdefaults__ or {}).values()):
+                new = {name: copies.get(id(value), value) for name, value in named.items()}
+                replace(each, "__kwdefaults__", named, new)
+        elif type(each) is type:
+            for name, value in list(vars(each).items()):
+                if id(value) in copies:
+                    replace(each, name, value, copies[id(value)])
+
+
+def keep_loans() -> None:
+    """What has been lent so far becomes the worker's own."""
     undo.clear()
+    _assigned.clear()
 
 
-def _restore(namespace: Namespace, name: str, received: object, own: object) -> None:
-    if namespace.get(name, _ABSENT) is received:
-        namespace[name] = own
-
-
-def forget_received(is_gone: Callable[[Any], bool]) -> None:
-    """Removes such values from the variables that only calls have set."""
-    namespaces = {id(namespace): namespace for namespace in _namespaces.values()}
-    for identity, name in _only_received:
-        if name in namespaces.get(identity, ()) and is_gone(namespaces[identity][name]):
-            del namespaces[identity][name]
-
-
-def initialized_attributes(holder: Any) -> dict[str, Any]:
-    """What the initializer set on this function or class, or on an earlier copy of it."""
-    earlier, names = _initialized_attributes.get(holder.__qualname__, (None, []))
-    if earlier is None or _module_of(earlier) != _module_of(holder):
-        return {}
-    return {name: vars(earlier)[name] for name in names if name in vars(earlier)}
-
-
-def _module_of(holder: Any) -> str:
-    return "__main__" if holder.__module__ == "__mp_main__" else str(holder.__module__)
+def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Variable]:
+    """Those that its package and `__main__` reach, and the modules whose functions they call."""
+    roots = [function, *args] if isinstance(args, tuple | list) else [function]
+    inner = getattr(function, "func", function)  # of a partial
+    packages = {"__main__", module_name(getattr(inner, "__module__", None)).partition(".")[0]}
+    near = reach(roots, lambda module: module.partition(".")[0] in packages)
+    called = {each.value.__module__ for each in near if type(each.value) is FunctionType}
+    called -= sys.stdlib_module_names
+    found = reach(roots, lambda module: module in called or module.partition(".")[0] in packages)
+    in_order = sorted(found, key=lambda each: each.is_assigned)  # so that an assignment counts
+    return list({(id(each.namespace), each.name): each for each in in_order}.values())
 
 
 def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:
-    """Runs the initializer, and notes what it binds or changes in place."""
+    """Runs the initializer, and notes which variables it binds or changes in place."""
+    keep_loans()
     args = tuple(args)
-    uses = Uses(function, *args)
-    namespaces = [*uses.namespaces.values(), vars(sys.modules["__main__"])]
-    variables = [_Watch(each, uses.read.get(id(each), ())) for each in namespaces]
-    attributes = [(each, _Watch(vars(each), vars(each))) for each in uses.holders]
-    undo.clear()
+    reached = variables_of_initializer(function, args)
+    namespaces = {id(each.namespace): each.namespace for each in reached if key_of(each.namespace)}
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] not in sys.stdlib_module_names:
+            namespace = namespace_for(name) if name == "__main__" else attributes_of(module)
+            namespaces[id(namespace)] = namespace
+    holders = [each.value for each in reached if is_definition(each.value)]
+    holders = [each for each in holders if module_name(each.__module__) == "__main__"]
+    mappings = [*namespaces.values(), *map(vars, holders)]
+    before = [dict(each) for each in mappings]
+    named = [each.value for each in reached if not each.is_assigned]
+    named += [getattr(function, "__self__", None), *(v for h in holders for v in vars(h).values())]
+    watched = {id(v): v for v in named if type(v) not in ATOMS and not is_definition(v)}
+    digests = {identity: digest(value) for identity, value in watched.items()}
+
     function(*args)
-    for namespace, watch in zip(namespaces, variables, strict=True):
-        _namespaces[namespace.get("__name__", ""), id(namespace)] = namespace
-        _initialized.update((id(namespace), name) for name in watch.changed())
-    for holder, watch in attributes:
-        if names := [name for name in watch.changed() if not name.startswith("__")]:
-            _initialized_attributes[holder.__qualname__] = holder, names
+
+    # The initializer may have stored a sentinel, which a copy would not match.
+    changed = {i for i, v in watched.items() if type(v) is object or digest(v) != digests[i]}
+    names = [
+        [n for n, v in dict(now).items() if v is not old.get(n, _ABSENT) or id(v) in changed]
+        for now, old in zip(mappings, before, strict=True)
+    ]
+    _initialized.update((i, n) for i, some in zip(namespaces, names, strict=False) for n in some)
+    for holder, some in zip(holders, names[len(namespaces) :], strict=True):
+        _initialized_attributes["__main__", holder.__qualname__] = holder, some
 
 
-class _Watch:
-    """Tells which names of a mapping were bound and, of some, which were changed in place."""
-
-    def __init__(self, mapping: Any, inspected: Iterable[str]) -> None:
-        self._mapping = mapping
-        self._before = dict(mapping)
-        self._prints = {name: fingerprint(self._before.get(name)) for name in inspected}
-
-    def changed(self) -> list[str]:
-        return [
-            name
-            for name, value in dict(self._mapping).items()
-            if value is not self._before.get(name, _ABSENT)
-            or (name in self._prints and fingerprint(value) != self._prints[name])
-        ]
+def initialized_attributes(module: str, name: str) -> Namespace:
+    """What the initializer set on a function or class, or on an earlier copy of it."""
+    holder, names = _initialized_attributes.get((module_name(module), name), (None, []))
+    return {n: vars(holder)[n] for n in names if n in vars(holder) and not n.startswith("__")}
 
 
-def imported(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-def new_function(marshalled: bytes, place: NamespaceKey | Namespace) -> types.FunctionType:
-    code = marshal.loads(marshalled)
-    namespace = place if isinstance(place, dict) else _namespace_for(place)
-    closure = tuple([types.CellType() for _ in code.co_freevars])
-    return types.FunctionType(code, namespace, None, None, closure)
+def forget_received(is_gone: Callable[[Any], bool]) -> None:
+    """Calls leave nothing behind."""

@@ -1,38 +1,221 @@
-"""Which global variables a function uses, and where they come from. It runs no code of theirs."""
+"""Which global variables a function reaches, where they came from, and what they hold."""
 
 import ast
-import collections
+import contextlib
+import copyreg
 import dis
 import functools
-import itertools
+import gc
+import hashlib
+import mmap
 import os
+import pickle
 import sys
-import types
-import zlib
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
 
 Namespace: TypeAlias = dict[str, Any]
 
-# How much of a large value is compared.
-_MOST_OBJECTS = 1000
-_MOST_BYTES = 1 << 20
-
-_IMMUTABLE_TYPE = 1 << 8
-_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
-_SEQUENCES: tuple[Any, ...] = list, tuple, set, frozenset, collections.deque
-_TRANSPARENT = {object, dict, types.SimpleNamespace, *_SEQUENCES}
-_DEFINITIONS = type, types.FunctionType, types.ModuleType
-LRU_CACHE = type(functools.cache(int))
+ATOMS = {type(None), bool, int, float, complex, str, bytes}
+_NAMES = {"__module__", "__qualname__"}
+_REFUSALS = pickle.PicklingError, AttributeError, RuntimeError, TypeError, ValueError
 
 
-def is_library(namespace: Namespace) -> bool:
-    """Whether these are the globals of the standard library or of an installed package."""
-    name = str(namespace.get("__name__"))
-    if name in ("__main__", "__mp_main__"):
+def attributes_of(value: object) -> Namespace:
+    """Unlike vars(), it runs none of the object's code, and so loads no lazy module."""
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes if type(attributes) is dict else {}
+
+
+def module_name(name: object) -> str:
+    return "__main__" if name == "__mp_main__" else str(name)
+
+
+def is_definition(value: object) -> bool:
+    """Whether it is a function, a class, or a decorator's object that has a function's name."""
+    is_plain = issubclass(type(value), (FunctionType, type))
+    return is_plain or (callable(value) and attributes_of(value).keys() >= _NAMES)
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from codes_in(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[dict[str, bool], frozenset[str]]:
+    """The globals that it names, each with whether it assigns them; and all its names."""
+    variables: dict[str, bool] = {}
+    for each in (each for inner in codes_in(code) for each in dis.get_instructions(inner)):
+        if "GLOBAL" in each.opname or each.opname == "LOAD_NAME":
+            variables[each.argval] = variables.get(each.argval) or "LOAD" not in each.opname
+    return variables, frozenset(name for inner in codes_in(code) for name in inner.co_names)
+
+
+class Variable(NamedTuple):
+    namespace: Namespace
+    name: str
+    value: Any  # None also if it is not bound
+    is_assigned: bool = False
+
+
+def variables_of(function: FunctionType) -> list[Variable]:
+    """The globals that it names, and then the attributes that it may take from modules."""
+    namespace, (names, attributes) = function.__globals__, _names_in(function.__code__)
+    found = [Variable(namespace, name, namespace.get(name), names[name]) for name in names]
+    values, seen = [*(each.value for each in found), *held_by(function)], {id(namespace)}
+    for value in values:
+        if issubclass(type(value), ModuleType) and id(module := attributes_of(value)) not in seen:
+            seen.add(id(module))
+            named = [Variable(module, name, module[name]) for name in attributes if name in module]
+            found += named
+            values += [each.value for each in named]
+    return found
+
+
+def held_by(value: Any) -> list[Any]:
+    """The objects besides globals through which using `value` can lead to other code."""
+    kind = type(value)
+    if kind is FunctionType:
+        cells = gc.get_referents(*value.__closure__ or ())
+        defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+        return [*cells, *defaults, *vars(value).values()]
+    if issubclass(kind, type):
+        return [kind, *value.__bases__, *vars(value).values()]
+    if issubclass(kind, (staticmethod, classmethod, functools.partial)):
+        return gc.get_referents(value)
+    if callable(value) or hasattr(kind, "__get__"):
+        return [kind, *(attributes_of(value).values() or gc.get_referents(value))]
+    return [kind]
+
+
+def reach(
+    roots: Iterable[Any],
+    enters: Callable[[str], bool],
+    leads_to: Callable[[Variable], Iterable[Any]] = lambda variable: [variable.value],
+) -> Iterator[Variable]:
+    """The variables that the roots name, and their helpers in the modules that it `enters`."""
+    pending, seen = list(roots), {}
+    while pending:
+        value = pending.pop()
+        if type(value) in ATOMS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if not issubclass(type(value), type) or enters(module_name(value.__module__)):
+            pending += held_by(value)
+        if type(value) is FunctionType and enters(module_name(value.__globals__.get("__name__"))):
+            for variable in variables_of(value):
+                yield variable
+                pending += leads_to(variable)
+
+
+def is_over_shared_mapping(value: Any) -> bool:
+    """Whether it is an array through which a forked worker could write to its owner."""
+    numpy = sys.modules.get("numpy")
+    if not (numpy and issubclass(type(value), numpy.ndarray)) or getattr(value, "mode", "") == "c":
         return False
-    path = str(namespace.get("__file__"))
-    return "-packages/" in path or name.partition(".")[0] in sys.stdlib_module_names
+    while isinstance(value, numpy.ndarray | memoryview):
+        value = value.obj if isinstance(value, memoryview) else value.base
+    return isinstance(value, mmap.mmap) or hasattr(value, "_wrapper")  # or a RawArray
+
+
+class Survey:
+    """A trial pickle of a value. It is never loaded, so it goes on past what it cannot copy."""
+
+    def __init__(self, value: object, write: Callable[[Any], object] = id) -> None:
+        self.definitions: list[Any] = []
+        self.can_copy = True
+        if type(value) in ATOMS:
+            write(pickle.dumps(value) if write is not id else b"")
+            return
+        file = SimpleNamespace(write=write)
+        pickler = Pickler(file, 5, buffer_callback=lambda buffer: write(buffer.raw()) is file)
+        pickler.reducer_override = self._reduce
+        try:
+            pickler.dump(value)
+        except _REFUSALS:
+            self.can_copy = False
+            write(os.urandom(16))  # the rest is unknown, so it must equal nothing
+
+    def _reduce(self, value: Any) -> Any:
+        kind = type(value)
+        if value is str or kind in copyreg.dispatch_table:
+            return NotImplemented
+        if is_definition(value):
+            self.definitions.append(value)
+            is_closure = kind is FunctionType and "<" in value.__qualname__
+            contents = (value.__code__.co_firstlineno, held_by(value)) if is_closure else None
+            return str, (f"{value.__module__}.{value.__qualname__}",), contents
+        if issubclass(kind, ModuleType) or kind.__module__ in ("covey._shares", "covey._covey"):
+            return str, (kind.__name__,)  # it goes by reference
+        self.can_copy &= not is_over_shared_mapping(value)
+        try:
+            return value.__reduce_ex__(5)
+        except _REFUSALS:
+            self.can_copy = False
+            return str, (kind.__name__,)
+
+
+class Pickler(pickle.Pickler):
+    reducer_override: Callable[[Any], Any]
+
+
+def digest(value: object) -> bytes:
+    """It covers all that a copy of the value would carry."""
+    result = hashlib.sha256()
+    try:
+        Survey(value, result.update)
+    except Exception:
+        result.update(os.urandom(16))
+    return result.digest()
+
+
+@functools.lru_cache(maxsize=64)
+def parse(path: str | None) -> ast.Module | None:
+    if path is not None and os.path.isfile(path):  # a pipe would seem empty, or block
+        with contextlib.suppress(OSError, SyntaxError, ValueError), open(path, "rb") as file:
+            return ast.parse(file.read())
+    return None
+
+
+def origin_of(variable: Variable) -> tuple[str, str] | None:
+    """The module and name from which it was imported. Equal constants cannot be told apart."""
+    namespace, name, value, _ = variable
+    hash_method: object = type(value).__hash__
+    is_constant = value is None or hash_method not in (None, object.__hash__)
+    if is_definition(value) or issubclass(type(value), ModuleType):
+        return None
+    if is_constant and not callable(value):
+        return None
+    own = module_name(namespace.get("__name__")), namespace.get("__file__")
+    origin = _find_origin(*own, name, id(value), len(sys.modules))
+    is_current = origin and attributes_of(sys.modules.get(origin[0])).get(origin[1]) is value
+    return origin if is_current else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _find_origin(
+    module: str, path: str | None, name: str, identity: int, _module_count: int
+) -> tuple[str, str] | None:
+    """With no source to show the imports, any public name in another module counts."""
+    tree = parse(path)
+    statements = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)] if tree else []
+    imports = {each.asname or each.name: each.name for node in statements for each in node.names}
+    if tree and name not in imports and "*" not in imports:
+        return None
+    for other_name, other in sys.modules.copy().items():
+        others = {} if module_name(other_name) in (module, "__main__") else attributes_of(other)
+        names = [] if tree else [each for each in list(others) if not each.startswith("_")]
+        for each in imports.get(name, name), *names:
+            if id(others.get(each)) == identity:
+                return other_name, each
+    return None
 
 
 def native_base(kind: type) -> type:
@@ -40,234 +223,5 @@ def native_base(kind: type) -> type:
     return next(
         base
         for base in kind.__mro__
-        if base.__flags__ & _IMMUTABLE_TYPE
-        or type(vars(base).get("__new__")) is types.BuiltinFunctionType
+        if base.__flags__ & (1 << 8) or type(vars(base).get("__new__")) is type(len)
     )
-
-
-def attributes_of(value: object) -> dict[str, Any]:
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except Exception:
-        return {}
-    return attributes if type(attributes) is dict else {}
-
-
-def functions_in(value: Any, depth: int = 4) -> Iterator[types.FunctionType]:
-    """The functions that a call of `value`, or of its methods, starts with."""
-    kind = type(value)
-    parts: list[Any] = []
-    if kind is types.FunctionType:
-        yield value
-        parts = [vars(value).get("__wrapped__")]
-    elif kind in (types.MethodType, staticmethod, classmethod):
-        parts = [value.__func__]
-    elif kind is functools.partial:
-        parts = [value.func, *value.args, *value.keywords.values()]
-    elif issubclass(kind, type):
-        parts = [part for base in value.__mro__[:-1] for part in vars(base).values()]
-    elif callable(value) and (kind is LRU_CACHE or native_base(kind) is object):
-        parts = [kind, *filter(callable, attributes_of(value).values())]
-    for part in parts if depth else ():
-        yield from functions_in(part, depth - 1)
-
-
-def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from codes_in(constant)
-
-
-class Uses:
-    """The globals that some callables name, and those that the functions they name do in turn.
-
-    It enters no library but that of the first function. Namespaces are keyed by their id().
-    """
-
-    def __init__(self, *roots: object) -> None:
-        self.namespaces: dict[int, Namespace] = {}
-        self.read: dict[int, set[str]] = collections.defaultdict(set)
-        self.assigned: set[tuple[int, str]] = set()
-        self.holders: list[Any] = []  # the functions and classes among the values
-        self._package: str | None = None
-        self._pending = list(reversed(roots))
-        seen: dict[int, object] = {}
-        while self._pending:
-            value = self._pending.pop()
-            if id(value) not in seen:
-                seen[id(value)] = value
-                self._visit(value)
-
-    def _visit(self, value: Any) -> None:
-        if type(value) is types.FunctionType:
-            self._package = self._package or _package_of(value.__globals__)
-            if self._enters(value.__globals__):
-                self.holders.append(value)
-                self._scan(value)
-            self._pending += filter(callable, _cell_values(value))
-        elif issubclass(type(value), type):
-            module = sys.modules.get(value.__module__)
-            if self._package and module and not self._enters(vars(module)):
-                return
-            self.holders.append(value)
-        elif not callable(value):
-            self._pending.append(type(value))
-        self._pending += functions_in(value)
-
-    def _enters(self, namespace: Namespace) -> bool:
-        return _package_of(namespace) == self._package or not is_library(namespace)
-
-    def _scan(self, function: types.FunctionType) -> None:
-        namespace = function.__globals__
-        for code in codes_in(function.__code__):
-            self._read(namespace, code.co_names)
-            if _STORE_GLOBAL in code.co_code[::2]:
-                self.assigned.update(
-                    (id(namespace), instruction.argval)
-                    for instruction in dis.get_instructions(code)
-                    if instruction.opcode == _STORE_GLOBAL
-                )
-
-    def _read(self, namespace: Namespace, names: tuple[str, ...], depth: int = 3) -> None:
-        self.namespaces[id(namespace)] = namespace
-        for name in namespace.keys() & names:
-            value = namespace[name]
-            if type(value) is not types.ModuleType:
-                self.read[id(namespace)].add(name)
-                self._pending.append(value)
-            elif depth and self._enters(vars(value)):
-                self._read(vars(value), names, depth - 1)
-
-    def left_to_workers(self) -> set[tuple[int, str]]:
-        """Of an initializer: the variables that it assigns, or may change without a trace."""
-        return self.assigned | {
-            (identity, name)
-            for identity, names in self.read.items()
-            for name in names
-            if has_hidden_state(self.namespaces[identity].get(name))
-        }
-
-
-def _package_of(namespace: Namespace) -> str:
-    return str(namespace.get("__name__")).partition(".")[0]
-
-
-def _cell_values(function: types.FunctionType) -> list[Any]:
-    empty = types.CellType()
-    return [cell.cell_contents for cell in function.__closure__ or () if cell != empty]
-
-
-def is_constant(value: object) -> bool:
-    """Whether it is hashed by its contents, as numbers, strings and dates are."""
-    return value is None or type(value).__hash__ not in (None, object.__hash__)
-
-
-def has_hidden_state(value: object) -> bool:
-    """As a random generator, a connection or a lock has."""
-    kind = type(value)
-    if is_constant(value) or issubclass(kind, (dict, *_SEQUENCES, *_DEFINITIONS)):
-        return False
-    if callable(value) and (kind is functools.partial or hasattr(kind, "__get__")):
-        return False  # a kind of function
-    return native_base(kind) not in _TRANSPARENT and _checksum(value) is None
-
-
-def _checksum(value: Any) -> int | None:
-    try:
-        with memoryview(value) as view:
-            if not view.c_contiguous or not view.nbytes:
-                return view.nbytes
-            return zlib.crc32(view.cast("B")[:_MOST_BYTES], view.nbytes)
-    except (TypeError, ValueError, BufferError):
-        return None
-
-
-def fingerprint(value: object) -> list[Any]:
-    """It changes when the value is changed in place. Of a large one, it covers the start."""
-    objects: list[Any] = [value]
-    marks: list[Any] = []
-    for each in objects:
-        kind = type(each)
-        room = max(0, _MOST_OBJECTS - len(objects))
-        if kind in (int, float, str, bytes):
-            marks.append(each)
-        elif issubclass(kind, _DEFINITIONS):
-            marks.append(id(each))
-        elif issubclass(kind, dict):
-            marks.append(dict.__len__(each))
-            items = itertools.chain.from_iterable(dict.items(each))
-            objects += itertools.islice(items, room)
-        elif base := next((base for base in _SEQUENCES if issubclass(kind, base)), None):
-            marks.append(base.__len__(each))
-            objects += itertools.islice(base.__iter__(each), room)
-        else:
-            marks.append((id(each), _checksum(each)))
-            objects += [attributes_of(each), *_slot_values(each)][:room]
-    return marks
-
-
-def _slot_values(value: object) -> Iterator[Any]:
-    for base in type(value).__mro__:
-        for slot in vars(base).values() if "__slots__" in vars(base) else ():
-            if type(slot) is types.MemberDescriptorType:
-                try:
-                    yield slot.__get__(value)
-                except AttributeError:
-                    yield None
-
-
-def exporter_of_method(method: Any) -> str | None:
-    """The library that exports this bound method as a function, as `random` does `random`."""
-    name = type(method.__self__).__module__
-    namespace = attributes_of(sys.modules.get(name))
-    is_exported = namespace.get(getattr(method, "__name__", "")) is method
-    return name if is_exported and is_library(namespace) else None
-
-
-def origin_of(namespace: Namespace, name: str) -> tuple[str, str] | None:
-    """The module and name that a global variable was imported from, if it still has that value."""
-    imports = _imports_in(namespace.get("__file__"))
-    if imports is not None and name not in imports and "*" not in imports:
-        return None
-    value = namespace.get(name)
-    original = imports.get(name, name) if imports else name
-    may_be_renamed = imports is None and has_hidden_state(value)
-    # A module takes its place in sys.modules after those that it imports.
-    for module_name, other, in_library in _loaded_modules(len(sys.modules)):
-        if other is namespace:
-            break
-        if other.get(original) is value:
-            return module_name, original
-        if may_be_renamed and not in_library:
-            for other_name, each in other.copy().items():
-                if each is value and not other_name.startswith("_"):
-                    return module_name, other_name
-    return None
-
-
-@functools.lru_cache(maxsize=1)
-def _loaded_modules(_count: int) -> list[tuple[str, Namespace, bool]]:
-    return [
-        (name, attributes_of(module), is_library(attributes_of(module)))
-        for name, module in sys.modules.copy().items()
-        if name not in ("__main__", "__mp_main__")
-    ]
-
-
-@functools.lru_cache(maxsize=64)
-def _imports_in(path: str | None) -> dict[str, str] | None:
-    """The original of each name that `from ... import` binds. None if there is no source."""
-    if path is None or not os.path.isfile(path):  # a pipe would seem empty, or block
-        return None
-    try:
-        with open(path, "rb") as file:
-            tree = ast.parse(file.read())
-    except (OSError, SyntaxError, ValueError):
-        return None
-    return {
-        alias.asname or alias.name: alias.name
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }

@@ -1,20 +1,21 @@
-"""Which functions and classes of `__main__` a pool's workers have too.
+"""Which of the owner's definitions a pool's workers have too.
 
-The same question arises for a module that was still being imported when they were forked.
+They have all of a module, unless it is `__main__`, was half imported at the fork, or has been
+reloaded since they started.
 """
 
 import ast
 import functools
+import inspect
 import multiprocessing.process
 import os
 import sys
-import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from . import _imports
-from ._inspection import attributes_of, functions_in
+from ._inspection import Namespace, attributes_of, is_definition, parse
 
 _DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -23,44 +24,52 @@ class InheritedNames:
     """Made when a pool starts its first worker."""
 
     def __init__(self, forks: bool, runs_script: bool = True) -> None:
-        main = sys.modules["__main__"]
-        self._snapshot: dict[str, object] | None = None
-        self._path: str | None = getattr(main, "__file__", None)
-        module_name = getattr(getattr(main, "__spec__", None), "name", None)
-        self.unfinished: dict[str, dict[str, object]] = {}  # by module: what it had at the fork
-        if forks:
-            self._snapshot = _callables_of("__main__")
-            self.unfinished = {name: _callables_of(name) for name in _imports.under_way()}
-        elif not runs_script or not _is_run_again(module_name, self._path):
-            self._snapshot = {}
+        main = attributes_of(sys.modules["__main__"])
+        path, module = main.get("__file__"), getattr(main.get("__spec__"), "name", None)
+        runs_script = runs_script and not forks and _is_run_again(module, path)
+        self._script = path if runs_script else None
+        self._specs: dict[str, object] = {}
+        self.reloaded: set[str] = set()
+        self.partial: dict[str, Namespace] = {"__main__": {}}  # by module: what workers have of it
+        for name in ["__main__", *_imports.under_way()] if forks else ["__main__"] * runs_script:
+            self.add(attributes_of(sys.modules.get(name)).copy(), name)
 
-    def add(self, definitions: dict[str, object]) -> None:
-        """For workers that do not run the script, and have been sent these instead."""
-        if self._snapshot is not None:
-            self._snapshot.update(definitions)
+    def add(self, variables: Namespace, module: str = "__main__") -> None:
+        """It keeps only the names of data, which the program may want to free."""
+        self.partial.setdefault(module, {}).update(
+            {name: value if is_definition(value) else None for name, value in variables.items()}
+        )
 
-    def includes(self, name: str, value: object) -> bool:
-        """Whether a worker finds, under `name`, what is `value` here."""
-        if self._snapshot is not None:
-            return self._snapshot.get(name) is value
-        script = _read_script(self._path) if self._path else None
-        if script is None:
-            return True  # it runs from an archive or from bytecode
-        if name in script.only_guarded:
+    def includes(self, module: str, name: str, definition: Any = None) -> bool:
+        """Whether a worker has that variable, and in it the definition if one is given."""
+        had = self.partial.get(module)
+        if had is None or module in self.reloaded:
+            return module not in self.reloaded
+        if name not in had or (definition is not None and had[name] is not definition):
             return False
-        code = _code_of(value)
-        if name not in script.definitions or code is None:
-            return name not in script.guarded or code is not None
-        if code.co_filename.startswith("<"):
-            return False
-        if os.path.basename(code.co_filename) != os.path.basename(self._path or ""):
-            return True
-        return any(code.co_firstlineno in lines for lines in script.definitions[name])
+        return module != "__main__" or _script_binds(self._script, name, definition)
+
+    def find_doubtful_modules(self) -> set[str]:
+        """Those of which workers may lack something, and those that have imported from one."""
+        modules = {name: attributes_of(module) for name, module in sys.modules.copy().items()}
+        for name, namespace in modules.items():
+            spec = namespace.get("__spec__")  # a reload replaces it
+            if spec is not None and self._specs.setdefault(name, spec) is not spec:
+                self.reloaded.add(name)
+        self.reloaded -= {"__main__", "__mp_main__", *sys.stdlib_module_names}
+        doubtful, new = set(self.partial), set(self.reloaded)
+        while new:
+            doubtful |= new
+            new = {n for n in modules.keys() - doubtful if new & set(_sources_of(modules[n]))}
+        return doubtful
 
 
-def _callables_of(module: str) -> dict[str, object]:
-    attributes = attributes_of(sys.modules.get(module)).copy()
-    return {name: value for name, value in attributes.items() if callable(value)}
+def _sources_of(namespace: Namespace) -> Iterator[object]:
+    for value in list(namespace.values()):
+        if issubclass(type(value), type(sys)):
+            yield attributes_of(value).get("__name__")
+        elif is_definition(value):
+            yield str(getattr(value, "__module__", None))
 
 
 def _is_run_again(module_name: str | None, path: str | None) -> bool:
@@ -75,58 +84,50 @@ def is_script_file(path: str) -> bool:
     return getattr(sys, "frozen", False) or os.path.isfile(os.path.join(folder, path))
 
 
-def _code_of(value: object) -> types.CodeType | None:
-    """Some code from the body of its definition."""
-    if not isinstance(value, type):
-        name = getattr(value, "__qualname__", None)
-        codes = (function.__code__ for function in functions_in(value))
-        return next((code for code in codes if code.co_qualname == name), None)
-    for member in vars(value).values():
-        for code in (function.__code__ for function in functions_in(member, depth=1)):
-            is_generated = code.co_filename.startswith("<")
-            if code.co_qualname.startswith(value.__qualname__ + ".") and not is_generated:
-                return code
-    return None
-
-
-class _Script(NamedTuple):
-    guarded: set[str]  # the names that it binds under `if __name__ == "__main__"`
-    only_guarded: set[str]
-    definitions: dict[str, list[range]]  # the lines of each that a worker may be left with
+def _script_binds(path: str | None, name: str, value: Any) -> bool:
+    """Whether the script binds the name outside its guard, and to the definition, if given."""
+    outside, inside = _read_script(path)
+    if name not in outside:
+        return name not in inside
+    if value is None:
+        return True
+    members = vars(value).values() if isinstance(value, type) else [value]
+    codes = [getattr(inspect.unwrap(each), "__code__", None) for each in members if callable(each)]
+    lines = [c.co_firstlineno for c in codes if c and c.co_qualname.partition(".")[0] == name]
+    if not lines:
+        return name not in inside
+    return any(lines[0] in each for each in outside[name])
 
 
 @functools.cache
-def _read_script(path: str) -> _Script | None:
-    try:
-        tree = ast.parse(Path(path).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return None
-    guarded: set[str] = set()
-    unguarded: set[str] = set()
-    definitions: dict[str, list[range]] = {}
+def _read_script(path: str | None) -> tuple[dict[str, list[range]], set[str]]:
+    """The lines that bind each name when a worker runs it, and the names bound otherwise."""
+    tree = parse(path) or ast.Module([], [])
+    outside: dict[str, list[range]] = {}
+    inside = {name for n in ast.walk(tree) if isinstance(n, ast.Global) for name in n.names}
     for statement in tree.body:
         run_by_workers = [statement]
         if isinstance(statement, ast.If) and _is_guard(statement.test):
-            guarded.update(name for name, _ in _bindings(statement.body))
+            inside.update(name for name, _ in _bindings(statement.body))
             run_by_workers = statement.orelse
         for name, node in _bindings(run_by_workers):
-            unguarded.add(name)
-            if isinstance(node, _DEFINITION):
-                first = min(part.lineno for part in [node, *node.decorator_list])
-                earlier = [] if node is statement else definitions.get(name, [])
-                definitions[name] = [*earlier, range(first, (node.end_lineno or first) + 1)]
-    return _Script(guarded, guarded - unguarded, definitions)
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+            earlier = [] if node is statement else outside.get(name, [])  # it may be conditional
+            outside[name] = [*earlier, range(first, node.end_lineno + 1)]
+    return outside, inside
 
 
 def _is_guard(test: ast.expr) -> bool:
     return ast.unparse(test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
 
-def _bindings(nodes: list[ast.stmt] | list[ast.AST]) -> Iterator[tuple[str, ast.AST]]:
+def _bindings(nodes: list[ast.stmt] | list[ast.AST]) -> Iterator[tuple[str, Any]]:
     for node in nodes:
         if isinstance(node, _DEFINITION):
             yield node.name, node
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id, node
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0], node
         else:
             yield from _bindings(list(ast.iter_child_nodes(node)))

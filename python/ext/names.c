@@ -1,6 +1,19 @@
-/* Writing and finding names: see names.h. Only strings are cached, since a name can be bound again.
+/*
+ * Writing and finding names: see names.h.
+ *
+ * python/covey/_definitions.py decides what workers can find by name. It leaves its verdicts in a
+ * sender's `main_names`, with the conditions under which they hold, and those are checked here:
+ *
+ *     "__spec__"   the spec of the last module in sys.modules, which any import or reload changes;
+ *                  absent until there are workers
+ *     a module     a dict of verdicts by name, if workers may lack part of that module
+ *
+ * A verdict is a tuple: the definition, and a (globals, name, code) for each variable that it
+ * reaches. The variable must still hold that code or, for None, nothing that can be called.
  */
 #include "names.h"
+
+#include <stdatomic.h>
 
 static bool is_short_ascii(PyObject *text)
 {
@@ -21,19 +34,74 @@ static bool has_text(PyObject *string, const void *text, size_t length)
            memcmp(PyUnicode_DATA(string), text, length) == 0;
 }
 
+/* A reference, or NULL. The search starts where the last one ended, and so takes a step or two. */
+static PyObject *last_module(PyObject *modules)
+{
+    static _Atomic Py_ssize_t hint; /* relaxed: any value gives the right answer */
+    Py_ssize_t start = atomic_load_explicit(&hint, memory_order_relaxed);
+    Py_ssize_t position = start;
+    PyObject *last = NULL;
+    Py_BEGIN_CRITICAL_SECTION(modules);
+    if (!PyDict_Next(modules, &position, NULL, &last))
+        start = position = 0;
+    for (Py_ssize_t before = position; PyDict_Next(modules, &position, NULL, &last);
+         before = position)
+        start = before;
+    Py_XINCREF(last);
+    Py_END_CRITICAL_SECTION();
+    atomic_store_explicit(&hint, start, memory_order_relaxed);
+    return last;
+}
+
+static bool modules_are_unchanged(const struct sender *sender, PyObject *modules)
+{
+    PyObject *key = NAME(sender->state, __spec__);
+    PyObject *last = last_module(modules);
+    PyObject *spec = last && PyModule_Check(last) ? look_up(PyModule_GetDict(last), key) : NULL;
+    PyObject *expected = look_up(sender->main_names, key);
+    bool unchanged = !expected || expected == (spec ? spec : Py_None);
+    Py_XDECREF(expected);
+    Py_XDECREF(spec);
+    Py_XDECREF(last);
+    return unchanged;
+}
+
+static bool condition_holds(PyObject *condition)
+{
+    PyObject *code = PyTuple_GET_ITEM(condition, 2);
+    PyObject *value = look_up(PyTuple_GET_ITEM(condition, 0), PyTuple_GET_ITEM(condition, 1));
+    bool is_met = code == Py_None ? !value || !PyCallable_Check(value) : value == code;
+    Py_XDECREF(value);
+    return is_met;
+}
+
+static bool has_verdict(PyObject *verdicts, PyObject *name, PyObject *object)
+{
+    PyObject *verdict = look_up(verdicts, name);
+    bool is_valid = verdict && PyTuple_GET_ITEM(verdict, 0) == object;
+    for (Py_ssize_t i = 1; is_valid && i < PyTuple_GET_SIZE(verdict); i++)
+        is_valid = condition_holds(PyTuple_GET_ITEM(verdict, i));
+    Py_XDECREF(verdict);
+    return is_valid;
+}
+
 static bool is_known_as(const struct sender *sender, PyObject *object, PyObject *module_name,
                         PyObject *name)
 {
-    PyObject *module = look_up(PyImport_GetModuleDict(), module_name);
+    PyObject *modules = PyImport_GetModuleDict();
+    PyObject *module = look_up(modules, module_name);
     bool known = module && PyModule_Check(module) && holds(PyModule_GetDict(module), name, object);
     Py_XDECREF(module);
     if (!known)
         return false;
     if (!sender->main_names)
         return PySet_Contains(sender->state->names_with_tokens, name) == 0;
-    if (has_text(module_name, "__main__", strlen("__main__")))
-        return holds(sender->main_names, name, object);
-    return !holds(sender->main_names, module_name, Py_True);
+    if (!modules_are_unchanged(sender, modules))
+        return false;
+    PyObject *verdicts = look_up(sender->main_names, module_name);
+    known = !verdicts || (PyDict_Check(verdicts) && has_verdict(verdicts, name, object));
+    Py_XDECREF(verdicts);
+    return known;
 }
 
 static bool add_text(struct message *message, PyObject *text)

@@ -125,8 +125,8 @@ def test_the_owners_globals_are_current_and_last_for_one_call(script):
     assert program.output() == [
         "(2, {'top': 2}, 2) 1",
         "(3, {'top': 3}, 3) 1",
-        "[1, 1, 1] 1",
-        "(1, True)",
+        "[3, 3, 3] 1",
+        "(3, True)",
         "opened with 1",
     ]
 

@@ -10,7 +10,6 @@ from .. import _covey, _covey_mpi, _summary
 from .._forwarding import Receiver
 from .._options import Limits
 from .._processes import ProcessCore
-from . import _unwinding
 from ._local import Part
 
 
@@ -88,10 +87,6 @@ class ClusterCore(ProcessCore):
         if limits.priority:
             raise ValueError("the option priority needs a pool on one machine")
         return super().submitter(limits)
-
-    def is_abandoned_for(self, error: BaseException) -> bool:
-        """A program that has failed should not keep a cluster busy."""
-        return _unwinding.ends_program(error)
 
     def _reap_all(self) -> None:
         self.next_event()  # the only one is that rank 0 has left the pool

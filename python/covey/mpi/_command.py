@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import _covey, _processes
-from .._launcher import RUN_THE_SCRIPT_AGAIN
 from . import _extension, _launch
 from ._setup import Request
 
@@ -21,8 +20,7 @@ _ONE_WORKER = "this pool asks for one worker and gets one; with no size it would
 
 def core_on_ranks(job: "Job", workers: int | None, **options: Any) -> _processes.ProcessCore:
     """Stands for ProcessCore(**options)."""
-    runs_script = options["start_method"] in RUN_THE_SCRIPT_AGAIN
-    request = Request(runs_script, options["initializer"], options["initargs"])
+    request = Request(options["start_method"], options["initializer"], options["initargs"])
     return job.new_core(workers, request, **options)
 
 

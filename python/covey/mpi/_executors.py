@@ -74,7 +74,7 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         if initializer is not None and initkwargs:
             initializer = functools.partial(initializer, **initkwargs)
         self._request = Request(
-            bool(main),
+            "spawn" if main else "fork",
             initializer,
             tuple(initargs),
             dict(globals or ()),

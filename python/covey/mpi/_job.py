@@ -205,7 +205,7 @@ class Job:
             raise RuntimeError("the ranks have ended, or belong to this process's parent")
         # What fails any pool, such as a bad trace file, must do so before the ranks are involved.
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
-        pickler = _refusals.for_cluster(options["pickler"])
+        pickler = _refusals.ClusterPickler()
         setup = _setup.make(request, self._environment, self._folder, pickler)
         receiver = Receiver() if options["forward_logging"] else None
         sender: Any = copy.copy(receiver.sender) if receiver else None

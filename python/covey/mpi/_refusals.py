@@ -1,11 +1,10 @@
 """Pickling calls for other machines, and refusing what would mean nothing there."""
 
 import pickle
-from typing import Any, cast
+from typing import Any
 
 from .. import _covey, _pickling
 from .._definitions import CallPickler
-from .._pickling import Pickled
 from .._shares import Shared
 
 _IN_MEMORY = "it lives in the memory of one machine"
@@ -64,20 +63,6 @@ def check(value: Any) -> None:
 
 
 class ClusterPickler(CallPickler):
-    def dumps(self, value: Any) -> Pickled:
-        return _pickling._dumps(self._reduce, value)  # it has to see every instance
-
-    def reduce_instance(self, value: Any, repeatable: bool) -> Any:
+    def _reduce(self, value: Any, repeatable: bool = False) -> Any:
         check(value)
-        return super().reduce_instance(value, repeatable)
-
-    def _reduce(self, value: Any, repeatable: bool = False, is_initializer: bool = False) -> Any:
-        check(value)
-        return super()._reduce(value, repeatable, is_initializer)
-
-
-def for_cluster(local: CallPickler) -> CallPickler:
-    """A new one of a pool's own kind, such as joblib's, with the refusals below it."""
-    kind = type(local)
-    bases = (ClusterPickler,) if kind is CallPickler else (kind, ClusterPickler)
-    return cast(CallPickler, type(kind.__name__, bases, {})())
+        return super()._reduce(value, repeatable)

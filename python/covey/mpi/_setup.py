@@ -1,13 +1,12 @@
 """Giving a worker on any rank what it would have had from the program on rank 0.
 
 Every worker is a fresh interpreter, since a fork is not safe after MPI_Init. It then either runs
-the script again, as under spawn, or gets a copy of the script's definitions and of the globals
-that they name, which stands for a fork.
+the script again, as under spawn, or gets a copy of the script's definitions, of the globals that
+they name and of the variables of the program's own modules, which stands for a fork.
 """
 
 import contextlib
 import dataclasses
-import mmap
 import multiprocessing
 import multiprocessing.spawn
 import os
@@ -18,14 +17,16 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _class_tokens, _covey, _globals, _pickling, _worker
+from .. import _by_value, _covey, _globals, _pickling, _worker
 from .._definitions import CallPickler
+from .._inspection import is_over_shared_mapping
+from .._launcher import RUN_THE_SCRIPT_AGAIN
 from .._main_module import InheritedNames
 from .._native_threads import Limit
-from .._pickling import Buffers
 from .._preparation import SCRIPT_KEYS, preparation_data
 from .._shares import Shared
 from .._signals import is_interruption
+from . import _own_modules
 from ._refusals import ClusterPickler, check
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 class Request(NamedTuple):
     """What a pool asks for its workers. The last four are the arguments of MPIPoolExecutor."""
 
-    runs_script: bool
+    start_method: str  # which the workers imitate
     initializer: Callable[..., object] | None
     initargs: Iterable[Any]
     globals: Mapping[str, Any] = {}
@@ -52,16 +53,7 @@ class Setup(NamedTuple):
     environment: dict[str, str | None]  # the variables that differ from those of the job's start
     stream: bytes  # the pickle of the definitions, the globals, the initializer and its arguments
     buffers: list[Any]
-
-
-def _is_over_shared_mapping(value: Any) -> bool:
-    """Whether it is an array through which a forked worker could write to its owner."""
-    numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(value, numpy.ndarray) or getattr(value, "mode", "") == "c":
-        return False
-    while isinstance(value, numpy.ndarray | memoryview):
-        value = value.obj if isinstance(value, memoryview) else value.base
-    return isinstance(value, mmap.mmap) or hasattr(value, "_wrapper")  # or a RawArray
+    modules: dict[str, _own_modules.ModuleState]
 
 
 def _read_only(array: Any) -> Any:
@@ -72,19 +64,17 @@ def _read_only(array: Any) -> Any:
 class _SetupPickler(ClusterPickler):
     stands_for_fork = False
 
-    def reduce_instance(self, value: Any, repeatable: bool) -> Any:
-        if self.stands_for_fork and _is_over_shared_mapping(value):
+    def dumps_whole(self, value: Any) -> tuple[bytes, list[Any]]:
+        stream, buffers = _pickling._dumps(self._reduce_for_setup, value)
+        return b"".join(stream), list(buffers)
+
+    def _reduce_for_setup(self, value: Any) -> Any:
+        if self.stands_for_fork and is_over_shared_mapping(value):
             return _read_only, (sys.modules["numpy"].array(value),)  # a write would be lost
         if type(value) is not Shared:
-            return super().reduce_instance(value, repeatable)
+            return self._reduce(value)
         check(value)
         return value.__reduce__()  # a handle needs a task to hold it
-
-    def dumps_whole(self, value: Any) -> tuple[bytes, list[Any]]:
-        from .._by_value import dumps_by_value
-
-        buffers = Buffers()
-        return dumps_by_value(self, value, False, True, buffers=buffers), list(buffers)
 
     def can_dump(self, value: Any) -> bool:
         try:
@@ -116,7 +106,7 @@ def _definitions(pickler: CallPickler) -> dict[str, Any]:
 
 
 def _preparation(request: Request) -> dict[str, Any]:
-    data = preparation_data(request.runs_script)
+    data = preparation_data(request.start_method in RUN_THE_SCRIPT_AGAIN)
     keys = "sys_argv", "dir", "start_method", *SCRIPT_KEYS
     preparation = {key: data[key] for key in keys if key in data}
     preparation["authkey"] = bytes(data["authkey"])  # for a manager that listens on the network
@@ -131,12 +121,13 @@ def make(
 ) -> Setup:
     """Also tells the pickler of the pool's calls what the workers will have."""
     packer = _SetupPickler()
-    packer.stands_for_fork = not request.runs_script
-    packer.inherited = InheritedNames(forks=False, runs_script=request.runs_script)
+    packer.stands_for_fork = request.start_method == "fork"
+    runs_script = request.start_method in RUN_THE_SCRIPT_AGAIN
+    packer.inherited = InheritedNames(forks=False, runs_script=runs_script)
     rest = dict(request.globals), request.initializer, tuple(request.initargs)
     if request.initializer is not None:
         packer.note_initializer(request.initializer, rest[2])
-    definitions = {} if request.runs_script else _definitions(packer)
+    definitions = _definitions(packer) if packer.stands_for_fork else {}
     try:
         stream, buffers = packer.dumps_whole((definitions, *rest))
     except Exception as error:
@@ -147,6 +138,7 @@ def make(
         stream, buffers = packer.dumps_whole((definitions, *rest))
 
     packer.inherited.add(definitions)
+    modules = _own_modules.collect(packer.dumps_whole) if packer.stands_for_fork else {}
     pickler.note_workers(packer.inherited)
     if request.initializer is not None:
         pickler.note_initializer(request.initializer, rest[2])
@@ -154,13 +146,17 @@ def make(
     changes = {name: value for name, value in now.items() if value != first_environment.get(name)}
     changes.update(request.env)
     needs_folder = request.wdir is not None or os.getcwd() != first_folder
-    return Setup(_preparation(request), needs_folder, changes, stream, buffers)
+    return Setup(_preparation(request), needs_folder, changes, stream, buffers, modules)
 
 
 def snapshot_of(setup: Setup) -> Any:
     """On a rank. Its workers map this, so they share the pages of large arrays."""
-    buffers = [pickle.PickleBuffer(each) for each in setup.buffers]
-    return _covey.snapshot(setup._replace(buffers=buffers), _pickling.dumps_result)
+
+    def out_of_band(part: Any) -> Any:
+        return part._replace(buffers=[pickle.PickleBuffer(each) for each in part.buffers])
+
+    modules = {name: out_of_band(state) for name, state in setup.modules.items()}
+    return _covey.snapshot(out_of_band(setup)._replace(modules=modules), _pickling.dumps_result)
 
 
 @dataclasses.dataclass
@@ -192,11 +188,14 @@ class WorkerSetup:
         os.environ["MPI4PY_RC_INITIALIZE"] = "0"  # or an import would join the job as this rank
         _worker.limit_threads(self.native_threads)
         _prepare(setup)
+        sys.meta_path.insert(0, _own_modules.Importer(setup.modules))
         definitions, variables, initializer, args = pickle.loads(
             setup.stream, buffers=setup.buffers
         )
-        _globals.adopt({**definitions, **variables})
-        _class_tokens.forget_tokens(definitions.values())
+        for namespace in _globals.namespace_for("__main__"), vars(sys.modules["__main__"]):
+            namespace.update({**definitions, **variables})
+        _globals.keep_loans()
+        _by_value.send_back_by_name(definitions.values())
         if self.log_sender:
             self.log_sender.install()
         return initializer, args

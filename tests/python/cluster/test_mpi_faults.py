@@ -21,11 +21,6 @@ def keep_busy(pool):
     for _ in range(9):
         pool.submit(gate.hold)
     gate.arrivals(2)
-
-def fail_in_a_block():
-    with covey.ProcessPoolExecutor() as pool:
-        keep_busy(pool)
-        1 / 0
 """
 
 
@@ -35,11 +30,9 @@ def fail_in_a_block():
         ("keep_busy(pool := covey.ProcessPoolExecutor()); 1 / 0", 1),
         ("keep_busy(pool := covey.ProcessPoolExecutor()); sys.exit(7)", 7),
         ("keep_busy(pool := covey.ProcessPoolExecutor()); os._exit(9)", 9),
-        ("fail_in_a_block()", 1),
         ("keep_busy(pool := MPIPoolExecutor(2)); 1 / 0", 1),
-        ("with MPIPoolExecutor(2) as pool: keep_busy(pool); sys.exit(7)", 7),
     ],
-    ids=["raise", "exit", "_exit", "raise in with", "no switch, raise", "no switch, exit in with"],
+    ids=["raise", "exit", "_exit", "no switch, raise"],
 )
 def test_the_end_of_the_script_ends_all_ranks(main, status, job):
     program = job(main, BUSY, [sys.executable]) if "MPI" in main else job(main, BUSY)
@@ -47,48 +40,16 @@ def test_the_end_of_the_script_ends_all_ranks(main, status, job):
     assert program.err.read_text().count("Traceback") == (status == 1)
 
 
-JUDGE = """
-import asyncio, contextlib, sys
-from covey.mpi._unwinding import ends_program
-
-class Judge:
-    def __enter__(self): pass
-    def __exit__(self, kind, error, traceback):
-        print(ends_program(error))
-        return True
-
-def block(error=KeyError):
-    with Judge():
-        raise error
-
-async def coroutine():
-    block()
-
-def catching():
-    try:
-        with Judge():
-            raise KeyError
-    except KeyError:
-        pass
-
-block()
-block(SystemExit(3))
-block(SystemExit(0))
-catching()
-with contextlib.suppress(KeyError):
-    block()
-with contextlib.suppress(KeyError), Judge():
-    raise KeyError
-asyncio.run(coroutine())
-try:
-    raise KeyError
-except KeyError:
-    Judge().__exit__(*sys.exc_info())
-"""
-
-
-def test_a_block_keeps_its_work_if_the_script_may_catch_the_exception(python):
-    assert python("-c", JUDGE).output() == ["True"] * 2 + ["False"] * 6
+def test_a_block_that_fails_waits_for_its_tasks_as_the_standard_one_does(job):
+    program = job("""
+        try:
+            with covey.ProcessPoolExecutor() as pool:
+                futures = [pool.submit(abs, -number) for number in range(50)]
+                raise KeyError
+        except KeyError:
+            print(sum(future.result() for future in futures))
+        """)
+    assert program.output() == ["1225"]
 
 
 def test_a_script_that_is_not_there_ends_all_ranks(launch):
