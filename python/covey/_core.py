@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ClassVar
 
 from . import _covey, _options, _summary
@@ -65,11 +66,13 @@ class Core(_covey.Core):
         super().__init__(processes, self.size, breaks, *bounds, backend)
         self.is_executor = is_executor
         self.has_processes = processes
+        self.starts_all_workers = not is_executor  # at its start, and not one by one on demand
         self.links: dict[int, Any] = {}  # by the id of a future that has not ended: see _inputs.py
         self.callbacks = CallQueue("covey-callbacks")
         self.feeder = CallQueue("covey-feeder")
         self.room_waits = CallQueue("covey-room")
         self.waiting_coroutines: dict[Any, Any] = {}  # by event loop: see _awaiting.py
+        self.has_seemed_broken = False  # a task has ended with a kind of BrokenProcessPool
         self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
         if is_executor:
@@ -107,6 +110,10 @@ class Core(_covey.Core):
     def is_abandoned_for(self, error: BaseException) -> bool:
         """Whether an executor's with block gives its work up for this, as it does for Ctrl-C."""
         return False
+
+    def lend_initializer(self) -> object:
+        """Gives what alone keeps the initializer alive from now on: see _lendable.py."""
+        return None
 
     def terminate_workers(self) -> None:
         pass
@@ -159,7 +166,13 @@ class Core(_covey.Core):
             return self._refusal()
         return TaskStopped("the pool was terminated before the map had submitted every item")
 
-    def _explain(
+    def _explain(self, *failure: Any) -> BaseException | None:
+        error = self._error_for(*failure)
+        if isinstance(error, BrokenProcessPool):
+            self.has_seemed_broken = True
+        return error
+
+    def _error_for(
         self, status: int, detail: Any, function: object, facts: tuple[Any, ...]
     ) -> BaseException | None:
         """The exception for a task that has no result, or None to have it cancelled."""

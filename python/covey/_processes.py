@@ -111,7 +111,7 @@ class ProcessCore(Core):
         self._start_method = start_method
         self._new_process = new_process
         self._pickler = pickler
-        self._initializer: Callable[[], None] | None = (
+        self._initializer: _worker.Initializer | None = (
             None
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
@@ -146,6 +146,9 @@ class ProcessCore(Core):
         pickler = self._pickler
         return _covey.Submitter(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
 
+    def lend_initializer(self) -> object:
+        return self._initializer and self._initializer.call.lend()
+
     def resize(self, workers: int) -> int:
         missing = _options.pool_size(workers, _covey.MOST_WORKERS) - len(self._by_slot)
         self._by_slot.extend([None] * missing)
@@ -169,7 +172,7 @@ class ProcessCore(Core):
         """Forking is safest before there are threads, so then all workers start at once."""
         _summary.note_start(self)
         self._open_launcher()
-        return self.size if self._start_method == "fork" or not self.is_executor else 1
+        return self.size if self._start_method == "fork" or self.starts_all_workers else 1
 
     def _open_launcher(self) -> None:
         if self._launcher:  # from a start that failed
@@ -273,7 +276,7 @@ class ProcessCore(Core):
             self._launcher.close()
         super()._release()
 
-    def _explain(
+    def _error_for(
         self, status: int, detail: Any, function: object, facts: tuple[Any, ...]
     ) -> BaseException | None:
         if isinstance(detail, tuple):
@@ -285,7 +288,7 @@ class ProcessCore(Core):
             error = _failures.limit_exceeded(function, detail, attempt, status)
             return _failures.with_stack(error, attempt, self.is_executor)
         if status not in (_covey.CRASHED, _covey.STOPPED):
-            return super()._explain(status, detail, function, facts)
+            return super()._error_for(status, detail, function, facts)
         if status == _covey.STOPPED and self.is_executor and self._signal_sent:
             # The standard executor calls the victims of kill_workers() broken.
             detail = (

@@ -19,6 +19,7 @@ from . import _covey, _globals, _imports, _sentinels, _shares, _stacks
 from ._definitions import CallPickler
 from ._errors import for_engine, summarize
 from ._future import LOGGER
+from ._lendable import Lendable
 from ._native_threads import Limit
 from ._pickling import dumps_exception, dumps_result
 
@@ -54,14 +55,14 @@ class Initializer:
     """Is pickled as calls are, and unpickled only where a failure can be reported."""
 
     def __init__(self, function: Callable[..., object], args: Iterable[Any], pickler: CallPickler):
-        self._function = function
-        self._args = args
+        self.call = Lendable((function, args))
         self._pickler = pickler
         self._first_pickle = b""
         pickler.note_initializer(function, args)
 
     def __call__(self) -> None:
-        _globals.initialize(_shares.unwrap(self._function), _shares.unwrap(tuple(self._args)))
+        function, args = self.call.get()
+        _globals.initialize(_shares.unwrap(function), _shares.unwrap(tuple(args)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PickledInitializer, (self._first_pickle or self._pickle(),)
@@ -70,7 +71,7 @@ class Initializer:
         """Later workers get the same bytes, unless those are many or hand something over."""
         passed = getattr(multiprocessing.context.get_spawning_popen(), "_fds", None)
         count = len(passed or ())
-        pickled, is_single_use = self._pickler.dumps_initializer(self._function, self._args)
+        pickled, is_single_use = self._pickler.dumps_initializer(*self.call.get())
         passes_nothing = passed is not None and len(passed) == count
         if passes_nothing and not is_single_use and len(pickled) <= _LONGEST_KEPT_PICKLE:
             self._first_pickle = pickled

@@ -301,10 +301,10 @@ bool covey__future_listen(covey_future *future, struct covey__listener *listener
     return true;
 }
 
-void covey__future_unlisten(covey_future *future, struct covey__listener *listener)
+bool covey__future_unlisten(covey_future *future, struct covey__listener *listener)
 {
     if (!lock(future, 0))
-        return;
+        return false;
     struct covey__listener *first = future->listeners;
     (listener->next ? listener->next : first)->previous = listener->previous;
     if (listener == first)
@@ -312,6 +312,7 @@ void covey__future_unlisten(covey_future *future, struct covey__listener *listen
     else
         listener->previous->next = listener->next;
     unlock(future);
+    return true;
 }
 
 /* A future that had ended before a fork is still good in the child. */

@@ -193,7 +193,7 @@ int covey__promise_give(covey_promise *promise, void *buffer, size_t size);
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);
 
-/* Takes a listener off. On return its `notify` has either finished or will never be called. */
-void covey__future_unlisten(covey_future *future, struct covey__listener *listener);
+/* Takes a listener off, so that its `notify` is never called. If that has finished, gives false. */
+bool covey__future_unlisten(covey_future *future, struct covey__listener *listener);
 
 #endif

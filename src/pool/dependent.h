@@ -93,6 +93,12 @@ bool covey__dependent_was_waiting(struct covey__job *job, bool cancel);
 /* The mode has just come to give up on queued jobs: ends all that wait, as deferred work. */
 void covey__dependents_give_up(covey_pool *pool);
 
+/*
+ * dependent_redirect.c: has the pool's dependents wait for `replacement` in the place of `input`.
+ * If `input` ends meanwhile, some may keep it. The caller holds a reference to both.
+ */
+void covey__dependents_redirect(covey_pool *pool, covey_future *input, covey_future *replacement);
+
 /* dependent_argument.c: replaces the argument with a packed one, or leaves it and fails. */
 int covey__dependent_pack(covey_pool *pool, struct covey__job *job);
 

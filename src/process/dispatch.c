@@ -248,6 +248,8 @@ struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct
 /* Makes room for the job that is to run next of all that are not posted, if there is any. */
 static bool make_room(struct covey__owner *owner, const struct covey__job *job)
 {
+    if (owner->throttle.is_on && atomic_load(&owner->base.mode) < COVEY__CANCELLING)
+        return false;
     if (job->priority > owner->last_priority) {
         if (recall_below(owner, job->priority))
             set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);

@@ -27,6 +27,7 @@
 #include "backend/functions.h"
 #include "os/private_memory.h"
 #include "process/arena.h"
+#include "process/throttle.h"
 
 /* A job's `stage`, under the lock. */
 enum {
@@ -163,6 +164,7 @@ struct covey__owner {
     int64_t shortest_limit;  /* among them, since there were none */
     int64_t check_limits_at;
     uint64_t restarts;
+    struct covey__throttle throttle;
     struct covey__job *board_jobs[COVEY__BOARD_SIZE];
 
     struct covey__arena arena;
