@@ -75,7 +75,7 @@ async def _submit_in_turn(core: Core, submit: Callable[[], Any], priority: int) 
             await turn
         while (future := core.call_with_room(submit, priority)) is NotImplemented:
             await _call_elsewhere(
-                core.room_waits.post, functools.partial(core.await_room, priority)
+                core.room_waits[priority].post, functools.partial(core.await_room, priority)
             )
         return future
     finally:
@@ -129,11 +129,11 @@ async def run(
 
 
 async def close(
-    shutdown: Callable[[], None], abort: Callable[[], None], error: BaseException | None
+    shutdown: Callable[[], object], abort: Callable[[], None], error: BaseException | None
 ) -> None:
-    """As the end of a `with` block, where being cancelled counts as Ctrl-C does there."""
+    """As the end of a `with` block, where being cancelled counts as a second Ctrl-C."""
     try:
-        if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+        if isinstance(error, asyncio.CancelledError):
             await _call_elsewhere(_start_thread, abort)
         await _call_elsewhere(_start_thread, shutdown)
     except asyncio.CancelledError:

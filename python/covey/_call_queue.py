@@ -1,6 +1,7 @@
 """A thread that makes calls one at a time, in order."""
 
 import contextlib
+import contextvars
 import functools
 import queue
 import threading
@@ -26,6 +27,7 @@ class CallQueue:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._context = contextvars.copy_context()  # and not that of whoever first needs the thread
         self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []  # only the first one serves
         self._closed = False
@@ -35,6 +37,9 @@ class CallQueue:
     @property
     def _thread(self) -> threading.Thread | None:
         return self._threads[0] if self._threads else None
+
+    def is_current(self) -> bool:
+        return self._thread is threading.current_thread()
 
     def post(self, call: Callable[[], object]) -> None:
         entry = [call]
@@ -57,7 +62,7 @@ class CallQueue:
 
     def wait_unless_blocked(self, is_done: Callable[[], bool]) -> None:
         """Waits for a call's effect, but not behind one that blocks."""
-        if self._thread is threading.current_thread():
+        if self.is_current():
             return
         wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._listeners.add(wakeup)
@@ -73,13 +78,13 @@ class CallQueue:
             self._listeners.remove(wakeup)
 
     def join(self, timeout: float | None = None) -> None:
-        if self._closed and self._thread and self._thread is not threading.current_thread():
+        if self._closed and self._thread and not self.is_current():
             self._thread.join(timeout)
 
     def _start(self) -> bool:
         thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
         try:
-            thread.start()
+            self._context.copy().run(thread.start)
         except RuntimeError:  # the system has no more threads, or the interpreter is exiting
             return False
         self._threads.append(thread)
@@ -87,7 +92,7 @@ class CallQueue:
 
     def _serve(self) -> None:
         self._threads.append(threading.current_thread())  # its starter may have been interrupted
-        if self._thread is not threading.current_thread():
+        if not self.is_current():
             return
         while (entry := self._queue.get()) is not None:
             self._busy_since = time.monotonic()

@@ -1,19 +1,20 @@
 """What the cores of process and thread pools share: their errors, their shutdown and their exit."""
 
+import contextlib
 import dataclasses
 import math
 import multiprocessing.util
-import os
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Iterable
+import types
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import BrokenExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ClassVar
 
-from . import _covey, _options, _summary
+from . import _covey, _exit, _options, _summary
 from ._call_queue import CallQueue
+from ._callbacks import Chain
 from ._errors import TaskStopped, for_engine, name_of
 from ._future import PoolFuture
 from ._options import Limits
@@ -67,18 +68,23 @@ class Core(_covey.Core):
         self.is_executor = is_executor
         self.has_processes = processes
         self.starts_all_workers = not is_executor  # at its start, and not one by one on demand
-        self.links: dict[int, Any] = {}  # by the id of a future that has not ended: see _inputs.py
+        self.links: dict[int, Any] = {}  # by the id of a future: see _inputs.py
+        self.turns = Chain()
         self.callbacks = CallQueue("covey-callbacks")
         self.feeder = CallQueue("covey-feeder")
-        self.room_waits = CallQueue("covey-room")
+        self.input_pickling = CallQueue("covey-inputs")
+        # One for each priority, since a wait for room holds up those behind it.
+        self.room_waits = {priority: CallQueue("covey-room") for priority in (-1, 0, 1)}
         self.waiting_coroutines: dict[Any, Any] = {}  # by event loop: see _awaiting.py
         self.has_seemed_broken = False  # a task has ended with a kind of BrokenProcessPool
+        self.has_warned_of_ctrl_c = False
+        self._size_before_pause = self.size
+        self._is_paused = False
         self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
-        if is_executor:
-            _executors.add(weakref.ref(self, _executors.discard))
-            if _exiting:
-                self.shut_down(_covey.DRAIN)
+        _exit.register(self)
+        if is_executor and _exit.has_begun:
+            self.shut_down(_covey.DRAIN)
 
     # What the two kinds of core define.
 
@@ -104,12 +110,8 @@ class Core(_covey.Core):
         self._catch_up()
 
     def abort(self) -> None:
-        """Abandons all work, after Ctrl-C."""
+        """Abandons all work, after a second Ctrl-C."""
         self.terminate()
-
-    def is_abandoned_for(self, error: BaseException) -> bool:
-        """Whether an executor's with block gives its work up for this, as it does for Ctrl-C."""
-        return False
 
     def lend_initializer(self) -> object:
         """Gives what alone keeps the initializer alive from now on: see _lendable.py."""
@@ -126,14 +128,26 @@ class Core(_covey.Core):
         workers = _options.pool_size(workers, _covey.MOST_WORKERS)
         self.set_size(workers)
         self.size = max(self.size, workers)
+        self._size_before_pause = workers or self._size_before_pause
+        self._is_paused = workers == 0
         return workers
+
+    def resume(self) -> None:
+        if self._is_paused:
+            with contextlib.suppress(RuntimeError, ValueError):  # closing has resumed it
+                self.resize(self._size_before_pause)
+
+    def unended(self) -> int:
+        """The number of tasks that are queued or running."""
+        return 0 if self.foreign else sum(self.pool_counts()[1:3])
 
     def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
         """A chunk size, for a Pool.map() that would be slower than the standard one without."""
         return None
 
-    def unfinished(self) -> dict[int, _covey.Task]:
-        return dict(enumerate(task for task in self.pending_tasks() if not task._done()))
+    def unfinished(self) -> Mapping[int, _covey.Task]:
+        tasks = (task for task in self.pending_tasks() if not task._done())
+        return types.MappingProxyType(dict(enumerate(tasks)))
 
     @property
     def task_type(self) -> type[_covey.Task]:
@@ -153,7 +167,7 @@ class Core(_covey.Core):
             return self.broken_error(self.broken)
         if not self.is_executor:
             return ValueError("Pool not running")
-        after = "interpreter shutdown" if _exiting else "shutdown"
+        after = "interpreter shutdown" if _exit.has_begun else "shutdown"
         return RuntimeError(f"cannot schedule new futures after {after}")
 
     def _cut_short(self, status: int) -> Exception:
@@ -190,6 +204,7 @@ class Core(_covey.Core):
         def call_back() -> None:
             try:
                 if future._calling_back:  # an interrupted hand-over is repeated
+                    future._submitter.begin_callback(future)
                     future._invoke_callbacks()
             finally:
                 future._calling_back = False
@@ -230,15 +245,14 @@ class Core(_covey.Core):
 
     def _at_exit(self) -> None:
         if self.is_executor:
-            _finish([self])
+            _exit.finish([self])
         else:
             self.terminate()
 
     def _release(self) -> None:
         """Called, perhaps more than once, when the last worker has left."""
-        self.callbacks.close()
-        self.feeder.close()
-        self.room_waits.close()
+        for calls in self.callbacks, self.feeder, self.input_pickling, *self.room_waits.values():
+            calls.close()
         _summary.note_end(self)
         if self._finalizer:
             self._finalizer.cancel()
@@ -256,35 +270,3 @@ class Core(_covey.Core):
         )
         names = [field.name for field in dataclasses.fields(PoolStats)][1:]
         return PoolStats(workers=workers, **dict(zip(names, counts, strict=True)))
-
-
-# A WeakSet would run Python code when a core goes, and that could swallow a Ctrl-C.
-_executors: set[weakref.ref[Core]] = set()
-_exiting = False
-
-
-def _finish(cores: list[Core]) -> None:
-    """Waits for the executors' work, unless Ctrl-C is what ends the program."""
-    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    try:
-        if not isinstance(uncaught, KeyboardInterrupt):
-            for core in cores:
-                core.close()
-                core.join()
-    finally:
-        for core in cores:
-            core.shut_down(_covey.CANCEL)
-        for core in cores:
-            core.abort()
-
-
-def _finish_executors() -> None:
-    global _exiting
-    _exiting = True
-    cores = [core for reference in _executors.copy() if (core := reference())]
-    _finish(sorted(cores, key=lambda core: core.exit_order))
-
-
-# As in concurrent.futures: atexit would be too late, since threads are joined before it.
-threading._register_atexit(_finish_executors)  # type: ignore[attr-defined]
-os.register_at_fork(after_in_child=_executors.clear)

@@ -191,6 +191,10 @@ class Submitter:
         handles: tuple[object, ...],
         /,
     ) -> Any: ...
+    def begin_callback(self, work: object, /) -> None:
+        """Tells the pool's throttle that this thread is about to run the work's callback."""
+    def call_to_end(self, function: Callable[[Any], object], argument: object, /) -> None:
+        """If a signal handler raises, it calls the function once more before it passes that on."""
     def handle_of(self, future: object, /) -> object | None:
         """None unless it is a task of this process pool whose result has not been decoded."""
     def new_promise(self) -> tuple[object, object]:
@@ -261,6 +265,12 @@ class MapIterator:
 class Task:
     @property
     def _core(self) -> Any: ...
+    @property
+    def _submitter(self) -> Submitter: ...
+    def _has_ended(self) -> bool:
+        """Unlike _done(), it is also true while another thread receives a task that has run."""
+    def _await_callback(self) -> None:
+        """Counts the result against the pool's throttle, until begin_callback()."""
     def stop(self) -> bool: ...
     def _wait(self, timeout: float | None = None) -> bool: ...
     def _locate(self) -> bytes | int | None: ...
@@ -272,7 +282,7 @@ class Task:
     def _running(self) -> bool: ...
 
     # These two return False, and do nothing, if the task has an outcome. A watcher is called in the
-    # thread that receives the task.
+    # thread that receives the task, and once more if a signal handler interrupts it.
     def _watch(self, watcher: Callable[[Any], object], /) -> bool: ...
     def _unwatch(self, watcher: Callable[[Any], object], /) -> bool: ...
 

@@ -1,19 +1,21 @@
 """The executors of concurrent.futures."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import itertools
 import multiprocessing
 import os
 import threading
 import types
+import warnings
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any, Literal, NoReturn, cast
 
-from . import _covey, _options, _processes
+from . import _covey, _exit, _options, _processes, _wrapped_submit
 from ._core import Core
 from ._definitions import CallPickler
 from ._executor_methods import CoreExecutor
@@ -29,8 +31,43 @@ def _check_trace() -> None:
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
 
 
+_UNUSED = PoolStats(workers=(), **{field.name: 0 for field in dataclasses.fields(PoolStats)[1:]})
+
+# The standard executors call these to start workers, and covey's do not.
+_START_HOOKS = (
+    "_adjust_thread_count",
+    "_adjust_process_count",
+    "_launch_processes",
+    "_spawn_process",
+    "_start_executor_manager_thread",
+)
+
+
 class _PoolExecutor(CoreExecutor):
-    _max_workers: int
+    _size: int
+
+    @property
+    def _max_workers(self) -> int:
+        return self._size
+
+    @_max_workers.setter
+    def _max_workers(self, workers: int) -> None:
+        if self._submitter and not self._core.closed:
+            self.resize(workers)
+        else:
+            self._size = workers
+
+    def _start_workers(self) -> None:
+        """Programs call the standard hooks to have the workers ready before the first task."""
+        core = cast(Core, self._core)
+        core.starts_all_workers = True
+        core.start()
+
+    def _check_hooks(self) -> None:
+        for name in _START_HOOKS:
+            if getattr(type(self), name, None) not in (None, _PoolExecutor._start_workers):
+                message = f"covey starts its own workers, and never calls {name}() of {type(self)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _new_core(self) -> Core:
         raise NotImplementedError
@@ -40,6 +77,7 @@ class _PoolExecutor(CoreExecutor):
         submitter = vars(self).setdefault("_submitter", core.submitter(self._limits))
         if submitter.core is core:
             core.close_with(self)
+            self._initializer_loan = core.lend_initializer()
         else:  # another thread was first
             core.close()
         return cast(_covey.Submitter, submitter)
@@ -80,23 +118,21 @@ class _PoolExecutor(CoreExecutor):
         exc_tb: types.TracebackType | None,
     ) -> Literal[False]:
         try:
-            if isinstance(exc_val, KeyboardInterrupt) or (
-                exc_val is not None and self._submitter and self._core.is_abandoned_for(exc_val)
-            ):
-                self._abandon_work()
-            self.shutdown(wait=True)
-        except KeyboardInterrupt:
-            self._abandon_work()
+            self.shutdown(wait=not self._submitter or _exit.react_to(exc_val, [self._core]))
+        except KeyboardInterrupt as interrupt:
+            if self._submitter:
+                self._core.close()
+                _exit.react_to(interrupt, [self._core])
             raise
         return False
 
     def resize(self, workers: int) -> None:
         """Change the number of workers, killing no task. 0 pauses until a resize or a shutdown."""
-        self._max_workers = cast(Core, self._core).resize(workers) or self._max_workers
+        self._size = cast(Core, self._core).resize(workers) or self._size
 
     def stats(self) -> PoolStats:
         """The pool's counts of tasks, and each worker's figures."""
-        return cast(Core, self._core).stats()
+        return cast(Core, self._core).stats() if self._submitter else _UNUSED
 
 
 def _check_workers(max_workers: int) -> int:
@@ -128,6 +164,7 @@ class ExecutorView(CoreExecutor):
         self._limits = limits
         self._max_workers = executor._max_workers
         self._runs_chunks = executor._runs_chunks
+        self._standard_submit = executor._standard_submit
 
     def __enter__(self) -> NoReturn:
         raise TypeError("a view has no workers to wait for: put its executor in the with statement")
@@ -174,8 +211,9 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     __module__ = "covey"
 
     _runs_chunks = True
-    _pickler_type = CallPickler
-    _max_workers: int
+    _standard_submit = _wrapped_submit.OF_PROCESSES
+    _adjust_process_count = _launch_processes = _PoolExecutor._start_workers
+    _spawn_process = _start_executor_manager_thread = _PoolExecutor._start_workers
 
     def __init__(
         self,
@@ -223,6 +261,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._native_threads = _options.optional_count("native_threads", native_threads)
         self._max_pending = _options.bound("max_pending", max_pending)
         self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
+        self._check_hooks()
         _check_trace()
 
     def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
@@ -246,19 +285,20 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
             forward_logging=self._forward_logging,
-            pickler=self._pickler_type(),
+            pickler=CallPickler(),
             native_threads=self._native_threads,
         )
-        self._max_workers = core.size
+        self._size = core.size
         return core
 
     @property
-    def _processes(self) -> dict[int, BaseProcess]:  # type: ignore[override]
-        return {process.pid: process for process in self._core.workers} if self._submitter else {}
+    def _processes(self) -> Mapping[int, BaseProcess]:  # type: ignore[override]
+        workers = self._core.workers if self._submitter else ()
+        return types.MappingProxyType({process.pid: process for process in workers})
 
     @property
-    def _pending_work_items(self) -> dict[int, Any]:  # type: ignore[override]
-        return cast(Core, self._core).unfinished() if self._submitter else {}
+    def _pending_work_items(self) -> Mapping[int, Any]:  # type: ignore[override]
+        return self._core.unfinished() if self._submitter else types.MappingProxyType({})
 
     @property
     def _shutdown_thread(self) -> bool:  # type: ignore[override]
@@ -287,18 +327,22 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._core_to_end().kill_workers()
 
 
-def _new_thread(prefix: str, target: Callable[[], None], index: int) -> threading.Thread:
-    return threading.Thread(target=target, name=f"{prefix}_{index}")
+def _start_thread(prefix: str, target: Callable[[], None], index: int) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"{prefix}_{index}")
+    thread.start()
+    return thread
 
 
 class _QueueGauge:
     """Programs watch the standard executor's queue through its private `_work_queue`."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    __slots__ = ("_executor",)
+
+    def __init__(self, executor: _PoolExecutor) -> None:
+        self._executor = executor
 
     def qsize(self) -> int:
-        return self._core.pool_counts()[1]
+        return self._executor._core.pool_counts()[1] if self._executor._submitter else 0
 
     def empty(self) -> bool:
         return self.qsize() == 0
@@ -314,6 +358,8 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
     __module__ = "covey"
 
     _numbers = itertools.count()
+    _standard_submit = _wrapped_submit.OF_THREADS
+    _adjust_thread_count = _PoolExecutor._start_workers
 
     def __init__(
         self,
@@ -334,6 +380,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         self._initargs = initargs  # type: ignore[assignment]
         self._max_pending = _options.bound("max_pending", max_pending)
         self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
+        self._check_hooks()
         _check_trace()
 
     def _new_core(self) -> ThreadCore:
@@ -341,7 +388,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         return ThreadCore(
             is_executor=True,
             size=self._max_workers,
-            new_thread=functools.partial(_new_thread, str(self._thread_name_prefix)),
+            start_thread=functools.partial(_start_thread, str(self._thread_name_prefix)),
             initializer=self._initializer,
             initargs=self._initargs,
             max_pending=self._max_pending,
@@ -353,8 +400,8 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         return ExecutorView(self, self._limits.updated(priority=priority))
 
     @property
-    def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
-        return set(self._core.workers) if self._submitter else set()
+    def _threads(self) -> frozenset[threading.Thread]:  # type: ignore[override]
+        return frozenset(self._core.workers if self._submitter else ())
 
     @property
     def _shutdown(self) -> bool:  # type: ignore[override]
@@ -362,13 +409,11 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
 
     @property
     def _work_queue(self) -> Any:
-        return _QueueGauge(self._core)
+        return _QueueGauge(self)
 
     @_work_queue.setter
-    def _work_queue(self, replacement: Any) -> None:
-        """Programs bound the standard executor by giving it a queue.Queue(maxsize)."""
-        if getattr(replacement, "maxsize", 0) > 0:
-            self._max_pending = replacement.maxsize + self._max_workers
+    def _work_queue(self, _replacement: object) -> None:
+        raise AttributeError("covey's queue cannot be replaced: use max_pending or priorities")
 
 
 class _Identity(weakref.ref[ThreadPoolExecutor]):

@@ -15,6 +15,7 @@ from . import _chunks, _covey, _inputs, _maps, _options, _progress
 from ._core import Core
 from ._future import Future, deadline_after, time_left
 from ._options import Limits
+from ._wrapped_submit import StandardSubmit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -93,7 +94,8 @@ class Executor(concurrent.futures.Executor):
         exc_val: BaseException | None,
         exc_tb: types.TracebackType | None,
     ) -> None:
-        await _awaiting().close(self.shutdown, self._abandon_work, exc_val)
+        leave = functools.partial(self.__exit__, exc_type, exc_val, exc_tb)
+        await _awaiting().close(leave, self._abandon_work, exc_val)
 
     def _bounding_core(self) -> Core | None:
         return None
@@ -175,6 +177,7 @@ class CoreExecutor(Executor):
     """Submits to a core. That is made on first use, so an unused executor survives a fork."""
 
     _submitter: _covey.Submitter | None = None
+    _standard_submit: StandardSubmit
 
     def _open_submitter(self) -> _covey.Submitter:
         raise NotImplementedError
@@ -184,7 +187,10 @@ class CoreExecutor(Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedule fn(*args, **kwargs), and return its future."""
-        return (self._submitter or self._open_submitter()).submit(fn, args, kwargs)  # type: ignore[no-any-return]
+        submitter, standard = self._submitter or self._open_submitter(), self._standard_submit
+        if standard.owner.submit is standard.original:
+            return submitter.submit(fn, args, kwargs)  # type: ignore[no-any-return]
+        return standard.call(self, submitter.submit, fn, args, kwargs)  # type: ignore[no-any-return]
 
     def submit_after(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Like submit(), but the call waits for the futures among its arguments.
@@ -192,8 +198,9 @@ class CoreExecutor(Executor):
         It gets their results in their places, also inside lists and tuples. If one of them fails or
         is cancelled, the call never runs, and its future ends in the same way.
         """
-        submitter = self._submitter or self._open_submitter()
-        return _inputs.submit_after(submitter, fn, args, kwargs)  # type: ignore[no-any-return]
+        submitter, standard = self._submitter or self._open_submitter(), self._standard_submit
+        wrapper = functools.partial(standard.call, self) if standard.is_wrapped() else None
+        return _inputs.submit_after(submitter, fn, args, kwargs, wrapper)  # type: ignore[no-any-return]
 
     def _start_map(
         self,
@@ -208,7 +215,9 @@ class CoreExecutor(Executor):
         starred: bool,
     ) -> Iterator[Any]:
         settings = timeout, chunksize, buffersize, progress, return_exceptions, unordered
-        if getattr(self.submit, "__func__", None) is not _OWN_SUBMIT:
+        submit = self.submit  # a tracer's proxy passes for the method in all but its type
+        is_own = type(submit) is types.MethodType and submit.__func__ is _OWN_SUBMIT
+        if not is_own or self._standard_submit.is_wrapped():
             return super()._start_map(fn, iterables, *settings, starred)
         deadline = deadline_after(timeout)
         length = _progress.length_of(*iterables) if progress else None

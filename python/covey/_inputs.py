@@ -7,12 +7,15 @@ future the engine waits on a promise, which a _Link keeps.
 
 import collections
 import concurrent.futures
+import functools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from . import _covey
 from ._future import AnyFuture
+from ._wrapped_submit import Send
 
 # For each index that leads to an input: its number, or the places inside that item.
 Places: TypeAlias = dict[int, "int | Places"]
@@ -77,37 +80,72 @@ def _receive_failures(core: Any) -> None:
 
 
 class _Link:
-    """Passes a future's outcome on to a promise, for all the tasks of one pool that wait for it."""
+    """Passes a future's outcome on to a promise, for all the tasks of one pool that wait for it.
 
-    __slots__ = ("_promise", "_submitter", "error", "failed", "handle", "result")
+    Those tasks and the future keep it alive, and the pool does not.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_future",
+        "_promise",
+        "_submitter",
+        "error",
+        "failed",
+        "handle",
+        "result",
+    )
 
     def __init__(self, submitter: _covey.Submitter, future: AnyFuture) -> None:
         self._submitter = submitter
+        self._future: AnyFuture | None = future  # until it is passed on; its id is the link's key
         self._promise, self.handle = submitter.new_promise()
         self.result: Any = None
         self.failed = False
         self.error: BaseException | None = None  # the extension reads it; None after a cancel
-        submitter.core.links[id(future)] = self, future
-        if not isinstance(future, _covey.Task):
-            future.add_done_callback(self._pass_on)
-        elif not future._watch(self._pass_on):  # no callback, since another may wait for the task
-            self._pass_on(future)
 
-    def _pass_on(self, future: AnyFuture) -> None:
+    def is_for(self, future: AnyFuture) -> bool:
+        return self._future is future
+
+    def hear_of_end(self, future: AnyFuture) -> None:
+        """It is called again after an interruption."""
         core = self._submitter.core
-        core.links.pop(id(future), None)
         if core.foreign:
+            return
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and core.has_processes and _has_succeeded(future):
+            # There a signal handler's exception could not be told from a failure to pickle.
+            core.input_pickling.post(self._pass_on)
+        else:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        if (future := self._future) is None:
             return
         if _has_succeeded(future):
             self.result = future._result
             self.error = self._submitter.keep_promise(self._promise, self.result)
-            if self.error is None:
-                return
+            self.failed = self.error is not None
         else:
-            self.error = future._exception
-        self.failed = True
-        self._submitter.break_promise(self._promise, self.error is None)
-        _receive_failures(core)
+            self.error, self.failed = future._exception, True
+        if self.failed:
+            self._submitter.break_promise(self._promise, self.error is None)
+            _receive_failures(self._submitter.core)
+        self._future = None
+
+
+def link_to(submitter: _covey.Submitter, future: AnyFuture) -> _Link:
+    """The extension calls it too, for a task that gets its outcome by hand."""
+    links: dict[int, weakref.ref[_Link]] = submitter.core.links
+    if (known := links.get(id(future))) and (link := known()) and link.is_for(future):
+        return link
+    link = _Link(submitter, future)
+    if not isinstance(future, _covey.Task):
+        future.add_done_callback(functools.partial(submitter.call_to_end, link.hear_of_end))
+    elif not future._watch(link.hear_of_end):  # no callback, since another may wait for the task
+        link.hear_of_end(future)
+    links[id(future)] = weakref.ref(link, functools.partial(links.pop, id(future)))
+    return link
 
 
 def _has_succeeded(future: AnyFuture) -> bool:
@@ -134,8 +172,7 @@ class _Search:
         if (handle := self._submitter.handle_of(future)) is None:
             if _has_succeeded(future):
                 return None
-            known = self._submitter.core.links.get(id(future))
-            source = link = known[0] if known else _Link(self._submitter, future)
+            source = link = link_to(self._submitter, future)
             self.links.append(link)
             handle = link.handle
         number = self._numbers[id(future)] = len(self.inputs)
@@ -176,21 +213,42 @@ def _call_in_thread(function: Callable[..., Any], packed: Any, links: Sequence[_
     return function(*args, **kwargs)
 
 
+def _call_wrapped(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], _inputs: object
+) -> Any:
+    return function(*args, **kwargs)
+
+
 def submit_after(
     submitter: _covey.Submitter,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    through_wrapper: Callable[[Send, Any, Any, Any], Any] | None,
 ) -> Any:
+    """`through_wrapper` is for a standard submit() that is wrapped: see _wrapped_submit.py."""
     search = _Search(submitter)
     values, places = search.strip((*args, *kwargs.values()) if kwargs else args)
     packed: tuple[Any, ...] = values, tuple(kwargs), places
+    inputs, handles = tuple(search.inputs), tuple(search.handles)
+    on_threads = not submitter.core.has_processes
     if not places:
-        return submitter.submit_after(function, *fill(packed, ()), (), ())
-    inputs = tuple(search.inputs)
-    if not submitter.core.has_processes:
-        function, packed = _call_in_thread, (function, packed, inputs)
-    future = submitter.submit_after(function, packed, {}, inputs, tuple(search.handles))
+        args, kwargs = fill(packed, ())
+    elif on_threads:
+        function, args, kwargs = _call_in_thread, (function, packed, inputs), {}
+    else:
+        args, kwargs = packed, {}
+
+    def send(*call: Any) -> Any:
+        if places:  # the extension finds the inputs in the last argument
+            call = _call_wrapped, (*call, inputs), {}
+        return submitter.submit_after(call[0], call[1], call[2], inputs, handles)
+
+    # A worker process puts the results into the very arguments, which a wrapper may hide.
+    if through_wrapper and (on_threads or not places):
+        future = through_wrapper(send, function, args, kwargs)
+    else:
+        future = submitter.submit_after(function, args, kwargs, inputs, handles)
     if search.links and any(link.failed for link in search.links):
         _receive_failures(submitter.core)
     return future

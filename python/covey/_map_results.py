@@ -1,14 +1,14 @@
 """What the maps of a Pool return."""
 
-import functools
 import itertools
 import multiprocessing
 import multiprocessing.pool
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from ._callbacks import ErrorCallback, Turn, earlier_turn
 from ._covey import PACED, MapIterator, Submitter
-from ._results import AsyncResult, Callback, ErrorCallback
+from ._results import AsyncResult
 
 if TYPE_CHECKING:
     from ._core import Core
@@ -28,7 +28,8 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         self._length = calls.length or 0
         self._chunksize = calls.chunksize
         self._input = None if calls.in_memory else items
-        self._callback: Callback | None = None
+        self._submitter = submitter
+        self._turn: Turn | None = None
         self._outcome: list[tuple[BaseException | None, list[T]]] = []
 
     def _start(
@@ -39,12 +40,15 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         waits: bool = False,
     ) -> None:
         on_complete = None
-        if self._length and (callback or error_callback):  # the standard Pool's rule
-            self._callback = Callback(callback, error_callback)
-            on_complete = self._core.callbacks.poster(functools.partial(self._callback.run, self))
+        # The standard Pool calls nothing back for an empty map.
+        if self._length and (callback or error_callback or earlier_turn(self._submitter)):
+            self._turn = Turn(self._submitter, self._map, self, callback, error_callback)
+            on_complete = self._core.callbacks.poster(self._turn.run)
         calls.start(
             self._core, self._map, PACED, gathers=True, waits=waits, on_complete=on_complete
         )
+        if self._turn:
+            self._turn.hold_later_calls()
 
     @property
     def _number_left(self) -> int:
@@ -52,7 +56,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         return max(0, -(-self._length // self._chunksize) - self._map.done)
 
     def _wait(self, timeout: float | None) -> bool:
-        return self._callback.done.wait(timeout) if self._callback else self._map.wait(timeout)
+        return self._turn.wait(timeout) if self._turn else self._map.wait(timeout)
 
     def _conclude(self) -> tuple[BaseException | None, list[T]]:
         if not self._outcome:

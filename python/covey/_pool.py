@@ -1,10 +1,11 @@
 """The pools of multiprocessing."""
 
+import contextvars
 import functools
 import multiprocessing
 import multiprocessing.pool
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.context import BaseContext
 from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any
@@ -56,11 +57,13 @@ def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments:
     return process
 
 
-def _new_thread(
-    factory: Callable[..., Any], target: Callable[[], None], _: int
+def _start_thread(
+    factory: Callable[..., Any], context: contextvars.Context, target: Callable[[], None], _: int
 ) -> threading.Thread:
+    """A tracer gives a thread its starter's context, and a late one starts in some request's."""
     thread: threading.Thread = factory(None, target=target)
     thread.daemon = True
+    context.copy().run(thread.start)
     return thread
 
 
@@ -155,7 +158,7 @@ class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
         return self._core.workers if hasattr(self, "_core") else []
 
     @property
-    def _cache(self) -> dict[int, Any]:
+    def _cache(self) -> Mapping[int, Any]:
         return self._core.unfinished()
 
     def _check_running(self) -> None:
@@ -225,7 +228,7 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
         core = ThreadCore(
             is_executor=False,
             size=self._processes,
-            new_thread=functools.partial(_new_thread, self.Process),
+            start_thread=functools.partial(_start_thread, self.Process, contextvars.copy_context()),
             initializer=initializer,
             initargs=initargs,
             max_pending=_options.bound("max_pending", max_pending),

@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, TypeVar
 
 from . import _chunks, _covey, _maps, _options, _progress
+from ._callbacks import ErrorCallback, new_iterator
 from ._map_results import IMapIterator, IMapUnorderedIterator, MapResult
 from ._options import Limits
-from ._results import (
-    AsyncResult,
-    CallbackResult,
-    ErrorCallback,
-)
+from ._results import AsyncResult, result_of
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -57,8 +54,8 @@ class PoolMethods:
         except TypeError:  # the error is the task's
             func, args, kwds = _apply, (func, args, kwds), {}
         task = self._submitter.submit(func, args, kwds)
-        if callback or error_callback:
-            return CallbackResult(task, callback, error_callback)
+        if callback or error_callback or task._core.turns.latest:
+            return result_of(task, callback, error_callback)
         return task  # type: ignore[no-any-return]
 
     def map(
@@ -157,7 +154,7 @@ class PoolMethods:
         bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
         try:
             result._start(calls, waits=True)
-            return result._get()
+            return result.get()
         finally:
             del result  # an exception's traceback refers to this frame
             if bar:
@@ -234,7 +231,9 @@ class PoolMethods:
         window = calls.new_map(self._submitter)
         bar = _progress.Progress(window, calls.length, calls.chunksize) if progress else None
         kind = IMapIterator if ordered else IMapUnorderedIterator
-        results: Any = kind(window, None, multiprocessing.TimeoutError, bar and bar.close)
+        results: Any = new_iterator(
+            self._submitter, kind, window, None, multiprocessing.TimeoutError, bar and bar.close
+        )
         core = self._submitter.core
         try:
             calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)

@@ -111,7 +111,7 @@ class ProcessCore(Core):
         self._start_method = start_method
         self._new_process = new_process
         self._pickler = pickler
-        self._initializer: _worker.Initializer | None = (
+        self._initializer: Callable[[], None] | None = (
             None
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
@@ -147,7 +147,8 @@ class ProcessCore(Core):
         return _covey.Submitter(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
 
     def lend_initializer(self) -> object:
-        return self._initializer and self._initializer.call.lend()
+        initializer = self._initializer
+        return initializer.call.lend() if isinstance(initializer, _worker.Initializer) else None
 
     def resize(self, workers: int) -> int:
         missing = _options.pool_size(workers, _covey.MOST_WORKERS) - len(self._by_slot)

@@ -1,21 +1,15 @@
 """What Pool's asynchronous methods return."""
 
-import functools
 import multiprocessing
 import multiprocessing.pool
-import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from . import _stacks
+from ._callbacks import ErrorCallback, Turn, earlier_turn
 from ._covey import Task
 
-if TYPE_CHECKING:
-    pass
-
 T = TypeVar("T")
-
-ErrorCallback: TypeAlias = Callable[[BaseException], object] | None
 
 
 class AsyncResult(multiprocessing.pool.ApplyResult[T]):
@@ -72,39 +66,18 @@ class PoolResult(Task, AsyncResult[T]):
 PoolResult.__name__ = PoolResult.__qualname__ = "AsyncResult"  # for repr()
 
 
-class Callback:
-    """A result that has callbacks is ready only after the one that is due has run."""
-
-    def __init__(self, callback: Callable[[Any], object] | None, on_error: ErrorCallback) -> None:
-        self._callback = callback
-        self._on_error = on_error
-        self.done = threading.Event()
-
-    def is_due(self, result: AsyncResult[Any]) -> bool:
-        return bool(self._callback if result._error() is None else self._on_error)
-
-    def run(self, result: AsyncResult[Any]) -> None:
-        try:
-            error = result._error()
-            if error is None and self._callback:
-                self._callback(result._get())
-            elif error is not None and self._on_error:
-                self._on_error(error)
-        finally:
-            self.done.set()
-
-
-class CallbackResult(AsyncResult[T]):
+class _ResultInTurn(AsyncResult[T]):
     def __init__(
         self, task: Task, callback: Callable[[T], object] | None, error_callback: ErrorCallback
     ) -> None:
         self._task = task
-        self._callback = Callback(callback, error_callback)
-        if not task._watch(self._conclude):
-            self._conclude(task)
+        self._turn = Turn(task._submitter, task, task, callback, error_callback)
+        if not task._watch(self._turn.post):
+            self._turn.post(task)
+        self._turn.hold_later_calls()
 
     def _wait(self, timeout: float | None) -> bool:
-        return self._callback.done.wait(timeout)
+        return self._turn.wait(timeout)
 
     def _error(self) -> BaseException | None:
         return self._task._error()
@@ -118,8 +91,11 @@ class CallbackResult(AsyncResult[T]):
     def stack(self) -> str:
         return _stacks.of_task(self._task)
 
-    def _conclude(self, task: Task) -> None:
-        if self._callback.is_due(self):
-            task._core.callbacks.post(functools.partial(self._callback.run, self))
-        else:
-            self._callback.done.set()
+
+def result_of(
+    task: Any, callback: Callable[[T], object] | None, error_callback: ErrorCallback
+) -> AsyncResult[T]:
+    """The task itself, unless it has callbacks or must wait for those of earlier calls."""
+    if callback or error_callback or earlier_turn(task._submitter):
+        return _ResultInTurn(task, callback, error_callback)
+    return task  # type: ignore[no-any-return]

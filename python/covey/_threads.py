@@ -31,14 +31,14 @@ class ThreadCore(Core):
         *,
         is_executor: bool,
         size: float,
-        new_thread: Callable[[Callable[[], None], int], threading.Thread],
+        start_thread: Callable[[Callable[[], None], int], threading.Thread],
         initializer: Callable[..., object] | None,
         initargs: Iterable[Any],
         max_pending: int,
         idle_timeout_ns: int,
     ) -> None:
         self._threads: dict[int, threading.Thread] = {}
-        self._new_thread = new_thread
+        self._launch = start_thread
         self._initializer = initializer
         self._initargs = initargs
         super().__init__(
@@ -55,7 +55,7 @@ class ThreadCore(Core):
 
     def _before_start(self) -> int:
         _summary.note_start(self)
-        return 1 if self.is_executor else self.size
+        return self.size if self.starts_all_workers else 1
 
     def _after_start(self, _: int) -> None:
         if not self.is_executor:
@@ -63,8 +63,7 @@ class ThreadCore(Core):
 
     def _start_thread(self, number: int) -> None:
         """It is called again after an interruption. The first thread to be listed is the worker."""
-        thread = self._new_thread(functools.partial(self._work, number), number)
-        thread.start()
+        thread = self._launch(functools.partial(self._work, number), number)
         self._threads.setdefault(number, thread)
 
     def _work(self, number: int) -> None:

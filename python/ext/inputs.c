@@ -146,6 +146,34 @@ PyObject *break_promise(struct submitter *Py_UNUSED(self), PyObject *args)
     Py_RETURN_NONE;
 }
 
+static int redirect(struct task *task, covey_future *job)
+{
+    struct core *core = task_core(task);
+    PyObject *module = PyImport_ImportModule("covey._inputs");
+    PyObject *link =
+        module ? PyObject_CallMethod(module, "link_to", "OO", task->submitter, task) : NULL;
+    PyObject *handle = link ? PyObject_GetAttrString(link, "handle") : NULL;
+    if (handle && core_enter(core)) {
+        covey__dependents_redirect(core->pool, job, PyCapsule_GetPointer(handle, HANDLE));
+        core_leave(core);
+    }
+    Py_XDECREF(link);
+    Py_XDECREF(module);
+    return discard(handle);
+}
+
+int task_redirect_dependents(struct task *task)
+{
+    if (task->encoding != KEEPS_ENCODED || core_is_foreign(task_core(task)))
+        return 0;
+    covey_future *job = task_job(task);
+    int result = job ? redirect(task, job) : 0;
+    if (result == 0 && (!job || covey__future_ended(job)))
+        result = task_wait(task, COVEY_FOREVER);
+    covey_future_free(job);
+    return result < 0 ? -1 : 0;
+}
+
 /* The input that has ended a task's job, or NULL. The task must not be released meanwhile. */
 static PyObject *failed_input(struct task *task)
 {

@@ -22,6 +22,12 @@ PyObject *break_promise(struct submitter *self, PyObject *args);
 /* The futures of a tuple of handles, for PyMem_Free(); or NULL with an exception set. */
 covey_future **futures_of(PyObject *handles);
 
+/*
+ * For a task that is about to get an outcome by hand. Its dependents wait for its job, and must get
+ * that outcome instead. If the job has ended meanwhile, this leaves the task with the job's.
+ */
+int task_redirect_dependents(struct task *task);
+
 /* job_outcome() for a claimed task. It may leave the result encoded. */
 enum outcome task_outcome(struct task *task, PyObject **value);
 

@@ -179,6 +179,23 @@ static PyObject *submit_after(struct submitter *self, PyObject *const *args, Py_
     return task;
 }
 
+static PyObject *begin_callback_method(struct submitter *self, PyObject *work)
+{
+    struct core *core = self->settings.core;
+    bool is_task = PyObject_TypeCheck(work, core->state->task_type);
+    begin_callback(core, is_task ? (struct task *)work : NULL);
+    Py_RETURN_NONE;
+}
+
+static PyObject *call_to_end_method(struct submitter *Py_UNUSED(self), PyObject *args)
+{
+    PyObject *function;
+    PyObject *argument;
+    if (!PyArg_ParseTuple(args, "OO", &function, &argument) || call_to_end(function, argument) < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 static PyObject *get_priority(struct submitter *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromLong(job_priority(&self->settings));
@@ -192,6 +209,8 @@ static PyObject *get_core(struct submitter *self, void *Py_UNUSED(closure))
 static PyMethodDef methods[] = {
     {"submit", METHOD(submit), METH_FASTCALL, NULL},
     {"submit_after", METHOD(submit_after), METH_FASTCALL, NULL},
+    {"begin_callback", METHOD(begin_callback_method), METH_O, NULL},
+    {"call_to_end", METHOD(call_to_end_method), METH_VARARGS, NULL},
     {"handle_of", METHOD(handle_of), METH_O, NULL},
     {"new_promise", METHOD(new_promise), METH_NOARGS, NULL},
     {"keep_promise", METHOD(keep_promise), METH_VARARGS, NULL},

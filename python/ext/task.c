@@ -146,6 +146,23 @@ static PyObject *done(struct task *task, PyObject *Py_UNUSED(unused))
     return boolean(refresh(task));
 }
 
+/* Unlike done(), it is also true of a task that has run and that another thread is receiving. */
+static PyObject *has_ended(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    bool ended;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    ended = task->outcome != OUTCOME_NONE ||
+            (covey__future_ended(&task->job->future) && task->job->future.attempts > 0);
+    Py_END_CRITICAL_SECTION();
+    return PyBool_FromLong(ended);
+}
+
+static PyObject *await_callback(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    task_await_callback(task);
+    Py_RETURN_NONE;
+}
+
 static PyObject *cancelled(struct task *task, PyObject *Py_UNUSED(unused))
 {
     return refresh(task) < 0 ? NULL : PyBool_FromLong(task->outcome == OUTCOME_CANCELLED);
@@ -274,7 +291,8 @@ static PyObject *set_outcome(struct task *task, PyObject *args)
 {
     int failed;
     PyObject *value;
-    if (!PyArg_ParseTuple(args, "pO", &failed, &value) || refresh(task) < 0)
+    if (!PyArg_ParseTuple(args, "pO", &failed, &value) || refresh(task) < 0 ||
+        task_redirect_dependents(task) < 0)
         return NULL;
     enum outcome outcome = failed ? OUTCOME_EXCEPTION : OUTCOME_RESULT;
     int first = task_publish(task, outcome, Py_NewRef(value), true);
@@ -378,6 +396,11 @@ static PyObject *get_core(struct task *task, void *Py_UNUSED(closure))
     return Py_NewRef(task_core(task));
 }
 
+static PyObject *get_submitter(struct task *task, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(task->submitter);
+}
+
 static PyMethodDef methods[] = {
     {"stop", METHOD(stop), METH_NOARGS,
      "stop($self, /)\n--\n\n"
@@ -385,6 +408,8 @@ static PyMethodDef methods[] = {
     {"_get", METHOD(result), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_error", METHOD(exception), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_done", METHOD(done), METH_NOARGS, NULL},
+    {"_has_ended", METHOD(has_ended), METH_NOARGS, NULL},
+    {"_await_callback", METHOD(await_callback), METH_NOARGS, NULL},
     {"_running", METHOD(running), METH_NOARGS, NULL},
     {"_locate", METHOD(locate), METH_NOARGS, NULL},
     {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
@@ -395,6 +420,7 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef attributes[] = {
     {.name = "_core", .get = (getter)get_core},
+    {.name = "_submitter", .get = (getter)get_submitter},
     {0},
 };
 

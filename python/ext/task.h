@@ -34,6 +34,7 @@ struct task {
     };
     PyObject *callbacks; /* a list */
     PyObject *monitor;   /* (condition, waiters), for the standard wait() and as_completed() */
+    _Atomic uint32_t throttled_kib; /* of its result, while that waits for a callback */
     _Atomic uint8_t outcome;
     _Atomic uint8_t encoding;
     atomic_bool calling_back; /* its callbacks have gone to their thread, and have not yet run */
@@ -86,6 +87,18 @@ int task_wait(struct task *task, int64_t deadline);
 
 /* Has the service thread receive the task as soon as it can. Called under the lock. */
 void task_listen(struct task *task);
+
+/*
+ * Calls function(argument) to its end, even if a signal handler raises: it is then called once
+ * more, so that must be safe, and the handler's exception is raised afterwards.
+ */
+int call_to_end(PyObject *function, PyObject *argument);
+
+/* Counts the result against the pool's throttle (process/throttle.h). For a task being received. */
+void task_await_callback(struct task *task);
+
+/* Tells the throttle that this thread is about to run a callback: of `task`, unless it is NULL. */
+void begin_callback(struct core *core, struct task *task);
 
 extern PyType_Spec task_spec;
 extern PyType_Spec future_task_spec;

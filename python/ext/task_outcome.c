@@ -2,11 +2,14 @@
 #include "inputs.h"
 
 #include "os/clock.h"
+#include "process/process.h"
+#include "process/throttle.h"
 
 /* Threads that run no signal handlers only look up to see whether the outcome was set by hand. */
 #define QUIET_INTERVAL COVEY_MS(500)
 #define RECEIVE_BATCH 128
-#define BATCHES_AT_ONCE 512 /* then other threads get the GIL */
+#define BATCHES_AT_ONCE 512           /* then other threads get the GIL */
+#define CALLBACK_HAS_BEGUN UINT32_MAX /* as `throttled_kib` */
 
 bool task_claim(struct task *task, bool ended)
 {
@@ -102,11 +105,46 @@ static void commit_with_monitor(struct task *task, struct delivery *delivery)
     check_listener(task, PyObject_CallMethodNoArgs(condition, NAME(state, release)));
 }
 
-static PyObject *defer_callbacks(struct task *task)
+int call_to_end(PyObject *function, PyObject *argument)
+{
+    if (discard(PyObject_CallOneArg(function, argument)) == 0)
+        return 0;
+    PyObject *first = PyErr_GetRaisedException();
+    if (is_main_thread() && discard(PyObject_CallOneArg(function, argument)) < 0)
+        PyErr_WriteUnraisable(function);
+    PyErr_SetRaisedException(first);
+    return -1;
+}
+
+/* Only a pool on this machine has a throttle. */
+static bool enter_throttled(struct core *core)
+{
+    return core->processes && core->host.wait == covey__host_wait && core_enter(core);
+}
+
+void task_await_callback(struct task *task)
 {
     struct core *core = task_core(task);
-    return PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _defer_callbacks),
-                                     (PyObject *)task);
+    size_t kib;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    kib = task->job && covey__future_ended(&task->job->future) ? task->job->future.size >> 10 : 0;
+    Py_END_CRITICAL_SECTION();
+    if (kib == 0 || !enter_throttled(core))
+        return;
+    uint32_t none = 0;
+    uint32_t counted = kib < CALLBACK_HAS_BEGUN ? (uint32_t)kib : CALLBACK_HAS_BEGUN - 1;
+    if (atomic_compare_exchange_strong(&task->throttled_kib, &none, counted))
+        covey__throttle_add(core->backend, (size_t)counted << 10);
+    core_leave(core);
+}
+
+void begin_callback(struct core *core, struct task *task)
+{
+    if (!enter_throttled(core))
+        return;
+    uint32_t kib = task ? atomic_exchange(&task->throttled_kib, CALLBACK_HAS_BEGUN) : 0;
+    covey__throttle_take(core->backend, kib == CALLBACK_HAS_BEGUN ? 0 : (size_t)kib << 10);
+    core_leave(core);
 }
 
 static int run_callbacks(struct task *task)
@@ -116,14 +154,27 @@ static int run_callbacks(struct task *task)
         return discard(
             PyObject_CallMethodNoArgs((PyObject *)task, NAME(core->state, _invoke_callbacks)));
     }
-    if (discard(defer_callbacks(task)) == 0)
-        return 0;
+    task_await_callback(task);
+    PyObject *defer = PyObject_GetAttr((PyObject *)core, NAME(core->state, _defer_callbacks));
+    int result = defer ? call_to_end(defer, (PyObject *)task) : -1;
+    Py_XDECREF(defer);
+    return result;
+}
 
-    /* Ctrl-C is for this thread, and must not cost the task its callbacks. */
-    PyObject *interruption = PyErr_GetRaisedException();
-    check_listener(task, defer_callbacks(task));
-    PyErr_SetRaisedException(interruption);
-    return -1;
+/* Takes the list. Gives the first exception of a signal handler, which is for the program. */
+static PyObject *tell_watchers(struct task *task, PyObject *watchers)
+{
+    PyObject *interruption = NULL;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(watchers); i++) {
+        if (call_to_end(PyList_GET_ITEM(watchers, i), (PyObject *)task) == 0)
+            continue;
+        if (is_main_thread() && !interruption)
+            interruption = PyErr_GetRaisedException();
+        else
+            PyErr_WriteUnraisable((PyObject *)task);
+    }
+    Py_DECREF(watchers);
+    return interruption;
 }
 
 int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool here)
@@ -141,14 +192,11 @@ int task_publish(struct task *task, enum outcome outcome, PyObject *value, bool 
     }
     PyObject_GC_Track(task);
     covey__event_signal(&task_core(task)->progress);
-    if (delivery.watchers) {
-        for (Py_ssize_t i = 0; i < PyList_GET_SIZE(delivery.watchers); i++) {
-            PyObject *watcher = PyList_GET_ITEM(delivery.watchers, i);
-            check_listener(task, PyObject_CallOneArg(watcher, (PyObject *)task));
-        }
-        Py_DECREF(delivery.watchers);
-    }
-    return task->callbacks && run_callbacks(task) < 0 ? -1 : 1;
+    PyObject *interruption = delivery.watchers ? tell_watchers(task, delivery.watchers) : NULL;
+    int result = task->callbacks && run_callbacks(task) < 0 ? -1 : 1;
+    if (interruption)
+        PyErr_SetRaisedException(interruption);
+    return interruption ? -1 : result;
 }
 
 /* Lets go of all that a claimed task needed to run. In a fork, the group's lock may be held. */

@@ -19,6 +19,9 @@ covey_shared *covey__shared_ref(covey_shared *shared);
 /* The jobs that are held, queued or running, as far as the pool has noticed. */
 uint64_t covey__pool_pending(covey_pool *pool);
 
+/* Whether the back end of a host's pool has a job of a lower priority than this. */
+bool covey__pool_has_less_urgent(covey_pool *pool, int priority);
+
 /* Whether any job waits for the host to give it an argument. */
 bool covey__pool_lacks_arguments(covey_pool *pool);
 

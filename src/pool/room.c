@@ -156,3 +156,9 @@ bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservati
     return covey__held_is_next(pool, reservation, priority) &&
            covey__pool_has_budget(pool, priority);
 }
+
+bool covey__pool_has_less_urgent(covey_pool *pool, int priority)
+{
+    return (priority > COVEY_LOW && released_with(pool, COVEY_LOW) > 0) ||
+           (priority > COVEY_NORMAL && released_with(pool, COVEY_NORMAL) > 0);
+}

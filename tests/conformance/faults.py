@@ -448,7 +448,7 @@ def recycle_backlog(p):
 
 @scenario()
 def ctrl_c(p):
-    """One Ctrl-C ends a `with` block that has running and queued tasks, and the program."""
+    """Two Ctrl-Cs at most end a `with` block with running and queued tasks, and the program."""
     with p.open(2).raw:
         jobs = [p.submit(hold, f"t{i}") for i in range(8)]
         until(lambda: sum(marked(f"t{i}") is not None for i in range(8)) >= 2)
@@ -703,6 +703,8 @@ def judge(process, tmp, own_shm):
         time.sleep(0.05)
         if verdict == "SIGINT":
             os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+            if not until(exited, 1):  # after the first, an executor finishes its work
+                os.killpg(process.pid, signal.SIGINT)
         else:
             os.kill(process.pid, signal.SIGKILL)
         if not until(exited):

@@ -10,7 +10,6 @@ from support import (
     FORK,
     POOLS,
     PROCESS_KINDS,
-    THREAD_KINDS,
     like_standard,
     on,
 )
@@ -263,6 +262,8 @@ def at_rest(make):
 def test_one_ctrl_c_ends_the_program_with_one_traceback(script, make, block, work):
     if work == IDLE:
         work = at_rest(make)
+    elif make.kind in EXECUTORS:  # it would go on to any that were queued
+        work = work.replace("range(8)", "range(2)")
     program = script(f"""
         {block}
             {work}
@@ -274,7 +275,7 @@ def test_one_ctrl_c_ends_the_program_with_one_traceback(script, make, block, wor
     assert_one_traceback(program)
 
 
-@on(THREAD_KINDS)
+@on(["ThreadPool"])
 @pytest.mark.parametrize("block", ["with make() as pool:", "if pool := make():"], ids=["in", "out"])
 def test_one_ctrl_c_drops_the_queue_of_a_thread_pool(script, block):
     program = script(f"""
