@@ -9,6 +9,7 @@ import asyncio
 import concurrent.futures
 import functools
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -24,6 +25,7 @@ import report
 WORKERS = int(os.environ.get("WORKERS", "2"))
 WARM_CALLS = 3
 ROUND_TRIPS = 2000
+FORKED = "covey, forked"
 
 
 def grid_search() -> Callable[[], object]:
@@ -59,14 +61,52 @@ def prepared_calls() -> Callable[[], object]:
     return lambda: sum(Parallel()(call(-number) for number in range(20_000)))
 
 
+def on_large_array(tasks: int, task: Callable[[Any, int], float]) -> Callable[[], object]:
+    import numpy
+    from joblib import Parallel, delayed
+
+    table = numpy.random.default_rng(0).random((4096, 8192))  # 256 MiB
+    return lambda: Parallel()(delayed(task)(table, index) for index in range(tasks))
+
+
+def sum_of_block(table: Any, index: int) -> float:
+    return float(table[64 * index : 64 * (index + 1)].sum())
+
+
+def sum_of_all(table: Any, index: int) -> float:
+    return float(table.sum()) + index
+
+
+def busy_with_row(table: Any, index: int) -> float:
+    """Long enough for joblib to make a batch of each call."""
+    end = time.process_time() + 0.025
+    while time.process_time() < end:
+        pass
+    return float(table[index].sum())
+
+
+def large_results() -> Callable[[], object]:
+    import numpy
+    from joblib import Parallel, delayed
+
+    def work() -> list[float]:
+        arrays = Parallel()(delayed(numpy.full)(1 << 20, float(value)) for value in range(32))
+        return [float(array[-1]) for array in arrays]
+
+    return work
+
+
 def under_joblib(prepare: Callable[[], Callable[[], object]], contender: str) -> dict[str, Any]:
     import joblib
 
     work, seconds = prepare(), []
     start = time.perf_counter()
-    if contender == "covey":
+    options = {}
+    if contender.startswith("covey"):
         import covey.joblib  # noqa: F401
-    with joblib.parallel_config(backend=contender, n_jobs=WORKERS):
+    if contender == FORKED:
+        contender, options = "covey", {"mp_context": multiprocessing.get_context("fork")}
+    with joblib.parallel_config(backend=contender, n_jobs=WORKERS, **options):
         for _ in range(1 + WARM_CALLS):
             answer = work()
             seconds.append(time.perf_counter() - start)
@@ -96,13 +136,37 @@ JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float
         functools.partial(under_joblib, grid_search),
         "loky",
         "s",
-        {"warm": 1, "cold": 1.5},
+        {"warm": 1, "cold": 1},
     ),
     "cross_val_score": (
         functools.partial(under_joblib, cross_validation),
         "loky",
         "s",
-        {"warm": 1, "cold": 1.5},
+        {"warm": 1, "cold": 1},
+    ),
+    "256 MiB array, 64 tasks that each read a block": (
+        functools.partial(under_joblib, functools.partial(on_large_array, 64, sum_of_block)),
+        "loky",
+        "s",
+        {"warm": 1.5},
+    ),
+    "256 MiB array, 8 tasks that each read all": (
+        functools.partial(under_joblib, functools.partial(on_large_array, 8, sum_of_all)),
+        "loky",
+        "s",
+        {"warm": 1.5},
+    ),
+    "256 MiB array, 16 tasks of 25 ms": (
+        functools.partial(under_joblib, functools.partial(on_large_array, 16, busy_with_row)),
+        "loky",
+        "s",
+        {"warm": 1.5},
+    ),
+    "32 results of 8 MiB": (
+        functools.partial(under_joblib, large_results),
+        "loky",
+        "s",
+        {"warm": 1.5},
     ),
     "Parallel, 20,000 calls": (
         functools.partial(under_joblib, tiny_calls),
@@ -128,6 +192,8 @@ JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float
 def rows_for(name: str, repeats: int) -> list[report.Row]:
     _, peer, unit, targets = JOBS[name]
     runs: dict[str, list[dict[str, Any]]] = {"covey": [], peer: []}
+    if "cold" in targets:
+        runs[FORKED] = []
     if name.startswith("Parallel"):
         runs["sequential"] = []  # what joblib itself takes, with no pool at all
     for _ in range(repeats):

@@ -355,6 +355,35 @@ def test_other_arrays_are_writable_and_private(tmp_path):
         each(add_one, [{"array": numpy.memmap(tmp_path / "file", float, "r")}])
 
 
+@pytest.mark.parametrize("max_nbytes", ["1M", None])
+def test_a_large_array_that_changes_between_calls_is_not_stale(max_nbytes):
+    array = numpy.zeros(1 << 18)
+
+    with Parallel(max_nbytes=max_nbytes, batch_size=1) as parallel:
+        for value in range(3):
+            array[-1] = value
+            assert parallel([delayed(numpy.max)(array)] * 8) == [value] * 8
+
+
+@pytest.mark.parametrize(("max_nbytes", "reads_once"), [("1M", True), (None, False)])
+def test_unfinished_batches_share_one_reading_of_a_large_array(max_nbytes, reads_once, gate):
+    """Against the rule, the array changes under its tasks, which shows when it was read."""
+    array = numpy.zeros(1 << 18)
+
+    def last(array):
+        return gate.hold(array[-1])
+
+    def calls():
+        for value in range(4):
+            array[-1] = value
+            yield from [delayed(last)(array)] * 2  # joblib reads one for each worker
+
+    parallel = Parallel(max_nbytes=max_nbytes, batch_size=1, pre_dispatch=8, return_as="generator")
+    results = parallel(calls())
+    gate.open()
+    assert list(results) == ([0] * 8 if reads_once else [0, 0, 1, 1, 2, 2, 3, 3])
+
+
 def test_a_memmap_that_cannot_be_shared_is_refused():
     with tempfile.TemporaryFile() as file, pytest.raises(pickle.PicklingError, match="no name"):
         each(add_one, [{"array": numpy.memmap(file, float, "w+", shape=4)}])

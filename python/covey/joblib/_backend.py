@@ -1,5 +1,6 @@
 """joblib's interface for a back end."""
 
+import math
 import numbers
 import pickle
 import threading
@@ -71,7 +72,8 @@ class CoveyBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         idle = _DEFAULT_IDLE_TIMEOUT if idle is None else float(idle)
         options["idle_timeout"] = max(idle, _LEAST_IDLE_TIMEOUT)
         options.setdefault("native_threads", self.inner_max_num_threads)
-        settings = Settings(n_jobs, self._prepare_worker_env(n_jobs), options)
+        max_nbytes = math.inf if given.get("max_nbytes") is None else given["max_nbytes"]
+        settings = Settings(n_jobs, max_nbytes, self._prepare_worker_env(n_jobs), options)
         self._has_limits = _dispatch.pool_for(settings).executor._limits != Limits()
         _settings[parallel] = settings
         self.parallel = parallel
@@ -130,6 +132,7 @@ def _failed(error: BaseException) -> Future[Any]:
 
 def _as_pickling_error(cause: BaseException) -> pickle.PicklingError:
     """loky raises this class, whatever the pickler has raised."""
-    error = pickle.PicklingError(f"cannot pickle the task for a worker: {summarize(cause)}")
+    message = f"cannot pickle the task to send it to a worker: {summarize(cause)}"
+    error = pickle.PicklingError(message)
     error.__cause__ = cause
     return error

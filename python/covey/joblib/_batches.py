@@ -11,12 +11,14 @@ from .. import _shares, _worker
 from .._errors import name_of, summarize
 from .._future import Future
 from ._serialization import Pickled
+from ._snapshots import BatchSnapshots
 
 
 class Batch:
     """Has the name of the first function that it calls, for errors and timelines."""
 
     is_unpicklable = False
+    snapshots: BatchSnapshots | None = None
 
     def __init__(self, calls: Any, pickler_name: str) -> None:
         self._calls = calls
@@ -25,7 +27,7 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.is_unpicklable = True
-        calls = Pickled(self._calls, is_argument=True)
+        calls = Pickled(self._calls, is_argument=True, snapshots=self.snapshots)
         self.is_unpicklable = False
         return Batch, (calls, self._pickler_name)
 

@@ -4,7 +4,6 @@ One back end may serve several Parallel objects at once. joblib reads its input 
 under a lock, and the input may be slow or use another Parallel. So each has a thread of its own.
 """
 
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, cast
 from .._call_queue import CallQueue
 from .._future import PoolFuture
 from ._batches import Batch
+from ._snapshots import BatchSnapshots, LargeArguments
 from ._workers import Pool, Settings
 
 
@@ -24,6 +24,7 @@ class _Call:
         self.batches = 0  # those of the futures, and any that is being submitted
         self.futures: set[PoolFuture[Any]] = set()
         self.callbacks = CallQueue("covey-joblib")
+        self.large_arguments = LargeArguments()
 
 
 _lock = threading.RLock()  # guards the next three, and the fields of each _Call
@@ -43,11 +44,11 @@ os.register_at_fork(after_in_child=_forget_all)
 
 
 def pool_for(settings: Settings) -> Pool:
-    """The latest pool if it will do. It is not resized under a Parallel that is using it."""
+    """The latest pool if it will do. It is not changed under a Parallel that is using it."""
     global _latest
     with _lock:
         pool = _latest
-        if pool and (pool.serves(settings) or (not _is_in_use(pool) and pool.try_resize(settings))):
+        if pool and (pool.serves(settings) or (not _is_in_use(pool) and pool.try_adapt(settings))):
             return pool
         _latest = None
         _close_unused()
@@ -77,6 +78,7 @@ def submit(
             call.pool = pool_for(settings)
         call.batches += 1
         _calls[parallel] = call
+    batch.snapshots = snapshots = BatchSnapshots(call.large_arguments, settings.max_nbytes)
     try:
         future = cast(PoolFuture[Any], call.pool.executor.submit(batch))
     except BaseException:
@@ -86,17 +88,19 @@ def submit(
         call.futures.add(future)
     if is_giving_up(parallel):  # abort() may have come too early for this one
         future.stop()
-    conclude = functools.partial(_conclude, parallel, call, future, callback)
+
+    def conclude() -> None:
+        if future not in call.futures:  # a watcher that was interrupted is called again
+            return
+        snapshots.release()  # the callback lets the program see the end, and change the arguments
+        try:
+            callback(future)
+        finally:
+            _end_batch(parallel, call, future)
+
     if not future._watch(lambda _: call.callbacks.post(conclude)):
         call.callbacks.post(conclude)
     return future
-
-
-def _conclude(parallel: Any, call: _Call, future: Any, callback: Callable[[Any], object]) -> None:
-    try:
-        callback(future)
-    finally:
-        _end_batch(parallel, call, future)
 
 
 def _end_batch(parallel: Any, call: _Call, future: Any) -> None:

@@ -14,8 +14,9 @@ from typing import Any
 
 from joblib.externals.loky.backend import reduction
 
-from .. import _arrays, _pickling
+from .. import _arrays, _covey, _pickling
 from ._memmaps import reduce_memmap
+from ._snapshots import BatchSnapshots
 
 
 class Pickled:
@@ -24,7 +25,9 @@ class Pickled:
     Only in an argument do shared arrays and the handles of share() go by reference.
     """
 
-    def __init__(self, value: Any, *, is_argument: bool) -> None:
+    def __init__(
+        self, value: Any, *, is_argument: bool, snapshots: BatchSnapshots | None = None
+    ) -> None:
         self._buffers = _pickling.Buffers()
         self._references: list[object] = []
         file = io.BytesIO()
@@ -32,7 +35,7 @@ class Pickled:
         # cannot leave buffers out of band.
         kind = reduction.get_loky_pickler().__base__
         pickler = kind.__new__(kind)
-        pickler.dispatch_table = self._reducers(kind, is_argument)  # __init__ reads it
+        pickler.dispatch_table = self._reducers(kind, is_argument, snapshots)  # for __init__
         pickler.__init__(file, _pickling.PROTOCOL, buffer_callback=self._buffers.stays_in_band)
         pickler.dump(value)
         self._stream = file.getvalue()
@@ -40,10 +43,12 @@ class Pickled:
     def __reduce__(self) -> tuple[Any, ...]:
         return _load, (self._stream, tuple(self._buffers), self._references)
 
-    def _reducers(self, pickler_type: Any, is_argument: bool) -> dict[type, Callable[[Any], Any]]:
+    def _reducers(
+        self, pickler_type: Any, is_argument: bool, snapshots: BatchSnapshots | None
+    ) -> dict[type, Callable[[Any], Any]]:
         reducers: dict[type, Callable[[Any], Any]] = {}
         if ndarray := getattr(sys.modules.get("numpy"), "ndarray", None):
-            reduce_array = functools.partial(_reduce_array, is_argument=is_argument)
+            reduce_array = functools.partial(_reduce_array, is_argument, snapshots)
             reducers = dict.fromkeys(_with_subclasses(ndarray), reduce_array)
         reducers.update(copyreg.dispatch_table)
         reducers.update(getattr(pickler_type, "_dispatch_table", {}))
@@ -68,11 +73,17 @@ def _with_subclasses(kind: type[object]) -> Iterator[type]:
         yield from _with_subclasses(subclass)
 
 
-def _reduce_array(array: Any, is_argument: bool) -> Any:
+def _snapshot_of(array: Any) -> _covey.Snapshot:
+    return _covey.snapshot(Pickled(array, is_argument=False), _pickling.dumps_result)
+
+
+def _reduce_array(is_argument: bool, snapshots: BatchSnapshots | None, array: Any) -> Any:
     numpy = sys.modules["numpy"]
     if type(array) in (numpy.ndarray, numpy.memmap):
         if in_file := reduce_memmap(array, is_argument):
             return in_file
+        if snapshots and (in_snapshot := snapshots.reduce(array, _snapshot_of)):
+            return in_snapshot
         if not (array.dtype.isnative or array.dtype.hasobject):
             # loky keeps the byte order, which reduce_array() would make native.
             return numpy.ndarray.view, (array.view(array.dtype.newbyteorder("=")), array.dtype)

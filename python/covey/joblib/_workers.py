@@ -12,6 +12,7 @@ from ._batches import Initializer
 
 class Settings(NamedTuple):
     workers: int
+    max_nbytes: float  # the largest array that is read anew for each batch
     variables: dict[str, str]  # for the environment of a new interpreter
     options: dict[str, Any]  # for ProcessPoolExecutor
 
@@ -40,9 +41,10 @@ class Pool:
         except (TypeError, ValueError, RuntimeError):  # initargs has other arrays or tensors
             return False
 
-    def try_resize(self, settings: Settings) -> bool:
-        """Has it serve these settings, if they differ from its own only in the workers."""
-        if not self.serves(settings._replace(workers=self.settings.workers)):
+    def try_adapt(self, settings: Settings) -> bool:
+        """Has it serve these settings, if its workers would have started the same way."""
+        own = self.settings
+        if not self.serves(settings._replace(workers=own.workers, max_nbytes=own.max_nbytes)):
             return False
         if not _processes.spread_size():  # on MPI, every pool has the size of the job
             self.executor.resize(settings.workers)
