@@ -13,6 +13,8 @@ if(COVEY_SANITIZE OR COVEY_COVERAGE)
   return()
 endif()
 
+covey_add_script(programs/moved_host programs/moved_host $<TARGET_FILE_DIR:covey>)
+
 function(covey_add_slow_script name)
   covey_add_script(${ARGV})
   set_tests_properties(${name} PROPERTIES LABELS slow)

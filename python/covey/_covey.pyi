@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Final, Self, TypeAlias, final
+from typing import Any, Final, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import disjoint_base
 
@@ -48,6 +48,7 @@ RUNNING: Final[int]
 DUMPING: Final[int]
 
 # Pickles a value into the parts of a stream and its out-of-band buffers.
+_T = TypeVar("_T")
 _Dumps: TypeAlias = Callable[[Any], tuple[list[Any], list[Any]]]
 
 @final
@@ -156,7 +157,9 @@ class Core:
     def next_event(self) -> int | None:
         """The slot of a worker to reap, -1 to start one, or None at the end."""
     def start_process(self) -> None: ...
-    def reaped(self, index: int, signal: int, exit_code: int, /) -> None: ...
+    def reaped(self, index: int, signal: int, exit_code: int, /) -> str | None:
+        """How the worker died, if it did so between tasks and nobody had asked for that."""
+    def keep_state(self) -> None: ...
 
 @final
 class Submitter:
@@ -317,12 +320,25 @@ def is_plain(value: object, main_names: dict[str, Any], /) -> bool:
     """Whether it travels to a worker without pickle."""
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
+def count_locks(change: int, /) -> None: ...
+
+@final
+class CountedLock:
+    def __new__(cls, semlock: object, is_semaphore: bool, /) -> CountedLock: ...
+    def acquire(self, block: bool = ..., timeout: float | None = ...) -> bool: ...
+    def release(self) -> None: ...
+    def __enter__(self) -> bool: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 def note_import(worker: object, activity: bytes, patience: float, /) -> None: ...
 def open_pidfd(pid: int, /) -> int | None:
     """None on an old kernel, or in a sandbox."""
 
 def open_memfd(name: str, /) -> int: ...
 def run_fork_handlers() -> None: ...
+def call_holding_signals(numbers: bytes, function: Callable[[Any], _T], argument: Any, /) -> _T:
+    """Those of the signals that come during the call are sent again after it."""
+
 def fork_template(requests: int, /) -> int:
     """Like os.fork(). The child has all signals blocked, and waits a moment for a request."""
 

@@ -199,7 +199,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     memory_limit: private bytes of its worker at which a task is killed, with MemoryLimitExceeded.
     grace: seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
     on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
-        to isolate, unless `initargs` hold a lock or queue of multiprocessing.
+        to isolate, unless the worker died with a lock of multiprocessing held.
     max_worker_memory: private bytes at which a worker is replaced, between two tasks.
     max_pending: the most tasks queued or running; submit() waits for room.
     idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
@@ -255,7 +255,7 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
         self._initargs = initargs  # type: ignore[assignment]
         self._max_tasks_per_child = max_tasks_per_child
         self._limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
-        self._breaks = _options.breaks_on_crash(on_crash, initializer, initargs)
+        self._breaks = _options.breaks_on_crash(on_crash)
         self._forward_logging = forward_logging
         self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
         self._native_threads = _options.optional_count("native_threads", native_threads)

@@ -1,5 +1,6 @@
-"""Starting one pool's worker processes, each from the state in which the pool started."""
+"""Starting one pool's worker processes, and reaping them."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import threading
 from collections.abc import Callable
@@ -7,11 +8,18 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from . import _imports, _sentinels, _template, _worker
+from ._covey import call_holding_signals
 from ._definitions import CallPickler
 from ._main_module import InheritedNames
+from ._native_threads import Limit
 from ._preparation import Preparation
 
 RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
+
+
+def _handled_signals() -> bytes:
+    """Those that have a handler in Python. signal.getsignal() is much slower."""
+    return bytes(number for number in range(1, _signal.NSIG) if callable(_signal.getsignal(number)))
 
 
 class Launcher:
@@ -24,12 +32,16 @@ class Launcher:
         pickler: CallPickler,
         forward_logging: bool,
         runs_script: bool,
+        native_threads: Limit | None,
     ) -> None:
         is_fresh = start_method in RUN_THE_SCRIPT_AGAIN
         pickler.note_workers(InheritedNames(start_method == "fork", is_fresh and runs_script))
         self._new_process = new_process
-        self._forks = start_method == "fork"
-        self._preparation = Preparation(start_method, runs_script) if is_fresh else None
+        self._start_method = start_method
+        self._native_threads = native_threads
+        self._preparation = (
+            Preparation(start_method, runs_script, native_threads) if is_fresh else None
+        )
         self._template: _template.Template | None = None
         self._enclosing_imports = _imports.under_way()
         self._has_started = False
@@ -47,6 +59,9 @@ class Launcher:
         `args` are the first of `_worker.work`. The descriptor lasts until `reap`.
         """
         try:
+            is_main_thread = threading.get_ident() == threading.main_thread().ident
+            if self._start_method == "fork" and is_main_thread:
+                return call_holding_signals(_handled_signals(), self._start, args)
             return self._start(args)
         except BaseException:
             if self._template and not self._has_started and not self._popens:
@@ -57,16 +72,17 @@ class Launcher:
     def _start(self, args: tuple[Any, ...]) -> tuple[BaseProcess, int]:
         sender = self._receiver.sender if self._receiver else None
         process: Any = self._new_process(
-            target=_worker.work, args=(*args, self._enclosing_imports, sender)
+            target=_worker.work,
+            args=(*args, self._start_method, self._native_threads, self._enclosing_imports, sender),
         )
-        self._latest[args[0][0]] = args[0], process
+        slot = args[0][0]
+        self._latest[slot] = args[0], process
         run = getattr(type(process), "run", None)  # A context may make any kind of object.
         runs_only_covey = run is BaseProcess.run and process._target is _worker.work
         if self._preparation:
-            with self._preparation.applied_to(process):
-                process.start()
+            self._preparation.start(process, slot)
         elif not self._has_started:
-            if self._forks and not self._template and _template.is_forked(process):
+            if self._start_method == "fork" and not self._template and _template.is_forked(process):
                 self._template = _template.Template(process)
             process.start()
         elif not (self._template and self._template.start(process)):
@@ -87,12 +103,14 @@ class Launcher:
         self._has_started = True
         return self._receiver.start() if self._receiver else None
 
-    def reap(self, process: BaseProcess) -> int | None:
-        """Gives the exit code of a process that has ended, or None if its status was lost."""
+    def reap(self, process: BaseProcess) -> tuple[int | None, int | None]:
+        """Gives the pid and the exit code of a process that has ended. Either may be unknown."""
         popen = self._popens.pop(process, None) or getattr(process, "_popen", None)
         with contextlib.suppress(ValueError):  # the program has closed it
             process.join()
-        return None if not popen or getattr(popen, "status_is_lost", False) else popen.returncode
+        if not popen:
+            return None, None
+        return popen.pid, None if getattr(popen, "status_is_lost", False) else popen.returncode
 
     def close(self) -> None:
         """After the last worker has been reaped."""

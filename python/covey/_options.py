@@ -1,12 +1,9 @@
 """Checking options, and the defaults that depend on the machine or on other options."""
 
-import gc
-import itertools
 import operator
 import os
 import sys
-import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 OnCrash: TypeAlias = Literal["isolate", "break"] | None
@@ -134,34 +131,8 @@ def cpu_count() -> int:
         return len(os.sched_getaffinity(0))
 
 
-def breaks_on_crash(on_crash: OnCrash, *given_to_workers: object) -> bool:
-    """A worker that dies with a shared lock held would hang its siblings."""
+def breaks_on_crash(on_crash: OnCrash) -> bool | None:
+    """None stands for "only if the worker holds a shared lock": see _locks.py."""
     if on_crash not in (None, "isolate", "break"):
         raise ValueError(f"on_crash must be 'isolate', 'break' or None, not {on_crash!r}")
-    return _holds_lock(given_to_workers) if on_crash is None else on_crash == "break"
-
-
-def _parts(value: Any) -> Iterable[object]:
-    """What an object holds, without leaving it for the program at large."""
-    if isinstance(value, type | types.ModuleType):
-        return ()
-    if isinstance(value, types.FunctionType):
-        return value.__closure__ or ()
-    if isinstance(value, dict):
-        return dict.values(value)
-    return value if type(value) in (list, tuple, set, frozenset) else gc.get_referents(value)
-
-
-def _holds_lock(roots: Iterable[object], depth: int = 8, breadth: int = 10_000) -> bool:
-    """Every lock, queue, event and synchronized value of multiprocessing has a SemLock inside."""
-    synchronize = sys.modules.get("multiprocessing.synchronize")
-    if synchronize is None:
-        return False
-    level = list(roots)
-    for _ in range(depth):
-        if any(issubclass(type(value), synchronize.SemLock) for value in level):
-            return True
-        share = max(16, breadth // max(1, len(level)))
-        parts = (part for value in level for part in itertools.islice(_parts(value), share))
-        level = list({id(part): part for part in parts if gc.is_tracked(part)}.values())[:breadth]
-    return False
+    return None if on_crash is None else on_crash == "break"

@@ -116,7 +116,7 @@ class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
             new_process=functools.partial(_new_process, self.Process, self._ctx),
             initializer=initializer,
             initargs=initargs,
-            breaks=_options.breaks_on_crash(on_crash, initializer, initargs),
+            breaks=_options.breaks_on_crash(on_crash),
             max_pending=_options.bound("max_pending", max_pending),
             idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
             max_tasks=maxtasksperchild or 0,

@@ -5,6 +5,7 @@ threads serve it here: the reaper reaps and starts workers, and the service thre
 (python/ext/service.c) receives outcomes.
 """
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import multiprocessing
 import multiprocessing.resource_tracker
@@ -12,7 +13,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -21,6 +22,7 @@ from . import _chunks, _covey, _failures, _maps, _native_threads, _options, _sum
 from ._core import Core
 from ._definitions import CallPickler
 from ._errors import TaskStopped, name_of
+from ._future import LOGGER
 from ._launcher import Launcher
 from ._options import Limits
 
@@ -51,33 +53,6 @@ def _disown_workers() -> None:
 os.register_at_fork(after_in_child=_disown_workers)
 
 
-@contextlib.contextmanager
-def _allowed_children() -> Iterator[None]:
-    """A daemon may have no children, lest they be orphaned. These follow their owner."""
-    config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-    with _children_lock:
-        is_daemon = config.pop("daemon", False)
-        try:
-            yield
-        finally:
-            if is_daemon:
-                config["daemon"] = True
-
-
-@contextlib.contextmanager
-def _ctrl_c_deferred(start_method: str) -> Iterator[set[signal.Signals]]:
-    """Keeps Ctrl-C from a worker until it is ready. Gives the signals for it to unblock."""
-    if start_method == "spawn":
-        multiprocessing.resource_tracker.ensure_running()  # it would unblock the signal
-    # A fork server would pass the mask on to every process that it ever starts.
-    wanted = {signal.SIGINT} if start_method in ("fork", "spawn") else set()
-    added = wanted - signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-    try:
-        yield added
-    finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, added)
-
-
 def _is_measuring_coverage() -> bool:
     """Idle workers then leave by themselves. SIGTERM would lose their data, or print tracebacks."""
     measurement = getattr(sys.modules.get("coverage"), "Coverage", None)
@@ -98,7 +73,7 @@ class ProcessCore(Core):
         new_process: Callable[..., BaseProcess],
         initializer: Callable[..., object] | None,
         initargs: Iterable[Any],
-        breaks: bool,
+        breaks: bool | None,
         max_pending: int,
         idle_timeout_ns: int,
         max_tasks: int,
@@ -116,6 +91,7 @@ class ProcessCore(Core):
             if initializer is None
             else _worker.Initializer(initializer, initargs, self._pickler)
         )
+        self._counts_locks = breaks is None
         self._forward_logging = forward_logging
         self._launcher: Launcher | None = None
         self._recycles = max_tasks > 0
@@ -128,7 +104,7 @@ class ProcessCore(Core):
             size=size,
             max_pending=max_pending,
             idle_timeout_ns=idle_timeout_ns,
-            breaks=breaks,
+            breaks=bool(breaks),
             max_tasks=max_tasks,
             max_memory=max_memory,
             backend=backend,
@@ -173,6 +149,8 @@ class ProcessCore(Core):
         """Forking is safest before there are threads, so then all workers start at once."""
         _summary.note_start(self)
         self._open_launcher()
+        if self.is_executor and self._initializer:
+            self.keep_state()
         return self.size if self._start_method == "fork" or self.starts_all_workers else 1
 
     def _open_launcher(self) -> None:
@@ -184,15 +162,38 @@ class ProcessCore(Core):
             self._pickler,
             self._forward_logging,
             self.runs_script,
+            self._native_threads,
         )
 
+    def _start_if_wanted(self) -> None:
+        with _children_lock:
+            self.start_process()
+
     def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess]:
+        """A signal handler can raise at any call, and on entering any function written in Python.
+
+        So each change is made inside the `try`, and undone without such a function.
+        """
         assert self._launcher
-        with _ctrl_c_deferred(self._start_method) as blocked, _allowed_children():
-            args = params[:3], _worker.Descriptors(params[3]), self._initializer
-            process, sentinel = self._launcher.start(
-                (*args, self.is_executor, blocked, self._native_threads)
-            )
+        if self._start_method == "spawn":
+            multiprocessing.resource_tracker.ensure_running()  # it would unblock SIGINT
+        mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        # Ctrl-C is kept from a worker until it is ready. But a fork server would pass the mask on
+        # to every process that it ever starts.
+        blocked = {signal.SIGINT} - mask if self._start_method in ("fork", "spawn") else set()
+        args = params[:3], _worker.Descriptors(params[3]), self._initializer, self.is_executor
+        config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+        with _children_lock:
+            is_daemon = config.get("daemon")
+            try:
+                # A daemon may have no children, lest they be orphaned. These follow their owner.
+                config.pop("daemon", None)
+                _signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
+                process, sentinel = self._launcher.start((*args, blocked, self._counts_locks))
+            finally:
+                if is_daemon:
+                    config["daemon"] = True
+                _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         _workers.add(process)
         return getattr(process, "pid", None), sentinel, process
 
@@ -253,23 +254,23 @@ class ProcessCore(Core):
             if index >= 0:
                 self._reap(index)
             else:
-                self.start_process()
+                self._start_if_wanted()
         self.await_end(_covey.NO_WORKERS, None)
         self.advance_cleanup(_covey.REAPED)
 
     def _reap(self, index: int) -> None:
         process, self._by_slot[index] = self._by_slot[index], None
-        code = None
+        pid = code = None
         if process is not None and self._launcher:
             with _children_lock:
-                code = self._launcher.reap(process)
+                pid, code = self._launcher.reap(process)
             _workers.discard(process)
         if self._launcher:
             self._launcher.forget(index)
-        if code is None:
-            self.reaped(index, 0, -1)
-        else:
-            self.reaped(index, max(0, -code), max(-1, code))
+        signal_and_code = (0, -1) if code is None else (max(0, -code), max(-1, code))
+        idle_death = self.reaped(index, *signal_and_code)
+        if idle_death and pid and not self._signal_sent:
+            LOGGER.warning("A pool's worker, process %d, %s while it was idle", pid, idle_death)
 
     def _release(self) -> None:
         self._initializer = None

@@ -24,11 +24,16 @@ def length_of(*iterables: Iterable[Any]) -> int | None:
 def new_bar(total: int | None) -> Any:
     try:
         from tqdm.auto import tqdm
+        from tqdm.std import TqdmDefaultWriteLock
     except ModuleNotFoundError as error:
         message = "progress=True needs the tqdm package: pip install tqdm"
         raise ModuleNotFoundError(message, name="tqdm") from error
 
-    return tqdm(total=total)
+    class Bar(tqdm):  # type: ignore[misc]
+        # tqdm's own lock is shared with forked workers, and one that is killed may hold it.
+        _lock = TqdmDefaultWriteLock.th_lock
+
+    return Bar(total=total)
 
 
 def counted(results: Iterable[Any], bar: Any) -> Iterator[Any]:

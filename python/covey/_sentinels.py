@@ -4,9 +4,11 @@ multiprocessing keeps two pipes for a process: the sentinel that tells the paren
 one that tells it of the parent's. A pidfd serves for each, and the engine borrows the sentinel.
 """
 
+import functools
 import multiprocessing
 import multiprocessing.util
 import os
+import select
 from typing import Any
 
 from ._covey import open_pidfd
@@ -17,6 +19,25 @@ def _move(source: int, target: int) -> None:
     os.close(source)
 
 
+@functools.cache
+def _noticing_lost_status(standard: Any) -> type:
+    """When a fork server has died, multiprocessing makes up the exit code 255 for its children."""
+
+    class Popen(standard):  # type: ignore[misc]
+        status_is_lost = False
+
+        def poll(self, flag: int = os.WNOHANG) -> Any:
+            if self.returncode is None:
+                pipe = select.poll()
+                pipe.register(self.sentinel, select.POLLIN)
+                if not (events := pipe.poll(0 if flag == os.WNOHANG else None)):
+                    return None
+                self.status_is_lost = not events[0][1] & select.POLLIN
+            return super().poll(flag)
+
+    return Popen
+
+
 def economize(popen: Any, runs_only_covey: bool) -> int:
     """Gives a descriptor that is readable once the process has ended, or -1. `popen` keeps it.
 
@@ -24,6 +45,8 @@ def economize(popen: Any, runs_only_covey: bool) -> int:
     """
     if not type(popen).__module__.startswith(("multiprocessing.", "covey.")):
         return -1
+    if type(popen).__module__ == "multiprocessing.popen_forkserver":
+        popen.__class__ = _noticing_lost_status(popen.__class__)
     # A fork server's pipe brings the exit status. Any other, a task's children could keep open.
     is_reliable = popen.method == "forkserver"
     if not is_reliable and (pidfd := open_pidfd(popen.pid)) is not None:

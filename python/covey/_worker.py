@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _covey, _globals, _imports, _sentinels, _shares, _stacks
+from . import _covey, _globals, _imports, _locks, _sentinels, _shares, _stacks
 from ._definitions import CallPickler
 from ._errors import for_engine, summarize
 from ._future import LOGGER
@@ -198,15 +198,21 @@ def work(
     initializer: Callable[[], None] | None,
     is_executor: bool,
     unblock: set[signal.Signals],
+    counts_locks: bool,
+    start_method: str,
     native_threads: Limit | None,
     enclosing_imports: frozenset[str],
     log_sender: "Sender | None" = None,
 ) -> None:
     """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
+    if start_method == "fork":
+        signal.set_wakeup_fd(-1)  # or the owner's event loop would hear of this process's signals
     worker = _covey.attach(*place, fds)
     _stacks.report_from(worker)
     _imports.abandon_others(enclosing_imports)
     _sentinels.watch_parent()
+    if counts_locks:
+        _locks.count_shared(was_forked=start_method in ("fork", "forkserver"))
     if log_sender:
         log_sender.install()
     try:

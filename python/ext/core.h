@@ -39,7 +39,7 @@ struct core {
     struct covey__group tasks; /* each job's tag is a reference to its task */
     struct covey__link maps;   /* those that are not complete, oldest first; each is a reference */
     atomic_size_t listeners;   /* tasks and maps whose end must be received at once */
-    atomic_size_t starts; /* workers started by submits, or tried; less the threads that left */
+    atomic_size_t starts; /* slots that have had a process; or threads started, less those gone */
     atomic_size_t thread_numbers; /* given out so far */
     atomic_bool is_reordered;     /* the oldest jobs may not be the next to start */
     atomic_bool has_started;

@@ -378,7 +378,16 @@ static PyObject *reaped(struct core *core, PyObject *args)
     struct covey__exit exit;
     if (!PyArg_ParseTuple(args, "iii", &index, &exit.signal, &exit.code))
         return NULL;
-    covey__host_reaped(core->backend, index, exit);
+    if (!covey__host_reaped(core->backend, index, &exit))
+        Py_RETURN_NONE;
+    char cause[64];
+    covey__describe_exit(exit, cause, sizeof cause);
+    return PyUnicode_FromString(cause);
+}
+
+static PyObject *keep_state(struct core *core, PyObject *Py_UNUSED(unused))
+{
+    covey__host_keep_state(core->backend);
     Py_RETURN_NONE;
 }
 
@@ -475,6 +484,7 @@ static PyMethodDef methods[] = {
     {"serve", METHOD(serve), METH_VARARGS, NULL},
     {"next_event", METHOD(next_event), METH_NOARGS, NULL},
     {"start_process", METHOD(start_process), METH_NOARGS, NULL},
+    {"keep_state", METHOD(keep_state), METH_NOARGS, NULL},
     {"reaped", METHOD(reaped), METH_VARARGS, NULL},
     {0},
 };

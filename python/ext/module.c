@@ -1,7 +1,9 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
+#include "held_signals.h"
 #include "instances.h"
 #include "ipc.h"
 #include "launch.h"
+#include "locks.h"
 #include "map.h"
 #include "snapshot.h"
 #include "worker.h"
@@ -134,7 +136,7 @@ static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
     bool done = add_names(state) && add_constants(module) && add_pool_finalizer(module) &&
-                add_ipc(module) && add_snapshots(module) &&
+                add_ipc(module) && add_locks(module) && add_snapshots(module) &&
                 add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
@@ -225,6 +227,7 @@ static PyMethodDef functions[] = {
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"open_memfd", open_memfd, METH_VARARGS, NULL},
+    {"call_holding_signals", call_holding_signals, METH_VARARGS, NULL},
     {"fork_template", fork_template, METH_VARARGS, NULL},
     {"run_fork_handlers", run_fork_handlers, METH_NOARGS, NULL},
     {"report_stacks", report_stacks, METH_VARARGS, NULL},

@@ -8,6 +8,8 @@
  */
 #include "output.h"
 
+#include "os/thread.h"
+
 #include <stdio_ext.h>
 
 static size_t size_of_fields(PyObject *object)
@@ -164,6 +166,8 @@ bool output_open(struct output *output)
         output_close(output);
         return false;
     }
+    if (covey__fork_depth > 0)
+        __fpurge(stdout); /* what it has buffered is the owner's to print */
     output->knows_changes = watch_sys(output->sys);
     /* No flush here: the fork may have copied a stream's lock while another thread held it. */
     for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {

@@ -98,6 +98,8 @@ static bool adopt(struct core *core, struct launched launched, bool engine_retri
                   PyList_SetItem(by_slot, launched.index, Py_NewRef(process)) == 0;
     if (adopts) {
         covey__host_adopt(core->backend, launched.index, pid, sentinel);
+        if (core->starts <= (size_t)launched.index)
+            core->starts = (size_t)launched.index + 1;
     } else {
         report_failed_start(core, launched.index, engine_retries);
         PyObject *error = PyErr_GetRaisedException();
@@ -184,12 +186,28 @@ static size_t workers_wanted(struct core *core)
     return wanted < size ? wanted : size;
 }
 
+/*
+ * The reaper may be starting the same worker. The method waits for that, so the worker gets the
+ * environment that the program has during this submit, whichever thread starts it.
+ */
+static int grow_processes(struct core *core, size_t wanted)
+{
+    for (size_t starts; (starts = core->starts) < wanted;) {
+        if (discard(PyObject_CallMethod((PyObject *)core, "_start_if_wanted", NULL)) < 0 ||
+            core->starts == starts)
+            break;
+    }
+    return ignore_failure(core);
+}
+
 /* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
 int core_grow(struct core *core)
 {
     if (core->starts >= (size_t)core->backend->size)
         return 0;
     size_t wanted = workers_wanted(core);
+    if (core->processes)
+        return grow_processes(core, wanted);
     /* A thread may leave again at once, and then sees to a successor itself. */
     for (size_t starts, tries = 0; tries < wanted && (starts = core->starts) < wanted;) {
         if (!atomic_compare_exchange_strong(&core->starts, &starts, starts + 1))
@@ -197,7 +215,7 @@ int core_grow(struct core *core)
         tries++;
         bool started = start_worker(core, true);
         /* No engine tries again for a thread, so the next submit does. */
-        if (!started && !core->processes && --core->starts == 0)
+        if (!started && --core->starts == 0)
             covey__pool_break(core->pool, "the pool is broken: the system refused it a thread");
         if (!started || PyErr_Occurred())
             return ignore_failure(core);
@@ -220,7 +238,7 @@ static int start_pool(struct core *core)
     size_t wanted = count ? PyLong_AsSize_t(count) : 0;
     Py_XDECREF(count);
     if (core->processes && !PyErr_Occurred())
-        core->starts += start_processes(core, wanted, false);
+        start_processes(core, wanted, false);
     while (!core->processes && !PyErr_Occurred() && core->starts < wanted &&
            start_worker(core, false))
         core->starts++;

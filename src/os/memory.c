@@ -82,6 +82,12 @@ uint64_t covey__file_size_limit(void)
     return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
+uint64_t covey__address_space_limit(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
 int covey__memfd_grow(int fd, uint64_t size)
 {
     int error = 0;

@@ -39,6 +39,9 @@ bool covey__memfd_is_heritable(int fd);
 /* RLIMIT_FSIZE, which bounds these files too; or UINT64_MAX. */
 uint64_t covey__file_size_limit(void);
 
+/* RLIMIT_AS, or UINT64_MAX. */
+uint64_t covey__address_space_limit(void);
+
 /* Lengthens the file to at least `size` bytes. Past RLIMIT_FSIZE it fails without SIGXFSZ. */
 int covey__memfd_grow(int fd, uint64_t size);
 

@@ -3,6 +3,7 @@
 
 #include "os/descriptor.h"
 #include "os/error.h"
+#include "os/library_path.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -84,16 +85,22 @@ static int plan_fds(struct plan *plan)
     return status;
 }
 
-static char **environment_with(char *setting)
+/* The environment with two more settings, of which `library_path` replaces the one in it. */
+static char **environment_with(char *setting, char *library_path)
 {
     size_t count = 0;
     while (environ && environ[count])
         count++;
-    char **copy = calloc(count + 2, sizeof *copy);
-    if (copy && count > 0)
-        memcpy(copy + 1, environ, count * sizeof *copy);
-    if (copy)
-        copy[0] = setting;
+    char **copy = library_path ? calloc(count + 3, sizeof *copy) : NULL;
+    if (!copy)
+        return NULL;
+    char **next = copy;
+    *next++ = setting;
+    *next++ = library_path;
+    for (size_t i = 0; i < count; i++) {
+        if (strncmp(environ[i], library_path, strlen(COVEY__LIBRARY_PATH "=")) != 0)
+            *next++ = environ[i];
+    }
     return copy;
 }
 
@@ -103,7 +110,8 @@ static int spawn_planned(const struct plan *plan, pid_t *pid)
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", plan->program);
     char *arguments[] = {program_invocation_name, NULL};
-    char **environment = environment_with(plan->setting);
+    char *library_path = covey__library_path_setting();
+    char **environment = environment_with(plan->setting, library_path);
     posix_spawnattr_t attributes;
     int error = environment ? posix_spawnattr_init(&attributes) : ENOMEM;
     if (error == 0) {
@@ -115,6 +123,7 @@ static int spawn_planned(const struct plan *plan, pid_t *pid)
         posix_spawnattr_destroy(&attributes);
     }
     free(environment);
+    free(library_path);
     return error;
 }
 

@@ -12,6 +12,7 @@ bool covey__started_through_loader(void);
 
 /*
  * Starts it with every signal blocked and `setting`, as in "NAME=value", added to the environment.
+ * Its LD_LIBRARY_PATH is that of os/library_path.h.
  * Each descriptor but 0, 1, 2, `socket`, `own` and `kept` is a placeholder there. Returns the pid
  * or a status.
  */

@@ -113,6 +113,8 @@ struct covey__arena_header {
     uint64_t fini;
     uint64_t init_arg;
     uint64_t keep_fds;
+    uint64_t locale; /* these two are strings for a fresh run; the second is empty for none */
+    uint64_t library_path;
     uint64_t pool_fds; /* the descriptors of a worker's params, but with each first channel's */
     char name[COVEY__NAME_SIZE];
     struct covey__span segments[COVEY__SEGMENTS];
@@ -199,9 +201,11 @@ struct covey__channel {
     _Atomic int64_t busy_since; /* 0 between tasks */
     _Atomic uint64_t tasks;
     _Atomic int64_t loading_ns; /* added to the task's time limit: see covey__loading_allowance() */
+    atomic_int locks;           /* see covey__worker_count_locks() */
 
     alignas(COVEY__LINE) _Atomic uint32_t head; /* bytes of records published */
     _Atomic uint32_t phase;
+    _Atomic int64_t ready_at;      /* when its initializer returned */
     _Atomic uint64_t registration; /* B8: the reservation's mark, then covey__registered() */
 
     alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */

@@ -16,6 +16,8 @@
 #include "process/runs.h"
 #include "process/termination.h"
 
+#include <stdio.h>
+
 /* Entries this far ahead are taken back from the caches of the workers who last read them. */
 #define LOOK_AHEAD UINT64_C(8)
 /* The depth after jobs have gone back, beyond one for each worker. */
@@ -270,8 +272,41 @@ static size_t publish(struct covey__owner *owner, size_t posted)
     return posted < (size_t)owner->cpus ? posted : (size_t)owner->cpus;
 }
 
+/* Has the first task of the backlog, if there is one, lose an attempt to the unreported death. */
+COVEY__OUT_OF_LINE static void report_death_to_next(struct covey__owner *owner)
+{
+    struct covey__job *job = covey__first_of_backlog(owner);
+    if (!job)
+        return;
+    covey__list_remove(&job->link);
+    covey__set_stage(job, COVEY__OFF_BOARD);
+    size_t others = covey__job_items(job) - 1;
+    struct covey__job *rest = others > 0 ? covey__piece_new(job) : NULL;
+    if (rest) {
+        split(owner, job, rest, others, COVEY__BACK);
+        return_rest(owner, rest, others);
+    }
+    char exit[64];
+    char cause[128];
+    struct covey__death death = owner->unreported_death;
+    owner->unreported_death.pid = 0;
+    covey__describe_exit(death.exit, exit, sizeof exit);
+    snprintf(cause, sizeof cause, "%s before this task, and the state that it held is lost", exit);
+    death.cause = cause;
+    job->future.attempts++;
+    covey__dispatch_lose(owner, job, &death);
+}
+
+void covey__dispatch_fail_next(struct covey__owner *owner, const struct covey__death *death)
+{
+    owner->unreported_death = (struct covey__death){.pid = death->pid, .exit = death->exit};
+    recall_below(owner, COVEY_HIGH + 1);
+}
+
 COVEY__FLATTEN COVEY__OUT_OF_LINE void covey__dispatch_refill(struct covey__owner *owner)
 {
+    if (owner->unreported_death.pid != 0)
+        report_death_to_next(owner);
     size_t posted = 0;
     if (owner->depth < COVEY__BOARD_SIZE && covey__first_of_backlog(owner)) {
         covey__dispatch_raise_floor(owner);
@@ -294,10 +329,11 @@ size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const 
 {
     const struct covey__job *first = covey__first_of_backlog(owner);
     bool is_next = !first || first->priority < jobs[0]->priority;
+    bool may_post = is_next && owner->unreported_death.pid == 0;
     size_t posted = 0;
     for (size_t i = 0; i < count; i++) {
         count_in(owner, jobs[i]);
-        if (is_next && posted == i && make_room(owner, jobs[i])) {
+        if (may_post && posted == i && make_room(owner, jobs[i])) {
             post(owner, jobs[i]);
             posted++;
         } else {

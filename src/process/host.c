@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "os/poller.h"
+#include "os/resumer.h"
 #include "process/backend.h"
 #include "process/collect.h"
 #include "process/recovery.h"
@@ -43,6 +44,25 @@ struct host {
     struct hosted_process processes[COVEY__MOST_WORKERS];
 };
 
+/* `signal` stops the workers for a moment, and a stopped one could not follow the owner's death. */
+static void signal_unlocking(struct covey__owner *owner, size_t count,
+                             void (*signal)(struct covey__process_tree *trees, size_t count))
+{
+    struct host *host = owner->launcher_state;
+    if (count == 0)
+        return;
+    covey__owner_unlock(owner);
+    struct covey__resumer resumer = covey__resumer_arm(count == 1 ? host->trees[0].head.pid : 0);
+    signal(host->trees, count);
+    covey__resumer_disarm(&resumer);
+    covey__lock(&owner->lock);
+}
+
+static void terminate_trees(struct covey__process_tree *trees, size_t count)
+{
+    covey__process_trees_terminate(trees, count);
+}
+
 static void send_kills_unlocking(struct covey__owner *owner)
 {
     struct host *host = owner->launcher_state;
@@ -55,9 +75,7 @@ static void send_kills_unlocking(struct covey__owner *owner)
                                                       owner->worker_slots[i].channel_fd);
         }
     }
-    covey__owner_unlock(owner);
-    covey__workers_kill(host->trees, count);
-    covey__lock(&owner->lock);
+    signal_unlocking(owner, count, covey__workers_kill);
 }
 
 static void send_steps_unlocking(struct covey__owner *owner)
@@ -76,9 +94,7 @@ static void send_steps_unlocking(struct covey__owner *owner)
             host->trees[count++] = covey__worker_tree(host->processes[i].proc, worker->mark,
                                                       owner->worker_slots[i].channel_fd);
     }
-    covey__owner_unlock(owner);
-    covey__process_trees_terminate(host->trees, count);
-    covey__lock(&owner->lock);
+    signal_unlocking(owner, count, terminate_trees);
 }
 
 /* Whether a dead worker's programs are still there, and may use the rest of its task's grace. */
@@ -221,6 +237,7 @@ int covey__hosted_processes_new(struct covey__backend **backend, const struct co
         covey__unmap(host, sizeof *host);
         return status;
     }
+    covey__owner_of(*backend)->is_hosted = true;
     covey__owner_of(*backend)->launcher = &hosted;
     covey__owner_of(*backend)->launcher_state = host;
     return COVEY_OK;
@@ -320,6 +337,14 @@ void covey__host_start_failed(struct covey__backend *backend, int index, const c
     covey__owner_wake_supervisor(owner);
 }
 
+void covey__host_keep_state(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    owner->workers_hold_state = true;
+    covey__unlock(&owner->lock);
+}
+
 int covey__host_supervise(struct covey__backend *backend)
 {
     return covey__supervisor_start(covey__owner_of(backend));
@@ -381,7 +406,7 @@ int covey__host_wait(struct covey__backend *backend, int *index)
 }
 
 /* It waits for the clean-up, so that the slot is free, or the pool broken, when it returns. */
-void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit)
+bool covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit *exit)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     struct host *host = owner->launcher_state;
@@ -389,7 +414,8 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
     covey__lock(&owner->lock);
     host->processes[index].stage = REAPED;
     if (!is_known(host->processes[index].exit))
-        host->processes[index].exit = exit;
+        host->processes[index].exit = *exit;
+    *exit = host->processes[index].exit;
     while (slot->worker.state == COVEY__EXITED) {
         struct covey__wait wait = covey__event_wait(&owner->slots_changed, COVEY_FOREVER);
         owner->launcher_due = true;
@@ -398,9 +424,11 @@ void covey__host_reaped(struct covey__backend *backend, int index, struct covey_
         covey__wait_asleep(&wait);
         covey__lock(&owner->lock);
     }
+    bool died_idle = slot->worker.died_idle;
     if (slot->worker.state == COVEY__CLEANED_UP)
         covey__slot_clear(owner, slot);
     covey__unlock(&owner->lock);
+    return died_idle;
 }
 
 static struct covey__worker_slot *slot_running(struct covey__owner *owner, struct covey__job *job)

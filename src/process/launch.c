@@ -4,6 +4,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/fd_passing.h"
+#include "os/library_path.h"
 #include "os/poller.h"
 #include "process/backend.h"
 #include "process/dispatch.h"
@@ -14,10 +15,12 @@
 #include "process/supervisor.h"
 #include "process/worker_slot.h"
 
+#include <locale.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 
 /* How long a fresh run may take to reach covey_main(), and the server to answer at start-up. */
@@ -209,6 +212,11 @@ static int store_function(struct covey__owner *owner, covey__code *code, uint64_
     return status;
 }
 
+static int store_string(struct covey__arena *arena, const char *text, uint64_t *place)
+{
+    return covey__arena_keep(arena, text, text ? strlen(text) + 1 : 0, place);
+}
+
 /* Puts in the arena all that the server and the workers need to start. */
 static int store_settings(struct covey__owner *owner, const covey_pool_options *options,
                           struct covey__fds own)
@@ -226,6 +234,10 @@ static int store_settings(struct covey__owner *owner, const covey_pool_options *
                                    &header->keep_fds);
     if (status == COVEY_OK)
         status = covey__arena_keep(arena, own.fds, own.count * sizeof(int), &header->pool_fds);
+    if (status == COVEY_OK)
+        status = store_string(arena, setlocale(LC_ALL, NULL), &header->locale);
+    if (status == COVEY_OK)
+        status = store_string(arena, getenv(COVEY__LIBRARY_PATH), &header->library_path);
     return status;
 }
 
@@ -324,7 +336,6 @@ int covey__processes_new(struct covey__backend **backend, const struct covey__ba
             (struct launch){.socket = -1, .first_slots = base->workers, .server = COVEY__NO_PROC};
         owner->launcher = &fork_server;
         owner->launcher_state = launch;
-        owner->shutdown_has_grace = true;
         for (int i = 0; i < base->workers; i++)
             covey__slot_keep_filled(owner, &owner->worker_slots[i]);
         status = start_server(owner, options, exec);

@@ -9,6 +9,7 @@
 #include "os/clock.h"
 #include "process/dispatch.h"
 #include "process/runs.h"
+#include "process/worker_slot.h"
 
 /* Shorter time limits are kept only to within this, or the supervisor would never sleep. */
 #define FINEST_LIMIT_NS COVEY_MS(1)
@@ -57,10 +58,18 @@ static void check_time_limits(struct covey__owner *owner, int64_t now)
     owner->check_limits_at = next;
 }
 
+/* A task in its grace still runs, though its outcome is settled. */
+static struct covey__job *job_to_measure(struct covey__owner *owner,
+                                         const struct covey__worker_slot *slot)
+{
+    return slot->worker.step == COVEY__IN_GRACE ? slot->worker.killed_job
+                                                : covey__running_job(owner, slot);
+}
+
 /* A measurement may walk the worker's page tables. */
 static void check_memory_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    struct covey__job *job = covey__running_job(owner, slot);
+    struct covey__job *job = job_to_measure(owner, slot);
     if (!job || covey__job_limits(job).memory_limit == 0 || slot->worker.state != COVEY__OCCUPIED)
         return;
     uint64_t position = job->position;
@@ -71,8 +80,12 @@ static void check_memory_unlocking(struct covey__owner *owner, struct covey__wor
     bool exceeds = covey__private_memory_exceeds(&gauge, pid, limit);
     covey__lock(&owner->lock);
     slot->worker.gauge = gauge;
-    job = covey__running_job(owner, slot);
-    if (exceeds && job && job->position == position)
+    job = job_to_measure(owner, slot);
+    if (!exceeds || !job || job->position != position)
+        return;
+    if (job == slot->worker.killed_job)
+        covey__slot_request_kill(owner, slot, false);
+    else
         covey__dispatch_kill(owner, job, COVEY__EMEMORY);
 }
 

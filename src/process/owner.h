@@ -68,6 +68,7 @@ struct covey__worker_slot {
     struct covey__spill spill;
     int early_deaths; /* in a row */
     int64_t start_after;
+    int64_t usual_start_ns; /* how long its last worker took to start, if that one died; or 0 */
     bool has_been_used;
     bool is_replacing; /* its next worker counts as a restart */
     bool keep_filled;  /* a worker is wanted whenever it is empty, and not only on demand */
@@ -78,8 +79,10 @@ struct covey__worker_slot {
         pid_t pid;
         uint64_t mark;
         int64_t since; /* when it reached its state, or its kill was requested */
+        int64_t reserved_at;
         bool has_worked;
-        bool damaged; /* its channel is not to be read any more */
+        bool died_idle; /* between tasks, and nobody had asked for that */
+        bool damaged;   /* its channel is not to be read any more */
         bool kill_requested;
         bool kill_sent;
         struct covey__job *killed_job;
@@ -129,7 +132,7 @@ struct covey__owner {
     struct covey__snapshot_reader snapshot_reader;
     int poller; /* has `supervisor_fd` and the launcher's descriptors */
     int cpus;
-    bool shutdown_has_grace; /* the tasks that a shutdown stops get theirs */
+    bool is_hosted; /* see covey__hosted_processes_new() */
     char name[COVEY__NAME_SIZE];
     pthread_t supervisor;
     struct covey__functions functions;
@@ -165,6 +168,8 @@ struct covey__owner {
     int64_t check_limits_at;
     uint64_t restarts;
     struct covey__throttle throttle;
+    bool workers_hold_state;
+    struct covey__death unreported_death; /* for the next job to hear of, unless its pid is 0 */
     struct covey__job *board_jobs[COVEY__BOARD_SIZE];
 
     struct covey__arena arena;

@@ -50,6 +50,12 @@ void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid, int
  */
 void covey__host_start_failed(struct covey__backend *backend, int index, const char *why);
 
+/*
+ * Says that workers hold state. If the pool has only ever had room for one, and that dies between
+ * tasks, the next task ends as if it had been running.
+ */
+void covey__host_keep_state(struct covey__backend *backend);
+
 /* Starts the supervisor thread, if it has not started. After a failure it may be called again. */
 int covey__host_supervise(struct covey__backend *backend);
 
@@ -71,9 +77,10 @@ bool covey__host_wants_worker(struct covey__backend *backend);
 
 /*
  * Empties the slot. The worker's task waits up to two seconds for this, and only if the back end
- * cannot read the exit status itself.
+ * cannot read the exit status itself. Returns true if the worker died between tasks and nobody had
+ * asked for that; `*exit` is then all that is known of how.
  */
-void covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit exit);
+bool covey__host_reaped(struct covey__backend *backend, int index, struct covey__exit *exit);
 
 /*
  * Asks the worker that runs a job for its stack, and waits up to a second. Returns the length of
@@ -112,6 +119,12 @@ bool covey__worker_report_stacks(struct covey__worker *worker,
  * returns soon, and one that sleeps for long does not spin first.
  */
 void covey__worker_heed_signals(struct covey__worker *worker);
+
+/*
+ * Counts the locks, shared with other processes, that this worker takes or holds. If it dies with
+ * any, the pool breaks. Any thread may call it; in a process that is no worker it does nothing.
+ */
+void covey__worker_count_locks(int change);
 
 /* Ends the worker's start-up. A `failure`, cut at 4,000 bytes, breaks the pool. */
 void covey__worker_ready(struct covey__worker *worker, const char *failure);

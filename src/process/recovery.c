@@ -9,6 +9,7 @@
 #include "process/worker_slot.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 static const char damage[] = "was lost because a worker wrote over the pool's shared memory";
@@ -146,15 +147,33 @@ static void report_failed_initializer(struct covey__owner *owner,
     owner->base.events->broken(owner->base.pool, message);
 }
 
-/* A kill leaves the program's locks held, as a crash does. A stopping pool does not care. */
-static void report_kill(struct covey__owner *owner, const struct covey__worker_process *worker,
+/* Whoever wants a lock that the worker held would wait for ever. A stopping pool does not care. */
+static void report_loss(struct covey__owner *owner, struct covey__worker_slot *slot,
+                        const struct covey__death *death)
+{
+    if (owner->is_hosted && atomic_load(&slot->channel->locks) > 0 &&
+        atomic_load(&owner->base.mode) < COVEY__STOPPING) {
+        char message[512];
+        snprintf(
+            message, sizeof message,
+            "the pool is broken: worker %d %s while it took or held a lock that it shares with "
+            "other processes, which would wait for that lock for ever",
+            (int)death->pid, death->cause);
+        owner->base.events->broken(owner->base.pool, message);
+    }
+    owner->base.events->worker_lost(owner->base.pool, death);
+    covey__start_note_loss(slot);
+}
+
+static void report_kill(struct covey__owner *owner, struct covey__worker_slot *slot,
                         struct covey__death death)
 {
-    death.cause = worker->kill_status == COVEY_EOVERTIME  ? "was killed at its task's time limit"
-                  : worker->kill_status == COVEY__EMEMORY ? "was killed at its task's memory limit"
-                                                          : "was killed to stop its task";
+    int status = slot->worker.kill_status;
+    death.cause = status == COVEY_EOVERTIME  ? "was killed at its task's time limit"
+                  : status == COVEY__EMEMORY ? "was killed at its task's memory limit"
+                                             : "was killed to stop its task";
     if (atomic_load(&owner->base.mode) < COVEY__STOPPING)
-        owner->base.events->worker_lost(owner->base.pool, &death);
+        report_loss(owner, slot, &death);
 }
 
 /* Tells the pool what the death means for it, before any task hears of it. */
@@ -168,16 +187,21 @@ static void report(struct covey__owner *owner, struct covey__worker_slot *slot,
         report_failed_initializer(owner, slot);
     } else if (worker->kill_status != 0) {
         slot->early_deaths = 0;
-        report_kill(owner, worker, *death);
+        report_kill(owner, slot, *death);
     } else if (!had_task && phase == COVEY__LEAVING_IDLE) {
         slot->early_deaths = 0;
+        slot->usual_start_ns = 0;
         slot->keep_filled = slot->is_replacing = false;
     } else if ((worker->kill_requested && !worker->damaged) ||
                (!had_task && (phase == COVEY__LEAVING || owner->closed))) {
         slot->early_deaths = 0;
+        slot->usual_start_ns = 0;
     } else {
-        owner->base.events->worker_lost(owner->base.pool, death);
+        report_loss(owner, slot, death);
         covey__start_note_death(owner, slot, death, phase != COVEY__STARTING);
+        slot->worker.died_idle = !had_task && phase != COVEY__STARTING;
+        if (slot->worker.died_idle && owner->workers_hold_state && owner->base.workers == 1)
+            covey__dispatch_fail_next(owner, death);
     }
 }
 
@@ -206,6 +230,7 @@ static void clear_channel(struct covey__worker_slot *slot)
     atomic_store(&channel->busy_since, 0);
     atomic_store(&channel->tasks, 0);
     atomic_store(&channel->loading_ns, 0);
+    atomic_store(&channel->locks, 0);
     atomic_store(&channel->head, 0);
     atomic_store(&channel->phase, 0);
     atomic_store(&channel->registration, 0);

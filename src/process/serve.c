@@ -2,11 +2,10 @@
 #include "process/serve.h"
 
 #include "os/child.h"
+#include "os/streams.h"
 #include "os/symbol.h"
 #include "process/worker.h"
 
-#include <stdio.h>
-#include <stdio_ext.h>
 #include <stdlib.h>
 
 #define KNOWN_FUNCTIONS 61
@@ -55,13 +54,6 @@ static int run(struct covey__worker *worker, struct known_function known[KNOWN_F
     return covey__task_call(&worker->task, (covey_fn *)function->code, (int)descriptor->call);
 }
 
-/* What a task has printed is out before its result, and safe from a later task's crash. */
-static void flush_output(void)
-{
-    if (__fpending(stdout) > 0)
-        fflush(stdout);
-}
-
 void covey__worker_main(const struct covey__worker_params *params, pid_t server)
 {
     struct covey__worker *worker = NULL;
@@ -76,7 +68,7 @@ void covey__worker_main(const struct covey__worker_params *params, pid_t server)
     covey__code *fini = NULL;
     const char *failure = initialize(worker, &fini, message);
     covey__child_die_with(server); /* again, since an initializer may drop privileges */
-    flush_output();
+    covey__flush_streams();
     covey__worker_ready(worker, failure);
     if (failure)
         covey__child_exit(EXIT_FAILURE);
@@ -86,7 +78,8 @@ void covey__worker_main(const struct covey__worker_params *params, pid_t server)
     for (int status; (status = covey__worker_next(worker, true, &task)) != COVEY_EEND;) {
         if (status == COVEY_OK) {
             int returned = run(worker, known);
-            flush_output();
+            /* What it wrote is out before its result, and safe from a later task's crash. */
+            covey__flush_streams();
             covey__worker_finish(worker, returned);
         }
     }

@@ -6,12 +6,14 @@
 #include "os/descriptor.h"
 #include "os/fd_passing.h"
 #include "os/kill_point.h"
+#include "os/library_path.h"
 #include "os/self_exec.h"
 #include "os/sigchld.h"
 #include "process/serve.h"
 #include "process/worker.h"
 
 #include <fcntl.h>
+#include <locale.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -266,6 +268,24 @@ static int take_files(struct server *server, struct covey__arena_view *view, boo
     return covey__each_fd(close_on_exec, &kept);
 }
 
+/* A fresh run takes over what a fork would have inherited. */
+static int take_settings(struct covey__arena_view *view)
+{
+    const struct covey__block *locale = NULL;
+    const struct covey__block *path = NULL;
+    int status = covey__arena_view_block(view, view->header->locale, &locale);
+    if (status == COVEY_OK)
+        status = covey__arena_view_block(view, view->header->library_path, &path);
+    if (status != COVEY_OK)
+        return status;
+    if (!setlocale(LC_ALL, (const char *)locale->data))
+        return covey__error(COVEY_ESYSTEM, "workers cannot load the program's locale, %s",
+                            (const char *)locale->data);
+    int result = path->size > 0 ? setenv(COVEY__LIBRARY_PATH, (const char *)path->data, 1)
+                                : unsetenv(COVEY__LIBRARY_PATH);
+    return result == 0 ? COVEY_OK : covey__system_error(errno, "start the fork server");
+}
+
 static int set_up(struct server *server, int arena_fd, bool forked)
 {
     sigset_t signals;
@@ -283,6 +303,8 @@ static int set_up(struct server *server, int arena_fd, bool forked)
     pid_t owner = view.header->owner_pid;
     covey__thread_name(pthread_self(), view.header->name, "server");
     status = take_files(server, &view, forked);
+    if (status == COVEY_OK && !forked)
+        status = take_settings(&view);
     covey__arena_view_close(&view);
     if (status == COVEY_OK)
         status = covey__child_drop_exit_handlers(forked);
@@ -311,7 +333,8 @@ void covey_main(void)
 {
     if (covey__is_privileged())
         return;
-    atomic_store(&main_was_called, true);
+    if (!atomic_exchange(&main_was_called, true))
+        covey__library_path_remember();
     char *fds = getenv(COVEY__SERVER_VARIABLE);
     if (!fds)
         return;

@@ -20,6 +20,11 @@
 /* So many may come in a row. The next breaks the pool. */
 #define MOST_EARLY_DEATHS 5
 
+/* A replacement may take so many times as long to start as the worker that died, and some more. */
+#define SLOWEST_START 3
+/* That much more, when only the pool's end waits for it. */
+#define PATIENCE_AT_END_NS COVEY_SECONDS(1)
+
 int64_t covey__start_allowed_at(struct covey__owner *owner, const struct covey__worker_slot *slot)
 {
     if (slot->worker.state != COVEY__EMPTY || slot->index >= owner->base.size || owner->closed ||
@@ -61,6 +66,37 @@ void covey__start_failed(struct covey__owner *owner, struct covey__worker_slot *
         snprintf(message, sizeof message, "the pool is broken: it has no worker, and %s", why);
         covey__dispatch_break(owner, message);
     }
+}
+
+void covey__start_note_loss(struct covey__worker_slot *slot)
+{
+    int64_t ready_at = atomic_load(&slot->channel->ready_at);
+    if (ready_at > slot->worker.reserved_at && covey__passed(ready_at))
+        slot->usual_start_ns = ready_at - slot->worker.reserved_at;
+}
+
+static bool is_overdue(const struct covey__worker_slot *slot, int64_t patience_ns)
+{
+    return slot->usual_start_ns != 0 && slot->worker.state == COVEY__OCCUPIED &&
+           !slot->worker.has_worked && atomic_load(&slot->channel->phase) == COVEY__STARTING &&
+           covey__passed(slot->worker.reserved_at + SLOWEST_START * slot->usual_start_ns +
+                         patience_ns);
+}
+
+void covey__start_check_replacements(struct covey__owner *owner)
+{
+    int overdue = 0;
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__worker_slot *slot = &owner->worker_slots[i];
+        if (owner->closed && is_overdue(slot, PATIENCE_AT_END_NS))
+            covey__slot_request_kill(owner, slot, false);
+        overdue += i < owner->base.size && is_overdue(slot, PATIENCE_NS);
+    }
+    if (owner->jobs > 0 && overdue > 0 && overdue + owner->spare_slots == owner->base.size &&
+        !covey__start_has_demand(owner))
+        covey__dispatch_break(owner, "the pool is broken: its workers died, and their replacements "
+                                     "do not get through the initializer, which may be waiting for "
+                                     "something that the dead ones had claimed");
 }
 
 /* A SIGKILL comes from outside, so it is no sign of a loop once the worker is initialized. */

@@ -27,4 +27,14 @@ void covey__start_failed(struct covey__owner *owner, struct covey__worker_slot *
 void covey__start_note_death(struct covey__owner *owner, struct covey__worker_slot *slot,
                              const struct covey__death *death, bool initialized);
 
+/* Takes in that the slot's worker died or was killed, so that its replacement is watched. */
+void covey__start_note_loss(struct covey__worker_slot *slot);
+
+/*
+ * Gives up on replacements that do not get through their initializer, which may be waiting for
+ * something that the dead worker had claimed. Those of a pool that has finished its work are
+ * killed. If a pool with work has no other worker, it breaks.
+ */
+void covey__start_check_replacements(struct covey__owner *owner);
+
 #endif

@@ -15,6 +15,7 @@
 #include "process/recovery.h"
 #include "process/snapshots.h"
 #include "process/stalls.h"
+#include "process/start_policy.h"
 #include "process/termination.h"
 
 #define TICK_NS COVEY_SECONDS(1)
@@ -64,6 +65,7 @@ static bool is_idle(struct covey__owner *owner)
 static void tick_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
 {
     check_board_unlocking(owner, timers, now);
+    covey__start_check_replacements(owner);
     covey__owner_unlock(owner);
     covey__arena_trim(&owner->arena);
     covey__backend_trim(&owner->base);

@@ -11,10 +11,11 @@
 #define STACK_NS COVEY_MS(80)
 #define GROWING_STACK_NS COVEY_MS(20)
 
+/* A host that stops its pool has given the workers their time already. */
 static bool mode_allows_steps(const struct covey__owner *owner)
 {
     int mode = atomic_load(&owner->base.mode);
-    return mode < COVEY__STOPPING || (mode == COVEY__STOPPING && owner->shutdown_has_grace);
+    return mode < COVEY__STOPPING || (mode == COVEY__STOPPING && !owner->is_hosted);
 }
 
 static void take_step(struct covey__owner *owner, struct covey__worker_slot *slot,

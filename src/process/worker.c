@@ -21,6 +21,9 @@
 /* The descriptor this far on is fetched from the owner's cache while the present task runs. */
 #define LOOK_AHEAD 4
 
+/* The worker that this process is, or that it was forked from. */
+static struct covey__worker *this_worker;
+
 static void *reserve(covey_task *task, size_t size)
 {
     struct covey__worker *worker = COVEY__CONTAINER(task, struct covey__worker, task);
@@ -89,7 +92,7 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
                                                  .supervisor_fd = fds[COVEY__SUPERVISOR_FD]};
     covey__worker_views_open(&worker->views, fds[COVEY__STORE_FD]);
     atomic_store(&worker->writer.channel->busy_since, covey__now());
-    *attached = worker;
+    *attached = this_worker = worker;
     return COVEY_OK;
 }
 
@@ -100,7 +103,14 @@ void covey__worker_ready(struct covey__worker *worker, const char *failure)
         snprintf(channel->message, sizeof channel->message, "%s", failure);
     COVEY__KILL_POINT("worker: initialized");
     atomic_store(&channel->busy_since, 0);
+    atomic_store(&channel->ready_at, covey__now());
     atomic_store(&channel->phase, failure ? COVEY__START_FAILED : COVEY__SERVING);
+}
+
+void covey__worker_count_locks(int change)
+{
+    if (this_worker && this_worker->fork_depth == covey__fork_depth)
+        atomic_fetch_add(&this_worker->writer.channel->locks, change);
 }
 
 struct covey__process_tree covey__worker_tree(struct covey__proc worker, uint64_t mark,
@@ -300,6 +310,7 @@ static int load_task(struct covey__worker *worker)
     covey_task *task = &worker->task;
     covey__task_reset(task);
     task->worker = atomic_load(&worker->header->first_worker) + worker->params.index;
+    covey__arena_view_begin_task(&worker->view);
     const struct covey__block *arg = NULL;
     const struct covey__block *shared = NULL;
     int status = COVEY_OK;

@@ -24,7 +24,7 @@ void covey__slot_reserve(struct covey__owner *owner, struct covey__worker_slot *
     slot->worker.state = COVEY__RESERVED;
     covey__slots_count_spare(owner);
     slot->worker.mark = covey__process_tree_new_mark();
-    slot->worker.since = covey__now();
+    slot->worker.since = slot->worker.reserved_at = covey__now();
     atomic_store(&slot->channel->registration, slot->worker.mark);
 }
 

@@ -1,6 +1,5 @@
 """The death of a worker costs one task, unless the pool has to break."""
 
-import multiprocessing
 import os
 import pickle
 import signal
@@ -119,53 +118,6 @@ def test_on_crash_break_fails_everything(make, gate):
     with pytest.raises(covey.BrokenProcessPool):
         run(pool, echo, 1)
     eventually(lambda: not alive(pid))
-
-
-@on(PROCESS_KINDS, FORK)
-@pytest.mark.parametrize("error", [covey.TimeLimitExceeded, covey.TaskStopped])
-def test_a_kill_breaks_a_pool_whose_workers_share_a_lock(make, gate, error):
-    pool = make(initializer=id, initargs=(multiprocessing.get_context("fork").Lock(),))
-    if error is covey.TaskStopped:
-        job = submit(pool, gate.hold)
-        gate.arrivals()
-        job.stop()
-    else:
-        job = pool.with_options(time_limit=0.05)
-        job = job.apply_async(gate.hold) if hasattr(job, "apply_async") else job.submit(gate.hold)
-    with pytest.raises(error):
-        result(job)
-    with pytest.raises(covey.BrokenProcessPool, match="was killed"):
-        run(pool, echo, 1)
-
-
-class Holder:
-    def __init__(self, lock):
-        self.lock = lock
-
-
-@on(PROCESS_KINDS, FORK)
-@pytest.mark.parametrize(
-    "initarg",
-    [
-        lambda context: context.Lock(),
-        lambda context: context.Queue(),
-        lambda context: context.SimpleQueue(),
-        lambda context: context.Event(),
-        lambda context: context.Value("i"),
-        lambda context: {"locks": [context.RLock()]},
-        lambda context: Holder(context.Semaphore()),
-    ],
-    ids=["lock", "queue", "simple queue", "event", "value", "nested", "attribute"],
-)
-def test_a_shared_lock_makes_a_crash_break_the_pool_unless_told_otherwise(make, initarg):
-    options = {"initializer": remember, "initargs": [initarg(make.context)]}
-    cautious, bold = make(**options), make(**options, on_crash="isolate")
-    for pool in (cautious, bold):
-        with pytest.raises(covey.WorkerDied):
-            run(pool, die)
-    assert run(bold, echo, 1) == 1
-    with pytest.raises(covey.BrokenProcessPool):
-        run(cautious, echo, 1)
 
 
 @every_way

@@ -70,7 +70,7 @@ static void expect_exit(void)
 {
     int index;
     assert_int_equal(covey__host_wait(hosted, &index), COVEY__HOST_EXITED);
-    covey__host_reaped(hosted, index, COVEY__UNKNOWN_EXIT);
+    covey__host_reaped(hosted, index, &COVEY__UNKNOWN_EXIT);
 }
 
 static void finish(int workers)
