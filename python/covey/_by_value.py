@@ -48,8 +48,10 @@ _stand_ins: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDiction
 
 
 def _empty_copy(original: Any) -> StandIn:
-    make = dict if isinstance(original, dict) else _new_cell
-    return _stand_ins.setdefault(id(original), StandIn(make, (), original=original))
+    reduced: tuple[Any, ...] = _new_cell, ()
+    if isinstance(original, dict):
+        reduced = dict, ({n: original[n] for n in ("__name__", "__package__") if n in original},)
+    return _stand_ins.setdefault(id(original), StandIn(*reduced, original=original))
 
 
 def _new_cell() -> CellType:

@@ -15,7 +15,7 @@ import sys
 import types
 import typing
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -29,9 +29,10 @@ from typing import Any
 from . import _arrays, _by_value, _covey, _globals
 from ._by_value import Loans, StandIn, portable
 from ._inspection import (
-    Survey,
+    Surveys,
     Variable,
     attributes_of,
+    distinct,
     held_by,
     is_definition,
     module_name,
@@ -121,104 +122,107 @@ class Definitions:
     def _is_found(self, definition: Any) -> bool:
         module, name = module_name(definition.__module__), definition.__qualname__
         verdicts = self.main_names.get(module, {})
-        if (known := verdicts.get(name)) and known[0] is definition and _still_hold(known[1:]):
+        known, *marks = verdicts.get(name, [None])
+        if known is definition and all(_mark_of(ns.get(n)) is mark for ns, n, mark in marks):
             return _has_name(definition)
         if module not in self._doubtful or not self._has(definition):
             return self._has(definition)
-        conditions = {}
-        for variable in reach([definition], self._doubtful.__contains__, self._leads_on):
-            namespace, variable_name, value, _ = variable
-            if module_name(namespace.get("__name__")) in self._doubtful:
+        conditions: dict[object, object] = {}
+        for variable in reach([definition], self._doubtful.__contains__, self._code_behind):
+            if variable.module in self._doubtful:
                 if self._is_out_of_date(variable):
                     return False
-                code = value if callable(value) or issubclass(type(value), ModuleType) else None
-                conditions[id(namespace), variable_name] = namespace, variable_name, code
+                conditions[variable.key] = *variable[:2], _mark_of(variable.value)
         verdicts[name] = definition, *conditions.values()
         return True
 
-    def _leads_on(self, variable: Variable) -> list[Any]:
-        return [] if self._is_left_to_workers(variable) else [variable.value]
-
-    def _is_left_to_workers(self, variable: Variable) -> bool:
-        return self._initializer_assigns.get((id(variable.namespace), variable.name), False)
+    def _code_behind(self, variable: Variable) -> list[Any]:
+        return [] if self._initializer_assigns.get(variable.key) else [variable.value]
 
     def _is_out_of_date(self, variable: Variable) -> bool:
-        """Whether it is in a reloaded module, or holds code that the worker's variable does not."""
-        namespace, name, value, _ = variable
-        module = module_name(namespace.get("__name__"))
-        if self._is_left_to_workers(variable) or name not in namespace:
+        """Whether it is in a reloaded module, or holds code that the workers lack."""
+        value, reloaded = variable.value, self.inherited.reloaded
+        if self._initializer_assigns.get(variable.key) or variable.name not in variable.namespace:
             return False
-        if module in self.inherited.reloaded or not is_definition(value):
-            return module in self.inherited.reloaded
-        if module_name(value.__module__) in self.inherited.reloaded:
-            return True
-        return not self.inherited.includes(module, name, value) and not self._has(value)
+        if variable.module in reloaded or not is_definition(value):
+            return variable.module in reloaded
+        return value.__module__ in reloaded or not (self._is_same(variable) or self._has(value))
+
+    def _is_same(self, variable: Variable) -> bool:
+        """Whether it holds a definition, and the same one as in a worker."""
+        module, name, value = variable.module, variable.name, variable.value
+        return is_definition(value) and self.inherited.includes(module, name, value)
 
     # Rules 2 and 3.
 
     def _loans(self, function: FunctionType, key: str | None) -> Loans:
-        loans: Loans = {}
-        if key is None:
-            identity = ("__name__", "__package__")
-            loans[""] = (
-                {n: function.__globals__[n] for n in identity if n in function.__globals__},
-                [],
-            )
-        for variable, is_needed in self._variables_to_lend(function, key):
-            namespace, name, value, is_assigned = variable
-            is_private = key is None and namespace is function.__globals__
-            values, assigned = loans.setdefault(
-                "" if is_private else _globals.key_of(namespace) or "", ({}, [])
-            )
-            assigned += [name] * is_assigned
-            if name not in namespace or name in values:
-                continue
-            is_had = self.inherited.includes(module_name(namespace.get("__name__")), name)
-            if origin := origin_of(variable):
-                needs_copy = not (is_had or callable(value)) and Survey(value).can_copy
-                values[name] = StandIn(_by_value.imported, (*origin, *[value] * needs_copy))
-            elif is_private or (is_needed and not is_assigned):
-                values[name] = portable(value)
-            elif not (is_assigned and is_had) and Survey(value).can_copy:
-                values[name] = value
-        return loans
-
-    def _variables_to_lend(
-        self, function: FunctionType, key: str | None
-    ) -> Iterator[tuple[Variable, bool]]:
-        """Each comes with whether the call fails if it cannot be pickled."""
-        for namespace, name, value, _ in variables_of(function):
+        """With no `key` the function gets private globals, and nothing in them is the worker's."""
+        for namespace, name, value, _ in variables_of(function) if _LAZY_IMPORT else ():
             if type(value) is _LAZY_IMPORT:
                 namespace[name] = value.resolve()
-        own = variables_of(function)
-        variables = [(each, each.namespace is function.__globals__) for each in own]
+        variables, surveys = variables_of(function), Surveys()
+        own = {each.key for each in variables if each.namespace is function.__globals__}
         if key and self.inherited.partial["__main__"]:
-            roots = [*held_by(function), *(each.value for each, is_own in variables if is_own)]
-            helpers = [helper for root in roots for helper in self._helpers_in(root)]
-            variables += [(each, False) for each in reach(helpers, "__main__".__eq__, self._next)]
-        for variable, is_own in variables:
-            namespace, name, value, _ = variable
-            is_in_main = module_name(namespace.get("__name__")) == "__main__"
-            if key and self._is_left_to_workers(variable) and not variable.is_assigned:
+            variables += self._variables_of_helpers(function, variables, surveys)
+        loans: Loans = {}
+        for variable in distinct(variables):
+            is_own = variable.key in own
+            if not (is_own or self._is_lent_for_others(variable, key is not None)):
                 continue
-            is_had = is_definition(value) and self.inherited.includes("__main__", name, value)
-            if is_own or (key and is_in_main and not is_had):
-                is_initializers = (id(namespace), name) in self._initializer_assigns and (
-                    self.inherited.includes(module_name(namespace.get("__name__")), name)
-                )
-                yield variable, is_own and not is_initializers
-            elif self._is_out_of_date(variable) or _is_submodule(variable):
-                yield variable, True
+            place = key if is_own else _globals.key_of(variable.namespace)
+            values, assigned = loans.setdefault(place or "", ({}, []))
+            assigned += [variable.name] * variable.is_assigned
+            if variable.name in variable.namespace:
+                values.update(self._loan(variable, is_own, place is None, surveys))
+        return loans
 
-    def _next(self, variable: Variable) -> list[Any]:
-        is_in_main = module_name(variable.namespace.get("__name__")) == "__main__"
-        is_lent = is_in_main and not self._is_left_to_workers(variable) and not origin_of(variable)
-        return self._helpers_in(variable.value) if is_lent else []
+    def _variables_of_helpers(
+        self, function: FunctionType, variables: list[Variable], surveys: Surveys
+    ) -> list[Variable]:
+        def helpers_in(value: Any) -> list[Any]:
+            """A function that goes by value is none, since it brings its own globals."""
+            inside = [value] if is_definition(value) else surveys.of(value).definitions
+            return [f for f in inside if type(f) is not FunctionType or self._is_found(f)]
 
-    def _helpers_in(self, value: Any) -> list[Any]:
-        """A function that goes by value is none, since it brings its own globals."""
-        inside = [value] if is_definition(value) else Survey(value).definitions
-        return [each for each in inside if type(each) is not FunctionType or self._is_found(each)]
+        def helpers_behind(variable: Variable) -> list[Any]:
+            is_near = variable.module == "__main__" or variable.namespace is function.__globals__
+            if not is_near or self._initializer_assigns.get(variable.key) or origin_of(variable):
+                return []
+            return [variable.value] if self._is_same(variable) else helpers_in(variable.value)
+
+        roots = [helper for each in held_by(function) for helper in helpers_in(each)]
+        roots += [helper for each in variables for helper in helpers_behind(each)]
+        return list(reach(roots, "__main__".__eq__, helpers_behind, opens_containers=True))
+
+    def _is_lent_for_others(self, variable: Variable, has_helpers: bool) -> bool:
+        """For a helper's global, or an attribute of a module."""
+        module, value = variable.module, variable.value
+        if has_helpers and module == "__main__":
+            return not self._is_same(variable)
+        is_doubtful = module in self._doubtful and module != "__main__"
+        if is_doubtful and (module in self.inherited.reloaded or self.goes_by_value(value)):
+            return True
+        # A worker that has imported a package may not have imported its submodule.
+        return value is not None and sys.modules.get(f"{module}.{variable.name}") is value
+
+    def _loan(
+        self, variable: Variable, is_own: bool, is_private: bool, surveys: Surveys
+    ) -> dict[str, Any]:
+        """The value to send for a variable, if any."""
+        _, name, value, is_assigned = variable
+        is_had = self.inherited.includes(variable.module, name)
+        if origin := origin_of(variable):
+            needs_copy = not (is_had or callable(value)) and surveys.of(value).can_copy
+            return {name: StandIn(_by_value.imported, (*origin, *[value] * needs_copy))}
+        if is_private:
+            return {name: portable(value)}
+        if is_assigned:  # the owner's value is only the first, for a worker that has none
+            return {name: value} if not is_had and surveys.of(value).can_copy else {}
+        if self._initializer_assigns.get(variable.key):
+            return {}
+        if is_own and not (is_had and variable.key in self._initializer_assigns):
+            return {name: portable(value)}
+        return {name: value} if surveys.of(value).can_copy else {}
 
 
 def reduce_result(value: Any) -> Any:
@@ -242,17 +246,9 @@ def _has_name(definition: Any) -> bool:
     return found is definition
 
 
-def _still_hold(conditions: Iterable[tuple[dict[str, Any], str, object]]) -> bool:
-    return all(
-        not callable(namespace.get(name)) if code is None else namespace.get(name) is code
-        for namespace, name, code in conditions
-    )
-
-
-def _is_submodule(variable: Variable) -> bool:
-    """A worker that has imported a package may not have imported this."""
-    name = f"{variable.namespace.get('__name__')}.{variable.name}"
-    return variable.value is not None and sys.modules.get(name) is variable.value
+def _mark_of(value: object) -> object:
+    """While a variable keeps this, it leads to the same code. It keeps no data alive."""
+    return value if is_definition(value) or isinstance(value, ModuleType) else type(value)
 
 
 class CallPickler(Definitions):

@@ -17,6 +17,7 @@ from ._inspection import (
     Variable,
     attributes_of,
     digest,
+    distinct,
     held_by,
     is_definition,
     module_name,
@@ -139,8 +140,7 @@ def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Vari
     called = {each.value.__module__ for each in near if type(each.value) is FunctionType}
     called -= sys.stdlib_module_names
     found = reach(roots, lambda module: module in called or module.partition(".")[0] in packages)
-    in_order = sorted(found, key=lambda each: each.is_assigned)  # so that an assignment counts
-    return list({(id(each.namespace), each.name): each for each in in_order}.values())
+    return distinct(found)
 
 
 def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:

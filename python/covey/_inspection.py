@@ -1,6 +1,7 @@
 """Which global variables a function reaches, where they came from, and what they hold."""
 
 import ast
+import collections
 import contextlib
 import copyreg
 import dis
@@ -12,6 +13,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from importlib.util import resolve_name
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,8 +39,9 @@ def module_name(name: object) -> str:
 
 def is_definition(value: object) -> bool:
     """Whether it is a function, a class, or a decorator's object that has a function's name."""
-    is_plain = issubclass(type(value), (FunctionType, type))
-    return is_plain or (callable(value) and attributes_of(value).keys() >= _NAMES)
+    if issubclass(kind := type(value), (FunctionType, type)):
+        return True
+    return callable(value) and kind is not staticmethod and attributes_of(value).keys() >= _NAMES
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -64,6 +67,14 @@ class Variable(NamedTuple):
     value: Any  # None also if it is not bound
     is_assigned: bool = False
 
+    @property
+    def module(self) -> str:
+        return module_name(self.namespace.get("__name__"))
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return id(self.namespace), self.name
+
 
 def variables_of(function: FunctionType) -> list[Variable]:
     """The globals that it names, and then the attributes that it may take from modules."""
@@ -77,6 +88,12 @@ def variables_of(function: FunctionType) -> list[Variable]:
             found += named
             values += [each.value for each in named]
     return found
+
+
+def distinct(variables: Iterable[Variable]) -> list[Variable]:
+    """Each once, and as assigned if any function assigns it."""
+    in_order = sorted(variables, key=lambda each: each.is_assigned)
+    return list({each.key: each for each in in_order}.values())
 
 
 def held_by(value: Any) -> list[Any]:
@@ -99,6 +116,7 @@ def reach(
     roots: Iterable[Any],
     enters: Callable[[str], bool],
     leads_to: Callable[[Variable], Iterable[Any]] = lambda variable: [variable.value],
+    opens_containers: bool = False,
 ) -> Iterator[Variable]:
     """The variables that the roots name, and their helpers in the modules that it `enters`."""
     pending, seen = list(roots), {}
@@ -107,7 +125,9 @@ def reach(
         if type(value) in ATOMS or id(value) in seen:
             continue
         seen[id(value)] = value
-        if not issubclass(type(value), type) or enters(module_name(value.__module__)):
+        if type(value) in (dict, list, set, tuple):
+            pending += gc.get_referents(value) if opens_containers else ()
+        elif not issubclass(type(value), type) or enters(module_name(value.__module__)):
             pending += held_by(value)
         if type(value) is FunctionType and enters(module_name(value.__globals__.get("__name__"))):
             for variable in variables_of(value):
@@ -162,6 +182,13 @@ class Survey:
             return str, (kind.__name__,)
 
 
+class Surveys(dict[int, Survey]):
+    """Of objects that outlive it."""
+
+    def of(self, value: object) -> Survey:
+        return self.get(id(value)) or self.setdefault(id(value), Survey(value))
+
+
 class Pickler(pickle.Pickler):
     reducer_override: Callable[[Any], Any]
 
@@ -185,37 +212,49 @@ def parse(path: str | None) -> ast.Module | None:
 
 
 def origin_of(variable: Variable) -> tuple[str, str] | None:
-    """The module and name from which it was imported. Equal constants cannot be told apart."""
+    """The module and name from which its object was imported. A constant has no identity."""
     namespace, name, value, _ = variable
     hash_method: object = type(value).__hash__
-    is_constant = value is None or hash_method not in (None, object.__hash__)
-    if is_definition(value) or issubclass(type(value), ModuleType):
+    is_constant = not callable(value) and hash_method not in (None, object.__hash__)
+    if value is None or is_constant or is_definition(value) or isinstance(value, ModuleType):
         return None
-    if is_constant and not callable(value):
+    imports = _imports_in(namespace.get("__file__"), namespace.get("__package__"))
+    if imports is None:
+        candidates = _public_names_of(id(value), len(sys.modules))
+    else:
+        candidates = [*imports.get(name, ()), *((each, name) for each, _ in imports.get("*", ()))]
+    for module, original in candidates:
+        other = attributes_of(sys.modules.get(module))
+        if other is not namespace and other.get(original) is value:
+            return module, original
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _imports_in(path: str | None, package: str | None) -> dict[str, list[tuple[str, str]]] | None:
+    """What `from ... import` binds each name to. None if there is no source."""
+    if (tree := parse(path)) is None:
         return None
-    own = module_name(namespace.get("__name__")), namespace.get("__file__")
-    origin = _find_origin(*own, name, id(value), len(sys.modules))
-    is_current = origin and attributes_of(sys.modules.get(origin[0])).get(origin[1]) is value
-    return origin if is_current else None
+    imports = collections.defaultdict(list)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            with contextlib.suppress(ImportError):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    imports[alias.asname or alias.name].append((module, alias.name))
+    return imports
 
 
 @functools.lru_cache(maxsize=1024)
-def _find_origin(
-    module: str, path: str | None, name: str, identity: int, _module_count: int
-) -> tuple[str, str] | None:
-    """With no source to show the imports, any public name in another module counts."""
-    tree = parse(path)
-    statements = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)] if tree else []
-    imports = {each.asname or each.name: each.name for node in statements for each in node.names}
-    if tree and name not in imports and "*" not in imports:
-        return None
-    for other_name, other in sys.modules.copy().items():
-        others = {} if module_name(other_name) in (module, "__main__") else attributes_of(other)
-        names = [] if tree else [each for each in list(others) if not each.startswith("_")]
-        for each in imports.get(name, name), *names:
-            if id(others.get(each)) == identity:
-                return other_name, each
-    return None
+def _public_names_of(identity: int, _module_count: int) -> list[tuple[str, str]]:
+    """Where there is no source to show the imports, an object that a module exports counts."""
+    return [
+        (module, name)
+        for module, other in sys.modules.copy().items()
+        if module_name(module) != "__main__"
+        for name, value in attributes_of(other).copy().items()
+        if id(value) == identity and not name.startswith("_")
+    ]
 
 
 def native_base(kind: type) -> type:

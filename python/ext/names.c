@@ -8,8 +8,8 @@
  *                  absent until there are workers
  *     a module     a dict of verdicts by name, if workers may lack part of that module
  *
- * A verdict is a tuple: the definition, and a (globals, name, code) for each variable that it
- * reaches. The variable must still hold that code or, for None, nothing that can be called.
+ * A verdict is a tuple: the definition, and a (globals, name, mark) for each variable that it
+ * reaches. The mark must still be the variable's value, or the type of that.
  */
 #include "names.h"
 
@@ -68,9 +68,9 @@ static bool modules_are_unchanged(const struct sender *sender, PyObject *modules
 
 static bool condition_holds(PyObject *condition)
 {
-    PyObject *code = PyTuple_GET_ITEM(condition, 2);
+    PyObject *mark = PyTuple_GET_ITEM(condition, 2);
     PyObject *value = look_up(PyTuple_GET_ITEM(condition, 0), PyTuple_GET_ITEM(condition, 1));
-    bool is_met = code == Py_None ? !value || !PyCallable_Check(value) : value == code;
+    bool is_met = value == mark || (PyObject *)Py_TYPE(value ? value : Py_None) == mark;
     Py_XDECREF(value);
     return is_met;
 }

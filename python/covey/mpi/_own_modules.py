@@ -151,9 +151,9 @@ class Importer:
         try:
             execute(module)
             self._loaded.append(module)
-        finally:
-            self._depth -= 1
-            while self._loaded and not self._depth:
+            while self._loaded and self._depth == 1:  # applying a state may import more
                 loaded = self._loaded.pop(0)
                 if state := self._states.pop(loaded.__name__, None):
                     _apply(state, loaded)
+        finally:
+            self._depth -= 1

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _by_value, _covey, _globals, _pickling, _worker
 from .._definitions import CallPickler
-from .._inspection import is_over_shared_mapping
+from .._inspection import is_over_shared_mapping, reach
 from .._launcher import RUN_THE_SCRIPT_AGAIN
 from .._main_module import InheritedNames
 from .._native_threads import Limit
@@ -137,6 +137,8 @@ def make(
         definitions = {name: each for name, each in definitions.items() if packer.can_dump(each)}
         stream, buffers = packer.dumps_whole((definitions, *rest))
 
+    reached = reach(definitions.values(), "__main__".__eq__)
+    packer.inherited.add({each.name: each.value for each in reached if each.module == "__main__"})
     packer.inherited.add(definitions)
     modules = _own_modules.collect(packer.dumps_whole) if packer.stands_for_fork else {}
     pickler.note_workers(packer.inherited)

@@ -1,0 +1,217 @@
+"""The three rules that say whose globals a function sees, and whose code runs."""
+
+import collections
+import textwrap
+
+import pytest
+from support import FORK, METHODS, PROCESS_KINDS, on, run
+
+EXECUTOR = ["ProcessPoolExecutor"]
+
+
+# What a worker finds by name.
+
+
+@on(EXECUTOR)
+def test_a_named_function_sees_nothing_of_an_earlier_lambda(script):
+    program = script(
+        """
+        with make(1) as pool:
+            submit(pool, int)()
+            late = level = 2
+            print(submit(pool, lambda: look())(), submit(pool, look)())
+        """,
+        """
+        level = 1
+        def look():
+            try: return level, late
+            except NameError: return level, "unbound"
+        """,
+    )
+    assert program.output() == ["(2, 2) (1, 'unbound')"]
+
+
+@on(PROCESS_KINDS)
+def test_the_callers_of_a_helper_that_is_defined_again_run_the_new_one(script):
+    program = script(
+        """
+        pool = make(1)
+        def show():
+            for _ in range(2):  # The second time, the extension has a verdict.
+                calls = outer, Kind.say, Kind().ask
+                print(*[submit(pool, each)() for each in calls], *pool.map(by_item, [0]))
+        show()
+        def helper(): return "new"
+        show()
+        drain(pool)
+        """,
+        """
+        def helper(): return "old"
+        def middle(): return helper()
+        def outer(): return middle()
+        def by_item(_): return Kind.say()
+        class Kind:
+            @staticmethod
+            def say(): return outer()
+            def ask(self): return helper()
+        """,
+    )
+    assert program.output() == ["old old old old"] * 2 + ["new new new new"] * 2
+
+
+@on(EXECUTOR)
+def test_a_reload_reaches_every_caller_and_spares_other_functions(script, tmp_path):
+    (tmp_path / "model.py").write_text("def score(): return 0")
+    (tmp_path / "pipeline.py").write_text(
+        "import model\nseen = []\ndef run(): return model.score()\n"
+        "def count():\n    seen.append(1)\n    return len(seen)\n"
+    )
+    program = script(
+        """
+        with make(1) as pool:
+            for version in (1, 22, 333):
+                for _ in range(2):
+                    calls = model.score, pipeline.run, through_main, pipeline.count
+                    answers = [submit(pool, each)() for each in calls]
+                print(*answers)
+                with open("model.py", "w") as file:
+                    file.write(f"K = {version}\\ndef new(): return K\\ndef score(): return new()")
+                importlib.reload(model)
+        """,
+        """
+        import importlib, model, pipeline
+        def through_main(): return pipeline.run()
+        """,
+        flags=["-B"],
+    )
+    assert program.output() == ["0 0 0 2", "1 1 1 4", "22 22 22 6"]
+
+
+# What goes by value.
+
+
+@on(EXECUTOR)
+def test_a_lambda_and_its_arguments_are_one_copy(script):
+    program = script(
+        """
+        def counter():
+            count = 0
+            def step():
+                nonlocal count
+                count += 1
+            return step, lambda: count
+        step, read = counter()
+        with make(1) as pool:
+            print(submit(pool, lambda given: given is ITEMS, ITEMS)())
+            print(submit(pool, lambda given=END: given is END is Node.end is default())())
+            print(submit(pool, lambda a, b: (a(), b())[1], step, read)())
+        """,
+        """
+        class End: pass
+        ITEMS, END = [], End()
+        class Node: end = END
+        def default(*, value=END): return value
+        """,
+    )
+    assert program.output() == ["True", "True", "1"]
+
+
+@on(EXECUTOR, ["spawn"])
+def test_a_lambda_gets_the_submodules_that_it_names(script):
+    program = script("""
+        import xml.dom.minidom
+        with make(1) as pool:
+            print(submit(pool, lambda: xml.dom.minidom.parseString("<a/>").firstChild.tagName)())
+        """)
+    assert program.output() == ["a"]
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_closure_may_hold_a_module_and_a_view(make):
+    module, keys = collections, {"a": 1}.keys()
+
+    assert run(make(1), lambda: (module.__name__, list(keys))) == ("collections", ["a"])
+
+
+# What stays the worker's.
+
+
+@on(EXECUTOR)
+def test_a_change_by_the_initializer_is_kept_wherever_it_is(script, tmp_path):
+    (tmp_path / "store.py").write_text(
+        "ROWS = [0] * 5000\ndef fill(): ROWS[-1] = 7\ndef reader(): return lambda: ROWS[-1]\n"
+    )
+    program = script(
+        """
+        with make(1, initializer=prepare) as pool:
+            print(submit(pool, lambda: (BYTES[-1], ALIAS[-1], NESTED[-1][0], ARRAY[-1, -1]))()[:3])
+            print(int(submit(pool, lambda: ARRAY[-1, -1])()), submit(pool, store.reader())())
+        """,
+        """
+        import numpy, store
+        ALIAS = BYTES = bytearray(3 << 20)
+        NESTED, ARRAY = [[0] for _ in range(5000)], numpy.zeros((600, 1200))[:, ::2]
+        def prepare():
+            BYTES[-1] = NESTED[-1][0] = ARRAY[-1, -1] = 7
+            store.fill()
+        """,
+    )
+    assert program.output() == ["(7, 7, 7)", "7 7"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("is_script", [True, False], ids=["script", "no script"])
+def test_what_a_helper_assigns_is_the_workers(is_script, method, python, tmp_path):
+    source = textwrap.dedent(f"""
+        import covey, multiprocessing
+        calls, model = 0, None
+        def load():
+            global model
+            if model is None:
+                model = "loaded"
+        def step():
+            global calls
+            calls += 1
+        def read(): return calls
+        if __name__ == "__main__":
+            with covey.Pool(1, load, context=multiprocessing.get_context({method!r})) as pool:
+                print([pool.apply(lambda: (read(), step(), read(), model)[2:]) for _ in "ab"])
+        """)
+    (tmp_path / "program.py").write_text(source)
+    program = python("program.py") if is_script else python("-c", source)
+    assert program.output() == ["[(1, 'loaded'), (2, 'loaded')]"]
+
+
+@on(EXECUTOR, FORK)
+def test_a_helper_keeps_what_cannot_be_copied(script):
+    program = script(
+        """
+        with make(1) as pool:
+            submit(pool, lambda: record(7))()
+            print(total.value, int(table[0]))
+            print(pool.submit(lambda: lock).exception())
+        """,
+        """
+        import numpy
+        lock, total = threading.Lock(), multiprocessing.get_context("fork").Value("i")
+        table = numpy.frombuffer(multiprocessing.get_context("fork").RawArray("d", 1))
+        def record(number):
+            with lock:
+                total.value = table[0] = number
+        """,
+    )
+    assert program.output() == ["7 7", "cannot pickle '_thread.lock' object"]
+
+
+@on(EXECUTOR)
+def test_an_object_that_the_script_hands_to_a_module_was_not_imported(script, tmp_path):
+    (tmp_path / "store.py").write_text("options = {'rate': 0}\n")
+    program = script("""
+        import store
+        options = store.options = {"rate": 1}
+        with make(1) as pool:
+            submit(pool, int)()
+            options["rate"] = 2
+            print(submit(pool, lambda: options["rate"])())
+        """)
+    assert program.output() == ["2"]
