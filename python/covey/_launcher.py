@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
@@ -19,7 +20,8 @@ RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
 
 def _handled_signals() -> bytes:
     """Those that have a handler in Python. signal.getsignal() is much slower."""
-    return bytes(number for number in range(1, _signal.NSIG) if callable(_signal.getsignal(number)))
+    numbers = range(1, _signal.NSIG)
+    return bytes(itertools.compress(numbers, map(callable, map(_signal.getsignal, numbers))))
 
 
 class Launcher:

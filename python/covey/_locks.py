@@ -12,6 +12,7 @@ import multiprocessing.util
 import os
 import sys
 from collections.abc import Callable
+from multiprocessing import synchronize
 from typing import Any
 
 from ._covey import CountedLock, count_locks
@@ -23,8 +24,6 @@ os.register_at_fork(after_in_child=_held_in_managers.clear)
 
 def count_shared(was_forked: bool) -> None:
     """Any lock that a fresh interpreter has at this point is its own."""
-    from multiprocessing import synchronize
-
     _wrap_own_classes()
     if not was_forked:
         return
@@ -43,8 +42,6 @@ def _of_its_lock(method: str) -> property:
 
 
 def _count(lock: Any) -> None:
-    from multiprocessing import synchronize
-
     if type(lock._semlock) is not CountedLock:
         lock._semlock = CountedLock(lock._semlock, isinstance(lock, synchronize.Semaphore))
         lock._make_methods()
@@ -63,8 +60,6 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 @functools.cache  # a worker may be a fork of another pool's worker
 def _wrap_own_classes() -> None:
-    from multiprocessing import synchronize
-
     _wrap(synchronize.SemLock, "__setstate__", _unpickle_lock)
     _wrap(synchronize.Condition, "wait", _wait_for_condition)
     _wrap(multiprocessing.util, "register_after_fork", _register)
