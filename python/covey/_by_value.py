@@ -11,7 +11,7 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 from . import _covey, _globals
@@ -75,7 +75,8 @@ def reduce_part(value: Any) -> Any:
 
 def portable(value: Any) -> Any:
     """A function's variable may hold what an argument may not, such as sys.stdout."""
-    reduced = NotImplemented if callable(value) else reduce_part(value)
+    is_loose = type(value) is MethodType and getattr(value.__self__, value.__name__, 0) != value
+    reduced = reduce_part(value) if is_loose or not callable(value) else NotImplemented
     return value if reduced is NotImplemented else StandIn(*reduced)
 
 

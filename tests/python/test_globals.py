@@ -1,9 +1,12 @@
 """The three rules that say whose globals a function sees, and whose code runs."""
 
 import collections
+import sys
 import textwrap
+import types
 
 import pytest
+import tasks
 from support import FORK, METHODS, PROCESS_KINDS, on, run
 
 EXECUTOR = ["ProcessPoolExecutor"]
@@ -127,10 +130,19 @@ def test_a_lambda_gets_the_submodules_that_it_names(script):
 
 
 @on(PROCESS_KINDS, FORK)
-def test_a_closure_may_hold_a_module_and_a_view(make):
+def test_a_closure_may_hold_a_module_a_view_and_a_method_bound_by_hand(make):
     module, keys = collections, {"a": 1}.keys()
 
-    assert run(make(1), lambda: (module.__name__, list(keys))) == ("collections", ["a"])
+    method = types.MethodType(tasks.echo, 7)
+    found = run(make(1), lambda: (module.__name__, list(keys), method()))
+    assert found == ("collections", ["a"], 7)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="imports are never lazy")
+@on(EXECUTOR, ["fork", "spawn"])
+def test_a_lambda_may_name_a_lazy_import(script):
+    main = "with make(1) as pool: print(submit(pool, lambda: colorsys.ONE_THIRD * 3)())"
+    assert script(main, "lazy import colorsys").output() == ["1.0"]
 
 
 # What stays the worker's.
