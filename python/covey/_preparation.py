@@ -5,6 +5,7 @@ the standard library, and each replacement gets the same. The script is the one 
 pool started, since Python removes its path after the last line.
 """
 
+import importlib
 import multiprocessing.spawn
 import os
 import sys
@@ -92,4 +93,4 @@ class Preparation:
 
 
 def _of_os(name: str) -> Deferred:
-    return Deferred(getattr, Deferred(__import__, "os"), name)
+    return Deferred(getattr, Deferred(importlib.import_module, "os"), name)

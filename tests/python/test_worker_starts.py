@@ -1,5 +1,6 @@
 """What a worker starts with, and starts that are interrupted."""
 
+import builtins
 import os
 import resource
 
@@ -42,6 +43,13 @@ def test_a_replacement_has_the_environment_of_the_worker_that_it_replaces(make, 
     with pytest.raises(covey.WorkerDied):
         run(pool, die)
     assert run(pool, os.getenv, "COVEY_TEST_SETTING") == "second"
+
+
+@on(EXECUTOR, ["spawn", "forkserver"])
+def test_workers_start_although_a_tracer_has_replaced_the_import_function(make, monkeypatch):
+    standard = builtins.__import__
+    monkeypatch.setattr(builtins, "__import__", lambda *args, **kwargs: standard(*args, **kwargs))
+    assert run(make(1, native_threads=1), os.getenv, "OMP_NUM_THREADS") == "1"
 
 
 def allow_more_address_space(size):
