@@ -8,7 +8,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from ._inspection import (
@@ -132,15 +132,22 @@ def keep_loans() -> None:
 
 
 def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Variable]:
-    """Those that its package and `__main__` reach, and the modules whose functions they call."""
-    roots = [function, *args] if isinstance(args, tuple | list) else [function]
+    """It follows functions outside the standard library, and objects of its own program."""
     inner = getattr(function, "func", function)  # of a partial
     packages = {"__main__", module_name(getattr(inner, "__module__", None)).partition(".")[0]}
-    near = reach(roots, lambda module: module.partition(".")[0] in packages)
-    called = {each.value.__module__ for each in near if type(each.value) is FunctionType}
-    called -= sys.stdlib_module_names
-    found = reach(roots, lambda module: module in called or module.partition(".")[0] in packages)
-    return distinct(found)
+
+    def followed(*values: Any) -> Iterator[Any]:
+        for value in values:
+            module = module_name((value if is_definition(value) else type(value)).__module__)
+            is_call = type(value) in (FunctionType, MethodType, functools.partial)
+            if is_call or module.partition(".")[0] in packages:
+                yield value
+
+    def enters(module: str) -> bool:
+        return module.partition(".")[0] not in sys.stdlib_module_names
+
+    roots = [function, *followed(*args if isinstance(args, tuple | list) else ())]
+    return distinct(reach(roots, enters, lambda variable: followed(variable.value)))
 
 
 def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:
@@ -148,11 +155,10 @@ def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:
     keep_loans()
     args = tuple(args)
     reached = variables_of_initializer(function, args)
-    namespaces = {id(each.namespace): each.namespace for each in reached if key_of(each.namespace)}
-    for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] not in sys.stdlib_module_names:
-            namespace = namespace_for(name) if name == "__main__" else attributes_of(module)
-            namespaces[id(namespace)] = namespace
+    main = namespace_for("__main__")
+    namespaces = {id(each.namespace): each.namespace for each in reached}
+    namespaces = {identity: each for identity, each in namespaces.items() if key_of(each)}
+    namespaces[id(main)] = main
     holders = [each.value for each in reached if is_definition(each.value)]
     holders = [each for each in holders if module_name(each.__module__) == "__main__"]
     mappings = [*namespaces.values(), *map(vars, holders)]

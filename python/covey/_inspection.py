@@ -20,6 +20,9 @@ from typing import Any, NamedTuple, TypeAlias
 Namespace: TypeAlias = dict[str, Any]
 
 ATOMS = {type(None), bool, int, float, complex, str, bytes}
+_NAME_OPCODES = {
+    code for name, code in dis.opmap.items() if "GLOBAL" in name or name == "LOAD_NAME"
+}
 _NAMES = {"__module__", "__qualname__"}
 _REFUSALS = pickle.PicklingError, AttributeError, RuntimeError, TypeError, ValueError
 
@@ -55,9 +58,14 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 def _names_in(code: CodeType) -> tuple[dict[str, bool], frozenset[str]]:
     """The globals that it names, each with whether it assigns them; and all its names."""
     variables: dict[str, bool] = {}
-    for each in (each for inner in codes_in(code) for each in dis.get_instructions(inner)):
-        if "GLOBAL" in each.opname or each.opname == "LOAD_NAME":
-            variables[each.argval] = variables.get(each.argval) or "LOAD" not in each.opname
+    for inner in codes_in(code):
+        high_bits = 0
+        for opcode, low_bits in zip(inner.co_code[::2], inner.co_code[1::2], strict=True):
+            if opcode in _NAME_OPCODES:  # dis.get_instructions() takes twenty times as long
+                operation, index = dis.opname[opcode], high_bits | low_bits
+                name = inner.co_names[index >> 1 if operation == "LOAD_GLOBAL" else index]
+                variables[name] = variables.get(name) or "LOAD" not in operation
+            high_bits = (high_bits | low_bits) << 8 if opcode == dis.EXTENDED_ARG else 0
     return variables, frozenset(name for inner in codes_in(code) for name in inner.co_names)
 
 

@@ -12,12 +12,14 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from . import _imports
 from ._inspection import Namespace, attributes_of, is_definition, parse
 
 _DEFINITION = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_globals_of = vars(ModuleType)["__dict__"].__get__  # as attributes_of(), but quick for thousands
 
 
 class InheritedNames:
@@ -51,7 +53,8 @@ class InheritedNames:
 
     def find_doubtful_modules(self) -> set[str]:
         """Those of which workers may lack something, and those that have imported from one."""
-        modules = {name: attributes_of(module) for name, module in sys.modules.copy().items()}
+        loaded = sys.modules.copy().items()
+        modules = {name: _globals_of(m) for name, m in loaded if issubclass(type(m), ModuleType)}
         for name, namespace in modules.items():
             spec = namespace.get("__spec__")  # a reload replaces it
             if spec is not None and self._specs.setdefault(name, spec) is not spec:
@@ -66,7 +69,7 @@ class InheritedNames:
 
 def _sources_of(namespace: Namespace) -> Iterator[object]:
     for value in list(namespace.values()):
-        if issubclass(type(value), type(sys)):
+        if issubclass(type(value), ModuleType):
             yield attributes_of(value).get("__name__")
         elif is_definition(value):
             yield str(getattr(value, "__module__", None))

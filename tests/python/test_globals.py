@@ -120,6 +120,17 @@ def test_a_lambda_and_its_arguments_are_one_copy(script):
 
 
 @on(EXECUTOR, ["spawn"])
+def test_a_lambda_may_name_hundreds_of_globals(script):
+    names = [f"number{index}" for index in range(600)]
+    main = f"""
+        {" = ".join(names)} = 1
+        with make(1) as pool:
+            print(submit(pool, lambda: sum([{", ".join(names)}]))())
+        """
+    assert script(main).output() == ["600"]
+
+
+@on(EXECUTOR, ["spawn"])
 def test_a_lambda_gets_the_submodules_that_it_names(script):
     program = script("""
         import xml.dom.minidom
@@ -150,9 +161,12 @@ def test_a_lambda_may_name_a_lazy_import(script):
 
 @on(EXECUTOR)
 def test_a_change_by_the_initializer_is_kept_wherever_it_is(script, tmp_path):
+    pytest.importorskip("numpy")
     (tmp_path / "store.py").write_text(
         "ROWS = [0] * 5000\ndef fill(): ROWS[-1] = 7\ndef reader(): return lambda: ROWS[-1]\n"
     )
+    (tmp_path / "first.py").write_text("import second\ndef fill(): second.fill()")
+    (tmp_path / "second.py").write_text("from store import fill as f\ndef fill(): f()")
     program = script(
         """
         with make(1, initializer=prepare) as pool:
@@ -160,12 +174,12 @@ def test_a_change_by_the_initializer_is_kept_wherever_it_is(script, tmp_path):
             print(int(submit(pool, lambda: ARRAY[-1, -1])()), submit(pool, store.reader())())
         """,
         """
-        import numpy, store
+        import numpy, first, store
         ALIAS = BYTES = bytearray(3 << 20)
         NESTED, ARRAY = [[0] for _ in range(5000)], numpy.zeros((600, 1200))[:, ::2]
         def prepare():
             BYTES[-1] = NESTED[-1][0] = ARRAY[-1, -1] = 7
-            store.fill()
+            first.fill()
         """,
     )
     assert program.output() == ["(7, 7, 7)", "7 7"]
@@ -196,6 +210,7 @@ def test_what_a_helper_assigns_is_the_workers(is_script, method, python, tmp_pat
 
 @on(EXECUTOR, FORK)
 def test_a_helper_keeps_what_cannot_be_copied(script):
+    pytest.importorskip("numpy")
     program = script(
         """
         with make(1) as pool:
