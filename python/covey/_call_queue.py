@@ -77,6 +77,16 @@ class CallQueue:
         finally:
             self._listeners.remove(wakeup)
 
+    def await_current_call(self) -> None:
+        """Waits for the call that the thread is making, if any, and for none after it."""
+        wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._listeners.add(wakeup)
+        try:
+            if self._busy_since is not None and not self.is_current():
+                wakeup.get()
+        finally:
+            self._listeners.remove(wakeup)
+
     def join(self, timeout: float | None = None) -> None:
         if self._closed and self._thread and not self.is_current():
             self._thread.join(timeout)

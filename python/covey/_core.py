@@ -105,7 +105,7 @@ class Core(_covey.Core):
             self._release()
 
     def terminate(self) -> None:
-        """Abandons all work, as Pool.terminate() does."""
+        """Abandons all work."""
         self.shut_down(_covey.CANCEL)
         self._catch_up()
 
@@ -237,6 +237,12 @@ class Core(_covey.Core):
             self._await_workers()
             self.callbacks.join()
 
+    def terminate_pool(self) -> None:
+        """Pool.terminate(), which leaves no callback half done."""
+        self.terminate()
+        if not (self.foreign or self.receiving or sys.is_finalizing()):
+            self.callbacks.await_current_call()
+
     def _register_for_exit(self) -> None:
         """A child of multiprocessing may run these finalizers before any other exit handler."""
         self._finalizer = self._finalizer or multiprocessing.util.Finalize(
@@ -247,7 +253,7 @@ class Core(_covey.Core):
         if self.is_executor:
             _exit.finish([self])
         else:
-            self.terminate()
+            self.terminate_pool()
 
     def _release(self) -> None:
         """Called, perhaps more than once, when the last worker has left."""

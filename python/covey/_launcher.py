@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _imports, _sentinels, _template, _worker
 from ._covey import call_holding_signals
@@ -15,6 +15,8 @@ from ._main_module import InheritedNames
 from ._native_threads import Limit
 from ._preparation import Preparation
 
+T = TypeVar("T")
+
 RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
 
 
@@ -22,6 +24,13 @@ def _handled_signals() -> bytes:
     """Those that have a handler in Python. signal.getsignal() is much slower."""
     numbers = range(1, _signal.NSIG)
     return bytes(itertools.compress(numbers, map(callable, map(_signal.getsignal, numbers))))
+
+
+def call_uninterrupted(function: Callable[[Any], T], argument: Any) -> T:
+    """No signal handler runs until the call has returned."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return function(argument)
+    return call_holding_signals(_handled_signals(), function, argument)
 
 
 class Launcher:
@@ -61,9 +70,8 @@ class Launcher:
         `args` are the first of `_worker.work`. The descriptor lasts until `reap`.
         """
         try:
-            is_main_thread = threading.get_ident() == threading.main_thread().ident
-            if self._start_method == "fork" and is_main_thread:
-                return call_holding_signals(_handled_signals(), self._start, args)
+            if self._start_method == "fork":
+                return call_uninterrupted(self._start, args)
             return self._start(args)
         except BaseException:
             if self._template and not self._has_started and not self._popens:

@@ -196,7 +196,7 @@ class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
     def terminate(self) -> None:
         """Stop the workers now. Unfinished work fails with TaskStopped."""
         self._state = TERMINATE
-        self._core.terminate()
+        self._core.terminate_pool()
 
     def join(self) -> None:
         """Wait for the workers and the callbacks, after close() or terminate()."""

@@ -23,7 +23,7 @@ from ._core import Core
 from ._definitions import CallPickler
 from ._errors import TaskStopped, name_of
 from ._future import LOGGER
-from ._launcher import Launcher
+from ._launcher import Launcher, call_uninterrupted
 from ._options import Limits
 
 # Seconds for a worker to clean up, before it is killed.
@@ -109,8 +109,10 @@ class ProcessCore(Core):
             max_memory=max_memory,
             backend=backend,
         )
-        self._native_threads = _native_threads.limit_for(
-            native_threads, self.size, forks=start_method == "fork"
+        # It may import a module, and CPython can leave an interrupted import's lock held.
+        self._native_threads = call_uninterrupted(
+            lambda forks: _native_threads.limit_for(native_threads, self.size, forks),
+            start_method == "fork",
         )
         self._by_slot: list[BaseProcess | None] = [None] * self.size  # the extension fills it in
 
