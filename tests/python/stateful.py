@@ -3,12 +3,16 @@
 Each pool goes from new to closed or broken while signals interrupt the main thread and the system
 refuses threads and processes. Nothing may hang, every accepted call must end with an outcome that
 has a cause, no refused or cancelled call may run, and no worker may be left.
+
+With "starts" in the place of POOLS, each pool is first interrupted at another step of its start,
+until no step is left.
 """
 
 import collections
 import contextlib
 import errno
 import faulthandler
+import gc
 import itertools
 import multiprocessing
 import multiprocessing.util
@@ -18,9 +22,10 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 
-from tasks import PATIENCE, eventually
+from tasks import PATIENCE, eventually, throw
 
 import covey
 
@@ -65,6 +70,48 @@ class System:
         setattr(owner, name, call)
 
 
+class SlowToUnpickle:
+    """A result that keeps a thread in the middle of receiving a map's outcomes."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __eq__(self, number):
+        return self.number == number
+
+    def __reduce__(self):
+        return unpickle_slowly, (self.number,)
+
+
+def unpickle_slowly(number):
+    time.sleep(0.001)
+    return number
+
+
+class Interrupter:
+    """Sends a signal once at each step: a place in covey where the interpreter runs handlers.
+
+    Those are the entry of a function and the return of a built-in one.
+    """
+
+    def __init__(self):
+        self.owner, self.visited = os.getpid(), set()
+        self.phase = self.step = None
+        signal.signal(signal.SIGUSR1, lambda *_: throw(Interrupt()))
+
+    def __call__(self, frame, event, _):
+        if event not in ("call", "c_return") or self.step or os.getpid() != self.owner:
+            return
+        for place in (frame, frame.f_back) if event == "call" else (frame,):
+            if place and place.f_globals.get("__name__", "").startswith("covey."):
+                step = self.phase, event, place.f_code, place.f_lasti
+                if step not in self.visited:
+                    self.visited.add(step)
+                    self.step = "".join(traceback.format_stack(frame, 3))
+                    signal.raise_signal(signal.SIGUSR1)
+                return
+
+
 class Run:
     """One pool's life."""
 
@@ -78,7 +125,8 @@ class Run:
                 method
             )
             options["on_crash"] = choose(["isolate", "isolate", "break"])
-        self.make = lambda: getattr(covey, kind)(choose([1, 2, 3]), **options)
+        self.make = lambda size=None: getattr(covey, kind)(size or choose([1, 2, 3]), **options)
+        self.pool = None
         self.numbers = itertools.count(1)
         self.calls, self.maps, self.must_not_run = [], [], []
         self.may_interrupt = self.has_closed = False
@@ -112,6 +160,19 @@ class Run:
             results = getattr(self.pool, method)(abs, items, **options)
             if random.random() < 0.8:
                 self.maps.append((numbers, results))
+
+    def do_read_part(self, random):
+        """Reads the first results of a map. The rest is read after the pool's end, or never."""
+        numbers = range(random.choice([8, 40]))
+        function = random.choice([abs, SlowToUnpickle])
+        options = {"buffersize": random.choice([None, None, 4])}
+        lazy_map = self.pool.imap if self.is_pool else self.pool.map
+        with contextlib.suppress(*REFUSALS, *ENDINGS):
+            results = lazy_map(function, random.choice([numbers, iter(numbers)]), **options)
+            count = random.randrange(1, len(numbers))
+            assert list(itertools.islice(results, count)) == list(numbers[:count])
+            if random.random() < 0.7:
+                self.maps.append((numbers[count:], results))
 
     def do_wait(self, random):
         if self.calls:
@@ -155,11 +216,11 @@ class Run:
             with contextlib.suppress(RuntimeError):  # it would wait for what it has interrupted
                 self.do_close(self.handler_random)
 
-    def drive(self, index):
+    def drive(self, index, calls=25):
         rng = random.Random(self.seed * 10 + index)
         weights = {"submit": 40, "map": 8, "wait": 15, "withdraw": 10, "crash": 1, "count": 4}
-        weights["close"] = rng.choice([0, 1, 6])
-        for name in rng.choices(list(weights), list(weights.values()), k=25):
+        weights.update(read_part=4, close=rng.choice([0, 1, 6]))
+        for name in rng.choices(list(weights), list(weights.values()), k=calls):
             try:
                 try:
                     self.may_interrupt |= index == 0
@@ -205,6 +266,36 @@ class Run:
         system.rate = 0
         self.finish()
 
+    def start_interrupted(self, interrupter):
+        """Starts the pool and then a further worker. Says whether a new step was among those."""
+        rng = random.Random(self.seed)
+        interrupter.phase, interrupter.step = "first worker", None
+        gc.disable()  # the finalizers of earlier garbage are no steps of this start
+        sys.setprofile(interrupter)
+        try:
+            self.pool = self.make(1)
+            self.do_submit(rng)
+            interrupter.phase = "further worker"
+            self.pool.resize(2)
+            self.do_submit(rng)
+        except Interrupt as error:
+            self.kept_error = error  # as a prompt does, so that no frame lets go of anything
+            self.states["interrupted"] += 1
+        finally:
+            sys.setprofile(None)
+            gc.enable()
+        print(interrupter.step, flush=True)
+        assert self.states["interrupted"] or not interrupter.step, "the interrupt was lost"
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()
+        if self.pool:
+            job = self.submit(abs, -7)
+            assert (job.get if self.is_pool else job.result)(PATIENCE) == 7
+            other = threading.Thread(target=self.drive, args=[1, 4])
+            other.start()
+            other.join()
+            self.finish()
+        return bool(interrupter.step)
+
     def finish(self):
         self.pool.close() or self.pool.join() if self.is_pool else self.pool.shutdown()
         for number, job in self.calls:
@@ -220,19 +311,25 @@ class Run:
 
 
 def main(kind, method, seed, pools):
-    system, states = System(seed), collections.Counter()
+    system, interrupter, states = System(seed), Interrupter(), collections.Counter()
     threading.excepthook = sys.unraisablehook = fail
-    for number in range(seed, seed + pools):
+    for number in itertools.count(seed):
         print("seed", number, flush=True)
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
         with tempfile.NamedTemporaryFile() as log:
             run = Run(kind, method, number, log.name)
-            run.run(system)
+            if pools == "starts":
+                has_more = run.start_interrupted(interrupter)
+            else:
+                run.run(system)
+                has_more = number + 1 < seed + int(pools)
         system.rate = 0
         states += run.states
         del run
         eventually(lambda: not multiprocessing.active_children())
         eventually(lambda: sum(thread.is_alive() for thread in threading.enumerate()) == 1)
+        if not has_more:
+            break
     print(*sorted(states))
 
 
@@ -245,4 +342,4 @@ def fail(event):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])

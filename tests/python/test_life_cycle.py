@@ -39,16 +39,27 @@ def test_random_calls_signals_and_refusals_in_every_state(make, python):
     assert {"running", "refusing"} <= set(program.out.read_text().split())
 
 
+@on(ALL_KINDS, FORK)
+def test_a_pool_survives_ctrl_c_at_each_step_of_a_start(make, python):
+    print("COVEY_TEST_SEED:", SEED)
+    arguments = map(str, [HERE / "stateful.py", make.kind, make.method, SEED, "starts"])
+    program = python("-W", "ignore::DeprecationWarning", *arguments)
+    assert program.wait(4 * PATIENCE) == 0, program.out.read_text()[-999:] + program.err.read_text()
+    assert {"running", "interrupted"} <= set(program.out.read_text().split())
+
+
 @contextlib.contextmanager
 def at_step(step, action):
-    """Acts as a signal handler would, where the nth function starts. Gives whether it has."""
-    steps, acted = itertools.count(), []
+    """Acts as a signal handler would, where the nth function first starts. Gives whether it has."""
+    started, acted = set(), []
 
     def profile(frame, event, _):
         is_ours = frame.f_globals["__name__"].startswith("covey.")
-        if event == "call" and os.getpid() == owner and is_ours and next(steps) == step:
-            acted.append(True)
-            action()
+        if event == "call" and os.getpid() == owner and is_ours:
+            started.add((frame.f_code, frame.f_back.f_code))
+            if len(started) > step and not acted:
+                acted.append(True)
+                action()
 
     owner = os.getpid()
     sys.setprofile(profile)

@@ -1,0 +1,163 @@
+"""Callbacks that are slower than the workers: their order, and the results that wait for them."""
+
+import contextvars
+import multiprocessing
+import threading
+
+import pytest
+from support import FORK, POOLS, PROCESS_KINDS, drain, is_pool, like_standard, on, run
+from tasks import PATIENCE, echo, eventually
+
+MIB = 1 << 20
+
+EARLIER = {
+    "apply_async": lambda pool, callback: pool.apply_async(echo, [1], callback=callback),
+    "error": lambda pool, callback: pool.apply_async(divmod, [1, 0], error_callback=callback),
+    "map_async": lambda pool, callback: pool.map_async(echo, [1, 2], callback=callback),
+}
+LATER = {
+    "apply": lambda pool: pool.apply(echo, [7]),
+    "map": lambda pool: pool.map(echo, [7])[0],
+    "map_async": lambda pool: pool.map_async(echo, [7]).get(PATIENCE)[0],
+    "imap": lambda pool: next(pool.imap(echo, [7])),
+    "imap in chunks": lambda pool: next(pool.imap_unordered(echo, [7], 2)),
+}
+
+
+@like_standard(POOLS, FORK)
+@pytest.mark.parametrize("earlier", EARLIER)
+@pytest.mark.parametrize("later", LATER)
+def test_a_call_returns_after_the_callbacks_of_earlier_ones(make, earlier, later):
+    pool, calls, has_returned = make(1), [], threading.Event()
+
+    def lagging(_):
+        has_returned.wait(0.002)
+        calls.append(None)
+
+    for _ in range(20):
+        EARLIER[earlier](pool, lagging)
+    assert (LATER[later](pool), len(calls)) == (7, 20)
+
+
+@like_standard(POOLS, FORK)
+def test_the_callbacks_of_calls_and_maps_keep_their_order_on_one_worker(make):
+    pool, calls = make(1), []
+    for number in range(0, 600, 2):
+        pool.map_async(echo, [number], callback=calls.extend)
+        pool.apply_async(echo, [number + 1], callback=calls.append)
+    drain(pool)
+    assert calls == list(range(600))
+
+
+@like_standard(POOLS, FORK)
+def test_a_result_is_not_ready_while_an_earlier_callback_runs(make, gate):
+    pool = make(1)
+    pool.apply_async(int, callback=gate.hold)
+    later = pool.apply_async(gate.sign)
+    gate.arrivals(2)
+    with pytest.raises(multiprocessing.TimeoutError):
+        later.get(0.05)
+    assert not later.ready()
+    gate.open()
+    assert later.get(PATIENCE) is None
+
+
+@like_standard(POOLS, FORK)
+@pytest.mark.parametrize("later", LATER)
+def test_a_call_does_not_wait_for_an_earlier_one_that_still_runs(make, gate, later):
+    pool = make(2)
+    pool.apply_async(gate.hold, callback=id)
+    assert LATER[later](pool) == 7
+
+
+@like_standard(POOLS, FORK)
+def test_a_call_does_not_wait_for_the_callback_of_a_later_one(make, gate):
+    pool = make(1)
+    pool.apply_async(int, callback=id)
+    plain, items = pool.apply_async(echo, [7]), pool.imap(echo, [8])
+    pool.apply_async(int, callback=gate.hold)
+    gate.arrivals()
+    assert (plain.get(PATIENCE), items.next(PATIENCE)) == (7, 8)
+
+
+@on(POOLS, FORK)
+@pytest.mark.parametrize("later", LATER)
+def test_a_callback_may_wait_for_a_call_of_its_own(make, later):
+    pool, seen = make(1), []
+    pool.apply_async(int, callback=lambda _: seen.append(LATER[later](pool))).get(PATIENCE)
+    assert seen == [7]
+
+
+@like_standard(POOLS, FORK)
+def test_terminate_lets_a_callback_that_runs_finish(make, monkeypatch):
+    monkeypatch.setattr("covey._processes._GRACE_AFTER_SIGTERM", 0)
+    began, has_returned, finished = threading.Event(), threading.Event(), []
+    with make(1) as pool:
+        pool.apply_async(
+            int, callback=lambda _: (began.set(), has_returned.wait(0.2), finished.append(True))
+        )
+        assert began.wait(PATIENCE)
+    assert finished == [True]
+
+
+def submit_with(pool, callback, function, *args):
+    if is_pool(pool):
+        pool.apply_async(function, args, callback=callback)
+    else:
+        pool.submit(function, *args).add_done_callback(lambda future: callback(future.result()))
+
+
+def blocked_with_a_backlog(pool, gate, first_callback, sizes):
+    """Queues 100 results of 2 MiB behind a callback, and waits until the workers have stopped."""
+    pool.resize(0)
+    submit_with(pool, first_callback, int)
+    for _ in range(100):
+        submit_with(pool, lambda data: sizes.append(len(data)), bytes, 2 * MIB)
+    pool.resize(1)
+    gate.arrivals()
+    eventually(lambda: pool.stats().succeeded > 16 and not pool.stats().running)
+
+
+@on(PROCESS_KINDS, FORK)
+def test_no_task_starts_while_much_waits_for_a_callback(make, gate):
+    pool, sizes = make(1), []
+    blocked_with_a_backlog(pool, gate, gate.hold, sizes)
+    with pytest.raises(AssertionError, match="never held"):
+        eventually(lambda: pool.stats().queued < 20, 0.5)
+    gate.open()
+    drain(pool)
+    assert sizes == [2 * MIB] * 100
+
+
+@on(PROCESS_KINDS, FORK)
+def test_a_callback_that_waits_for_its_pool_is_not_held_back_by_those_behind_it(make, gate):
+    pool, sizes = make(1), []
+    blocked_with_a_backlog(
+        pool, gate, lambda _: (gate.hold(), sizes.append(run(pool, echo, 7))), sizes
+    )
+    gate.open()
+    eventually(lambda: len(sizes) == 101)
+    assert sizes[0] == 7
+
+
+@on(["ThreadPool"])
+def test_late_threads_do_not_start_in_a_callers_context(make, monkeypatch):
+    """Tracers hand a thread the context in which it is started."""
+    request, start, seen = (
+        contextvars.ContextVar("request", default=None),
+        threading.Thread.start,
+        [],
+    )
+    pool = make(1)
+    monkeypatch.setattr(
+        threading.Thread, "start", lambda thread: (seen.append(request.get()), start(thread))
+    )
+
+    def handle():
+        request.set("first")
+        barrier = threading.Barrier(2)
+        pool.resize(2)
+        pool.map_async(barrier.wait, [PATIENCE] * 2, 1, callback=id).get(PATIENCE)
+
+    contextvars.copy_context().run(handle)
+    assert seen == [None, None]
