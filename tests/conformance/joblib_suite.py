@@ -5,7 +5,7 @@
 
 covey takes the place of loky, joblib's default, in the tests and in every interpreter that they
 start. Tests that name only joblib's other back ends are left out. Those in DIFFERENT are skipped
-unless --all is given. It takes some minutes, most of them for starting interpreters.
+unless --all is given. Most of its time goes to starting interpreters.
 """
 
 import fnmatch
@@ -25,6 +25,7 @@ OTHERS = (
     "threading",
     "multiprocessing",
     "sequential",
+    "spawn",
     "Threading",
     "Multiprocessing",
     "Sequential",
@@ -34,11 +35,10 @@ OTHERS = (
 DIFFERENT = {
     "test_auto_memmap_on_arrays_from_generator(*": "wants a read-only memmap for a plain array",
     "test_memmapping_leaks(*": "wants a memmap for a plain array, and its file in temp_folder",
-    "test_error_capture(*": "reads _workers, and wants an error to restart the pool",
-    "test_multiple_generator_call_separated_gc(*": "wants one Parallel's end to break another",
+    "test_error_capture(*": "reads the private attribute _workers",
+    "test_multiple_generator_call_separated_gc(*-True)": "wants one call's end to break another",
     "test_nested_parallel_warnings(*-True)": "wants a warning that the pools cannot be nested",
     "test_nested_parallelism_limit(*": "wants the back end's class to be called LokyBackend",
-    "test_parallel_with_interactively_defined_bound_method_loky": "wants LokyProcess in a log",
 }
 
 

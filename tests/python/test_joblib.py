@@ -53,7 +53,7 @@ def program(python, tmp_path):
     def run(source):
         (tmp_path / "script.py").write_text(PRELUDE + textwrap.dedent(source))
         script = python("script.py")
-        script.wait(3 * PATIENCE)  # several interpreters import scikit-learn
+        script.wait(3 * PATIENCE)  # workers may have to import scikit-learn
         return script.output()
 
     return run
@@ -69,38 +69,50 @@ def each(function, items, **options):
     return Parallel(**options)(delayed(function)(item) for item in items)
 
 
-def test_a_search_gets_lokys_scores_and_a_crash_costs_one_fit(program):
+def test_a_search_gets_the_serial_scores_and_a_crash_costs_one_fit():
+    pytest.importorskip("sklearn")
+    from sklearn.datasets import load_digits
+    from sklearn.exceptions import FitFailedWarning
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.svm import SVC
+
+    class Fragile(SVC):
+        def fit(self, data, labels):
+            if self.C == 10 and len(data) == 201:
+                die()
+            return super().fit(data, labels)
+
+    def scores(model, **options):
+        data, labels = load_digits(return_X_y=True)
+        grid = {"C": [0.1, 1, 10], "gamma": [0.001]}
+        search = GridSearchCV(model, grid, cv=3, refit=False, **options)
+        search.fit(data[:302], labels[:302])
+        return numpy.array([search.cv_results_[f"split{n}_test_score"] for n in range(3)])
+
+    expected = scores(SVC(), n_jobs=1)
+    assert (scores(SVC()) == expected).all() and expected.max() > 0.9
+    with pytest.warns((FitFailedWarning, UserWarning)) as caught:
+        damaged = scores(Fragile())
+    assert numpy.argwhere(damaged != expected).tolist() == [[0, 2], [1, 2]]
+    assert numpy.isnan(damaged).sum() == 2
+    assert any("SIGSEGV" in str(warning.message) for warning in caught)
+    with pytest.raises(covey.WorkerDied, match="SIGSEGV"):
+        scores(Fragile(), error_score="raise")
+
+
+def test_scikit_learn_can_send_modules_to_new_interpreters(program):
     pytest.importorskip("sklearn")
     source = """
-        from sklearn.datasets import load_digits
-        from sklearn.model_selection import GridSearchCV
-        from sklearn.svm import SVC
+        from sklearn.calibration import CalibratedClassifierCV
+        from sklearn.naive_bayes import GaussianNB
 
-        class Fragile(SVC):
-            def fit(self, X, y):
-                if self.C == 10 and len(X) == 201:
-                    die()
-                return super().fit(X, y)
-
-        def scores(model, **options):
-            X, y = load_digits(return_X_y=True)
-            grid = {"C": [0.1, 1, 10], "gamma": [0.001]}
-            search = GridSearchCV(model, grid, cv=3, refit=False, **options).fit(X[:302], y[:302])
-            return numpy.array([search.cv_results_[f"split{n}_test_score"] for n in range(3)])
-
-        ours = scores(SVC())
-        with warnings.catch_warnings(record=True) as caught:
-            damaged = scores(Fragile())
-        try:
-            scores(Fragile(), error_score="raise")
-        except covey.WorkerDied as error:
-            print(error.signal)
-        with joblib.parallel_config(backend="loky", n_jobs=2):
-            print((ours == scores(SVC())).all(), ours.max() > 0.9)
-        print(numpy.argwhere(damaged != ours).tolist(), numpy.isnan(damaged).sum())
-        print(any("SIGSEGV" in str(warning.message) for warning in caught))
+        data = numpy.random.default_rng(0).random((60, 3))
+        labels = data[:, 0] > 0.5
+        models = (CalibratedClassifierCV(GaussianNB(), cv=2, n_jobs=n_jobs) for n_jobs in (1, 2))
+        serial, parallel = (model.fit(data, labels).predict_proba(data) for model in models)
+        print((serial == parallel).all())
     """
-    assert program(source) == ["11", "True True", "[[0, 2], [1, 2]] 2", "True"]
+    assert program(source) == ["True"]
 
 
 @pytest.mark.parametrize("method", [None, "fork"])
@@ -154,14 +166,17 @@ def test_the_scripts_initializer_gets_its_arguments(program):
 
 def test_shared_objects_and_connections_reach_a_task(program):
     source = """
+        class Table:
+            size = 3
+
         class Row(numpy.ndarray):
             pass
 
         def fill(table, row, connection):
-            row[:] = table["size"]
+            row[:] = table.size
             connection.send("filled")
 
-        image, table = covey.shared_array((2, 2), int), covey.share({"size": 3})
+        image, table = covey.shared_array((2, 2), int), covey.share(Table())
         ours, theirs = multiprocessing.Pipe()
         rows = image[0], image[1].view(Row)
         Parallel()(delayed(fill)(table, row, theirs) for row in rows)

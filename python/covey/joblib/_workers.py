@@ -33,7 +33,9 @@ class Pool:
             context.Process = functools.partial(context.Process, env=settings.variables)
         self.settings = settings
         self.executor = ProcessPoolExecutor(settings.workers, context, initializer, **options)
-        self.executor._core.start()  # before joblib reads its input, which may start threads
+        # All at once, so that they have one folder and environment, and before joblib reads its
+        # input, which may start threads.
+        self.executor._start_workers()
 
     def serves(self, settings: Settings) -> bool:
         try:
