@@ -20,6 +20,7 @@ from typing import Any
 
 from contenders import CONTENDERS
 from jobs import JOBS, Job
+from maps import MAPS
 from rows import ROWS
 
 HERE = Path(__file__).resolve().parent
@@ -106,7 +107,7 @@ def check_answers(entrants: dict[str, Entrant]) -> None:
 
 
 def measure(key: str, chosen: list[str], rounds: int | None) -> list[dict[str, Any]]:
-    row = (ROWS | JOBS)[key]
+    row = (ROWS | MAPS | JOBS)[key]
     entrants = {name: Entrant(key, name) for name in row.contenders if name in (*chosen, "serial")}
     order = list(entrants.values())
     try:
@@ -144,7 +145,8 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", action="store_true", help="the real jobs, not the other rows")
-    for flag, known in (("--rows", [*ROWS, *JOBS]), ("--contenders", list(CONTENDERS))):
+    parser.add_argument("--maps", action="store_true", help="the kinds of item, likewise")
+    for flag, known in (("--rows", [*ROWS, *MAPS, *JOBS]), ("--contenders", list(CONTENDERS))):
         names = f"any of: {', '.join(known)}"
         parser.add_argument(flag, nargs="+", choices=known, metavar="X", help=names)
     parser.add_argument("--rounds", type=int, help="samples of each (default: up to 5, by row)")
@@ -153,7 +155,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the entrants are closed.
 
     rows = []
-    for key in options.rows or (JOBS if options.jobs else ROWS):
+    for key in options.rows or (JOBS if options.jobs else MAPS if options.maps else ROWS):
         start = time.monotonic()
         rows += measure(key, options.contenders or list(CONTENDERS), options.rounds)
         print(f"{key}: {time.monotonic() - start:.1f} s", file=sys.stderr)

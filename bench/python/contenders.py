@@ -6,6 +6,7 @@ adapter is on the clock. A library is imported only by the process that measures
 
 import concurrent.futures
 import multiprocessing
+import multiprocessing.pool
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -139,6 +140,9 @@ CONTENDERS: dict[str, Callable[[int], Executor]] = {
     "covey threads": lambda n: Executor(import_module("covey").ThreadPoolExecutor(n)),
     "ProcessPoolExecutor": lambda n: Executor(concurrent.futures.ProcessPoolExecutor(n, FORK)),
     "multiprocessing.Pool": lambda n: Pool(FORK.Pool(n)),
+    "multiprocessing.Pool.imap": lambda n: LazyPool(FORK.Pool(n)),
+    "covey.ThreadPool": lambda n: Pool(import_module("covey").ThreadPool(n)),
+    "multiprocessing.ThreadPool": lambda n: Pool(multiprocessing.pool.ThreadPool(n)),
     "ThreadPoolExecutor": lambda n: Executor(concurrent.futures.ThreadPoolExecutor(n)),
     "loky": loky,
     "pebble": pebble,  # Polling often makes it quicker, and costs CPU time while it is idle.

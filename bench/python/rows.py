@@ -16,7 +16,7 @@ from typing import Any
 import meters
 from contenders import CONTENDERS, Executor
 from meters import Sample, metered, require, timed
-from tasks import SPIN_NS, Point, echo, parse, read_byte, spin
+from tasks import SPIN_NS, echo, parse, read_byte, spin
 
 Samples = Iterator[Sample]
 
@@ -68,9 +68,9 @@ def busy_round_trip(contender: str) -> Samples:
     yield from round_trip(contender)
 
 
-def map_items(contender: str, item: Callable[[int], Any] = int, length: int = 200_000) -> Samples:
+def map_items(contender: str, length: int = 200_000) -> Samples:
     """Warms up with a map, since mpire's map fails on a pool that has served apply_async."""
-    pool, items = CONTENDERS[contender](WORKERS), [item(number) for number in range(length)]
+    pool, items = CONTENDERS[contender](WORKERS), list(range(length))
     pool.map(echo, items[:1000], chunksize=100)
 
     def sample(**chunks: int) -> Sample:
@@ -220,11 +220,6 @@ THREAD_SAFE = tuple(name for name in EVERYONE if name != "mpire")
 GROWING = ("covey", "covey threads")
 
 
-def map_row(items: str, item: Callable[[int], Any], length: int) -> Row:
-    samples = partial(map_items, item=item, length=length)
-    return Row(f"map over {length:,} {items}", "items/s", True, 1, samples, OUR_MAPS + STANDARD)
-
-
 ROWS = {
     "noop": Row("no-op tasks", "tasks/s", True, 15, no_op_tasks),
     "trip": Row("round trip", "µs", False, 20, round_trip),
@@ -237,11 +232,6 @@ ROWS = {
         map_items,
         tuple(dict.fromkeys(OUR_MAPS + EVERYONE)),
         rounds=7,
-    ),
-    "strings": map_row("short strings", "item {}".format, 200_000),
-    "tuples": map_row("tuples", lambda number: (number, number / 2, "label"), 100_000),
-    "instances": map_row(
-        "dataclass instances", lambda number: Point(number, number / 2, "label"), 50_000
     ),
     "bytes": Row("echo of 1 MiB of bytes", "GB/s", True, 10, echo_bytes),
     "array": Row("echo of a 64 MiB array", "GB/s", True, 8, echo_array),

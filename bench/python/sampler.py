@@ -8,6 +8,7 @@ import sys
 import traceback
 
 from jobs import JOBS
+from maps import MAPS
 from meters import GivenUp
 from rows import ROWS
 
@@ -16,7 +17,7 @@ if __name__ == "__main__":
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        samples = (ROWS | JOBS)[row].samples(contender)
+        samples = (ROWS | MAPS | JOBS)[row].samples(contender)
         while os.read(0, 1):
             print(json.dumps(dataclasses.asdict(next(samples))), file=answers, flush=True)
     except GivenUp as reason:

@@ -9,8 +9,6 @@ from typing import Any, SupportsIndex
 
 from . import _covey
 
-LEAST_OUT_OF_BAND = 16 << 10
-
 # Before Python 3.14 the standard pools use protocol 4, under which NumPy delivers every array in
 # native byte order, and in C order unless it is in Fortran order.
 _KEEPS_LAYOUT = pickle.DEFAULT_PROTOCOL >= 5
@@ -52,12 +50,6 @@ def is_array(kind: type) -> bool:
     return ndarray is not None and issubclass(kind, ndarray)
 
 
-def is_released(value: Any) -> bool:
-    """Whether it is a shared array, as it arrived, that its owner no longer has."""
-    snapshot = getattr(value.base, "snapshot", None) if is_array(type(value)) else None
-    return type(snapshot) is _covey.Snapshot and not snapshot.is_live()
-
-
 def reduce_array(array: Any, by_reference: bool) -> Any:
     """Has it arrive as from the standard pools, but writable, and a large one out of band."""
     cls, ndarray = type(array), sys.modules["numpy"].ndarray
@@ -68,7 +60,7 @@ def reduce_array(array: Any, by_reference: bool) -> Any:
         if found:
             place = found[0], found[1], array.strides
             return _view, (cls, array.shape, array.dtype, *place, array.flags.writeable)
-    if array.nbytes >= LEAST_OUT_OF_BAND and _holds_only_bytes(array.dtype):
+    if array.nbytes >= _covey.LEAST_OUT_OF_BAND and _holds_only_bytes(array.dtype):
         if not (_KEEPS_LAYOUT and cls is ndarray and _has_unusual_layout(array)):
             return _reduce_large(cls, ndarray.view(array, ndarray))
     elif not _KEEPS_LAYOUT:

@@ -1,12 +1,9 @@
-"""Cutting a map's input into chunks, each of which runs as one task."""
+"""Chunks of the size that a map's caller has given, each of which runs as one task."""
 
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-
-_LOOKED_AT = 32
-_SCALARS = int, float, bool, type(None)
 
 
 def standard_size(length: int, workers: int) -> int:
@@ -14,22 +11,13 @@ def standard_size(length: int, workers: int) -> int:
     return max(1, -(-length // (4 * workers)))
 
 
-def likely_pair(items: Iterable[Any]) -> list[Any]:
-    """The first item, and the next that is or holds one of its objects; or else the second."""
-    first, *others = itertools.islice(items, _LOOKED_AT)
-    wanted = _objects_of(first)
-    return [first, next((item for item in others if wanted & _objects_of(item)), others[0])]
-
-
-def _objects_of(item: Any) -> set[int]:
-    parts = item[:_LOOKED_AT] if type(item) in (tuple, list) else ()
-    return {id(each) for each in (item, *parts) if type(each) not in _SCALARS}
-
-
 def chunks(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    """As in the standard library, an error of the input takes the place of its whole chunk."""
-    while chunk := list(itertools.islice(items, size)):
-        yield chunk
+    """As in the standard library, an error of the input takes the place of its whole chunk.
+
+    It is no generator, since Ctrl-C would end one, and an interrupted map goes on.
+    """
+    slices = map(itertools.islice, itertools.repeat(items), itertools.repeat(size))
+    return itertools.takewhile(bool, map(list, slices))
 
 
 def run_chunk(function: Callable[..., Any], spread: bool, chunk: list[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import multiprocessing.util
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ClassVar
@@ -19,7 +19,6 @@ from ._errors import TaskStopped, for_engine, name_of
 from ._future import PoolFuture
 from ._options import Limits
 from ._results import PoolResult
-from ._signals import is_interruption
 from ._stats import PoolStats, WorkerStats
 
 # The standard Pool's place among the finalizers of multiprocessing: before queues and managers.
@@ -43,7 +42,7 @@ class Core(_covey.Core):
 
     broken_error: ClassVar[type[BrokenExecutor]] = BrokenExecutor
     exit_order: ClassVar[int] = 0
-    dumps_function: Callable[[Any], Any] | None = None
+    takes_chunks: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -141,10 +140,6 @@ class Core(_covey.Core):
         """The number of tasks that are queued or running."""
         return 0 if self.foreign else sum(self.pool_counts()[1:3])
 
-    def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
-        """A chunk size, for a Pool.map() that would be slower than the standard one without."""
-        return None
-
     def unfinished(self) -> Mapping[int, _covey.Task]:
         tasks = (task for task in self.pending_tasks() if not task._done())
         return types.MappingProxyType(dict(enumerate(tasks)))
@@ -154,8 +149,6 @@ class Core(_covey.Core):
         return PoolFuture if self.is_executor else PoolResult
 
     # What the extension asks for.
-
-    _is_interruption = staticmethod(is_interruption)
 
     def _trace_name(self, function: object) -> bytes:
         return for_engine(name_of(function))

@@ -1,14 +1,14 @@
 """The extension's interface. python/ext/core.h explains how the parts work together."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Final, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import disjoint_base
 
 version: Final[str]
 MOST_WORKERS: Final[int]
-LEAST_SNAPSHOT: Final[int]
+LEAST_OUT_OF_BAND: Final[int]
 pool_finalizer: Any
 
 # How much a shutdown gives up.
@@ -47,9 +47,33 @@ LOADING: Final[int]
 RUNNING: Final[int]
 DUMPING: Final[int]
 
-# Pickles a value into the parts of a stream and its out-of-band buffers.
 _T = TypeVar("_T")
-_Dumps: TypeAlias = Callable[[Any], tuple[list[Any], list[Any]]]
+
+@final
+class Pickler:
+    """One way to pickle: see python/ext/pickler.h.
+
+    `reduce` is a reducer_override. Unless it `sees_all`, it gets only objects that can be called,
+    exceptions, buffers, modules, and instances of a type in one of the tables of reducers.
+    """
+
+    def __new__(
+        cls,
+        reduce: Callable[[Any], Any],
+        main_names: dict[str, Any] = ...,
+        sees_all: bool = False,
+        programs_dumps: Callable[[Any], bytes] | None = None,
+    ) -> Pickler: ...
+
+@final
+class Sink:
+    """The file and the hooks of a pickle.Pickler that the extension keeps."""
+
+    def write(self, part: object, /) -> None: ...
+    def stays_in_band(self, buffer: object, /) -> bool: ...
+    def reducer_override(self, value: object, /) -> Any: ...
+
+_Dumps: TypeAlias = Pickler | Callable[[Any], bytes]
 
 @final
 class Block: ...
@@ -80,9 +104,6 @@ class View:
     def snapshot(self) -> Snapshot: ...
 
 def snapshot(value: object, dumps: _Dumps, /) -> Snapshot: ...
-def suits_marshal(value: object, /) -> bool:
-    """Whether it is a tree of exact dicts, lists and tuples, with numbers and strings in it."""
-
 def zeros(size: int, /) -> Snapshot: ...
 def has_views() -> bool:
     """Whether this process has any view that is shared."""
@@ -212,28 +233,30 @@ class Map:
         cls,
         submitter: Submitter,
         function: Callable[..., Any],
-        items: Iterator[Any],
+        items: Iterable[Any],
+        describe: Callable[[BaseException | None, int, bool], BaseException],
         spread: bool,
-        share: int,
-        describe: Callable[[BaseException | None, int], BaseException],
         returns_exceptions: bool,
-        /,
-    ) -> Map: ...
+        share: int,
+        results: list[Any] | dict[int, list[Any]],
+    ) -> Map:
+        """With a `share` it fills `results`. A dict makes that the size of its chunks."""
     def start(
         self,
-        dumps: _Dumps | None,
-        reusable: bool,
+        plan: Callable[[], tuple[Any, ...] | None],
         reading: int,
         input: int,
         as_completed: bool,
         buffersize: int,
         post: Callable[[], object] | None,
-        queued: bool,
+        is_queued: bool,
         on_complete: Callable[[], object] | None,
-        waits: bool,
-        /,
+        resume: Callable[[], object] | None,
     ) -> None:
-        """Reads the input or, keeping a place in the order, has `post` get it read elsewhere."""
+        """`post` has another thread call feed(); with None, this one reads the input.
+
+        With `resume` it waits for the map, and calls that if it is interrupted while it reads.
+        """
     def feed(self) -> None: ...
     def receive(self) -> None: ...
     def wait(self, timeout: float | None, /) -> bool: ...
@@ -244,7 +267,7 @@ class Map:
     @property
     def error(self) -> BaseException | None: ...
     @property
-    def results(self) -> list[Any]: ...
+    def results(self) -> Any: ...
     @property
     def done(self) -> int: ...
     @property
@@ -302,22 +325,10 @@ class FutureTask(Task):
     def _add_callback(self, callback: Callable[[Any], object], /) -> bool: ...
     def _set_outcome(self, failed: bool, value: object, /) -> bool: ...
 
-# An instance is left to pickle if its class is a key in one of these. So is one in a result, if its
-# class has one of these names.
-reducer_tables: list[dict[type, Any]]
+# The types that a Pickler asks its rules about, and the names that a worker must not send as such.
+forking_reducers: dict[type, Callable[[Any], Any]]
+own_reducers: dict[type, None]
 names_with_tokens: set[str]
-
-def apply_policy(
-    reduce: Callable[[Any], Any], main_names: dict[str, Any] | None, value: object, /
-) -> Any:
-    """Gives reduce(value), or NotImplemented at once for what no policy has a rule for.
-
-    That is a function or a class that goes by name, and an instance that has no reducer and is not
-    callable, an exception or a buffer. A worker has no `main_names`.
-    """
-
-def is_plain(value: object, main_names: dict[str, Any], /) -> bool:
-    """Whether it travels to a worker without pickle."""
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
 def count_locks(change: int, /) -> None: ...
@@ -357,7 +368,7 @@ def serve(
 
 _Locator: TypeAlias = tuple[int, int, bytes, int]
 
-def encode(value: object, dumps: Callable[[Any], tuple[list[Any], list[Any]]], /) -> bytes: ...
+def encode(value: object, dumps: _Dumps, /) -> bytes: ...
 def decode(data: bytes, /) -> Any: ...
 
 @final

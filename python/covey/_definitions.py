@@ -9,7 +9,6 @@
 
 import copyreg
 import dataclasses
-import functools
 import pickle
 import sys
 import types
@@ -26,7 +25,7 @@ from types import (
 )
 from typing import Any
 
-from . import _arrays, _by_value, _covey, _globals
+from . import _by_value, _globals
 from ._by_value import Loans, StandIn, portable
 from ._inspection import (
     Surveys,
@@ -41,8 +40,6 @@ from ._inspection import (
     variables_of,
 )
 from ._main_module import InheritedNames
-from ._pickling import _REPEATABLE, Pickled, _dumps, _dumps_in_band, _reduce_instance, _reducers
-from ._signals import is_interruption
 
 # What functions and classes are made of, and pickle refuses. The reducers must see these too.
 PART_TYPES: frozenset[type] = frozenset(
@@ -249,60 +246,3 @@ def _has_name(definition: Any) -> bool:
 def _mark_of(value: object) -> object:
     """While a variable keeps this, it leads to the same code. It keeps no data alive."""
     return value if is_definition(value) or isinstance(value, ModuleType) else type(value)
-
-
-class CallPickler(Definitions):
-    """Pickles calls for the workers of one pool."""
-
-    def dumps(self, value: Any) -> Pickled:
-        return _dumps(self._reduce, value)
-
-    def dumps_initializer(self, function: object, args: Iterable[Any]) -> tuple[bytes, bool]:
-        """Also tells whether the pickle may not be reused."""
-        kinds: set[type] = set()
-
-        def reduce(each: Any) -> Any:
-            kinds.add(type(each))
-            return self._reduce(each)
-
-        pickled = _dumps_in_band(reduce, (function, args))
-        return pickled, not (kinds - _REPEATABLE).isdisjoint(_reducers)
-
-    def dumps_repeatable(self, value: Any) -> Pickled:
-        """Fails for a value that could be unpickled only once."""
-        return _dumps(functools.partial(self._reduce, repeatable=True), value)
-
-    def shared_size(self, first: object, second: object) -> int:
-        """The bytes that are saved by pickling two values together, and not by snapshots."""
-        if type(first) in (int, float) or type(second) in (int, float):
-            return 0
-        try:
-            return self._size([first]) + self._size([second]) - self._size([first, second])
-        except Exception as error:
-            if is_interruption(error):
-                raise
-            return 0  # their tasks will say what is wrong
-
-    def _size(self, value: object) -> int:
-        sizes = []
-
-        def reduce(each: Any) -> Any:
-            if _arrays.is_array(type(each)) and not each.flags.forc:
-                sizes.append(each.nbytes)  # it is made contiguous first
-            return self._reduce(each, repeatable=True)
-
-        stream, buffers = _dumps(reduce, value)
-        sizes += [memoryview(part).nbytes for part in stream]
-        sizes += [n for part in buffers if (n := part.raw().nbytes) < _covey.LEAST_SNAPSHOT]
-        return sum(sizes)
-
-    def reduce_instance(self, value: Any, repeatable: bool) -> Any:
-        if repeatable and type(value) in _reducers and type(value) not in _REPEATABLE:
-            raise pickle.PicklingError(f"a {type(value).__name__} can be unpickled only once")
-        return _reduce_instance(value)
-
-    def _reduce(self, value: Any, repeatable: bool = False) -> Any:
-        reduced = NotImplemented
-        if callable(value) or type(value) in PART_TYPES or isinstance(value, ModuleType):
-            reduced = self.reduce(value)
-        return self.reduce_instance(value, repeatable) if reduced is NotImplemented else reduced

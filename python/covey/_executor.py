@@ -16,8 +16,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Literal, NoReturn, cast
 
 from . import _covey, _exit, _options, _processes, _wrapped_submit
+from ._call_pickler import CallPickler
 from ._core import Core
-from ._definitions import CallPickler
 from ._executor_methods import CoreExecutor
 from ._options import Limits, OnCrash, Priority
 from ._processes import ProcessCore

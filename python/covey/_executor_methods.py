@@ -227,15 +227,13 @@ class CoreExecutor(Executor):
         if not first:  # an empty map asks nothing of the pool
             return super()._start_map(fn, (), *settings, False)
 
-        finite = [each for each in iterables if type(each) is not itertools.repeat]
-        in_memory = all(map(_maps.is_in_memory, finite or iterables))
         items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
         del first
         calls = _maps.Calls(
             fn,
             items,
+            sources=iterables,
             spread=spread or starred,
-            in_memory=in_memory,
             chunksize=chunksize,
             return_exceptions=return_exceptions,
         )

@@ -3,6 +3,7 @@
 import concurrent.futures.process
 import multiprocessing.pool
 import pickle
+import time
 from typing import NamedTuple
 
 from . import _covey, _stacks
@@ -85,10 +86,11 @@ def _rebuild(function: object, report: Report) -> BaseException:
         return UnpicklingFailed(
             f"the worker could not unpickle the call of {name_of(function)}: {report.summary}"
         )
+    began = time.monotonic()
     try:
         error = pickle.loads(report.pickled)
-    except (Exception, SystemExit) as failure:
-        if is_interruption(failure):
+    except BaseException as failure:
+        if is_interruption(failure, time.monotonic() - began, pickle.loads, report.pickled):
             raise
         cause = summarize(failure)
     else:

@@ -15,7 +15,7 @@ import threading
 import warnings
 from typing import Any
 
-from ._pickling import dumps_exception
+from ._call_pickler import dumps_exception
 from ._queue import Queue, ShutDown
 
 # Workers wait when the owner's handlers are this far behind.

@@ -185,7 +185,3 @@ def initialized_attributes(module: str, name: str) -> Namespace:
     """What the initializer set on a function or class, or on an earlier copy of it."""
     holder, names = _initialized_attributes.get((module_name(module), name), (None, []))
     return {n: vars(holder)[n] for n in names if n in vars(holder) and not n.startswith("__")}
-
-
-def forget_received(is_gone: Callable[[Any], bool]) -> None:
-    """Calls leave nothing behind."""

@@ -263,12 +263,3 @@ def _public_names_of(identity: int, _module_count: int) -> list[tuple[str, str]]
         for name, value in attributes_of(other).copy().items()
         if id(value) == identity and not name.startswith("_")
     ]
-
-
-def native_base(kind: type) -> type:
-    """The nearest base class that is written in C."""
-    return next(
-        base
-        for base in kind.__mro__
-        if base.__flags__ & (1 << 8) or type(vars(base).get("__new__")) is type(len)
-    )

@@ -9,8 +9,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 from . import _imports, _sentinels, _template, _worker
+from ._call_pickler import CallPickler
 from ._covey import call_holding_signals
-from ._definitions import CallPickler
 from ._main_module import InheritedNames
 from ._native_threads import Limit
 from ._preparation import Preparation

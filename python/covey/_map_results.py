@@ -1,8 +1,10 @@
 """What the maps of a Pool return."""
 
+import functools
 import itertools
 import multiprocessing
 import multiprocessing.pool
+import operator
 from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -27,7 +29,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         self._map = calls.new_map(submitter, share)
         self._length = calls.length or 0
         self._chunksize = calls.chunksize
-        self._input = None if calls.in_memory else items
+        self._input = items if calls.has_chunks or not calls.in_memory else None
         self._submitter = submitter
         self._turn: Turn | None = None
         self._outcome: list[tuple[BaseException | None, list[T]]] = []
@@ -61,6 +63,10 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
     def _conclude(self) -> tuple[BaseException | None, list[T]]:
         if not self._outcome:
             error, results = self._map.error, self._map.results
+            if isinstance(results, dict):  # the lists of chunks, by their first items' indices
+                results = functools.reduce(operator.iadd, map(results.get, sorted(results)), [])
+            else:
+                del results[self._map.done :]
             if self._chunksize > 1 and error is None:
                 results = list(itertools.chain.from_iterable(results))
             is_short = error is None and len(results) != self._length

@@ -3,14 +3,16 @@
 import collections
 import functools
 import itertools
+import sys
 import threading
-import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
 from . import _chunks, _covey, _progress
 from ._core import Core
+from ._immutability import Immutability, are_immutable
+from ._inspection import ATOMS
 
 # A map of at most so many items is submitted by its caller, and needs no place in the order.
 _SHORT = 1024
@@ -21,9 +23,33 @@ _VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _IN_MEMORY = _MUTABLE + _IMMUTABLE + _VIEWS
 
 
+def _is_array(iterable: Any) -> bool:
+    return (
+        type(iterable) is getattr(sys.modules.get("numpy"), "ndarray", None) and iterable.ndim > 0
+    )
+
+
+def _is_small_range(items: Any) -> bool:
+    """Whether a worker can work its items out in 64 bits."""
+    return (
+        type(items) is range and max(abs(items.start), abs(items.stop), abs(items.step)) < 1 << 61
+    )
+
+
 def is_in_memory(iterable: Iterable[Any]) -> bool:
-    """Whether reading an item takes no time. If not, each is submitted as it is read."""
-    return type(iterable) in _IN_MEMORY
+    """Whether reading an item takes no time, and runs none of the program's code."""
+    return type(iterable) in _IN_MEMORY or _is_array(iterable)
+
+
+def _has_only_atoms(iterable: Any, are_tuples: bool) -> bool:
+    """Whether no item can be, or hold, a mutable part of the map's function."""
+    if _is_array(iterable):
+        return not iterable.dtype.hasobject
+    if type(iterable) not in _IN_MEMORY:
+        return False
+    if are_tuples and {*map(type, iterable)} == {tuple}:
+        iterable = itertools.chain.from_iterable(iterable)
+    return type(iterable) is range or {*map(type, iterable)} <= ATOMS
 
 
 def snapshot(iterable: Iterable[Any]) -> Iterable[Any]:
@@ -34,7 +60,9 @@ def snapshot(iterable: Iterable[Any]) -> Iterable[Any]:
     return iterable
 
 
-def _describe(chunksize: int, may_stop: bool, error: BaseException | None, index: int) -> Any:
+def _describe(
+    chunksize: int, may_stop: bool, error: BaseException | None, index: int, is_chunks: bool
+) -> Any:
     """The exception that a map gives in the place of a task's result.
 
     Unless it `may_stop`, it is raised by an iterator, which a StopIteration would end.
@@ -45,7 +73,8 @@ def _describe(chunksize: int, may_stop: bool, error: BaseException | None, index
         cause, error = error, RuntimeError("a task of the map raised StopIteration")
         error.__cause__ = cause
     first = index * chunksize
-    where = f"item {first}" if chunksize == 1 else f"the chunk that starts at item {first}"
+    is_chunks |= chunksize > 1
+    where = f"the chunk that starts at item {first}" if is_chunks else f"item {first}"
     notes = vars(error).setdefault("__notes__", [])  # add_note() fails on a frozen class
     if isinstance(notes, list) and not any(str(note).endswith(" of the map") for note in notes):
         notes.append(f"in {where} of the map")
@@ -55,10 +84,10 @@ def _describe(chunksize: int, may_stop: bool, error: BaseException | None, index
 class Calls:
     """A map's work. With `spread`, each item holds several arguments.
 
-    With `reusable`, a worker uses one copy of the function for many items. Otherwise each task gets
-    its own, as from the standard library.
+    The items come from `sources`, if those are not `items` itself. A `chunksize` makes one task of
+    so many. With `return_exceptions` it is ignored, since a crash would cost all of them.
 
-    With `return_exceptions` there are no chunks, since a crash would cost all the items of one.
+    With `has_chunks`, the items go in chunks of the standard Pool's size, and are still tasks.
     """
 
     def __init__(
@@ -66,40 +95,62 @@ class Calls:
         function: Callable[..., Any],
         items: Iterable[Any],
         *,
+        sources: tuple[Iterable[Any], ...] = (),
         spread: bool = False,
-        in_memory: bool,
         chunksize: int = 1,
-        reusable: bool = False,
+        has_chunks: bool = False,
         return_exceptions: bool = False,
     ) -> None:
-        if return_exceptions and chunksize > 1:
-            chunksize, reusable = 1, True
-        self.return_exceptions = return_exceptions
-        self.reusable = reusable or isinstance(function, types.FunctionType)
-        self.chunksize = chunksize
-        self.priority = 0
-        self.length = _progress.length_of(items)
-        self.in_memory = in_memory
         self.function, self.spread = function, spread
-        # Even iter() is left to the reader, since its failure is an outcome of the map.
-        self.items: Iterator[Any] = iter(items) if in_memory else itertools.chain(items)
-        if chunksize > 1:
+        self.return_exceptions = return_exceptions
+        self.chunksize = 1 if return_exceptions else chunksize
+        self.has_chunks = has_chunks
+        self.length = _progress.length_of(items)
+        self._priority = 0
+        self._sources = sources or (items,)
+        self._holds_tuples = spread and len(self._sources) == 1
+        finite = [each for each in self._sources if type(each) is not itertools.repeat]
+        self.in_memory = all(map(is_in_memory, finite or self._sources))
+        self._items: Any = items
+        if not (has_chunks and (type(items) in (list, tuple) or _is_small_range(items))):
+            # Even iter() is left to the reader, since its failure is an outcome of the map.
+            self._items = iter(items) if self.in_memory else itertools.chain(items)
+        if self.chunksize > 1:
             self.function, self.spread = _chunks.for_chunks(function, spread), False
-            self.items = _chunks.chunks(self.items, chunksize)
+            self._items = _chunks.chunks(self._items, chunksize)
 
     def new_map(self, submitter: _covey.Submitter, share: int = 0) -> _covey.Map:
         """With a `share` it gathers a list, and a failure gives up the rest of so many tasks."""
-        self.priority = submitter.priority
-        describe = functools.partial(_describe, self.chunksize, share > 0 or self.return_exceptions)
+        self._priority = submitter.priority
+        tasks = -(-(self.length or 0) // self.chunksize) if share else 0
         return _covey.Map(
             submitter,
             self.function,
-            self.items,
-            self.spread,
-            share,
-            describe,
-            self.return_exceptions,
+            self._items,
+            functools.partial(_describe, self.chunksize, share > 0 or self.return_exceptions),
+            spread=self.spread,
+            returns_exceptions=self.return_exceptions,
+            share=share,
+            results={} if self.has_chunks else [None] * tasks,
         )
+
+    def _plan(self, core: Any) -> tuple[Any, ...] | None:
+        """How to send the function once for all items; or None if a task could tell.
+
+        That is its pickler, whether one copy may serve many items, the variables that a lazy input
+        must leave alone for it to stay current, and the judge of whether a chunk may be cut.
+        """
+        pickler = core.pickler
+        immutability = Immutability(pickler)
+        is_immutable = immutability.holds_for(self.function)
+        if pickler.programs_dumps or not (
+            is_immutable or all(_has_only_atoms(each, self._holds_tuples) for each in self._sources)
+        ):
+            return None
+        bindings = () if self.in_memory else tuple(immutability.bindings)
+        may_cut = is_immutable and not core.recycles  # each piece would count as a worker's task
+        judge = functools.partial(are_immutable, pickler) if may_cut else None
+        return pickler.dumps_repeatable(), is_immutable, bindings, judge
 
     def start(
         self,
@@ -115,24 +166,26 @@ class Calls:
     ) -> None:
         """Chooses the thread that reads the input: the caller, the pool's feeder, or a new one."""
         is_sure = (self.in_memory or gathers) and not buffersize
-        is_short = self.in_memory and self.length is not None and self.length <= _SHORT
-        is_queued = is_sure and not self.priority  # the feeder must take maps in the pool's order
+        is_short = self.length is not None and self.length <= _SHORT and not self.has_chunks
+        is_queued = is_sure and not self._priority  # the feeder must take maps in the pool's order
+        own_thread = functools.partial(_start_feeder, window)
         post: Callable[[], object] | None = None
-        if reading == _covey.PACED and not waits and not (is_sure and is_short):
-            if is_queued:
-                post = functools.partial(core.feeder.post, core.feed_next)
-            else:  # it may wait for ever, and must hold up no other map
-                post = threading.Thread(target=window.feed, name="covey-feeder", daemon=True).start
+        if reading == _covey.PACED and not (is_sure and self.in_memory and (waits or is_short)):
+            # One that may wait for ever must hold up no other map.
+            post = functools.partial(core.feeder.post, core.feed_next) if is_queued else own_thread
         kind = _covey.UNSIZED if self.length is None else _covey.SIZED
         window.start(
-            core.dumps_function,
-            self.reusable,
-            reading,
-            _covey.IN_MEMORY if self.in_memory else kind,
-            as_completed or gathers,
-            buffersize or 0,
-            post,
-            post is not None and is_queued,
-            on_complete,
-            waits,
+            plan=functools.partial(self._plan, core),
+            reading=reading,
+            input=_covey.IN_MEMORY if self.in_memory else kind,
+            as_completed=as_completed or gathers,
+            buffersize=buffersize or 0,
+            post=post,
+            is_queued=is_queued,
+            on_complete=on_complete,
+            resume=own_thread if waits else None,
         )
+
+
+def _start_feeder(window: _covey.Map) -> None:
+    threading.Thread(target=window.feed, name="covey-feeder", daemon=True).start()

@@ -1,38 +1,41 @@
-"""What travels between processes by name, what by value, and what out of band."""
+"""How instances are pickled: what travels out of band or by reference, and whose pickler is used.
+
+python/ext/pickler.c drives the picklers, and asks these rules about the objects that may need them.
+"""
 
 import copyreg
 import functools
+import io
+import multiprocessing.connection
+import multiprocessing.queues
+import multiprocessing.reduction
 import pickle
-import types
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeAlias
 
 from . import _arrays, _covey
-from ._class_tokens import has_token, reduce_returned_class
-from ._inspection import native_base
+from ._exceptions import reduce_exception
 
-Pickled: TypeAlias = tuple[list[Any], list[pickle.PickleBuffer]]
+Reducer: TypeAlias = Callable[[Any], Any]
+Dumps: TypeAlias = _covey.Pickler | Callable[[Any], bytes]
 
 PROTOCOL = 5
 
-_reducers: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-
-# Any other reducer of multiprocessing may hand over a descriptor, which can be received only once.
-_REPEATABLE = {
-    functools.partial,
-    types.MethodType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-}
-
 # What a call sends by reference, besides the views of shared arrays. A result never does.
-references: dict[type, Callable[[Any], Any]] = {
-    _covey.Snapshot: lambda snapshot: (_covey.Snapshot, (pickle.PickleBuffer(snapshot),)),
-    _covey.View: lambda view: (_covey.View, (view.snapshot,)),
-}
+references: dict[type, Reducer] = {}
 
-_covey.reducer_tables += copyreg.dispatch_table, _reducers, references
+
+class LoadsOnlyOnce(pickle.PicklingError):
+    """The value holds a descriptor or the like, and its pickle was to be loaded many times."""
+
+
+def send_by_reference(kind: type, reducer: Reducer) -> None:
+    references[kind] = reducer
+    _covey.own_reducers[kind] = None
+
+
+send_by_reference(_covey.Snapshot, lambda each: (_covey.Snapshot, (pickle.PickleBuffer(each),)))
+send_by_reference(_covey.View, lambda view: (_covey.View, (view.snapshot,)))
 
 
 class Deferred:
@@ -45,93 +48,101 @@ class Deferred:
         return self._reduced
 
 
-class _Stream(list[Any]):
-    """A file that keeps what is written as it comes, so that large strings are not copied."""
-
-    write = list.append
-
-
-class _Pickler(pickle.Pickler):
-    reducer_override: Callable[[Any], Any]
-
-
 class Buffers(list[pickle.PickleBuffer]):
     """Those that go out of band: the large ones, and the snapshots that a job must hold."""
 
     def stays_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
         exporter: object = raw.obj
-        if raw.nbytes < _arrays.LEAST_OUT_OF_BAND and not isinstance(exporter, _covey.Snapshot):
+        if raw.nbytes < _covey.LEAST_OUT_OF_BAND and not isinstance(exporter, _covey.Snapshot):
             return True
         self.append(buffer)
         return False
 
 
-def _loads(stream: bytes, *buffers: Any) -> Any:
-    return pickle.loads(stream, buffers=buffers)
+class _Pickler(pickle.Pickler):
+    reducer_override: Reducer
 
 
-def _dumps(reduce: Callable[[Any], Any], value: Any) -> Pickled:
-    stream = _Stream()
-    buffers = Buffers()
-    pickler = _Pickler(stream, PROTOCOL, buffer_callback=buffers.stays_in_band)
+def primed_pickler(sink: Any, primed: tuple[object, ...]) -> tuple[Any, ...]:
+    """For python/ext/pickler.c, which restores the memo after each pickle."""
+    template = pickle.Pickler(io.BytesIO())
+    template.memo = {id(each): (number, each) for number, each in enumerate(primed)}
+    pickler = _Pickler(sink, PROTOCOL, buffer_callback=sink.stays_in_band)
+    pickler.reducer_override = sink.reducer_override
+    pickler.memo = template.memo
+    return sink, pickler, pickler.dump, template.memo
+
+
+def dumps_with(reduce: Reducer, value: Any, buffers: Buffers | None = None) -> bytes:
+    """An ordinary pickle, for pickle.loads(). Large buffers go to `buffers`, if there is that."""
+    file = io.BytesIO()
+    callback = None if buffers is None else buffers.stays_in_band
+    pickler = _Pickler(file, PROTOCOL, buffer_callback=callback)
     pickler.reducer_override = reduce
     pickler.dump(value)
-    return stream, buffers
+    return file.getvalue()
 
 
-def _dumps_in_band(reduce: Callable[[Any], Any], value: Any) -> bytes:
-    stream = _Stream()
-    pickler = _Pickler(stream, PROTOCOL)
-    pickler.reducer_override = reduce
-    pickler.dump(value)
-    return b"".join(stream)
+def hands_over(value: Any) -> bool:
+    """Whether a reducer of multiprocessing may make a pickle of it that loads only once."""
+    return type(value) in _covey.forking_reducers and not callable(value)
 
 
-def _reduce_instance(value: Any, by_reference: bool = True) -> Any:
+def is_of_torch(value: Any) -> bool:
+    """PyTorch's objects have a pickle of their own too, which holds their bytes."""
+    reducer = _covey.forking_reducers.get(type(value))
+    return str(getattr(reducer, "__module__", "")).startswith("torch.")
+
+
+def reduce_instance(value: Any, by_reference: bool) -> Any:
     kind = type(value)
-    if kind in _reducers:
-        return _reducers[kind](value)
+    if kind in _covey.forking_reducers:
+        return _covey.forking_reducers[kind](value)
     if kind in references and by_reference:
         return references[kind](value)
-    if _arrays.is_array(kind) and kind not in copyreg.dispatch_table:
-        return _arrays.reduce_array(value, by_reference)
-    return NotImplemented
+    if kind in copyreg.dispatch_table:
+        return NotImplemented
+    if issubclass(kind, BaseException):
+        return reduce_exception(value)
+    return _arrays.reduce_array(value, by_reference) if _arrays.is_array(kind) else NotImplemented
 
 
-def _reduce_outcome(value: Any) -> Any:
-    kind = type(value)
-    if issubclass(kind, type) and has_token(value):
-        return reduce_returned_class(value)
-    if issubclass(kind, BaseException) and _is_frozen(kind):
-        state = object.__getstate__(value)
-        return _new_exception, (kind, value.args), state, None, None, _force_state
-    return _reduce_instance(value, by_reference=False)
+def _forking_picklers() -> list[Any]:
+    """The standard pools use the first two, which are the last as it was at their import."""
+    return [
+        vars(multiprocessing.queues)["_ForkingPickler"],
+        vars(multiprocessing.connection)["_ForkingPickler"],
+        multiprocessing.reduction.ForkingPickler,
+    ]
 
 
-def _is_frozen(kind: Any) -> bool:
-    """Whether it is an exception that pickle would restore through a __setattr__ of its own."""
-    return (
-        type(kind.__setattr__) is types.FunctionType
-        and kind.__reduce__ is BaseException.__reduce__
-        and kind.__reduce_ex__ is object.__reduce_ex__
-        and kind not in _reducers
-        and kind not in copyreg.dispatch_table
+def _is_standard(pickler: Any) -> bool:
+    is_as_defined = pickler.__bases__ == (pickle.Pickler,) and "reducer_override" not in vars(
+        pickler
     )
+    modules = {getattr(each, "__module__", "") for each in (pickler, getattr(pickler, "dumps", ""))}
+    return is_as_defined and modules == {"multiprocessing.reduction"}
 
 
-def _new_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
-    error: BaseException = native_base(kind).__new__(kind, *args)
-    return error
+def programs_dumps() -> Callable[[Any], bytes] | None:
+    """What the program has given multiprocessing to pickle with, such as dill or cloudpickle."""
+    for pickler in _forking_picklers():
+        if not _is_standard(pickler):
+            return functools.partial(_dumps_by, pickler)
+    return None
 
 
-def _force_state(error: BaseException, state: Any) -> None:
-    for attributes in state if type(state) is tuple else [state]:
-        for name, value in (attributes or {}).items():
-            object.__setattr__(error, name, value)
+def _dumps_by(pickler: Any, value: Any) -> bytes:
+    if hasattr(pickler, "dumps"):
+        stream = bytes(pickler.dumps(value))
+    else:
+        file = io.BytesIO()
+        pickler(file).dump(value)
+        stream = file.getvalue()
+    return pickle.dumps(Deferred(_programs_loads, stream), PROTOCOL)
 
 
-dumps_result = functools.partial(
-    _dumps, functools.partial(_covey.apply_policy, _reduce_outcome, None)
-)
-dumps_exception = functools.partial(_dumps_in_band, _reduce_outcome)
+def _programs_loads(stream: bytes) -> Any:
+    functions = [getattr(pickler, "loads", pickle.loads) for pickler in _forking_picklers()]
+    return next((each for each in functions if each is not pickle.loads), pickle.loads)(stream)

@@ -11,7 +11,7 @@ from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any
 
 from . import _covey, _options, _processes
-from ._definitions import CallPickler
+from ._call_pickler import CallPickler
 from ._options import Limits, OnCrash, Priority
 from ._pool_methods import PoolMethods
 from ._processes import ProcessCore

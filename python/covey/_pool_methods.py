@@ -14,14 +14,12 @@ from ._results import AsyncResult, result_of
 S = TypeVar("S")
 T = TypeVar("T")
 
-_NO_LIMITS = Limits()
-
 
 class PoolMethods:
     """The methods that a pool shares with its views.
 
-    Without a `chunksize`, each item is a task of its own, unless that would make map() or starmap()
-    slower than the standard ones. `progress` shows a tqdm bar.
+    Without a `chunksize`, each item is a task of its own, and is copied as in the standard Pool.
+    `progress` shows a tqdm bar.
     `buffersize` bounds the tasks that are submitted and not yet yielded.
     With `return_exceptions`, an item that fails gives its exception in the place of a result, and
     each item is a task of its own whatever the `chunksize`.
@@ -119,25 +117,29 @@ class PoolMethods:
         spread: bool,
         chunksize: int | None,
         return_exceptions: bool,
+        waits: bool,
     ) -> tuple[MapResult[Any], _maps.Calls]:
         if not isinstance(items, Sized):
             items = list(items)
         length, core = len(items), self._submitter.core
         if length and chunksize is not None:
             _check_chunksize(chunksize)
-        size = chunksize if length else 1
-        if size is None and self._limits == _NO_LIMITS and not return_exceptions:  # for each item
-            size = core.needs_chunks(items, length)
+        share = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
+        # A crash loses the results of its whole chunk, so a map that survives one has no chunks.
+        has_chunks = share > 1 and not (return_exceptions or self._limits.retries)
+        if has_chunks and core.has_processes and not core.takes_chunks:
+            chunksize, share = share, 1
+        has_chunks &= core.takes_chunks
+        if not (has_chunks and waits):
+            items = _maps.snapshot(items)
         calls = _maps.Calls(
             func,
             items,
             spread=spread,
-            in_memory=_maps.is_in_memory(items),
-            chunksize=size or 1,
-            reusable=chunksize is None,
+            chunksize=chunksize if length and chunksize else 1,
+            has_chunks=has_chunks,
             return_exceptions=return_exceptions,
         )
-        share = 1 if size else _chunks.standard_size(length, core.size)
         return MapResult(self._submitter, items, calls, share), calls
 
     def _run(
@@ -150,7 +152,9 @@ class PoolMethods:
         return_exceptions: bool,
     ) -> list[Any]:
         self._check_running()
-        result, calls = self._prepare(func, iterable, spread, chunksize, return_exceptions)
+        result, calls = self._prepare(
+            func, iterable, spread, chunksize, return_exceptions, waits=True
+        )
         bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
         try:
             result._start(calls, waits=True)
@@ -172,7 +176,7 @@ class PoolMethods:
     ) -> MapResult[Any]:
         self._check_running()
         result, calls = self._prepare(
-            func, _maps.snapshot(iterable), spread, chunksize, return_exceptions
+            func, iterable, spread, chunksize, return_exceptions, waits=False
         )
         result._start(calls, callback, error_callback)
         return result
@@ -224,7 +228,6 @@ class PoolMethods:
         calls = _maps.Calls(
             func,
             items,
-            in_memory=_maps.is_in_memory(items),
             chunksize=chunksize,
             return_exceptions=return_exceptions,
         )

@@ -18,9 +18,9 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _chunks, _covey, _failures, _maps, _native_threads, _options, _summary, _worker
+from . import _covey, _failures, _native_threads, _options, _summary, _worker
+from ._call_pickler import CallPickler
 from ._core import Core
-from ._definitions import CallPickler
 from ._errors import TaskStopped, name_of
 from ._future import LOGGER
 from ._launcher import Launcher, call_uninterrupted
@@ -29,11 +29,6 @@ from ._options import Limits
 # Seconds for a worker to clean up, before it is killed.
 _GRACE_AFTER_SIGTERM = 2.0
 _GRACE_AFTER_CTRL_C = 1.0
-
-# Bytes that cost more to copy for each item than a task does.
-_MUCH_IN_COMMON = 2048
-# Items for each worker from which a pickle for each adds up to a delay that anybody notices.
-_VERY_MANY = 4096
 
 # Starting a process polls all others, and two threads must not read one exit status.
 _children_lock = threading.RLock()
@@ -62,6 +57,7 @@ def _is_measuring_coverage() -> bool:
 class ProcessCore(Core):
     broken_error = BrokenProcessPool
     exit_order = 1
+    takes_chunks = True
     runs_script = True  # under the start methods that do
 
     def __init__(
@@ -85,17 +81,16 @@ class ProcessCore(Core):
     ) -> None:
         self._start_method = start_method
         self._new_process = new_process
-        self._pickler = pickler
+        self.pickler = pickler
         self._initializer: Callable[[], None] | None = (
             None
             if initializer is None
-            else _worker.Initializer(initializer, initargs, self._pickler)
+            else _worker.Initializer(initializer, initargs, self.pickler)
         )
         self._counts_locks = breaks is None
         self._forward_logging = forward_logging
         self._launcher: Launcher | None = None
-        self._recycles = max_tasks > 0
-        self.dumps_function = self._pickler.dumps_repeatable
+        self.recycles = max_tasks > 0
         self._helpers: dict[str, threading.Thread] = {}
         self._signal_sent: signal.Signals | None = None
         super().__init__(
@@ -121,8 +116,8 @@ class ProcessCore(Core):
         return [process for process in self._by_slot.copy() if process is not None]
 
     def submitter(self, limits: Limits) -> _covey.Submitter:
-        pickler = self._pickler
-        return _covey.Submitter(self, self.task_type, pickler.dumps, pickler.main_names, *limits)
+        pickler = self.pickler
+        return _covey.Submitter(self, self.task_type, pickler.dumps(), pickler.main_names, *limits)
 
     def lend_initializer(self) -> object:
         initializer = self._initializer
@@ -132,18 +127,6 @@ class ProcessCore(Core):
         missing = _options.pool_size(workers, _covey.MOST_WORKERS) - len(self._by_slot)
         self._by_slot.extend([None] * missing)
         return super().resize(workers)
-
-    def needs_chunks(self, items: Iterable[Any], length: int) -> int | None:
-        standard = _chunks.standard_size(length, self.size)
-        if standard == 1:
-            return None
-        samples = _chunks.likely_pair(items) if _maps.is_in_memory(items) else []
-        if self._recycles or (samples and self._pickler.shared_size(*samples) > _MUCH_IN_COMMON):
-            return standard
-        if length < _VERY_MANY * self.size:
-            return None
-        are_plain = all(_covey.is_plain(each, self._pickler.main_names) for each in samples)
-        return None if samples and are_plain else standard // 16
 
     # Starting workers. python/ext/start.c calls these, and deals with their failures.
 
@@ -161,7 +144,7 @@ class ProcessCore(Core):
         self._launcher = Launcher(
             self._start_method,
             self._new_process,
-            self._pickler,
+            self.pickler,
             self._forward_logging,
             self.runs_script,
             self._native_threads,

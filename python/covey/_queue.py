@@ -22,8 +22,8 @@ else:
         __module__ = "covey"
 
 
-def _dumps(value: object) -> tuple[list[Any], list[Any]]:
-    return [ForkingPickler.dumps(value)], []
+def _dumps(value: object) -> Any:
+    return ForkingPickler.dumps(value)
 
 
 class Queue(IpcHandle[RawQueue], Generic[T]):

@@ -16,9 +16,9 @@ D = TypeVar("D")
 _MISSING: Any = object()
 
 
-def _dumps(value: object) -> tuple[list[Any], list[Any]]:
+def _dumps(value: object) -> bytes:
     # Not ForkingPickler: what its reducers make can be loaded only once.
-    return [pickle.dumps(value, pickle.HIGHEST_PROTOCOL)], []
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 class SharedDict(IpcHandle[RawDict], MutableMapping[K, V]):

@@ -4,16 +4,15 @@ import contextlib
 import contextvars
 import functools
 import gc
-import marshal
 import operator
 import os
-import pickle
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _arrays, _covey, _definitions, _globals, _pickling
+from . import _covey, _pickling
+from ._call_pickler import CallPickler
 
 # How far into a call that is not pickled its handles are looked for.
 _MOST_DEPTH = 5
@@ -28,10 +27,7 @@ class Shared:
     def __init__(self, value: Any) -> None:
         pickler = _SharePickler()
         self._name = type(value).__qualname__
-        # marshal is several times as fast, but would turn an array into bytes without a word.
-        if _covey.suits_marshal(value):
-            value = _pickling.Deferred(marshal.loads, pickle.PickleBuffer(marshal.dumps(value)))
-        self._snapshot = _covey.snapshot(value, pickler.dumps_repeatable)
+        self._snapshot = _covey.snapshot(value, pickler.dumps_repeatable())
         self._parts = tuple(pickler.parts)
         self._kinds = pickler.kinds  # a pool on MPI refuses some
         handles.add(self._snapshot.serial)
@@ -64,10 +60,12 @@ def _same(value: Any) -> Any:
     return value
 
 
-class _SharePickler(_definitions.CallPickler):
+class _SharePickler(CallPickler):
     """Leaves out the parts that only a pool knows how to send. They go with each call instead."""
 
     shares_globals = False
+    sees_all = True
+    is_local = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,10 +81,10 @@ class _SharePickler(_definitions.CallPickler):
     def goes_by_value(self, value: Any) -> bool:
         return super().goes_by_value(value) and not self._is_part(value)
 
-    def reduce_instance(self, value: Any, repeatable: bool) -> Any:
+    def reduce_instance(self, value: Any) -> Any:
         if not self._is_part(value):
             self.kinds.add(type(value))
-            return super().reduce_instance(value, repeatable)
+            return super().reduce_instance(value)
         self.parts.append(value)
         return _part, (len(self.parts) - 1,)
 
@@ -136,7 +134,7 @@ def _receive(snapshot: _covey.Snapshot, parts: tuple[Any, ...]) -> Any:
     return found.value
 
 
-_pickling.references[Shared] = lambda handle: (_receive, (handle._snapshot, handle._parts))
+_pickling.send_by_reference(Shared, lambda handle: (_receive, (handle._snapshot, handle._parts)))
 
 
 def _forget(serial: int) -> None:
@@ -154,8 +152,6 @@ def forget_released() -> None:
 def _drop_released() -> list[Callable[[], object]]:
     """Gives weak references to what should now be gone."""
     released = [each for each in _loaded.copy().values() if not each.snapshot.is_live()]
-    values = {id(each.value) for each in released}
-    _globals.forget_received(lambda value: id(value) in values or _arrays.is_released(value))
     references: list[Callable[[], object]] = [each.view for each in released]
     for each in released:
         del _loaded[each.snapshot.serial]

@@ -1,26 +1,48 @@
 """Telling a signal handler's exception from a failure of the code that it interrupted.
 
 Calls are pickled, and outcomes unpickled, in the program's own threads. What a handler raises there
-is for the program, and must not become the outcome of the task at hand.
+is for the program, and must not become the outcome of the task at hand. The exception does not say
+where it came from. But handlers run only in the main thread, so what has failed there is done once
+more in another: a real failure comes again, and an interruption does not.
 """
 
-import inspect
 import threading
-import traceback
-from types import FrameType
+from collections.abc import Callable
+from typing import Any
+
+from ._pickling import LoadsOnlyOnce
+
+# The second try may take so many seconds, and so many times as long as the first.
+_PATIENCE = 2.0
+_SLOWDOWN = 4
 
 
-def is_interruption(error: BaseException) -> bool:
-    if threading.get_ident() != threading.main_thread().ident:
+def is_interruption(
+    error: BaseException, seconds: float, function: Callable[..., object], *args: Any
+) -> bool:
+    """Whether a handler raised `error`, when function(*args) had run for `seconds` in this thread.
+
+    A second try that outlasts the first by far has passed the place where that failed, or waits
+    for a lock that this thread holds. Either way it is the caller who gets the exception.
+    """
+    if threading.current_thread() is not threading.main_thread():
         return False
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return isinstance(error, KeyboardInterrupt) or any(map(_is_handler, frames))
+    if isinstance(error, KeyboardInterrupt):
+        return True
+    if isinstance(error, RecursionError | MemoryError | LoadsOnlyOnce):
+        return False  # another thread has another stack, and the last is covey's own
+    raised: list[type[BaseException]] = []
 
+    def try_again() -> None:
+        try:
+            function(*args)
+        except BaseException as again:
+            raised.append(type(again))
 
-def _is_handler(frame: FrameType) -> bool:
-    """A handler, whatever wraps it, is given the frame that it interrupts."""
-    names, rest, _, values = inspect.getargvalues(frame)
-    arguments = [values.get(name) for name in names]
-    if rest and type(values.get(rest)) is tuple:
-        arguments += values[rest]
-    return frame.f_back is not None and any(each is frame.f_back for each in arguments)
+    thread = threading.Thread(target=try_again, name="covey-retry", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no thread to give, or the interpreter is exiting
+        return False
+    thread.join(_PATIENCE + _SLOWDOWN * seconds)
+    return raised != [type(error)]

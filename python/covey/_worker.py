@@ -16,12 +16,11 @@ from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _covey, _globals, _imports, _locks, _sentinels, _shares, _stacks
-from ._definitions import CallPickler
+from ._call_pickler import CallPickler, dumps_exception, result_dumps
 from ._errors import for_engine, summarize
 from ._future import LOGGER
 from ._lendable import Lendable
 from ._native_threads import Limit
-from ._pickling import dumps_exception, dumps_result
 
 if TYPE_CHECKING:
     from ._forwarding import Sender
@@ -186,10 +185,11 @@ def _serve(
             pass
         if initializer is not None:
             initializer()
+        dumps = result_dumps(is_local=not place)
     except BaseException as error:
         _report_failed_start(worker, error)
     else:
-        _covey.serve(worker, dumps_result, report, _globals.undo, _shares.forget_released)
+        _covey.serve(worker, dumps, report, _globals.undo, _shares.forget_released)
 
 
 def work(

@@ -95,20 +95,9 @@ int read_deadline(PyObject *timeout, int64_t *deadline)
     return 0;
 }
 
-bool is_interruption(struct core *core)
+bool is_interruption(void)
 {
-    if (!is_main_thread())
-        return false;
-    PyObject *error = PyErr_GetRaisedException();
-    PyObject *name = NAME(core->state, _is_interruption);
-    PyObject *answer = PyObject_CallMethodOneArg((PyObject *)core, name, error);
-    bool interrupted = answer != Py_False;
-    if (answer)
-        PyErr_SetRaisedException(error);
-    else
-        Py_DECREF(error);
-    Py_XDECREF(answer);
-    return interrupted;
+    return is_main_thread() && !PyErr_ExceptionMatches(PyExc_Exception);
 }
 
 void activity_begin(struct activity *activity)

@@ -110,8 +110,9 @@ int64_t wait_step(int64_t deadline);
 /* Reads a time-out in seconds, or None. */
 int read_deadline(PyObject *timeout, int64_t *deadline);
 
-/* Whether the exception that is set came from a signal handler, and so is no task's outcome. */
-bool is_interruption(struct core *core);
+/* Whether the exception that is set is Ctrl-C or an exit, in the main thread. See also signals.h.
+ */
+bool is_interruption(void);
 
 /*
  * What a thread is in the middle of. Signal handlers, finalizers and callbacks run there, and may

@@ -90,11 +90,11 @@ PyObject *new_promise(struct submitter *Py_UNUSED(self), PyObject *Py_UNUSED(unu
     return Py_BuildValue("NN", capsule, handle);
 }
 
-static int return_encoded(covey_promise *promise, PyObject *value, PyObject *dumps)
+static int return_encoded(covey_promise *promise, PyObject *value, const struct sender *sender)
 {
     struct message message;
-    message_init(&message);
-    int result = message_add_value(&message, value, dumps);
+    message_init(&message, sender);
+    int result = message_add_value(&message, value);
     void *buffer = result == 0 ? covey__buffer_new(NULL, message.size) : NULL;
     if (buffer) {
         message_write(&message, buffer);
@@ -118,7 +118,7 @@ PyObject *keep_promise(struct submitter *self, PyObject *args)
     if (!promise)
         return NULL;
     if (core->processes) {
-        return return_encoded(promise, value, self->settings.sender.dumps) == 0
+        return return_encoded(promise, value, &self->settings.sender) == 0
                    ? Py_NewRef(Py_None)
                    : PyErr_GetRaisedException();
     }
@@ -221,7 +221,7 @@ static enum outcome inherit(struct task *task, PyObject **value)
 static bool is_worth_keeping(const covey_future *future)
 {
     return future->status == COVEY_OK &&
-           (future->size > TINY_RESULT || !is_built_in_message(future->payload, future->size));
+           (future->size > TINY_RESULT || is_pickle(future->payload, future->size));
 }
 
 enum outcome task_outcome(struct task *task, PyObject **value)

@@ -1,7 +1,7 @@
 /* The engine's queue and dict as types that hold bytes, and the way between values and bytes. */
 #include "ipc.h"
 
-#include "message.h"
+#include "value.h"
 
 #include "ipc/dict.h"
 #include "ipc/queue.h"
@@ -321,15 +321,15 @@ static void deallocate(struct raw *self)
     Py_DECREF(type);
 }
 
-static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+static PyObject *encode(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
+    if (!has_arguments(count, 2, 2))
+        return NULL;
+    struct sender sender = {.state = PyModule_GetState(module), .dumps = arguments[1]};
     struct message message;
-    message_init(&message);
-    PyObject *bytes = NULL;
-    if (has_arguments(count, 2, 2) && message_add_value(&message, arguments[0], arguments[1]) == 0)
-        bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)message.size);
-    if (bytes)
-        message_write(&message, PyBytes_AS_STRING(bytes));
+    message_init(&message, &sender);
+    PyObject *bytes =
+        message_add_value(&message, arguments[0]) == 0 ? message_to_bytes(&message) : NULL;
     message_free(&message);
     return bytes;
 }

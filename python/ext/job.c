@@ -1,27 +1,37 @@
 /* Calls as jobs, and jobs as outcomes: see job.h. */
 #include "job.h"
+#include "signals.h"
 #include "worker.h"
 
+#include "os/clock.h"
 #include "pool/shared.h"
 #include "pool/trace.h"
 
-/*
- * The descriptors that the latest pickle holds. multiprocessing numbers each one that it keeps open
- * for another process to fetch. Those of other threads may be counted too, which does no harm.
- */
-static uint8_t count_descriptors(struct core *core)
+/* multiprocessing numbers each descriptor that it keeps open for another process to fetch. */
+static long latest_sharer_key(struct core *core)
 {
-    PyObject *module;
-    if (PyDict_GetItemRef(PyImport_GetModuleDict(), core->state->sharer_module, &module) <= 0)
-        return 0;
-    PyObject *sharer = PyObject_GetAttr(module, NAME(core->state, _resource_sharer));
+    PyObject *module = look_up(PyImport_GetModuleDict(), core->state->sharer_module);
+    PyObject *sharer =
+        module ? PyObject_GetAttr(module, NAME(core->state, _resource_sharer)) : NULL;
     PyObject *number = sharer ? PyObject_GetAttr(sharer, NAME(core->state, _key)) : NULL;
     long key = number ? PyLong_AsLong(number) : -1;
-    long count = key < 0 ? 0 : key - atomic_exchange(&core->sharer_key, key);
     PyErr_Clear();
     Py_XDECREF(number);
     Py_XDECREF(sharer);
-    Py_DECREF(module);
+    Py_XDECREF(module);
+    return key;
+}
+
+bool job_has_descriptors(struct core *core)
+{
+    return latest_sharer_key(core) > core->sharer_key;
+}
+
+/* Those of other threads may be counted too, which does no harm. */
+uint8_t job_count_descriptors(struct core *core)
+{
+    long key = latest_sharer_key(core);
+    long count = key < 0 ? 0 : key - atomic_exchange(&core->sharer_key, key);
     return count < 0 ? 0 : count > UINT8_MAX ? UINT8_MAX : (uint8_t)count;
 }
 
@@ -47,52 +57,73 @@ static struct covey__job *make_local(struct core *core, struct covey__job_spec *
     return job;
 }
 
-/* The message has its large buffers replaced by snapshots, which the job then holds. */
-static struct covey__job *make_pickled(struct core *core, const struct job_request *request,
-                                       struct message *message, struct covey__job_spec spec)
+enum encoding_status job_encode(const struct job_settings *settings, const struct call *call,
+                                struct message *message)
 {
-    spec.descriptors = count_descriptors(core);
-    size_t bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, message,
-                                        request->called_ns ? request->called_ns : MADE_NOW, false);
-    struct covey__snapshot_list *snapshots;
-    int status = message_list_snapshots(message, &snapshots);
-    if (status != COVEY_OK) {
-        raise_status(status);
+    if (call_encode(message, call, settings->function_is_apart) == 0)
+        return ENCODED;
+    PyObject *error = PyErr_GetRaisedException();
+    PyObject *whole = PyTuple_Pack(3, settings->function_is_apart ? Py_None : call->function,
+                                   call->arguments, call->keywords ? call->keywords : Py_None);
+    PyErr_SetRaisedException(error);
+    bool is_interrupted = whole && encoding_was_interrupted(message, whole);
+    Py_XDECREF(whole);
+    return is_interrupted ? ENCODING_INTERRUPTED : UNENCODABLE;
+}
+
+int job_prepare_pickle(struct core *core, struct message *message, int64_t called_ns,
+                       struct covey__job_spec *spec, struct pickle_holdings *holdings)
+{
+    holdings->bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, message,
+                                           called_ns ? called_ns : MADE_NOW, false);
+    spec->arg_size = message->size;
+    int status = message_list_snapshots(message, &holdings->snapshots);
+    return status == COVEY_OK ? 0 : discard(raise_status(status));
+}
+
+static struct covey__job *make_of_message(struct core *core, struct job_request *request,
+                                          struct message *message, struct covey__job_spec spec)
+{
+    struct pickle_holdings holdings = {0};
+    spec.arg_size = message->size;
+    if (message->pickled_at) {
+        spec.descriptors = job_count_descriptors(core);
+        if (job_prepare_pickle(core, message, request->called_ns, &spec, &holdings) < 0)
+            return NULL;
+    }
+    struct covey__job *job = make(core, &spec);
+    if (!job) {
+        covey__snapshot_list_free(holdings.snapshots);
         return NULL;
     }
     _Static_assert(LOCATOR_ROOM >= COVEY__INLINE_ARG, "only a blob can hold snapshots");
-    spec.arg_size = message->size;
-    struct covey__job *job = make(core, &spec);
-    if (job && snapshots)
-        covey__job_hold_snapshots(core->pool, job, snapshots, bytes_read);
-    else
-        covey__snapshot_list_free(snapshots);
+    if (holdings.snapshots)
+        covey__job_hold_snapshots(core->pool, job, holdings.snapshots, holdings.bytes_read);
+    message_write(message, covey__job_arg(job));
+    count_add(&core->sent_bytes, message->size);
+    /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
+    request->needs_arguments = message->pickled_at != 0;
     return job;
 }
 
 static struct covey__job *make_encoded(const struct job_settings *settings,
                                        struct job_request *request, struct covey__job_spec spec)
 {
-    struct message message;
-    message_init(&message);
-    struct covey__job *job = NULL;
-    if (call_encode(&message, &settings->sender, &request->call, settings->options.shared) == 0) {
-        spec.arg_size = message.size;
-        job = message.pickled ? make_pickled(settings->core, request, &message, spec)
-                              : make(settings->core, &spec);
-    }
-    if (job) {
-        message_write(&message, covey__job_arg(job));
-        count_add(&settings->core->sent_bytes, message.size);
-    }
-    /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
-    request->needs_arguments = job && message.pickled;
-    message_free(&message);
-    return job;
+    struct message own;
+    message_init(&own, &settings->sender);
+    enum encoding_status status =
+        request->encoded ? ENCODED : job_encode(settings, &request->call, &own);
+    struct message *message = request->encoded ? request->encoded : &own;
+    struct covey__job *job =
+        status == ENCODED ? make_of_message(settings->core, request, message, spec) : NULL;
+    message_free(&own);
+    return job || status == ENCODING_INTERRUPTED ? job : job_new_failed(settings, request);
 }
 
 static bool is_within_budget(struct core *core, const struct job_request *request, int priority)
 {
+    if (request->encoded)
+        return true;
     if (!request->is_due && !request->reservation && repeats_suggest_holding(&core->repeats))
         return false;
     if (request->is_due || covey__pool_wants_arguments(core->pool, request->reservation, priority))
@@ -101,12 +132,6 @@ static bool is_within_budget(struct core *core, const struct job_request *reques
         return false;
     core_catch_up(core);
     return covey__pool_wants_arguments(core->pool, request->reservation, priority);
-}
-
-/* Whether the exception that is set is for the program, and not the failure of a call. */
-static bool is_for_caller(struct core *core)
-{
-    return is_main_thread() && (!PyErr_ExceptionMatches(PyExc_Exception) || is_interruption(core));
 }
 
 static struct covey__job *make_unnamed(const struct job_settings *settings,
@@ -121,16 +146,17 @@ static struct covey__job *make_unnamed(const struct job_settings *settings,
         spec.hold = COVEY__HELD_FOR_ARGUMENT;
         return make(core, &spec);
     }
-    struct covey__job *job = make_encoded(settings, request, spec);
-    return job ? job : job_new_failed(settings, request);
+    return make_encoded(settings, request, spec);
 }
 
-/* The function's name on the pool's timeline. Gives -1 with an exception set. */
-static int trace_name(struct core *core, struct covey__trace *trace, PyObject *function)
+int job_trace_name(struct core *core, PyObject *function)
 {
+    struct covey__trace *trace = covey__pool_trace(core->pool);
+    if (!trace)
+        return 0;
     PyObject *text =
         PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _trace_name), function);
-    if (!text && is_for_caller(core))
+    if (!text && is_main_thread()) /* the method itself never fails */
         return -1;
     PyErr_Clear();
     int name = text ? covey__trace_name(trace, PyBytes_AS_STRING(text)) : 0;
@@ -140,8 +166,7 @@ static int trace_name(struct core *core, struct covey__trace *trace, PyObject *f
 
 struct covey__job *job_new(const struct job_settings *settings, struct job_request *request)
 {
-    struct covey__trace *trace = covey__pool_trace(settings->core->pool);
-    int name = trace ? trace_name(settings->core, trace, request->call.function) : 0;
+    int name = job_trace_name(settings->core, request->call.function);
     struct covey__job *job = name >= 0 ? make_unnamed(settings, request) : NULL;
     if (job)
         job->name = (uint16_t)name;
@@ -154,8 +179,6 @@ struct covey__job *job_new_failed(const struct job_settings *settings, struct jo
     struct covey__job_spec spec = {
         .options = &options, .group = request->group, .hold = COVEY__HELD_TO_FAIL};
     request->needs_arguments = false;
-    if (is_for_caller(settings->core))
-        return NULL;
     return make_local(settings->core, &spec, PyErr_GetRaisedException());
 }
 
@@ -186,11 +209,17 @@ static enum outcome explain(struct core *core, const struct covey__job *job, PyO
                     : NULL;
     Py_XDECREF(method);
     Py_XDECREF(detail);
-    if (!*value && is_interruption(core))
+    if (!*value && is_main_thread()) /* if it is no interruption, another thread will find that */
         return OUTCOME_NONE;
     if (!*value)
         *value = PyErr_GetRaisedException();
     return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
+}
+
+static bool is_reported(const covey_future *future)
+{
+    return future->status == COVEY_EFAILED &&
+           (future->code == CODE_RAISED || future->code == CODE_UNPICKLABLE);
 }
 
 enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
@@ -203,7 +232,7 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
         *value = Py_NewRef(*job_local_outcome(job));
         return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     }
-    if (status != COVEY_OK && (status != COVEY_EFAILED || future->code != CODE_REPORTED))
+    if (status != COVEY_OK && !is_reported(future))
         return explain(core, job, function, decode_message(covey_future_message(future)), value);
 
     struct reader reader = {core->state, future->payload, future->size, .owner = future};
@@ -214,10 +243,11 @@ enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct 
                               PyObject *function, PyObject **value)
 {
     const covey_future *future = &job->future;
+    int64_t began = is_pickle(reader->data, reader->size) ? covey__now() : 0;
     *value = reader_value(reader);
     if (*value && future->status == COVEY_OK)
         return OUTCOME_RESULT;
-    if (!*value && is_interruption(core))
+    if (!*value && decoding_was_interrupted(reader, began))
         return OUTCOME_NONE;
     return explain(core, job, function, *value ? *value : PyErr_GetRaisedException(), value);
 }
@@ -254,6 +284,7 @@ static int share(struct job_settings *settings, struct message *message)
         return discard(raise_status(status));
     }
     settings->options.shared = shared;
+    settings->function_is_apart = true;
     return 0;
 }
 
@@ -264,18 +295,19 @@ void jobs_encoded(struct core *core)
 }
 
 int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
-                       bool reusable)
+                       bool is_immutable)
 {
     struct sender sender = settings->sender;
     sender.dumps = dumps;
     struct message message;
-    message_init(&message);
-    int result = call_encode_function(&message, &sender, function, reusable);
-    if (result == 0)
-        result = share(settings, &message);
+    message_init(&message, &sender);
+    job_count_descriptors(settings->core);
+    bool is_encoded = call_encode_function(&message, function, is_immutable) == 0;
+    bool is_interrupted = !is_encoded && encoding_was_interrupted(&message, function);
+    if (is_encoded && job_count_descriptors(settings->core) == 0)
+        share(settings, &message);
     message_free(&message);
-    if (result < 0 && is_for_caller(settings->core))
-        return -1;
-    PyErr_Clear();
-    return 0;
+    if (!is_interrupted)
+        PyErr_Clear();
+    return is_interrupted ? -1 : 0;
 }

@@ -15,7 +15,8 @@
 struct job_settings {
     struct core *core;
     struct sender sender;
-    covey_submit_options options; /* with a map's function as the shared data */
+    covey_submit_options options;
+    bool function_is_apart; /* a map's is, as the shared data of the options */
 };
 
 static inline int job_priority(const struct job_settings *settings)
@@ -28,8 +29,9 @@ struct job_request {
     struct call call;
     struct covey__group *group;
     const struct covey__reservation *reservation;
-    int64_t called_ns; /* when the program made the call; 0 for now */
-    bool is_due;       /* it must be encoded now, whatever the budget */
+    int64_t called_ns;       /* when the program made the call; 0 for now */
+    bool is_due;             /* it must be encoded now, whatever the budget */
+    struct message *encoded; /* NULL, unless job_encode() has made its message already */
 
     bool needs_arguments; /* set: they must be kept until the job ends */
 };
@@ -41,6 +43,38 @@ enum outcome {
     OUTCOME_CANCELLED,
     OUTCOME_ENCODED /* only for task_publish(): a result, in the form that inputs.h describes */
 };
+
+/* How an encoding has gone. With the last two, an exception is set. */
+enum encoding_status {
+    ENCODED,
+    UNENCODABLE,
+    ENCODING_INTERRUPTED /* by a signal handler, whose exception is for the program */
+};
+
+/* Encodes a call for a process, into a message that has been initialized. */
+enum encoding_status job_encode(const struct job_settings *settings, const struct call *call,
+                                struct message *message);
+
+/* The snapshots that a message names, and the bytes that were read to make or to check them. */
+struct pickle_holdings {
+    struct covey__snapshot_list *snapshots;
+    size_t bytes_read;
+};
+
+/*
+ * For a message that has a pickle: puts snapshots in the place of its large buffers, and sets the
+ * spec's size. Gives -1 with an exception set.
+ */
+int job_prepare_pickle(struct core *core, struct message *message, int64_t called_ns,
+                       struct covey__job_spec *spec, struct pickle_holdings *holdings);
+
+/* The descriptors that the latest pickle holds, for another process to fetch. Only the second
+ * counts them off. */
+bool job_has_descriptors(struct core *core);
+uint8_t job_count_descriptors(struct core *core);
+
+/* The function's name on the pool's timeline, or 0 if it has none. -1 is an interruption. */
+int job_trace_name(struct core *core, PyObject *function);
 
 /*
  * Makes a job, which is held if the pool's budget leaves no room for its argument, and fails when
@@ -74,7 +108,7 @@ enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct 
 
 /* Sends a map's function once, as the settings' shared data. If it cannot, each job takes it. */
 int job_share_function(struct job_settings *settings, PyObject *function, PyObject *dumps,
-                       bool reusable);
+                       bool is_immutable);
 
 /* After a run of calls that were made earlier: unless more are held, lets go of their buffers. */
 void jobs_encoded(struct core *core);

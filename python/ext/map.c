@@ -4,8 +4,10 @@
 
 #include "os/clock.h"
 
-static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
+    static char *names[] = {"submitter",          "function", "items",   "describe", "spread",
+                            "returns_exceptions", "share",    "results", NULL};
     struct submitter *submitter;
     PyObject *function;
     PyObject *items;
@@ -13,23 +15,39 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     int spread;
     int returns_exceptions;
     Py_ssize_t share;
-    if (!PyArg_ParseTuple(args, "O!OOpnOp", state_of_type(type)->submitter_type, &submitter,
-                          &function, &items, &spread, &share, &describe, &returns_exceptions))
+    PyObject *results;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "O!OOOppnO", names, state_of_type(type)->submitter_type, &submitter,
+            &function, &items, &describe, &spread, &returns_exceptions, &share, &results))
         return NULL;
-    if (!PyIter_Check(items))
+    bool has_chunks = PyDict_CheckExact(results);
+    if (!has_chunks && !PyList_CheckExact(results))
+        return PyErr_Format(PyExc_TypeError, "a Map fills a list or a dict");
+    bool is_sequence =
+        PyList_CheckExact(items) || PyTuple_CheckExact(items) || PyRange_Check(items);
+    if (!PyIter_Check(items) && !(has_chunks && is_sequence))
         return PyErr_Format(PyExc_TypeError, "a Map takes an iterator");
+    if (has_chunks && (share < 1 || share > COVEY__LONGEST_CHUNK))
+        return PyErr_Format(PyExc_ValueError, "a chunk has at most %d items, not %zd",
+                            COVEY__LONGEST_CHUNK, share);
     struct map *map = (struct map *)type->tp_alloc(type, 0);
     if (!map)
         return NULL;
     map->submitter = (struct submitter *)Py_NewRef(submitter);
     map->settings = submitter->settings;
     map->function = Py_NewRef(function);
+#ifdef Py_GIL_DISABLED /* the program's list would not hold still */
+    map->items = PyList_CheckExact(items) ? PyObject_GetIter(items) : Py_NewRef(items);
+#else
     map->items = Py_NewRef(items);
+#endif
     map->describe = Py_NewRef(describe);
     map->spread = spread;
     map->returns_exceptions = returns_exceptions;
     map->share = (size_t)share;
-    if (share > 0 && !(map->results = PyList_New(0)))
+    map->has_chunks = has_chunks;
+    map->results = Py_NewRef(results);
+    if (!map->items)
         Py_CLEAR(map);
     return (PyObject *)map;
 }
@@ -57,7 +75,11 @@ static int traverse(struct map *map, visitproc visit, void *arg)
     Py_VISIT(map->describe);
     Py_VISIT(map->function);
     Py_VISIT(map->items);
-    Py_VISIT(map->next_item);
+    Py_VISIT(map->bindings);
+    Py_VISIT(map->read_ahead);
+    Py_VISIT(map->are_immutable);
+    Py_VISIT(map->next.item);
+    Py_VISIT(map->next.error);
     Py_VISIT(map->results);
     Py_VISIT(map->error);
     Py_VISIT(map->input_error);
@@ -84,14 +106,22 @@ static void drop_taken(struct map *map)
         Py_DECREF((PyObject *)outcome.value);
 }
 
+static void drop_input(struct map *map)
+{
+    Py_CLEAR(map->items);
+    Py_CLEAR(map->bindings);
+    Py_CLEAR(map->read_ahead);
+    Py_CLEAR(map->are_immutable);
+    map_drop_next(map);
+}
+
 static int clear(struct map *map)
 {
     drop_taken(map);
     if (is_usable(map))
         covey__window_discard(map->window);
     Py_CLEAR(map->function);
-    Py_CLEAR(map->items);
-    Py_CLEAR(map->next_item);
+    drop_input(map);
     Py_CLEAR(map->results);
     Py_CLEAR(map->error);
     Py_CLEAR(map->input_error);
@@ -112,9 +142,8 @@ static void dealloc(struct map *map)
     Py_DECREF(type);
 }
 
-/* Only a map that is read on demand needs its input after this, to tell whether it was cut short.
- */
-int map_feed(struct map *map)
+/* Gives -1 if it is interrupted, and leaves the input open. */
+static int feed_until_interrupted(struct map *map)
 {
     struct core *core = map_core(map);
     if (!core_enter(core))
@@ -122,16 +151,24 @@ int map_feed(struct map *map)
     struct activity activity = {ACTIVITY_FEEDING, map->keeps_open ? core : NULL, map, NULL};
     activity_begin(&activity);
     int status = covey__window_feed(map->window);
-    if (status != COVEY_OK)
-        covey__window_close(map->window, status);
     activity_end(&activity);
     jobs_encoded(core);
     core_leave(core);
-    if (!map->on_demand) {
-        Py_CLEAR(map->items);
-        Py_CLEAR(map->next_item);
-    }
+    /* A map that is read on demand still needs its input, if only to tell whether it was cut short.
+     */
+    if (status == COVEY_OK && !map->on_demand)
+        drop_input(map);
     return status == COVEY_OK ? 0 : -1;
+}
+
+int map_feed(struct map *map)
+{
+    if (feed_until_interrupted(map) == 0)
+        return 0;
+    map_close(map, COVEY__EINTERRUPTED);
+    if (!map->on_demand)
+        drop_input(map);
+    return -1;
 }
 
 /* Cancels the items that have not started, or also stops the others. Says if any ends so. */
@@ -195,50 +232,102 @@ static int await(struct map *map, int64_t deadline, struct covey__outcome *outco
     return status == COVEY_OK ? 2 : status == COVEY_EEND;
 }
 
-/* No signal handler can come between taking a place in the pool and seeing to the rest. */
-static PyObject *start(struct map *map, PyObject *args)
+/* Asks `plan` whether the function may go apart from the items: see _maps.py. */
+static int send_function(struct map *map, PyObject *plan)
 {
-    struct covey__window_settings settings = {.ops = &map_window_ops, .context = map};
+    PyObject *answer = PyObject_CallNoArgs(plan);
+    if (!answer || answer == Py_None)
+        return discard(answer);
     PyObject *dumps;
+    PyObject *bindings;
+    PyObject *are_immutable;
+    int is_immutable;
+    int result = -1;
+    if (PyArg_ParseTuple(answer, "OpO!O", &dumps, &is_immutable, &PyTuple_Type, &bindings,
+                         &are_immutable)) {
+        map->bindings = PyTuple_GET_SIZE(bindings) > 0 ? Py_NewRef(bindings) : NULL;
+        map->are_immutable = are_immutable != Py_None ? Py_NewRef(are_immutable) : NULL;
+        result = job_share_function(&map->settings, map->function, dumps, is_immutable);
+    }
+    Py_DECREF(answer);
+    return result;
+}
+
+/*
+ * The caller that has waited for a map is interrupted. As with the standard Pool the map goes on,
+ * and `resume` has a thread read the rest. If that fails too, the rest is not read.
+ */
+static void carry_on(struct map *map, PyObject *resume)
+{
+    struct core *core = map_core(map);
+    if (!core_enter(core))
+        return;
+    if (covey__window_status(map->window) == COVEY_OK &&
+        (covey__window_take_place(map->window) != COVEY_OK ||
+         discard(PyObject_CallNoArgs(resume)) < 0)) {
+        PyErr_Clear();
+        map_close(map, COVEY_ESTOPPED);
+    }
+    core_leave(core);
+}
+
+/* No signal handler can come between taking a place in the pool and seeing to the rest. */
+static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"plan", "reading",   "input",       "as_completed", "buffersize",
+                            "post", "is_queued", "on_complete", "resume",       NULL};
+    struct covey__window_settings settings = {.ops = &map_window_ops, .context = map};
+    PyObject *plan;
     PyObject *post;
     PyObject *on_complete;
-    int reusable;
+    PyObject *resume;
     int reading;
     int input;
     int as_completed;
     int queued;
-    int waits;
     Py_ssize_t buffersize;
-    if (!PyArg_ParseTuple(args, "OpiipnOpOp", &dumps, &reusable, &reading, &input, &as_completed,
-                          &buffersize, &post, &queued, &on_complete, &waits))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OiipnOpOO", names, &plan, &reading, &input,
+                                     &as_completed, &buffersize, &post, &queued, &on_complete,
+                                     &resume))
         return NULL;
+    bool waits = resume != Py_None;
     settings.reading = (enum covey__reading)reading;
     settings.input = (enum covey__input)input;
     settings.batches = input == COVEY__INPUT_IN_MEMORY;
+    settings.has_chunks = map->has_chunks;
     settings.priority = job_priority(&map->settings);
     settings.as_completed = as_completed;
     settings.most = map->buffersize = (size_t)buffersize;
     settings.keeps_open = map->keeps_open = reading == COVEY__READ_PACED;
-    if (map->keeps_open && post == Py_None && !waits) /* its caller must not wait for the workers */
-        settings.reading = COVEY__READ_AT_ONCE;
     settings.fills_at_first = map->on_demand = reading == COVEY__READ_ON_DEMAND;
-    settings.keeps_place = post != Py_None;
     settings.wakes_host = on_complete != Py_None;
     /* With a buffersize, an item's call is made when a result has been taken. */
-    map->called_ns = input == COVEY__INPUT_IN_MEMORY && buffersize == 0 ? covey__now() : 0;
+    bool is_all_there = input == COVEY__INPUT_IN_MEMORY && buffersize == 0;
+    map->called_ns = is_all_there ? covey__now() : 0;
 
     struct core *core = map_core(map);
     if (core_enter_started(core) < 0)
         return NULL;
-    int result =
-        core->processes ? job_share_function(&map->settings, map->function, dumps, reusable) : 0;
+    /* Less urgent tasks would start whenever the workers had caught up with a paced reader. */
+    bool is_urgent = is_all_there && covey__pool_has_less_urgent(core->pool, settings.priority) &&
+                     !covey__pool_is_bounded(core->pool);
+    if (is_urgent)
+        post = Py_None;
+    if (map->keeps_open && post == Py_None && (!waits || is_urgent))
+        settings.reading = COVEY__READ_AT_ONCE;
+    settings.keeps_place = post != Py_None;
+    int result = core->processes ? send_function(map, plan) : 0;
     if (result == 0)
-        result = open_window(map, &settings, on_complete, queued);
+        result = open_window(map, &settings, on_complete, queued && settings.keeps_place);
     core_leave(core);
     if (result < 0)
         return NULL;
 
-    result = post != Py_None ? discard(PyObject_CallNoArgs(post)) : map_feed(map);
+    if (post != Py_None)
+        result = discard(PyObject_CallNoArgs(post));
+    else
+        result = waits ? feed_until_interrupted(map) : map_feed(map);
+    bool has_reader = post != Py_None && result == 0;
     if (result == 0 && waits)
         result = await(map, COVEY_FOREVER, &(struct covey__outcome){0});
     if (result == 0 && map->on_demand) /* one more is read before each is waited for */
@@ -247,9 +336,13 @@ static PyObject *start(struct map *map, PyObject *args)
         Py_RETURN_NONE;
     PyObject *error = PyErr_GetRaisedException();
     disown(map);
-    if (map->keeps_open)
-        withdraw(map, false);
-    map_close(map, COVEY_ESTOPPED);
+    if (waits && post == Py_None) {
+        carry_on(map, resume);
+    } else if (!has_reader) {
+        if (map->keeps_open)
+            withdraw(map, false);
+        map_close(map, COVEY_ESTOPPED);
+    }
     PyErr_SetRaisedException(error);
     return NULL;
 }
@@ -292,7 +385,7 @@ static PyObject *get_input_error(struct map *map, void *Py_UNUSED(closure))
     if (status == COVEY_OK || status == COVEY_EEND)
         Py_RETURN_NONE;
     if (map->on_demand && status != COVEY_EFAILED && status != COVEY__EINTERRUPTED &&
-        !map->next_item && !(map->next_item = PyIter_Next(map->items)))
+        !map->next.item && !(map->next.item = PyIter_Next(map->items)))
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     if (status == COVEY_EFAILED)
         return Py_NewRef(map->input_error);
@@ -320,9 +413,12 @@ static PyObject *get_complete(struct map *map, void *Py_UNUSED(closure))
 }
 
 static PyMethodDef methods[] = {
-    {"start", METHOD(start), METH_VARARGS, NULL},    {"feed", METHOD(feed), METH_NOARGS, NULL},
-    {"receive", METHOD(receive), METH_NOARGS, NULL}, {"wait", METHOD(wait_method), METH_O, NULL},
-    {"withdraw", METHOD(stop), METH_O, NULL},        {0},
+    {"start", METHOD(start), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"feed", METHOD(feed), METH_NOARGS, NULL},
+    {"receive", METHOD(receive), METH_NOARGS, NULL},
+    {"wait", METHOD(wait_method), METH_O, NULL},
+    {"withdraw", METHOD(stop), METH_O, NULL},
+    {0},
 };
 
 static PyGetSetDef attributes[] = {

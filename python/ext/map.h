@@ -14,14 +14,31 @@
 
 #define TAKEN_AT_ONCE 32
 
+/* An item, or a chunk, that has been read and has no job yet. The reading thread's own. */
+struct next_call {
+    PyObject *item; /* for a chunk, the list of its items if that has been pickled */
+    enum {
+        NOT_YET_ENCODED,
+        HAS_MESSAGE,
+        HAS_ERROR
+    } state;
+    PyObject *error;
+    size_t count; /* these two are a chunk's */
+    bool may_cut;
+    struct message message;
+};
+
 /* The fields up to `share` are constant once it has started. The core's lock guards the rest. */
 struct map {
     PyObject ob_base;
     struct submitter *submitter;
-    struct covey__window *window; /* NULL until it starts; each job's tag is its item, or NULL */
-    PyObject *describe;           /* gives the exception for an item's, and its index */
-    bool spread;                  /* each item holds several arguments */
-    bool returns_exceptions;      /* an item's own failure is a value like any other */
+    struct covey__window *window; /* NULL until it starts */
+    PyObject *describe;           /* gives the exception for an item's or a chunk's */
+    PyObject *bindings;      /* NULL, or what a function that goes apart depends on: see _maps.py */
+    PyObject *are_immutable; /* NULL unless its chunks may be cut: see pickler.h */
+    bool spread;             /* each item holds several arguments */
+    bool returns_exceptions; /* an item's own failure is a value like any other */
+    bool has_chunks;         /* of `share` items each */
     bool keeps_open;
     bool on_demand;
     int64_t called_ns; /* 0 unless its items were all there by then */
@@ -33,14 +50,17 @@ struct map {
     PyObject *function;
     PyObject *on_complete;
 
-    PyObject *items;
-    PyObject *next_item; /* the reading thread's: it waits for room in the pool */
-    uint64_t next_index; /* likewise */
+    PyObject *items; /* an iterator or, for chunks, perhaps a list, tuple or range */
+    struct next_call next;
+    uint64_t next_index;       /* the reading thread's too */
+    PyObject *read_ahead;      /* likewise: NULL, or a list of items for chunks */
+    uint64_t read_ahead_index; /* that of its first */
+    uint64_t unsent; /* likewise: items of a failed chunk, which the window has yet to count */
     uint64_t skip_to;
     size_t buffersize;
     bool awaits_feeder;
     bool is_unwanted;  /* nobody will take its outcomes */
-    PyObject *results; /* the list that it gathers */
+    PyObject *results; /* the list that it gathers, or the chunks' lists by their first index */
     PyObject *error;   /* that of the earliest item there to fail */
     uint64_t error_index;
     PyObject *input_error;
@@ -58,15 +78,59 @@ static inline struct core *map_core(const struct map *map)
     return map->submitter->settings.core;
 }
 
-/* map_items.c */
+/*
+ * map_kept.c. A pickle may refer to something that lives only as long as the original, such as a
+ * proxy or a file. So the items that a run or chunk has pickled are kept until all its pieces have
+ * been received. Each piece's tag is the same `struct kept`, or NULL.
+ */
 
-extern const struct covey__window_ops map_window_ops;
+struct kept;
+
+/* Starts with one user, its maker. Gives NULL with an exception set. */
+struct kept *kept_new(void);
+
+/* For the maker: counts so many items as users, and keeps an object, unless that is NULL. */
+int kept_add(struct kept *kept, size_t items, PyObject *object);
+
+/* Counts users out. `kept` may be NULL. */
+void kept_release(struct kept *kept, size_t users);
+
+/* map_items.c */
 
 /* The call of an item's job, with new references. Called under the lock, before the job ends. */
 struct call map_call(struct map *map, struct covey__job *job);
 
-/* Sets `next_item`, unless it is set. Gives COVEY_OK, or a status that closes the input. */
+/* Keeps the exception that is set, for the end of the map. Gives the status for the window. */
+int map_fail_input(struct map *map);
+
+/* Sets `next.item`, unless it is set. Gives COVEY_OK, or a status for the window. */
 int map_read_item(struct map *map);
+
+/* Forgets `next`. */
+void map_drop_next(struct map *map);
+
+/* What the reading thread works with. Another may close the map, so it has references of its own.
+ */
+struct reading {
+    struct map *map;
+    struct job_settings settings;
+    struct job_request request; /* its function is NULL if the map is complete */
+    uint64_t skip_to;
+    struct activity activity;
+};
+
+void reading_begin(struct reading *reading, struct map *map);
+void reading_end(struct reading *reading);
+
+/* Makes `next.item` the request's arguments. Gives false with the item's own exception set. */
+bool reading_prepare_item(struct reading *reading);
+
+int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t *count);
+
+/* Lets go of what a job's tag keeps alive. */
+void map_release_item(struct map *map, struct covey__job *job);
+
+/* map_outcomes.c */
 
 /*
  * Gives an item's result or exception, or NULL after an interruption. It is in the job, unless
@@ -81,6 +145,23 @@ bool map_is_needless(struct map *map, const struct covey__job *job, uint64_t ind
 /* Takes over a value, for a map that gathers a list. */
 void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value);
 
+int map_receive_items(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
+                      size_t count, size_t *done);
+
+/* map_chunks.c: the window's `read`, for a map of chunks. */
+
+int map_read_chunk(void *context, struct covey__job **jobs, size_t most, size_t *count);
+
+/* map_runs.c: two operations of the window. */
+
+int map_read_run(void *context, struct covey__run_writer *writer);
+int map_receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
+                    struct covey__outcome *outcomes, size_t count, size_t *done);
+
+/* map_window.c */
+
+extern const struct covey__window_ops map_window_ops;
+
 /* Reads no more. */
 void map_close(struct map *map, int status);
 
@@ -89,12 +170,6 @@ int map_receive(struct map *map);
 
 /* A list of a core's maps that are not complete. */
 PyObject *maps_of(struct core *core);
-
-/* map_runs.c: two operations of the window. */
-
-int map_read_run(void *context, struct covey__run_writer *writer);
-int map_receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
-                    struct covey__outcome *outcomes, size_t count, size_t *done);
 
 /* map.c */
 

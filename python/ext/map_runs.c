@@ -1,26 +1,60 @@
-/* What a map does for its window once its items go in runs. Only small, plain items do. */
+/* What a map does for its window once its items go in runs, each with a message of its own. */
 #include "map.h"
 
 #include "os/clock.h"
 
-/* Takes `next_item` if it suits the run. */
-static bool add_item(struct map *map, struct covey__run_writer *writer)
+/* Gives `next` its message or its error, unless that is interrupted. */
+static int encode(struct reading *reading)
 {
-    PyObject *item = map->next_item;
-    if (map->spread && !PyTuple_CheckExact(item))
-        return false;
-    struct message message;
-    message_init(&message);
-    void *entry = call_encode_plain(&message, &map->settings.sender, item, !map->spread)
-                      ? covey__run_add(writer, message.size)
-                      : NULL;
-    if (entry) {
-        message_write(&message, entry);
-        map->next_item = NULL;
-        Py_DECREF(item);
+    struct next_call *next = &reading->map->next;
+    message_init(&next->message, &reading->map->submitter->settings.sender);
+    enum encoding_status status =
+        job_encode(&reading->settings, &reading->request.call, &next->message);
+    if (status == ENCODED) {
+        next->state = HAS_MESSAGE;
+        return COVEY_OK;
     }
-    message_free(&message);
-    return entry != NULL;
+    message_free(&next->message);
+    if (status == ENCODING_INTERRUPTED)
+        return COVEY__EINTERRUPTED;
+    next->state = HAS_ERROR;
+    next->error = PyErr_GetRaisedException();
+    return COVEY_OK;
+}
+
+/* Takes `next` if it suits the run. A snapshot or a descriptor needs a job to hold it. */
+static bool add_next(struct map *map, struct covey__run_writer *writer, struct kept *kept)
+{
+    struct message *message = &map->next.message;
+    if (map->next.state != HAS_MESSAGE || message->piece_count > 0 ||
+        (message->pickled_at && job_has_descriptors(map_core(map))) ||
+        !covey__run_fits(writer, message->size))
+        return false;
+    if (kept_add(kept, 1, message->pickled_at ? map->next.item : NULL) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    message_write(message, covey__run_add(writer, message->size));
+    covey__run_commit(writer);
+    map_drop_next(map);
+    return true;
+}
+
+static int fill(struct reading *reading, struct covey__run_writer *writer, struct kept *kept)
+{
+    struct map *map = reading->map;
+    while (!covey__run_is_full(writer)) {
+        int status = map_read_item(map);
+        if (status == COVEY_OK && map->next.state == NOT_YET_ENCODED) {
+            if (map->spread && !PyTuple_CheckExact(map->next.item) &&
+                !PyList_CheckExact(map->next.item))
+                break; /* unpacking it could fail */
+            status = reading_prepare_item(reading) ? encode(reading) : map_fail_input(map);
+        }
+        if (status != COVEY_OK || !add_next(map, writer, kept))
+            return status;
+    }
+    return COVEY_OK;
 }
 
 /* A run lies within one share, so that a failure can give up the rest of that and no more. */
@@ -28,38 +62,38 @@ int map_read_run(void *context, struct covey__run_writer *writer)
 {
     struct map *map = context;
     struct core *core = map_core(map);
-    covey_submit_options options;
-    bool skips;
-    Py_BEGIN_CRITICAL_SECTION(core);
-    options = map->settings.options;
-    covey__shared_ref(options.shared);
-    skips = map->skip_to > map->next_index;
-    Py_END_CRITICAL_SECTION();
     if (map->share > 0 && writer->most > map->share - map->next_index % map->share)
         writer->most = map->share - map->next_index % map->share;
-
-    struct covey__job_spec spec = {.options = &options, .group = covey__window_group(map->window)};
+    struct kept *kept = kept_new();
+    if (!kept)
+        return map_fail_input(map);
+    struct reading reading;
+    reading_begin(&reading, map);
+    const struct job_request *request = &reading.request;
+    struct covey__job_spec spec = {
+        .options = &reading.settings.options, .group = request->group, .tag = kept};
     int status = COVEY_OK;
-    if (options.shared && !skips && covey__run_begin(writer, core->pool, spec)) {
-        struct activity activity = {ACTIVITY_ENCODING, core, map, NULL};
-        activity_begin(&activity);
-        while (writer->count < writer->most && (status = map_read_item(map)) == COVEY_OK &&
-               add_item(map, writer))
-            continue;
-        activity_end(&activity);
-        map->next_index += writer->count;
+    if (request->call.function && reading.skip_to <= map->next_index &&
+        covey__pool_wants_arguments(core->pool, request->reservation,
+                                    job_priority(&reading.settings)) &&
+        covey__run_begin(writer, core->pool, spec)) {
+        status = fill(&reading, writer, kept);
+        map->next_index += covey__run_count(writer);
         count_add(&core->sent_bytes, writer->end);
     }
-    covey_shared_free(options.shared);
+    reading_end(&reading);
+    kept_release(kept, 1);
     return status;
 }
 
-/* Gives a plain result, or NULL and leaves the reader as it was. */
-static PyObject *read_plain(struct reader *reader)
+/* Gives a result that is no pickle, or NULL and leaves the reader as it was. */
+static PyObject *read_direct(struct reader *reader)
 {
-    if (!is_built_in_message(reader->data, reader->size))
-        return NULL;
-    PyObject *value = reader_value(reader);
+    /* The first of NumPy's objects may take an import, which a signal handler could interrupt. */
+    reader->may_not_import = true;
+    PyObject *value =
+        reader->size > 0 && !is_pickle(reader->data, reader->size) ? direct_read(reader) : NULL;
+    reader->may_not_import = false;
     if (!value) {
         PyErr_Clear();
         reader->position = 0;
@@ -81,7 +115,7 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
         struct reader reader = {.state = core->state, .owner = &job->future};
         if (list)
             reader.data = covey__entry_next(list, &offset, &reader.size);
-        PyObject *value = read_plain(&reader);
+        PyObject *value = read_direct(&reader);
         if (!value && !map_is_needless(map, job, outcome->index)) {
             deadline = deadline != 0 ? deadline : covey__deadline(RECEIVING_NS);
             if (!(value = map_value_of(map, job, list ? &reader : NULL, outcome))) {
@@ -95,6 +129,7 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
         else
             outcome->value = value;
     }
+    kept_release(covey__job_member(job)->tag, *done);
     activity_end(&activity);
     return status;
 }

@@ -1,15 +1,16 @@
 /*
- * Python values as bytes between the processes of one pool.
+ * Python values as bytes between processes.
  *
- * A small tree of exact built-in types and simple instances (instances.h) is "plain", and is
- * written directly: a tag for each node and then its contents. Anything else is a pickle, which
- * runs to the end of its message:
+ * A tree of exact built-in and NumPy types is written directly (direct.h). Anything else is a
+ * pickle (pickler.h), which runs to the end of its message:
  *
  *     TAG_PICKLE, length, stream, one frame for each out-of-band buffer
  *
  * A frame is a length, padding and the buffer's bytes; or else FRAME_VIEW or FRAME_SNAPSHOT and the
  * locator of a snapshot, which whoever holds the message must keep alive. Only those two kinds
  * depend on the machine, and a result has neither.
+ *
+ * This file has the bytes: where they are gathered, and how they are read. value.h has the values.
  */
 #ifndef COVEY_EXT_MESSAGE_H
 #define COVEY_EXT_MESSAGE_H
@@ -32,16 +33,18 @@ enum tag {
     TAG_TUPLE,
     TAG_LIST,
     TAG_DICT,
-    TAG_INSTANCE, /* the name of its class, and its parts */
+    TAG_REPEAT, /* the index of an object that has been kept */
+    TAG_SCALAR, /* these three are NumPy's */
+    TAG_DTYPE,
+    TAG_ARRAY,
+    TAG_NAME, /* a function or class, and only inside a pickle */
     TAG_PICKLE,
-    TAG_HAS_INSTANCES = 0x80 /* a bit in the first tag of a value */
+    TAG_KEEP = 0x80 /* a bit: the object may come again */
 };
 
 enum {
-    PLAIN_SIZE = 4096, /* of a plain value, apart from its long strings */
-    PLAIN_DEPTH = 16,
-    PLAIN_IDENTITIES = 64,
-    LONG_LENGTH = 255, /* a length byte that says that eight more follow */
+    FIRST_HEAD = 1024,
+    LONG_COPY = 4096, /* bytes that are copied straight from their object, and not to the head */
     BUFFER_ALIGNMENT = 64,
     LOCATOR_ROOM = 96 /* a locator and its padding: no job stores such a message inline */
 };
@@ -65,69 +68,70 @@ struct piece {
 /* How one side of a pool encodes. */
 struct sender {
     struct state *state;
-    PyObject *dumps;
-    /*
-     * The owner's dict of what workers are known to have in `__main__`; True marks a module that
-     * they half have. NULL in a worker.
-     */
-    PyObject *main_names;
+    PyObject *dumps;      /* a Pickler, or any function that gives a value's pickle as bytes */
+    PyObject *main_names; /* the owner's verdicts on names (see names.c); NULL in a worker */
 };
 
-/* A message that has been encoded and measured, so that it is copied only once. */
+/* A message that has been encoded and measured, so that it is copied only once. It cannot move. */
 struct message {
-    const struct sender *sender; /* while this is NULL, no instance is plain */
+    const struct sender *sender;
     size_t size;
+    unsigned char *head; /* all but the pieces */
     size_t head_size;
-    bool pickled;
-    bool has_instances;
+    size_t head_room;
     struct piece *pieces;
     size_t piece_count;
     size_t piece_room;
-    size_t identity_count;
-    PyObject *identities[PLAIN_IDENTITIES]; /* objects that must not be written twice */
-    unsigned char head[PLAIN_SIZE];
+    int64_t pickled_at; /* when its pickling began, or 0 if it has no pickle */
+    unsigned char first_head[FIRST_HEAD];
 };
 
-static inline void message_init(struct message *message)
+static inline void message_init(struct message *message, const struct sender *sender)
 {
-    message->sender = NULL;
+    message->sender = sender;
     message->size = 0;
+    message->head = message->first_head;
     message->head_size = 0;
-    message->pickled = false;
-    message->has_instances = false;
+    message->head_room = FIRST_HEAD;
     message->pieces = NULL;
     message->piece_count = 0;
     message->piece_room = 0;
-    message->identity_count = 0;
+    message->pickled_at = 0;
 }
 
-/* Returns false, and adds nothing, if the head is full. */
-static inline bool message_add(struct message *message, const void *data, size_t size)
+bool message_grow(struct message *message, size_t size);
+
+/* Adds `size` bytes for the caller to fill in. Like the next three, it fails without raising. */
+static inline unsigned char *message_extend(struct message *message, size_t size)
 {
-    if (size > PLAIN_SIZE - message->head_size)
-        return false;
-    covey__copy(message->head + message->head_size, data, size);
+    if (size > message->head_room - message->head_size && !message_grow(message, size))
+        return NULL;
     message->head_size += size;
     message->size += size;
-    return true;
+    return message->head + message->head_size - size;
+}
+
+static inline bool message_add(struct message *message, const void *data, size_t size)
+{
+    unsigned char *added = message_extend(message, size);
+    if (added)
+        covey__copy(added, data, size);
+    return added != NULL;
 }
 
 static inline bool message_add_byte(struct message *message, unsigned value)
 {
-    unsigned char byte = (unsigned char)value;
-    return message_add(message, &byte, 1);
+    unsigned char *added = message_extend(message, 1);
+    if (added)
+        *added = (unsigned char)value;
+    return added != NULL;
 }
 
-/*
- * Ends the message with a value. `dumps` pickles one that is not plain, and gives two lists: the
- * parts of the stream, and the out-of-band buffers.
- */
-int message_add_value(struct message *message, PyObject *value, PyObject *dumps);
+/* Takes over the view, also when it fails. */
+bool message_add_piece(struct message *message, Py_buffer *view, enum piece_kind kind);
 
-/* The same for a plain value. For any other it returns false, and the message can only be freed. */
-bool message_add_plain(struct message *message, PyObject *value);
-
-PyObject *is_plain(PyObject *module, PyObject *args);
+/* Goes back to when it had this size, and no piece. */
+void message_rewind(struct message *message, size_t size);
 
 void message_write_pieces(const struct message *message, void *destination);
 
@@ -140,6 +144,8 @@ static inline void message_write(const struct message *message, void *destinatio
         message_write_pieces(message, destination);
 }
 
+PyObject *message_to_bytes(const struct message *message);
+
 /* Sets the size again, after the kind of a piece has changed. */
 void message_measure(struct message *message);
 
@@ -149,12 +155,12 @@ int message_list_snapshots(const struct message *message, struct covey__snapshot
 /* Writes it to a new snapshot. Needs no GIL. */
 int message_to_snapshot(const struct message *message, struct covey__snapshot **snapshot);
 
-void message_free(struct message *message);
+void message_free_memory(struct message *message);
 
-/* Whether reading a value from these bytes runs no Python code. */
-static inline bool is_built_in_message(const unsigned char *data, size_t size)
+static inline void message_free(struct message *message)
 {
-    return size > 0 && data[0] < TAG_INSTANCE;
+    if (message->pieces || message->head != message->first_head)
+        message_free_memory(message);
 }
 
 /* A message being read. Its sender may have gone wrong, so every length is checked. */
@@ -166,12 +172,34 @@ struct reader {
     covey_future *owner; /* if the message is its private payload, which arrays may alias */
     PyObject *view;      /* or if it is in this private view, which they may too */
     PyObject *received;  /* NULL, or a list that gets the views and snapshots that are read */
+    bool may_not_import; /* it is to fail instead */
 };
 
-/* The next `size` bytes, or NULL with an exception set. */
-const unsigned char *reader_take(struct reader *reader, size_t size);
+/* Raises the exception for a message that no sender could have written. */
+PyObject *reader_fail(void);
 
-PyObject *reader_value(struct reader *reader);
+/* The next `size` bytes, or NULL with an exception set. */
+static inline const unsigned char *reader_take(struct reader *reader, size_t size)
+{
+    if (size > reader->size - reader->position)
+        return (const void *)reader_fail();
+    reader->position += size;
+    return reader->data + reader->position - size;
+}
+
+static inline bool reader_word(struct reader *reader, void *word)
+{
+    const unsigned char *bytes = reader_take(reader, sizeof(uint64_t));
+    if (bytes)
+        memcpy(word, bytes, sizeof(uint64_t));
+    return bytes != NULL;
+}
+
+static inline const void *reader_take_aligned(struct reader *reader, size_t alignment, size_t size)
+{
+    return reader_take(reader, -reader->position & (alignment - 1)) ? reader_take(reader, size)
+                                                                    : NULL;
+}
 
 /* Writable, private memory with the `size` bytes at `data` of the reader's message. */
 PyObject *block_new(const struct reader *reader, const void *data, size_t size);

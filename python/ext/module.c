@@ -1,10 +1,11 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
 #include "held_signals.h"
-#include "instances.h"
 #include "ipc.h"
 #include "launch.h"
 #include "locks.h"
 #include "map.h"
+#include "numpy.h"
+#include "pickler.h"
 #include "snapshot.h"
 #include "worker.h"
 
@@ -79,7 +80,7 @@ static bool add_constants(PyObject *module)
         {"RUNNING", STAGE_RUNNING},
         {"DUMPING", STAGE_DUMPING},
         {"MOST_WORKERS", COVEY__MOST_WORKERS},
-        {"LEAST_SNAPSHOT", (int)COVEY__LEAST_SNAPSHOT},
+        {"LEAST_OUT_OF_BAND", LEAST_OUT_OF_BAND},
         {"NO_MEMORY", COVEY_ENOMEM},
         {"CLOSED", COVEY_ECLOSED},
         {"NO_WORKERS", CLEANUP_NONE},
@@ -132,6 +133,27 @@ static bool add_future_task(PyObject *module, PyTypeObject *base)
     return added;
 }
 
+static bool add_reducer_tables(PyObject *module)
+{
+    struct state *state = PyModule_GetState(module);
+    PyObject *pickler;
+    if (!import("multiprocessing.reduction", "ForkingPickler", &pickler))
+        return false;
+    /* A program may have put a class of its own there, which need not have the table. */
+    state->forking_reducers = PyObject_GetAttrString(pickler, "_extra_reducers");
+    Py_DECREF(pickler);
+    if (!state->forking_reducers) {
+        PyErr_Clear();
+        state->forking_reducers = PyDict_New();
+    }
+    state->own_reducers = PyDict_New();
+    state->names_with_tokens = PySet_New(NULL);
+    return import("copyreg", "dispatch_table", &state->copyreg_reducers) &&
+           PyModule_AddObjectRef(module, "forking_reducers", state->forking_reducers) == 0 &&
+           PyModule_AddObjectRef(module, "own_reducers", state->own_reducers) == 0 &&
+           PyModule_AddObjectRef(module, "names_with_tokens", state->names_with_tokens) == 0;
+}
+
 static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
@@ -146,11 +168,8 @@ static int execute(PyObject *module)
                 add_future_task(module, state->task_type) &&
                 import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
                 import("threading", "Condition", &state->condition_type) &&
-                import("pickle", "loads", &state->loads) &&
-                import("pickle", "UnpicklingError", &state->unpickling_error) &&
-                import("abc", "ABCMeta", &state->abstract_type) &&
-                import("weakref", "getweakrefcount", &state->count_weak_references) &&
-                import("builtins", "getattr", &state->getattr) && instances_init(module);
+                import("pickle", "loads", &state->loads) && add_reducer_tables(module) &&
+                add_pickler(module);
     return done ? 0 : -1;
 }
 
@@ -168,12 +187,12 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     Py_VISIT(state->cancelled_error);
     Py_VISIT(state->condition_type);
     Py_VISIT(state->loads);
-    Py_VISIT(state->unpickling_error);
-    Py_VISIT(state->abstract_type);
-    Py_VISIT(state->count_weak_references);
-    Py_VISIT(state->getattr);
-    Py_VISIT(state->named_tuple_code);
-    Py_VISIT(state->reducer_tables);
+    Py_VISIT(state->pickler_type);
+    Py_VISIT(state->sink_type);
+    Py_VISIT(state->primed);
+    Py_VISIT(state->copyreg_reducers);
+    Py_VISIT(state->forking_reducers);
+    Py_VISIT(state->own_reducers);
     return 0;
 }
 
@@ -191,12 +210,12 @@ static int clear(PyObject *module)
     Py_CLEAR(state->cancelled_error);
     Py_CLEAR(state->condition_type);
     Py_CLEAR(state->loads);
-    Py_CLEAR(state->unpickling_error);
-    Py_CLEAR(state->abstract_type);
-    Py_CLEAR(state->count_weak_references);
-    Py_CLEAR(state->getattr);
-    Py_CLEAR(state->named_tuple_code);
-    Py_CLEAR(state->reducer_tables);
+    Py_CLEAR(state->pickler_type);
+    Py_CLEAR(state->sink_type);
+    Py_CLEAR(state->primed);
+    Py_CLEAR(state->copyreg_reducers);
+    Py_CLEAR(state->forking_reducers);
+    Py_CLEAR(state->own_reducers);
     return 0;
 }
 
@@ -204,6 +223,8 @@ static void free_state(void *module)
 {
     struct state *state = PyModule_GetState(module);
     clear(module);
+    Py_XDECREF(atomic_exchange(&state->idle_pickler, NULL));
+    Py_XDECREF(atomic_exchange(&state->numpy, NULL));
     Py_CLEAR(state->buffers_keyword);
     Py_CLEAR(state->sharer_module);
     Py_CLEAR(state->names_with_tokens);
@@ -219,8 +240,6 @@ static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
 }
 
 static PyMethodDef functions[] = {
-    {"apply_policy", METHOD(apply_policy), METH_FASTCALL, NULL},
-    {"is_plain", is_plain, METH_VARARGS, NULL},
     {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},

@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #if PY_VERSION_HEX < 0x030C0000
@@ -52,15 +53,6 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
 
 /* The strings that the extension looks things up by. */
 #define NAMES(X)                                                                                   \
-    X(__class__)                                                                                   \
-    X(__dict__)                                                                                    \
-    X(__getnewargs__)                                                                              \
-    X(__getnewargs_ex__)                                                                           \
-    X(__getstate__)                                                                                \
-    X(__reduce__)                                                                                  \
-    X(__reduce_ex__)                                                                               \
-    X(__setstate__)                                                                                \
-    X(__slotnames__)                                                                               \
     X(__module__)                                                                                  \
     X(__spec__)                                                                                    \
     X(_initializing)                                                                               \
@@ -74,7 +66,6 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_trace_name)                                                                                 \
     X(_explain)                                                                                    \
     X(_invoke_callbacks)                                                                           \
-    X(_is_interruption)                                                                            \
     X(_key)                                                                                        \
     X(_recover_start)                                                                              \
     X(_undo_start)                                                                                 \
@@ -86,6 +77,8 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(add_cancelled)                                                                               \
     X(add_exception)                                                                               \
     X(add_result)                                                                                  \
+    X(dtype)                                                                                       \
+    X(memo)                                                                                        \
     X(notify_all)                                                                                  \
     X(release)                                                                                     \
     X(PENDING)                                                                                     \
@@ -104,7 +97,7 @@ enum {
     RECENT_NAMES = 251
 };
 
-/* Constant once the module has been imported, but for `recent_names`. */
+/* Constant once the module has been imported, but for `recent_names` and the atomics. */
 struct state {
     PyTypeObject *block_type;
     PyTypeObject *snapshot_type;
@@ -112,18 +105,20 @@ struct state {
     PyTypeObject *core_type;
     PyTypeObject *map_iterator_type;
     PyTypeObject *map_type;
+    PyTypeObject *pickler_type;
+    PyTypeObject *sink_type;
     PyTypeObject *submitter_type;
     PyTypeObject *task_type;
     PyObject *cancelled_error;
     PyObject *condition_type;
     PyObject *loads;
-    PyObject *unpickling_error;
-    PyObject *abstract_type;
-    PyObject *count_weak_references;
-    PyObject *getattr;
-    PyObject *named_tuple_code;
-    PyObject *reducer_tables;    /* these two are filled by python/covey/_pickling.py */
-    PyObject *names_with_tokens; /* its lock also guards `recent_names` */
+    PyObject *primed;                 /* a tuple: see pickler.h */
+    _Atomic(PyObject *) idle_pickler; /* see pickler.c; these two may be NULL */
+    _Atomic(PyObject *) numpy;        /* see numpy.c */
+    PyObject *copyreg_reducers;       /* these three are dicts by type */
+    PyObject *forking_reducers;       /* multiprocessing's */
+    PyObject *own_reducers;           /* filled by python/covey/_pickling.py */
+    PyObject *names_with_tokens; /* filled by Python too; its lock also guards `recent_names` */
     PyObject *recent_names[RECENT_NAMES];
     PyObject *buffers_keyword; /* ("buffers",) */
     PyObject *sharer_module;   /* its name */
@@ -131,6 +126,14 @@ struct state {
 };
 
 #define NAME(state, name) ((state)->names[NAME_##name])
+
+/* Whether anybody has registered a way to pickle the type's instances. */
+static inline bool has_reducer(const struct state *state, PyTypeObject *type)
+{
+    return PyDict_Contains(state->forking_reducers, (PyObject *)type) != 0 ||
+           PyDict_Contains(state->copyreg_reducers, (PyObject *)type) != 0 ||
+           PyDict_Contains(state->own_reducers, (PyObject *)type) != 0;
+}
 
 /* The state behind one of the module's types, or a subclass of one. */
 struct state *state_of_type(PyTypeObject *type);

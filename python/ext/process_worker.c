@@ -101,6 +101,14 @@ PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+static void end_decoding(struct server *server)
+{
+    server->decoding = false;
+    if (server->importing)
+        covey__worker_end_loading(server->worker);
+    server->importing = false;
+}
+
 static int decode(struct server *server, const covey_task *task, struct call *call)
 {
     server->decoding = true;
@@ -108,23 +116,19 @@ static int decode(struct server *server, const covey_task *task, struct call *ca
     int result = call_decode(&server->receiver, task, call);
     if (result == 0 && has_inputs)
         result = fill_inputs(server->receiver.state, task, call);
-    server->decoding = false;
-    if (server->importing)
-        covey__worker_end_loading(server->worker);
-    server->importing = false;
+    end_decoding(server);
     return result;
 }
 
 /* Makes a value the task's result or failure. If there is no room, the engine fails the task. */
-static int deliver(struct server *server, covey_task *task, PyObject *value, bool failed)
+static int deliver(struct server *server, covey_task *task, PyObject *value, int failure_code)
 {
     struct message message;
-    message_init(&message);
-    message.sender = &server->sender;
-    int result = message_add_value(&message, value, server->sender.dumps);
+    message_init(&message, &server->sender);
+    int result = message_add_value(&message, value);
     if (result == 0) {
-        void *buffer = failed ? covey__task_fail_buffer(task, CODE_REPORTED, message.size)
-                              : covey_return_buffer(task, message.size);
+        void *buffer = failure_code ? covey__task_fail_buffer(task, failure_code, message.size)
+                                    : covey_return_buffer(task, message.size);
         if (buffer)
             message_write(&message, buffer);
     }
@@ -140,7 +144,9 @@ static int report_failure(struct server *server, covey_task *task, enum stage st
     PyObject *exception = PyErr_GetRaisedException();
     PyObject *report = PyObject_CallFunction(server->report, "iOO", (int)stage, exception,
                                              value ? value : Py_None);
-    int result = report ? deliver(server, task, report, true) : -1;
+    int result = report ? deliver(server, task, report,
+                                  stage == STAGE_RUNNING ? CODE_RAISED : CODE_UNPICKLABLE)
+                        : -1;
     if (result < 0 && !PyErr_ExceptionMatches(PyExc_SystemExit)) {
         PyErr_Clear();
         covey_fail(task, 0, "the task raised %s, which could not be reported",
@@ -173,7 +179,7 @@ static int run(struct server *server, covey_task *task)
         result = report_failure(server, task, STAGE_LOADING, NULL);
     else if (!(value = call_run(&call)))
         result = report_failure(server, task, STAGE_RUNNING, NULL);
-    else if (deliver(server, task, value, false) < 0)
+    else if (deliver(server, task, value, 0) < 0)
         result = report_failure(server, task, STAGE_DUMPING, value);
     if (result == 0 && covey__worker_is_in_run(server->worker))
         result = handle_idle_signals(server);
@@ -185,6 +191,57 @@ static int run(struct server *server, covey_task *task)
     }
     Py_XDECREF(value);
     call_clear(&call);
+    return result;
+}
+
+/* Gives the list of the results. With NULL, the last item to start has raised. */
+static PyObject *run_items(struct server *server, const struct chunk *chunk, size_t first)
+{
+    covey__worker_begin_items(server->worker);
+    PyObject *results = PyList_New(0);
+    for (size_t index = first; results; index++) {
+        PyObject *value = chunk_run(chunk, index);
+        if (!value || PyList_Append(results, value) < 0)
+            Py_CLEAR(results);
+        Py_XDECREF(value);
+        if (!results)
+            break;
+        output_flush(&server->output);
+        if (!covey__worker_next_item(server->worker))
+            break;
+    }
+    return results;
+}
+
+/* The time that it takes to unpickle the items, and to pickle the results, is no item's. */
+static int run_chunk(struct server *server, covey_task *task, struct covey__chunk_slice slice)
+{
+    struct receiver *receiver = &server->receiver;
+    struct chunk chunk = {0};
+    PyObject *results = NULL;
+    covey__worker_begin_loading(server->worker, "unpickling its chunk", COVEY_FOREVER);
+    int result = chunk_decode(receiver, task, slice.serial, &chunk);
+    covey__worker_end_loading(server->worker);
+    if (result < 0) {
+        result = report_failure(server, task, STAGE_LOADING, NULL);
+    } else if (!(results = run_items(server, &chunk, slice.first))) {
+        result = report_failure(server, task, STAGE_RUNNING, NULL);
+    } else {
+        covey__worker_begin_loading(server->worker, "pickling its results", COVEY_FOREVER);
+        if (deliver(server, task, results, 0) < 0)
+            result = report_failure(server, task, STAGE_DUMPING, results);
+    }
+    if (result == 0) {
+        output_flush(&server->output);
+        covey__worker_finish(server->worker, task->failed ? task->code : 0);
+    }
+    if (results && chunk.may_be_kept && (size_t)PyList_GET_SIZE(results) < chunk_length(&chunk)) {
+        receiver->chunk_serial = slice.serial;
+        receiver->chunk_items = Py_NewRef(chunk.items);
+    }
+    Py_XDECREF(results);
+    Py_XDECREF(chunk.items);
+    Py_XDECREF(chunk.function);
     return result;
 }
 
@@ -230,7 +287,12 @@ static int serve(struct server *server)
             return -1;
         if (status == COVEY_EEND)
             return 0;
-        if (status == COVEY_OK && run(server, task) < 0)
+        if (status == COVEY_ETIMEDOUT) /* it has been idle for a while */
+            Py_CLEAR(server->receiver.chunk_items);
+        struct covey__chunk_slice slice;
+        if (status == COVEY_OK &&
+            (covey__worker_chunk(server->worker, &slice) ? run_chunk(server, task, slice)
+                                                         : run(server, task)) < 0)
             return -1;
         while (covey__worker_is_in_run(server->worker)) {
             if (run(server, task) < 0)

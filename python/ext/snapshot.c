@@ -1,7 +1,7 @@
 /* Snapshots and their views as Python objects. */
 #include "snapshot.h"
 
-#include "message.h"
+#include "value.h"
 
 #include "os/sync.h"
 
@@ -125,9 +125,9 @@ static PyObject *snapshot_of_value(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "OO", &value, &dumps))
         return NULL;
     struct message message;
-    message_init(&message);
+    message_init(&message, &(struct sender){.state = state, .dumps = dumps});
     PyObject *made = NULL;
-    if (message_add_value(&message, value, dumps) == 0) {
+    if (message_add_value(&message, value) == 0) {
         struct covey__snapshot *own;
         PyThreadState *thread = PyEval_SaveThread();
         int status = message_to_snapshot(&message, &own);
@@ -136,45 +136,6 @@ static PyObject *snapshot_of_value(PyObject *module, PyObject *args)
     }
     message_free(&message);
     return made;
-}
-
-static bool is_builtin_tree(PyObject *value, int depth);
-
-/* A container that is held twice may be part of a cycle. */
-static bool is_builtin_part(PyObject *value, int depth)
-{
-    if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
-        PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None)
-        return true;
-    return Py_REFCNT(value) == 1 && depth < PLAIN_DEPTH && is_builtin_tree(value, depth + 1);
-}
-
-static bool is_builtin_tree(PyObject *value, int depth)
-{
-    bool is_builtin = true;
-    if (PyDict_CheckExact(value)) {
-        PyObject *key;
-        PyObject *item;
-        for (Py_ssize_t next = 0; is_builtin && PyDict_Next(value, &next, &key, &item);)
-            is_builtin = is_builtin_part(key, depth) && is_builtin_part(item, depth);
-        return is_builtin;
-    }
-    if (!PyList_CheckExact(value) && !PyTuple_CheckExact(value))
-        return false;
-    for (Py_ssize_t i = 0; is_builtin && i < PySequence_Fast_GET_SIZE(value); i++)
-        is_builtin = is_builtin_part(PySequence_Fast_GET_ITEM(value, i), depth);
-    return is_builtin;
-}
-
-/* Without the GIL, the containers would not hold still. */
-static PyObject *suits_marshal(PyObject *Py_UNUSED(module), PyObject *value)
-{
-#ifdef Py_GIL_DISABLED
-    const bool holds_still = false;
-#else
-    const bool holds_still = true;
-#endif
-    return PyBool_FromLong(holds_still && is_builtin_tree(value, 0));
 }
 
 static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
@@ -275,20 +236,22 @@ static PyType_Spec view_spec = {
     .slots = view_slots,
 };
 
-static PyObject *has_views(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+bool has_shared_views(void)
 {
     covey__lock(&shared_views_lock);
     bool has_any = !covey__list_empty(&shared_views);
     covey__unlock(&shared_views_lock);
-    return PyBool_FromLong(has_any);
+    return has_any;
+}
+
+static PyObject *has_views(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return PyBool_FromLong(has_shared_views());
 }
 
 /* The caller has an array at the address, which keeps the view that is found alive. */
-static PyObject *view_at(PyObject *Py_UNUSED(module), PyObject *number)
+static struct view *shared_view_at(uintptr_t address)
 {
-    uintptr_t address = (uintptr_t)PyLong_AsVoidPtr(number);
-    if (PyErr_Occurred())
-        return NULL;
     struct view *found = NULL;
     covey__lock(&shared_views_lock);
     for (struct covey__link *link = shared_views.next; link != &shared_views && !found;
@@ -298,6 +261,20 @@ static PyObject *view_at(PyObject *Py_UNUSED(module), PyObject *number)
             found = view;
     }
     covey__unlock(&shared_views_lock);
+    return found;
+}
+
+bool is_in_shared_view(const void *address)
+{
+    return shared_view_at((uintptr_t)address) != NULL;
+}
+
+static PyObject *view_at(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    uintptr_t address = (uintptr_t)PyLong_AsVoidPtr(number);
+    if (PyErr_Occurred())
+        return NULL;
+    struct view *found = shared_view_at(address);
     if (!found)
         Py_RETURN_NONE;
     return Py_BuildValue("On", found, (Py_ssize_t)(address - (uintptr_t)found->view->data));
@@ -314,19 +291,8 @@ bool any_is_released(PyObject *received)
     return false;
 }
 
-bool any_is_dirty(PyObject *received)
-{
-    for (Py_ssize_t i = 0; received && i < PyList_GET_SIZE(received); i++) {
-        PyObject *item = PyList_GET_ITEM(received, i);
-        if (!is_snapshot(item) && covey__view_is_dirty(((struct view *)item)->view))
-            return true;
-    }
-    return false;
-}
-
 static PyMethodDef functions[] = {
     {"snapshot", snapshot_of_value, METH_VARARGS, NULL},
-    {"suits_marshal", suits_marshal, METH_O, NULL},
     {"zeros", snapshot_of_zeros, METH_O, NULL},
     {"has_views", has_views, METH_NOARGS, NULL},
     {"view_at", view_at, METH_O, NULL},

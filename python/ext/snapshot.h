@@ -33,9 +33,12 @@ PyObject *snapshot_from(struct state *state, const struct covey__snapshot_locato
 
 PyObject *private_view_of(struct state *state, const struct covey__snapshot_locator *locator);
 
-/* These take what a reader has `received`, or NULL. */
+/* Whether this process has any shared array, and one at this address. */
+bool has_shared_views(void);
+bool is_in_shared_view(const void *address);
+
+/* It takes what a reader has `received`, or NULL. */
 bool any_is_released(PyObject *received);
-bool any_is_dirty(PyObject *received);
 
 /* Adds this file's types and functions to the module. */
 bool add_snapshots(PyObject *module);

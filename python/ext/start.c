@@ -25,7 +25,7 @@ static PyObject *call_whole(struct core *core, PyObject *name, PyObject *argumen
 {
     for (;;) {
         PyObject *result = PyObject_CallMethodOneArg((PyObject *)core, name, argument);
-        if (result || !is_interruption(core))
+        if (result || !is_interruption())
             return result;
         keep_first(interruption);
     }
@@ -43,7 +43,7 @@ static bool run_whole(struct core *core, PyObject *name, size_t number, PyObject
 /* Gives the slot up. The engine hears why only if it is to try again by itself. */
 static void report_failed_start(struct core *core, int index, bool engine_retries)
 {
-    bool has_cause = engine_retries && !is_interruption(core);
+    bool has_cause = engine_retries && !is_interruption();
     PyObject *error = PyErr_GetRaisedException();
     PyObject *text = has_cause ? PyUnicode_FromFormat("starting one raised %R", error) : NULL;
     const char *why = text ? PyUnicode_AsUTF8(text) : NULL;
@@ -152,9 +152,9 @@ static bool start_worker(struct core *core, bool engine_retries)
     return started;
 }
 
-static int ignore_failure(struct core *core)
+static int ignore_failure(void)
 {
-    if (PyErr_Occurred() && is_interruption(core))
+    if (PyErr_Occurred() && is_interruption())
         return -1;
     PyErr_Clear();
     return 0;
@@ -163,7 +163,7 @@ static int ignore_failure(struct core *core)
 int core_start_process(struct core *core)
 {
     start_worker(core, true);
-    return ignore_failure(core);
+    return ignore_failure();
 }
 
 /* A task counts until it is received, since a worker thread is busy with its callbacks till then.
@@ -197,7 +197,7 @@ static int grow_processes(struct core *core, size_t wanted)
             core->starts == starts)
             break;
     }
-    return ignore_failure(core);
+    return ignore_failure();
 }
 
 /* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
@@ -218,7 +218,7 @@ int core_grow(struct core *core)
         if (!started && --core->starts == 0)
             covey__pool_break(core->pool, "the pool is broken: the system refused it a thread");
         if (!started || PyErr_Occurred())
-            return ignore_failure(core);
+            return ignore_failure();
     }
     return 0;
 }

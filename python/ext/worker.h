@@ -6,8 +6,11 @@
 
 struct covey__worker_params;
 
-/* The code of a failed task whose payload is a worker's report, as a value. */
-#define CODE_REPORTED 1
+/* The codes of a failed task whose payload is a worker's report, as a value. */
+enum {
+    CODE_RAISED = 1,
+    CODE_UNPICKLABLE /* its call or its result was */
+};
 
 /* What a worker was doing when a task failed. */
 enum stage {

@@ -193,6 +193,9 @@ struct covey__events {
     void (*split)(covey_pool *pool, struct covey__job *job, struct covey__job *piece, size_t count,
                   enum covey__side side);
 
+    /* So many items of a chunk have finished by now, and the next has started. */
+    void (*progressed)(covey_pool *pool, struct covey__job *job, size_t finished);
+
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
     void (*broken)(covey_pool *pool, const char *message);
 
@@ -216,7 +219,8 @@ struct covey__backend {
     atomic_int size;    /* the number of workers that it is to have; 0 while it is paused */
     atomic_int workers; /* the largest size so far, and so the number of slots */
     bool has_priorities;
-    bool takes_runs;
+    bool takes_runs; /* of entries */
+    bool takes_chunks;
     bool maps_snapshots;  /* whether workers can open views of the owner's snapshots */
     bool shares_memory;   /* whether workers can follow the owner's pointers */
     bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */

@@ -1,9 +1,12 @@
 /*
- * A run: one job for several tiny items of a map. A back end that takes runs splits them, and ends
- * each piece as a job of its own. process/runs.md has the protocol.
+ * A run: one job for several items of a map. A back end that takes runs splits them, and ends each
+ * piece as a job of its own. process/runs.md has the protocol.
  *
- * Arguments, and the results of a piece, are lists of entries. An entry is a 32-bit size and that
- * many bytes, which are aligned for any type.
+ * In a run of entries, the arguments and the results of a piece are lists. An entry is a 32-bit
+ * size and that many bytes, which are aligned for any type.
+ *
+ * A chunk is a run whose arguments, and whose results, are one message that only the host can take
+ * apart. It stops at its first failure, which is then the outcome of the whole job.
  */
 #ifndef COVEY_BACKEND_RUN_H
 #define COVEY_BACKEND_RUN_H
@@ -14,8 +17,10 @@
 #include <string.h>
 
 #define COVEY__LONGEST_RUN 2048
-/* Of an argument or a result in a list. */
-#define COVEY__LARGEST_ENTRY 508
+#define COVEY__LONGEST_CHUNK INT32_MAX
+/* The largest entries of a list. */
+#define COVEY__LARGEST_LISTED_ARGUMENT 4092
+#define COVEY__LARGEST_LISTED_RESULT 1020
 
 #define COVEY__ENTRY_ALIGNMENT 16
 /* The offset of a list's first entry. */
@@ -54,24 +59,45 @@ struct covey__run_arguments {
     struct covey__blob blob;
 };
 
+enum covey__run_kind {
+    COVEY__ENTRIES,
+    COVEY__CHUNK,
+    COVEY__WHOLE_CHUNK /* its items must run in one worker, so it is cut only to cancel the rest */
+};
+
 /*
  * The argument of a job whose call is COVEY__CALL_RUN. While the back end has the job, its lock
  * guards this; `count` is also written under the lock of the job's group.
  */
 struct covey__run {
     struct covey__run_arguments *arguments;
-    uint64_t place;     /* of their blob */
-    uint16_t first;     /* among them */
-    uint16_t count;     /* never 0 until it has ended */
-    uint16_t collected; /* items gone from its front since a worker claimed it, or since it ended */
-    bool is_cut;        /* its worker will start no further item of it */
+    uint64_t place; /* of their blob */
+    uint32_t first; /* among them */
+    uint32_t count; /* never 0 until it has ended */
+    uint8_t kind;
+    bool is_cut; /* its worker will start no further item of it */
+
+    /* Of a run of entries. */
     bool has_list; /* if it succeeds, its result is a list, and its run time that of one item */
+    uint32_t collected; /* items gone from its front since a worker claimed it, or since it ended */
+
+    /* Of a chunk. */
+    uint32_t finished;     /* the items before the one reached: see the `progressed` event */
+    int64_t time_limit_ns; /* the job's, for the worker to read */
+    int64_t unpacking_ns;  /* the longest that a worker has taken to decode the arguments */
 };
 
 /* NULL for any other job. */
 static inline struct covey__run *covey__job_run(struct covey__job *job)
 {
     return job->call == COVEY__CALL_RUN ? (struct covey__run *)(void *)job->arg : NULL;
+}
+
+/* NULL for any other job, a run of entries too. */
+static inline struct covey__run *covey__job_chunk(struct covey__job *job)
+{
+    struct covey__run *run = covey__job_run(job);
+    return run && run->kind != COVEY__ENTRIES ? run : NULL;
 }
 
 /* How many tasks a job counts as. */

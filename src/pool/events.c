@@ -62,6 +62,32 @@ COVEY__OUT_OF_LINE static void trace_attempt(covey_pool *pool, struct covey__job
                          past_memory_limit ? "memory_limit" : names[outcome_of(status)]);
 }
 
+/* A chunk that has started fails at one item, and the rest never run. Gives the items counted. */
+COVEY__OUT_OF_LINE static size_t count_chunk(struct covey__counters *counters,
+                                             struct covey__job *job, int status)
+{
+    const struct covey__run *chunk = covey__job_chunk(job);
+    size_t items = chunk->count - chunk->finished;
+    bool has_rest = status != COVEY_OK && status != COVEY_EBROKEN && job->future.attempts > 0;
+    atomic_fetch_add(&counters->ended[outcome_of(status)], has_rest ? 1 : items);
+    atomic_fetch_add(&counters->ended[COVEY__CANCELLED], has_rest ? items - 1 : 0);
+    return items;
+}
+
+static void progressed(covey_pool *pool, struct covey__job *job, size_t finished)
+{
+    struct covey__run *chunk = covey__job_chunk(job);
+    size_t more = finished - chunk->finished;
+    struct covey__counters *counters = covey__own_counters(pool);
+    atomic_fetch_add(&counters->ended[COVEY__SUCCEEDED], more);
+    atomic_fetch_add(&counters->published, more);
+    chunk->finished = (uint32_t)finished;
+    struct covey__group *group = covey__job_member(job)->group;
+    covey__lock(&group->lock);
+    group->finished_early += more;
+    covey__unlock(&group->lock);
+}
+
 /* The future ends last, so that whoever sees it also finds its room free and its outcome counted.
  */
 COVEY__FLATTEN static void ended(covey_pool *pool, struct covey__job *job, int status)
@@ -76,7 +102,10 @@ COVEY__FLATTEN static void ended(covey_pool *pool, struct covey__job *job, int s
     }
     struct covey__counters *counters = covey__own_counters(pool);
     size_t items = covey__job_items(job);
-    atomic_fetch_add(&counters->ended[outcome_of(status)], items);
+    if (covey__job_chunk(job))
+        items = count_chunk(counters, job, status);
+    else
+        atomic_fetch_add(&counters->ended[outcome_of(status)], items);
     covey__room_return(pool, job->priority,
                        job->has_inputs ? covey__job_dependent(job)->arg_size : job->arg_size);
     const struct covey__member *member = covey__job_member(job);
@@ -183,6 +212,7 @@ const struct covey__events covey__pool_events = {
     .ranges_ended = ranges_ended,
     .worker_lost = worker_lost,
     .split = covey__run_split,
+    .progressed = progressed,
     .broken = covey__pool_on_broken,
     .drained = covey__pool_is_drained,
     .finished = covey__pool_on_finished,

@@ -19,6 +19,7 @@ struct covey__group {
     atomic_size_t pending_count; /* in items */
     atomic_size_t count;         /* of both lists, if jobs leave by covey__group_remove() */
     uint64_t next_index;
+    uint64_t finished_early; /* items of chunks that have finished, and have not been received */
     uint64_t cuts; /* counts the times that items of a run have gone back as a job of their own */
 
     /* Events, for waiters who want to be woken seldom. */

@@ -373,7 +373,7 @@ bool covey__pool_lacks_arguments(covey_pool *pool)
     return atomic_load(&pool->held.for_argument) > 0;
 }
 
-static int take_place(covey_pool *pool, struct covey__reservation *reservation)
+int covey__reservation_take_place(covey_pool *pool, struct covey__reservation *reservation)
 {
     struct covey__job *place = calloc(1, sizeof *place + sizeof(void *));
     if (!place)
@@ -397,7 +397,7 @@ int covey__reservation_begin(covey_pool *pool, struct covey__reservation *reserv
     reservation->active = true;
     int status = covey__pool_check_open(pool, NULL);
     if (status == COVEY_OK && in_order)
-        status = take_place(pool, reservation);
+        status = covey__reservation_take_place(pool, reservation);
     if (status != COVEY_OK)
         covey__reservation_end(pool, reservation);
     return status;

@@ -54,6 +54,9 @@ void covey__held_close(covey_pool *pool);
 int covey__reservation_begin(covey_pool *pool, struct covey__reservation *reservation,
                              bool in_order);
 
+/* Takes a place at the end of the order, for a reservation that has begun without one. */
+int covey__reservation_take_place(covey_pool *pool, struct covey__reservation *reservation);
+
 /* Gives up the place, so that later jobs go ahead, or the whole reservation. */
 void covey__reservation_give_way(covey_pool *pool, struct covey__reservation *reservation);
 void covey__reservation_end(covey_pool *pool, struct covey__reservation *reservation);

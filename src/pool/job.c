@@ -186,7 +186,7 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
         covey__snapshot_list_free(blob->snapshots);
     covey__budget_count(pool, job, -1);
     if (covey__job_run(job))
-        covey__run_release(pool, covey__job_run(job));
+        covey__run_release(pool, job);
     if (job->shared)
         covey_shared_free(job->shared);
     if (job->has_inputs)

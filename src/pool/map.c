@@ -114,13 +114,15 @@ static int read_run(void *context, struct covey__run_writer *writer)
                                                    .options = &map->options,
                                                    .group = covey__window_group(map->window)}))
         return COVEY_OK;
-    for (void *item; writer->count < writer->most && array->left > 0 &&
-                     (item = covey__run_add(writer, array->item_size));
+    for (; !covey__run_is_full(writer) && array->left > 0 &&
+           covey__run_fits(writer, array->item_size);
          array->left--) {
+        void *item = covey__run_add(writer, array->item_size);
         if (array->item_size > 0) {
             covey__copy(item, array->next, array->item_size);
             array->next += array->item_size;
         }
+        covey__run_commit(writer);
     }
     return COVEY_OK;
 }

@@ -4,7 +4,10 @@
 
 #include "pool/job.h"
 
-/* A run that is being filled. Its maker sets the first two fields, and the rest start as zero. */
+/*
+ * A run of entries that is being filled. Its maker sets the first two fields, and the rest start as
+ * zero. Only one thread fills it, but another may take the items that are in it so far.
+ */
 struct covey__run_writer {
     size_t most;      /* items */
     size_t item_size; /* a likely one */
@@ -12,10 +15,12 @@ struct covey__run_writer {
     void *list;
     size_t capacity;
     size_t end;
-    size_t count;
+    atomic_size_t count; /* of the entries that are whole */
+    size_t taken;        /* of those, by covey__run_take(), whose callers share a lock */
+    atomic_bool is_late; /* the filling is to end with the next item */
 };
 
-/* Whether the pool's own options allow runs. */
+/* Whether the pool's own options allow runs of entries. */
 bool covey__pool_takes_runs(covey_pool *pool);
 
 /*
@@ -25,20 +30,61 @@ bool covey__pool_takes_runs(covey_pool *pool);
 bool covey__run_begin(struct covey__run_writer *writer, covey_pool *pool,
                       struct covey__job_spec spec);
 
-/* Where the next item's argument goes, or NULL if it does not fit. `count` must be below `most`. */
+/* For the thread that fills it. */
+static inline size_t covey__run_count(const struct covey__run_writer *writer)
+{
+    return atomic_load_explicit(&writer->count, memory_order_relaxed);
+}
+
+/* Relaxed: the flag carries no data. */
+static inline bool covey__run_is_full(const struct covey__run_writer *writer)
+{
+    return covey__run_count(writer) == writer->most ||
+           atomic_load_explicit(&writer->is_late, memory_order_relaxed);
+}
+
+static inline bool covey__run_fits(const struct covey__run_writer *writer, size_t size)
+{
+    return size <= COVEY__LARGEST_LISTED_ARGUMENT &&
+           writer->end + covey__entry_length(size) <= writer->capacity;
+}
+
+/* Where the next item's argument goes, which must fit. Once it is there, commit it. */
 static inline void *covey__run_add(struct covey__run_writer *writer, size_t size)
 {
-    if (size > COVEY__LARGEST_ENTRY || writer->end + covey__entry_length(size) > writer->capacity)
-        return NULL;
-    writer->count++;
     return covey__entry_add(writer->list, &writer->end, size);
 }
 
-/* The job to submit, or NULL if it was not begun or has no item. */
+/* Release pairs with the load in covey__run_take(). */
+static inline void covey__run_commit(struct covey__run_writer *writer)
+{
+    atomic_store_explicit(&writer->count, covey__run_count(writer) + 1, memory_order_release);
+}
+
+/*
+ * A job for the items that have been committed and not taken, or NULL. Unless the caller then adds
+ * its items to `taken`, it must destroy the job.
+ */
+struct covey__job *covey__run_take(struct covey__run_writer *writer, covey_pool *pool);
+
+/* Ends the filling. Gives the job for the items that have not been taken, or NULL. */
 struct covey__job *covey__run_finish(struct covey__run_writer *writer, covey_pool *pool);
 
+/*
+ * Makes a chunk of a group, whose `spec.arg_size` bytes at covey__chunk_blob() the caller fills in.
+ * It takes no room, but must be given that of one job. COVEY__EFULL means to try again when another
+ * job has ended.
+ */
+int covey__chunk_make(struct covey__job **made, covey_pool *pool, struct covey__job_spec spec,
+                      size_t count, bool may_cut);
+
+static inline struct covey__blob *covey__chunk_blob(struct covey__job *job)
+{
+    return &covey__job_run(job)->arguments->blob;
+}
+
 /* As a run ends: lets go of its share of the arguments. */
-void covey__run_release(covey_pool *pool, struct covey__run *run);
+void covey__run_release(covey_pool *pool, struct covey__job *job);
 
 /* The back end's event. */
 void covey__run_split(covey_pool *pool, struct covey__job *job, struct covey__job *piece,

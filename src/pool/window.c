@@ -21,14 +21,18 @@ int covey__window_new(struct covey__window **window, covey_pool *pool,
     made->settings = *settings;
     made->pool = pool;
     made->workers = (size_t)pool->backend->workers;
-    made->takes_runs = settings->ops->read_run && settings->batches && covey__pool_takes_runs(pool);
+    made->host_event = pool->host_event;
+    made->takes_runs = settings->ops->read_run && !settings->has_chunks &&
+                       (settings->batches || settings->reading != COVEY__READ_ON_DEMAND) &&
+                       covey__pool_takes_runs(pool);
     covey__group_init(&made->group);
     made->group.context = settings->context;
     made->group.wakes_host = settings->wakes_host;
     made->reservation.priority = settings->priority;
-    made->reservation.may_block =
-        settings->keeps_place && settings->input != COVEY__INPUT_IN_MEMORY;
-    made->reservation.may_be_endless = settings->input == COVEY__INPUT_UNSIZED;
+    /* A program may count on the order of a single worker's tasks, so none ever overtakes there. */
+    bool gives_way = settings->keeps_place && pool->backend->size != 1;
+    made->reservation.may_block = gives_way && settings->input != COVEY__INPUT_IN_MEMORY;
+    made->reservation.may_be_endless = gives_way && settings->input == COVEY__INPUT_UNSIZED;
     int status = settings->keeps_open
                      ? covey__reservation_begin(pool, &made->reservation, settings->keeps_place)
                      : covey__pool_check_open(pool, NULL);
@@ -61,7 +65,8 @@ static struct covey__outcome *ring_at(struct covey__window *window, uint64_t pos
     return &window->ring[position & (window->capacity - 1)];
 }
 
-int covey__window_reserve(struct covey__window *window, size_t count)
+/* Makes room in the ring for so many more items. */
+static int reserve(struct covey__window *window, size_t count)
 {
     int status = COVEY_OK;
     covey__lock(&window->group.lock);
@@ -82,6 +87,20 @@ int covey__window_reserve(struct covey__window *window, size_t count)
         }
     }
     covey__unlock(&window->group.lock);
+    return status;
+}
+
+int covey__window_submit(struct covey__window *window, struct covey__job **jobs, size_t count)
+{
+    size_t items = covey__jobs_items(jobs, count);
+    int status = atomic_load(&window->status);
+    if (status == COVEY_OK)
+        status = reserve(window, items);
+    if (status == COVEY_OK)
+        status = covey__pool_submit(window->pool, &window->reservation, jobs, count);
+    if (atomic_load(&window->group.pending_count) <= items)
+        covey__event_signal(
+            &window->group.arrived); /* a consumer may have had no job to wait for */
     return status;
 }
 
@@ -154,29 +173,46 @@ static size_t take_ended(struct covey__window *window, struct covey__job **jobs)
     return count;
 }
 
-/* Stores `done` outcomes. Of the `count` jobs that were taken, those after `used` go back. */
-static void deliver(struct covey__window *window, struct covey__job **jobs, size_t count,
-                    size_t used, const struct covey__outcome *outcomes, size_t done)
+/* What a receiver has made of the jobs that it took. */
+struct delivery {
+    struct covey__job **jobs;
+    size_t taken;
+    size_t used; /* the jobs after these go back */
+    const struct covey__outcome *outcomes;
+    size_t outcome_count;
+    size_t further_items;  /* that a chunk's one outcome stands for */
+    size_t finished_early; /* of its items */
+};
+
+static void deliver(struct covey__window *window, struct delivery delivery)
 {
     struct covey__group *group = &window->group;
+    const struct covey__outcome *outcomes = delivery.outcomes;
     covey__lock(&group->lock);
     bool discards = window->discards;
-    for (size_t i = 0; i < done && !discards; i++)
+    for (size_t i = 0; i < delivery.outcome_count && !discards; i++)
         *ring_at(window, window->settings.as_completed ? window->received + i : outcomes[i].index) =
             outcomes[i];
-    window->received += done;
-    window->taken += discards ? done : 0;
-    window->receiving -= count;
-    for (size_t i = count; i > used; i--)
-        covey__list_insert(group->ended.next, &covey__job_member(jobs[i - 1])->link);
+    window->received += delivery.outcome_count + delivery.further_items;
+    window->taken = discards ? window->received : window->taken;
+    group->finished_early -= delivery.finished_early;
+    window->receiving -= delivery.taken;
+    for (size_t i = delivery.taken; i > delivery.used; i--)
+        covey__list_insert(group->ended.next, &covey__job_member(delivery.jobs[i - 1])->link);
+    bool has_returned = delivery.used < delivery.taken;
+    /* A host may have gone to sleep since the last job ended, and this receiver may never be back.
+     */
+    bool wakes_host = has_returned && window->host_event && covey__list_empty(&group->pending);
     bool may_be_complete = has_received_all(window);
     covey__unlock(&group->lock);
 
-    if (!discards || used < count)
+    if (!discards || has_returned)
         covey__event_signal(&group->arrived);
+    if (wakes_host)
+        covey__event_signal(window->host_event);
     if (may_be_complete)
         covey__window_check_complete(window);
-    for (size_t i = 0; i < done && discards; i++) {
+    for (size_t i = 0; i < delivery.outcome_count && discards; i++) {
         if (outcomes[i].value)
             window->settings.ops->discard(outcomes[i].value);
     }
@@ -189,7 +225,7 @@ static int receive_run(struct covey__window *window, struct covey__job *job)
     covey__member_await_end(job);
     int status = covey__window_receive_run(window, job, outcomes, &done);
     bool is_used = covey__job_items(job) == 0;
-    deliver(window, &job, 1, is_used, outcomes, done);
+    deliver(window, (struct delivery){&job, 1, is_used, outcomes, .outcome_count = done});
     if (is_used)
         covey_future_free(&job->future);
     return status;
@@ -203,16 +239,20 @@ static int receive_batch(struct covey__window *window)
     size_t count = take_ended(window, jobs);
     if (count == 0)
         return COVEY_EEND;
-    if (covey__job_run(jobs[0]))
+    const struct covey__run *chunk = covey__job_chunk(jobs[0]);
+    if (covey__job_run(jobs[0]) && !chunk)
         return receive_run(window, jobs[0]);
     for (size_t i = 0; i < count; i++) {
         covey__member_await_end(jobs[i]);
         outcomes[i] = (struct covey__outcome){.index = covey__job_member(jobs[i])->index};
     }
+    size_t further_items = chunk ? chunk->count - 1 : 0; /* `receive` frees the job */
+    size_t finished_early = chunk ? chunk->finished : 0;
     size_t done = 0;
     int status =
         window->settings.ops->receive(window->settings.context, jobs, outcomes, count, &done);
-    deliver(window, jobs, count, done, outcomes, done);
+    deliver(window, (struct delivery){jobs, count, done, outcomes, done,
+                                      done > 0 ? further_items : 0, done > 0 ? finished_early : 0});
     return status;
 }
 
@@ -387,7 +427,7 @@ bool covey__window_cancel(struct covey__window *window, uint64_t from_index, uin
 uint64_t covey__window_done(struct covey__window *window)
 {
     covey__lock(&window->group.lock);
-    uint64_t done = window->received;
+    uint64_t done = window->received + window->group.finished_early;
     covey__unlock(&window->group.lock);
     return done;
 }

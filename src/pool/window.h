@@ -11,6 +11,8 @@
  *
  * One thread at a time reads. Any number may receive and take. Once items have proved tiny, many
  * share one job, a run, and `read_run` and `receive_run` take the place of `read` and `receive`.
+ * A window may instead be one of chunks. Those go through `read` and `receive` as single jobs do,
+ * and count for all of their items.
  */
 #ifndef COVEY_POOL_WINDOW_H
 #define COVEY_POOL_WINDOW_H
@@ -37,8 +39,9 @@ struct covey__outcome {
 struct covey__window_ops {
     /*
      * Makes jobs of the window's group for up to `most` items, each with its room, and waits for no
-     * room. Gives COVEY_OK, COVEY_ETIMEDOUT for want of room, or a status that closes the input:
-     * COVEY_EEND after the last item. The `*count` jobs are submitted in each case.
+     * room. Gives COVEY_OK, COVEY_ETIMEDOUT for want of room, COVEY__EFULL for want of a chunk's
+     * storage, COVEY__EINTERRUPTED, or a status that closes the input: COVEY_EEND after the last
+     * item. The `*count` jobs are submitted in each case.
      */
     int (*read)(void *context, struct covey__job **jobs, size_t most, size_t *count);
 
@@ -104,6 +107,7 @@ struct covey__window_settings {
     enum covey__input input;
     int priority;        /* of its jobs, if it keeps a place or is paced */
     bool batches;        /* an item need not be submitted before the next is read */
+    bool has_chunks;     /* `read` gives one chunk at a time; the window must discard */
     bool fills_at_first; /* covey__window_feed() fills the window however slow the input is */
     bool as_completed;   /* otherwise outcomes come in the order of the items */
     bool keeps_open;     /* a pool that drains waits for the rest of the input */
@@ -126,9 +130,12 @@ const struct covey__reservation *covey__window_reservation(struct covey__window 
 
 /*
  * Reads until the input is closed or, on demand, until the window is full. Gives COVEY_OK or
- * COVEY__EINTERRUPTED.
+ * COVEY__EINTERRUPTED, after which any thread may call it again.
  */
 int covey__window_feed(struct covey__window *window);
+
+/* From now on later jobs wait behind the rest of the input, as with `keeps_place`. */
+int covey__window_take_place(struct covey__window *window);
 
 /*
  * Takes the next outcome: COVEY_OK. Otherwise COVEY_ETIMEDOUT, COVEY__EINTERRUPTED or, after the
@@ -166,7 +173,7 @@ void covey__window_discard(struct covey__window *window);
 /* For `read` in a window that discards: passes over so many indices. */
 void covey__window_skip(struct covey__window *window, uint64_t count);
 
-/* The items that have been received or skipped. */
+/* The items that have been received or skipped, or have finished in a chunk. */
 uint64_t covey__window_done(struct covey__window *window);
 
 /* Calls `visit` for each value that waits to be taken, under the lock, until it gives nonzero. */

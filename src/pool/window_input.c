@@ -8,12 +8,14 @@
 #define AHEAD 1024
 #define AHEAD_PER_WORKER 16
 #define RUNS_AHEAD_PER_WORKER 8
+#define CHUNKS_AHEAD_PER_WORKER 6
 /* Items are not tiny if a batch of them is not back in this time. */
 #define TINY_BATCH_NS 500000
 /* A generator is read for this long at a time, and a read that takes longer is slow. */
 #define READING_NS COVEY_MS(1)
 /* A host's signal handlers and other threads wait this long for a pause. */
 #define STRETCH_NS COVEY_MS(5)
+#define STORAGE_RETRY_NS COVEY_MS(2)
 
 /* How many more items the consumer lets it read. Called with the group's lock held. */
 static size_t allowance(const struct covey__window *window)
@@ -30,19 +32,11 @@ static size_t allowance(const struct covey__window *window)
 
 static int submit(struct covey__window *window, struct covey__job **jobs, size_t count)
 {
-    struct covey__group *group = &window->group;
-    size_t items = covey__jobs_items(jobs, count);
     if (window->latest_run == 0)
         window->item_size = jobs[count - 1]->arg_size;
     covey__lock(&window->submit_lock);
-    int status = atomic_load(&window->status);
-    if (status == COVEY_OK)
-        status = covey__window_reserve(window, items);
-    if (status == COVEY_OK)
-        status = covey__pool_submit(window->pool, &window->reservation, jobs, count);
+    int status = covey__window_submit(window, jobs, count);
     covey__unlock(&window->submit_lock);
-    if (atomic_load(&group->pending_count) <= items)
-        covey__event_signal(&group->arrived); /* a consumer may have had no job to wait for */
     for (size_t i = 0; status != COVEY_OK && i < count; i++) {
         if (window->settings.ops->refused)
             window->settings.ops->refused(window->settings.context, jobs[i]);
@@ -51,30 +45,52 @@ static int submit(struct covey__window *window, struct covey__job **jobs, size_t
     return status;
 }
 
-/* Gives COVEY_OK, COVEY_ETIMEDOUT for want of room, or a status that has closed the input. */
+/* Has the user make a run, or else a batch of jobs. */
+static int read_jobs(struct covey__window *window, size_t most, size_t run_size,
+                     struct covey__job **jobs, size_t *count)
+{
+    const struct covey__window_settings *settings = &window->settings;
+    bool is_measured = window->takes_runs && !settings->batches;
+    int64_t began = is_measured || window->reservation.may_block ? covey__now() : 0;
+    if (window->reservation.may_block)
+        atomic_store(&window->reservation.reading_since, began);
+    int status = covey__window_read_run(window, covey__least(most, run_size), jobs);
+    size_t batch = settings->batches && !settings->has_chunks ? COVEY__WINDOW_BATCH : 1;
+    if (jobs[0])
+        *count = 1;
+    else if (status == COVEY_OK && window->latest_run == 0)
+        status = settings->ops->read(settings->context, jobs, covey__least(most, batch), count);
+    if (window->reservation.may_block)
+        atomic_store(&window->reservation.reading_since, 0);
+    if (is_measured)
+        covey__window_note_reads(window, window->latest_run > 0 ? window->latest_run : 1,
+                                 covey__now() - began);
+    return status;
+}
+
+static bool closes_input(const struct covey__window *window, int status)
+{
+    if (status == COVEY__EINTERRUPTED)
+        return window->settings.reading == COVEY__READ_ON_DEMAND;
+    return status != COVEY_OK && status != COVEY_ETIMEDOUT && status != COVEY__EFULL;
+}
+
+/* Gives what the user's `read` does, or the pool's refusal. */
 static int read_batch(struct covey__window *window, size_t most, size_t run_size)
 {
     const struct covey__window_settings *settings = &window->settings;
     struct covey__job *jobs[COVEY__WINDOW_BATCH];
     size_t count = 0;
-    if (window->reservation.may_block)
-        atomic_store(&window->reservation.reading_since, covey__now());
-    int status = covey__window_read_run(window, covey__least(most, run_size), jobs);
-    if (jobs[0])
-        count = 1;
-    else if (status == COVEY_OK)
-        status = settings->ops->read(
-            settings->context, jobs,
-            covey__least(most, settings->batches ? COVEY__WINDOW_BATCH : 1), &count);
-    if (window->reservation.may_block)
-        atomic_store(&window->reservation.reading_since, 0);
+    int status = read_jobs(window, most, run_size, jobs, &count);
     int submitted = count > 0 ? submit(window, jobs, count) : COVEY_OK;
     if (count > 0 && submitted == COVEY_OK && status != COVEY__EINTERRUPTED &&
         settings->ops->submitted)
         submitted = settings->ops->submitted(settings->context);
+    if (closes_input(window, submitted))
+        covey__window_close(window, submitted);
     if (submitted != COVEY_OK && status != COVEY__EINTERRUPTED)
         status = submitted;
-    if (status != COVEY_OK && status != COVEY_ETIMEDOUT)
+    if (closes_input(window, status))
         covey__window_close(window, status);
     return status;
 }
@@ -145,14 +161,28 @@ static int await_workers(struct covey__window *window, struct covey__wait *wait)
     return status;
 }
 
-/* One job may go without its argument. The next item is read only when that has been taken in. */
+/* Whether it has fewer pending jobs than `wanted`. */
+static bool has_fewer_jobs(struct covey__window *window, size_t wanted)
+{
+    struct covey__link *pending = &window->group.pending;
+    covey__lock(&window->group.lock);
+    for (struct covey__link *link = pending->next; link != pending && wanted > 0; link = link->next)
+        wanted--;
+    covey__unlock(&window->group.lock);
+    return wanted > 0;
+}
+
+/*
+ * One job may go without its argument. The next item is read only when that has been taken in. The
+ * pool counts a chunk for all of its items, yet each worker needs one, and one more must be ready.
+ */
 static int await_budget(struct covey__window *window, bool *has_budget)
 {
     covey_pool *pool = window->pool;
     struct covey__wait wait = covey__pool_watch(pool, true);
     *has_budget =
         covey__pool_wants_arguments(pool, &window->reservation, window->settings.priority) ||
-        atomic_load(&window->group.pending_count) == 0;
+        has_fewer_jobs(window, window->settings.has_chunks ? window->workers + 1 : 1);
     int status = *has_budget ? COVEY_OK : await_pool(window, &wait);
     covey__pool_unwatch(pool, true);
     return status;
@@ -175,6 +205,8 @@ static int feed_once(struct covey__window *window)
     if (pending < usual || window->ahead < usual)
         window->ahead = usual;
     group->low_water = pending >= window->ahead ? window->ahead - step : SIZE_MAX;
+    if (window->settings.has_chunks)
+        group->low_water = pending - 1;
     covey__unlock(&group->lock);
 
     if (atomic_load(&window->status) != COVEY_OK)
@@ -183,7 +215,10 @@ static int feed_once(struct covey__window *window)
         covey__reservation_give_way(window->pool, &window->reservation);
         return covey__window_wait(window, &thinned, false);
     }
-    if (pending >= window->ahead)
+    if (window->settings.has_chunks && window->settings.reading == COVEY__READ_PACED &&
+        !has_fewer_jobs(window, CHUNKS_AHEAD_PER_WORKER * window->workers))
+        return covey__window_wait(window, &thinned, false);
+    if (pending >= window->ahead && !window->settings.has_chunks)
         return await_workers(window, &thinned);
     bool has_budget =
         window->settings.reading != COVEY__READ_PACED ||
@@ -193,7 +228,9 @@ static int feed_once(struct covey__window *window)
         return status;
     struct covey__wait room = covey__event_wait(&window->pool->changed, COVEY_FOREVER);
     status = read_batch(window, most, run_size);
-    if (status == COVEY_ETIMEDOUT)
+    if (status == COVEY__EFULL)
+        room.deadline = covey__deadline(STORAGE_RETRY_NS);
+    if (status == COVEY_ETIMEDOUT || status == COVEY__EFULL)
         return await_pool(window, &room);
     return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
 }
@@ -219,6 +256,18 @@ int covey__window_feed(struct covey__window *window)
             pause_at = covey__deadline(STRETCH_NS);
         }
     }
+    covey__window_stop_timer(window);
+    return status;
+}
+
+/* A close that comes later finds the place, and gives it up. */
+int covey__window_take_place(struct covey__window *window)
+{
+    covey__lock(&window->submit_lock);
+    int status = atomic_load(&window->status) == COVEY_OK
+                     ? covey__reservation_take_place(window->pool, &window->reservation)
+                     : COVEY_OK;
+    covey__unlock(&window->submit_lock);
     return status;
 }
 

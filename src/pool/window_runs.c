@@ -33,7 +33,7 @@ size_t covey__window_run_size(const struct covey__window *window)
     size = covey__least(covey__least(size, (size_t)window->measured_items), COVEY__LONGEST_RUN);
     if (window->settings.most > 0)
         size = covey__least(size, window->settings.most / (RUNS_PER_WORKER * window->workers));
-    return size >= SHORTEST_RUN && window->item_size <= COVEY__LARGEST_ENTRY ? size : 0;
+    return size >= SHORTEST_RUN && window->item_size <= COVEY__LARGEST_LISTED_ARGUMENT ? size : 0;
 }
 
 /* After a run that an item has cut short, there may be more such items: a batch comes next. */
@@ -41,11 +41,16 @@ int covey__window_read_run(struct covey__window *window, size_t most, struct cov
 {
     struct covey__run_writer writer = {.most = most, .item_size = window->item_size};
     int status = COVEY_OK;
-    if (most >= SHORTEST_RUN && (window->latest_run == 0 || window->latest_run >= SHORTEST_RUN))
+    bool is_lazy = !window->settings.batches;
+    if (most >= SHORTEST_RUN && (window->latest_run == 0 || window->latest_run >= SHORTEST_RUN) &&
+        (!is_lazy || covey__window_watch_run(window, &writer))) {
         status = window->settings.ops->read_run(window->settings.context, &writer);
-    window->latest_run = writer.count;
-    if (writer.count > 0)
-        window->item_size = (writer.end - COVEY__FIRST_ENTRY) / writer.count - sizeof(uint32_t);
+        if (is_lazy)
+            covey__window_unwatch_run(window);
+    }
+    size_t count = window->latest_run = covey__run_count(&writer);
+    if (count > 0)
+        window->item_size = (writer.end - COVEY__FIRST_ENTRY) / count - sizeof(uint32_t);
     *job = covey__run_finish(&writer, window->pool);
     return status;
 }
@@ -64,7 +69,7 @@ int covey__window_receive_run(struct covey__window *window, struct covey__job *j
         covey__entry_next(list, &offset, &size);
     int status = window->settings.ops->receive_run(window->settings.context, job, list, offset,
                                                    outcomes, count, done);
-    run->collected += (uint16_t)*done;
-    run->count -= (uint16_t)*done;
+    run->collected += (uint32_t)*done;
+    run->count -= (uint32_t)*done;
     return status;
 }

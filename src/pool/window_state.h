@@ -4,6 +4,19 @@
 
 #include "pool/window.h"
 
+#include <pthread.h>
+
+/* For window_lazy.c. The window's `submit_lock` guards what follows `thread`. */
+struct covey__run_timer {
+    bool has_thread; /* these two are the reading thread's own */
+    pthread_t thread;
+    struct covey__run_writer *writer; /* the run that is being filled, or NULL */
+    uint64_t runs;                    /* counts those */
+    bool is_asleep;
+    bool is_stopped;
+    covey__futex changed; /* an event */
+};
+
 /*
  * Items are counted from 0 as they are submitted; `group.next_index` is that count. The group's
  * lock guards what follows `group`. Lock order: `submit_lock`, then the pool's, then the group's.
@@ -11,6 +24,7 @@
 struct covey__window {
     struct covey__window_settings settings; /* constant, but for `most` */
     covey_pool *pool;
+    covey__futex *host_event; /* the pool's, or NULL; it outlasts the pool */
     size_t workers;
     bool takes_runs;
     struct covey__reservation reservation;
@@ -18,8 +32,10 @@ struct covey__window {
     /* Held while jobs are submitted, and by whoever must not find them half submitted. */
     covey__mutex submit_lock;
     atomic_int status; /* written under both locks: why the input is closed, or COVEY_OK */
+    struct covey__run_timer timer;
 
     /* The reading thread's own. */
+    size_t quick_reads;   /* of a lazy input: how many items in a row came at once */
     size_t item_size;     /* of the latest item */
     size_t latest_run;    /* the items of the latest read, if that made a run */
     size_t takes_to_go;   /* on demand: until there is room for a whole run */
@@ -49,8 +65,8 @@ static inline bool covey__window_has_next(const struct covey__window *window)
 
 /* window.c */
 
-/* Makes room in the ring for so many more items. */
-int covey__window_reserve(struct covey__window *window, size_t count);
+/* Submits all of the jobs, or none. Needs `submit_lock`. */
+int covey__window_submit(struct covey__window *window, struct covey__job **jobs, size_t count);
 
 /* Tells the user and the consumers if the last item has been received. */
 void covey__window_check_complete(struct covey__window *window);
@@ -58,6 +74,21 @@ void covey__window_check_complete(struct covey__window *window);
 /* Waits through the user's `wait`, lending the thread to the pool if a job is pending. */
 int covey__window_wait(struct covey__window *window, const struct covey__wait *wait,
                        bool exclusive);
+
+/* window_lazy.c: for the reading thread. */
+
+/* Notes how long a lazy input took to give so many items. */
+void covey__window_note_reads(struct covey__window *window, size_t items, int64_t taken_ns);
+
+/*
+ * Between these two, the items of a run are submitted if it is long in filling. The first gives
+ * false if each item is to have a job.
+ */
+bool covey__window_watch_run(struct covey__window *window, struct covey__run_writer *writer);
+void covey__window_unwatch_run(struct covey__window *window);
+
+/* When the reading ends. */
+void covey__window_stop_timer(struct covey__window *window);
 
 /* window_runs.c */
 

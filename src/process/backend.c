@@ -138,7 +138,8 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    covey__dispatch_cut_all(owner); /* so that every item that has finished is counted */
+    for (int i = 0; i < backend->workers; i++)
+        covey__dispatch_settle(owner, &owner->worker_slots[i]);
     covey__collect_small(owner);
     for (int i = 0; i < backend->workers; i++) {
         struct covey__worker_slot *slot = &owner->worker_slots[i];
@@ -240,6 +241,7 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->base.ops = &process_ops;
     owner->base.has_priorities = true;
     owner->base.takes_runs = options->max_tasks_per_worker == 0;
+    owner->base.takes_chunks = true;
     owner->base.maps_snapshots = true;
     owner->last_priority = COVEY_HIGH;
     owner->depth = COVEY__BOARD_SIZE;

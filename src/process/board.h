@@ -151,13 +151,12 @@ struct covey__board {
 
 /* One result in a ring, or a part of a run. Its payload follows it, unless that is in the spill. */
 struct covey__record {
-    alignas(16) uint64_t position;
+    alignas(16) uint32_t position; /* its low bits */
+    /* For a chunk: the item reached. Otherwise, unless 0, the payload lists so many results. */
+    uint32_t items;
     int64_t started_ns;
     int64_t run_ns;
-    union {
-        int32_t code;   /* if it failed */
-        uint32_t items; /* otherwise: unless 0, the payload is a list of so many results */
-    };
+    int32_t code;  /* if it failed */
     uint16_t size; /* of what follows */
     uint8_t failed;
     uint8_t spilled; /* what follows is a struct covey__span in the spill */
@@ -173,11 +172,11 @@ static inline uint32_t covey__record_length(uint32_t size)
 }
 
 /* A channel's progress word: a run's position, the item that has been reached, and COVEY__CUT. */
-#define COVEY__CUT (UINT64_C(1) << 15)
+#define COVEY__CUT (UINT64_C(1) << 31)
 
-static inline uint64_t covey__progress(uint64_t position, unsigned reached)
+static inline uint64_t covey__progress(uint64_t position, uint32_t reached)
 {
-    return position << 16 | reached;
+    return position << 32 | reached;
 }
 
 /* Values that stray writes are unlikely to make. */
@@ -200,6 +199,7 @@ struct covey__channel {
     _Atomic uint64_t position;
     _Atomic int64_t busy_since; /* 0 between tasks */
     _Atomic uint64_t tasks;
+    _Atomic int64_t unpacking_ns; /* of the chunk that it runs; 0 until the first item starts */
     _Atomic int64_t loading_ns; /* added to the task's time limit: see covey__loading_allowance() */
     atomic_int locks;           /* see covey__worker_count_locks() */
 

@@ -116,6 +116,7 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
     place->started_ns = record.started_ns;
     place->run_ns = record.run_ns;
     place->items = record.items;
+    place->code = record.code;
     place->size = record.size;
     place->failed = record.failed;
     place->spilled = record.spilled;

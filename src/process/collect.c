@@ -85,16 +85,16 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
     return failed ? COVEY_EFAILED : COVEY_OK;
 }
 
-static bool is_part(const struct covey__record *record)
+static bool is_part(struct covey__job *job, const struct covey__record *record)
 {
-    return !record->failed && record->items > 0;
+    return !record->failed && record->items > 0 && !covey__job_chunk(job);
 }
 
 /* A worker dates a task from the end of its last one, which may be before the submit. */
 static void note_times(struct covey__job *job, const struct covey__record *record)
 {
     int64_t queued_ns = record->started_ns > 0 ? record->started_ns - job->submitted_ns : 0;
-    int64_t early_ns = queued_ns < 0 && !is_part(record) ? -queued_ns : 0;
+    int64_t early_ns = queued_ns < 0 && !is_part(job, record) ? -queued_ns : 0;
     job->future.queued_ns = queued_ns > 0 ? queued_ns : 0;
     job->future.run_ns = record->run_ns > early_ns ? record->run_ns - early_ns : 0;
 }
@@ -113,7 +113,7 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
     int status = COVEY_EOVERTIME;
     if (future->has_backtrace) /* of an earlier attempt */
         covey__future_set_backtrace(future, "", 0);
-    if (record->run_ns <= job->time_limit_ns) {
+    if (record->run_ns <= job->time_limit_ns || covey__job_chunk(job)) { /* R7 */
         future->code = record->failed ? record->code : 0;
         bool long_copy = payload.size >= LONG_COPY;
         if (long_copy) {
@@ -180,7 +180,7 @@ collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
     if (covey__word_worker(word) != slot->index ||
         word == covey__word(job->position, 0, COVEY__READY))
         return INVALID;
-    if (is_part(record))
+    if (is_part(job, record))
         return collect_part(owner, slot, job, record, rest);
     if (!covey__run_is_past_first(slot, job))
         return STAYS;
@@ -223,22 +223,25 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
     atomic_signal_fence(memory_order_seq_cst);
 
     uint32_t length = covey__record_length(record.size);
-    struct covey__job *job = covey__job_at(owner, record.position);
+    struct covey__job *job = owner->board_jobs[record.position % COVEY__BOARD_SIZE];
     covey__job_prefetch(owner->board_jobs[(record.position + JOBS_AHEAD) % COVEY__BOARD_SIZE]);
-    bool is_whole = job && record.size <= COVEY__INLINE_RESULT && length <= published;
-    if (is_whole && covey__job_run(job) && (is_part(&record) || covey__job_items(job) > 1)) {
+    bool is_whole = job && (uint32_t)job->position == record.position &&
+                    record.size <= COVEY__INLINE_RESULT && length <= published;
+    if (is_whole && covey__job_run(job) && !covey__job_chunk(job) &&
+        (is_part(job, &record) || covey__job_items(job) > 1)) {
         enum verdict verdict =
             collect_from_run(owner, slot, job, &record, bytes + sizeof record, allowance);
         if (verdict != INVALID)
             return verdict == COLLECTED ? length : 0;
     } else if (is_whole) {
-        uint64_t word = atomic_load(covey__word_at(owner, record.position));
+        uint64_t word = atomic_load(covey__word_at(owner, job->position));
         if (job == slot->worker.killed_job ||
-            word == covey__word(record.position, slot->index, COVEY__RUNNING))
+            word == covey__word(job->position, slot->index, COVEY__RUNNING))
             return 0;
         struct payload payload;
-        if (word == covey__word(record.position, slot->index, COVEY__DONE) &&
+        if (word == covey__word(job->position, slot->index, COVEY__DONE) &&
             atomic_load(&job->stage) == COVEY__ON_BOARD &&
+            (!covey__job_chunk(job) || covey__chunk_note_record(owner, job, &record)) &&
             find_payload(slot, &record, bytes + sizeof record, &payload)) {
             if (!may_copy(owner, allowance, payload.size))
                 return 0;

@@ -22,8 +22,6 @@
 #define LOOK_AHEAD UINT64_C(8)
 /* The depth after jobs have gone back, beyond one for each worker. */
 #define SHALLOW 32
-/* The rest of a stalled run goes back in runs of this part of the items that it has started. */
-#define STALLED_SHARE 4
 
 static struct covey__job *job_of_link(struct covey__link *link)
 {
@@ -168,31 +166,26 @@ static void split(struct covey__owner *owner, struct covey__job *job, struct cov
     count_in(owner, piece);
 }
 
-/* Puts what is left of a run in the backlog, at its place in the order, and in runs of `size`. */
-static void return_rest(struct covey__owner *owner, struct covey__job *rest, size_t size)
+/* Puts what is left of a run in the backlog, at its place in the order. */
+static void return_rest(struct covey__owner *owner, struct covey__job *rest)
 {
     struct covey__link *backlog = backlog_of(owner, rest);
     struct covey__link *next = backlog->next;
     while (next != backlog && covey__run_follows(rest, job_of_link(next)))
         next = next->next;
     covey__list_insert(next, &rest->link);
-    for (struct covey__job *piece;
-         covey__job_items(rest) > size && (piece = covey__piece_new(rest));) {
-        split(owner, rest, piece, size, COVEY__BACK);
-        covey__list_insert(rest->link.next, &piece->link);
-    }
 }
 
-/* Returns the first job of the items that have gone back, or NULL. R3 */
+/* Returns the one job of the items that it has taken from the worker, or NULL. R3 */
 static struct covey__job *cut(struct covey__owner *owner, struct covey__worker_slot *slot,
-                              struct covey__job *job, bool has_stalled)
+                              struct covey__job *job, size_t only_at)
 {
     struct covey__job *rest = covey__piece_new(job);
     if (!rest)
         return NULL;
     recall_below(owner, job->priority + 1);
     const struct covey__run *run = covey__job_run(job);
-    size_t started = covey__run_halt(owner, slot, job);
+    size_t started = covey__run_halt(owner, slot, job, only_at);
     size_t left = started > 0 ? (size_t)run->collected + run->count - started : 0;
     if (job->time_limit_ns != COVEY_FOREVER) {
         owner->check_limits_at = 0;
@@ -203,37 +196,50 @@ static struct covey__job *cut(struct covey__owner *owner, struct covey__worker_s
         return NULL;
     }
     split(owner, job, rest, left, COVEY__BACK);
-    return_rest(owner, rest, has_stalled ? started / STALLED_SHARE + 1 : left);
+    return_rest(owner, rest);
     return rest;
 }
 
-void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
-                         bool has_stalled)
+struct covey__job *covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                       struct covey__job *job)
 {
-    struct covey__job *job = covey__uncut_run(owner, slot);
-    if (job)
-        cut(owner, slot, job, has_stalled);
+    return cut(owner, slot, job, COVEY__ANY_ITEM);
 }
 
-COVEY__OUT_OF_LINE static void cut_below(struct covey__owner *owner, int priority)
+void covey__dispatch_divide(struct covey__owner *owner, struct covey__job *rest, size_t size)
 {
-    for (int i = 0; i < owner->base.workers; i++) {
-        struct covey__job *job = covey__uncut_run(owner, &owner->worker_slots[i]);
-        if (job && job->priority < priority)
-            cut(owner, &owner->worker_slots[i], job, false);
+    for (struct covey__job *piece;
+         covey__job_items(rest) > size && (piece = covey__piece_new(rest));) {
+        split(owner, rest, piece, size, COVEY__BACK);
+        covey__list_insert(rest->link.next, &piece->link);
     }
 }
 
-void covey__dispatch_cut_all(struct covey__owner *owner)
+void covey__dispatch_settle(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    cut_below(owner, COVEY_HIGH + 1);
+    struct covey__job *job = covey__uncut_run(owner, slot);
+    if (job && covey__job_chunk(job))
+        covey__chunk_note_progress(owner, slot, job);
+    else if (job)
+        cut(owner, slot, job, COVEY__ANY_ITEM);
+}
+
+/* A chunk that must stay whole is cut only if the pool's mode is about to end its rest. */
+COVEY__OUT_OF_LINE static void cut_below(struct covey__owner *owner, int priority, bool cancels)
+{
+    for (int i = 0; i < owner->base.workers; i++) {
+        struct covey__job *job = covey__uncut_run(owner, &owner->worker_slots[i]);
+        if (job && job->priority < priority &&
+            (cancels || covey__job_run(job)->kind != COVEY__WHOLE_CHUNK))
+            cut(owner, &owner->worker_slots[i], job, COVEY__ANY_ITEM);
+    }
 }
 
 /* A claim either comes before the recall, and its run is cut, or fails. */
 void covey__dispatch_recall_all(struct covey__owner *owner)
 {
     recall_below(owner, COVEY_HIGH + 1);
-    covey__dispatch_cut_all(owner);
+    cut_below(owner, COVEY_HIGH + 1, false);
 }
 
 struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct covey__job *job,
@@ -242,7 +248,7 @@ struct covey__job *covey__dispatch_take_items(struct covey__owner *owner, struct
     struct covey__job *piece = covey__piece_new(job);
     if (piece) {
         split(owner, job, piece, count, COVEY__FRONT);
-        covey__job_run(job)->collected += (uint16_t)count;
+        covey__job_run(job)->collected += (uint32_t)count;
     }
     return piece;
 }
@@ -255,7 +261,7 @@ static bool make_room(struct covey__owner *owner, const struct covey__job *job)
     if (job->priority > owner->last_priority) {
         if (recall_below(owner, job->priority))
             set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);
-        cut_below(owner, job->priority);
+        cut_below(owner, job->priority, false);
         owner->last_priority = job->priority;
     }
     if (!find_room(owner))
@@ -284,7 +290,7 @@ COVEY__OUT_OF_LINE static void report_death_to_next(struct covey__owner *owner)
     struct covey__job *rest = others > 0 ? covey__piece_new(job) : NULL;
     if (rest) {
         split(owner, job, rest, others, COVEY__BACK);
-        return_rest(owner, rest, others);
+        return_rest(owner, rest);
     }
     char exit[64];
     char cause[128];
@@ -396,15 +402,14 @@ static bool withdraw(struct covey__owner *owner, struct covey__job *job)
     return stage == COVEY__ON_BOARD && take_if_ready(owner, job);
 }
 
-/* Cancels the items of a claimed run that have not started. */
-static void cancel_rest(struct covey__owner *owner, struct covey__job *job)
+void covey__dispatch_cancel_rest(struct covey__owner *owner, struct covey__job *job, size_t only_at)
 {
     if (job->call != COVEY__CALL_RUN || atomic_load(&job->stage) != COVEY__ON_BOARD)
         return;
     int index = covey__word_worker(atomic_load(covey__word_at(owner, job->position)));
     if (index >= owner->base.workers || covey__uncut_run(owner, &owner->worker_slots[index]) != job)
         return;
-    struct covey__job *rest = cut(owner, &owner->worker_slots[index], job, false);
+    struct covey__job *rest = cut(owner, &owner->worker_slots[index], job, only_at);
     if (rest && rest->future.attempts == 0 && withdraw(owner, rest))
         covey__dispatch_end(owner, rest, COVEY_ECANCELLED);
     covey__dispatch_refill(owner);
@@ -420,7 +425,7 @@ bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *j
         covey__dispatch_end(owner, job, COVEY_ECANCELLED);
         covey__dispatch_refill(owner);
     } else {
-        cancel_rest(owner, job);
+        covey__dispatch_cancel_rest(owner, job, COVEY__ANY_ITEM);
     }
     covey__owner_unlock(owner);
     return cancelled;
@@ -458,7 +463,7 @@ bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job
     } else if (atomic_load(&job->stage) == COVEY__BEING_KILLED) {
         stopped = owner->worker_slots[job->holder].worker.kill_status == COVEY_ESTOPPED;
     } else {
-        cancel_rest(owner, job);
+        covey__dispatch_cancel_rest(owner, job, COVEY__ANY_ITEM);
         stopped = covey__dispatch_kill(owner, job, COVEY_ESTOPPED);
     }
     covey__owner_unlock(owner);
@@ -497,7 +502,7 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
         if (is_ready(owner, position))
             apply_mode_to(owner, covey__job_at(owner, position), mode);
     }
-    covey__dispatch_cut_all(owner);
+    cut_below(owner, COVEY_HIGH + 1, true);
     for (int entry = 0; entry < COVEY__BOARD_SIZE && mode >= COVEY__STOPPING; entry++) {
         if (owner->board_jobs[entry])
             apply_mode_to(owner, owner->board_jobs[entry], mode);

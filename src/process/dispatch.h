@@ -34,12 +34,24 @@ void covey__dispatch_break(struct covey__owner *owner, const char *message);
 bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, int kill_status);
 
 /*
- * Cuts the run that the slot's worker is going through, if any: the items that it has not started
- * go back to the backlog, in smaller runs if it `has_stalled`. The caller refills the board.
+ * Cuts the run that the slot's worker is going through. The items that it has not started go back
+ * to the backlog, as the job that this returns, if any. The caller refills the board.
  */
-void covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
-                         bool has_stalled);
-void covey__dispatch_cut_all(struct covey__owner *owner);
+struct covey__job *covey__dispatch_cut(struct covey__owner *owner, struct covey__worker_slot *slot,
+                                       struct covey__job *job);
+
+/* Divides a run in the backlog into runs of at most `size` items. */
+void covey__dispatch_divide(struct covey__owner *owner, struct covey__job *rest, size_t size);
+
+/*
+ * Has the next collection count every item that the slot's worker has finished. That takes a cut,
+ * unless they are a chunk's.
+ */
+void covey__dispatch_settle(struct covey__owner *owner, struct covey__worker_slot *slot);
+
+/* Cancels the items of a claimed run that have not started. `only_at` is as in runs.h. */
+void covey__dispatch_cancel_rest(struct covey__owner *owner, struct covey__job *job,
+                                 size_t only_at);
 
 /* Returns all that has not started to the backlog, so that workers must claim it afresh. */
 void covey__dispatch_recall_all(struct covey__owner *owner);

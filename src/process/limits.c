@@ -28,13 +28,15 @@ static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker
                                 int64_t now)
 {
     struct covey__job *job = covey__running_job(owner, slot);
-    int64_t started = atomic_load(&slot->channel->busy_since);
-    if (!job || job->time_limit_ns == COVEY_FOREVER || is_uncut(job))
+    if (!job || job->time_limit_ns == COVEY_FOREVER || (is_uncut(job) && !covey__job_chunk(job)))
         return COVEY_FOREVER;
+    size_t item = covey__job_chunk(job) ? covey__chunk_note_progress(owner, slot, job) : 0;
+    int64_t started = atomic_load(&slot->channel->busy_since);
     uint64_t position = job->position;
     struct covey__worker_process *worker = &slot->worker;
-    if (worker->seen_at == 0 || worker->seen_position != position) {
+    if (worker->seen_at == 0 || worker->seen_position != position || worker->seen_item != item) {
         worker->seen_position = position;
+        worker->seen_item = item;
         worker->seen_at = covey__now(); /* `now` may be from before the task began */
     }
     if (started < job->submitted_ns || started > worker->seen_at)
@@ -43,6 +45,9 @@ static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker
         covey__after(started + covey__loading_allowance(slot->channel), job->time_limit_ns);
     if (deadline > now)
         return deadline;
+    covey__dispatch_cancel_rest(owner, job, item);
+    if (is_uncut(job)) /* R2: it has just moved on */
+        return now + FINEST_LIMIT_NS;
     covey__dispatch_kill(owner, job, COVEY_EOVERTIME);
     return COVEY_FOREVER;
 }
@@ -83,10 +88,12 @@ static void check_memory_unlocking(struct covey__owner *owner, struct covey__wor
     job = job_to_measure(owner, slot);
     if (!exceeds || !job || job->position != position)
         return;
-    if (job == slot->worker.killed_job)
+    if (job == slot->worker.killed_job) {
         covey__slot_request_kill(owner, slot, false);
-    else
+    } else {
+        covey__dispatch_cancel_rest(owner, job, COVEY__ANY_ITEM);
         covey__dispatch_kill(owner, job, COVEY__EMEMORY);
+    }
 }
 
 void covey__limits_check_unlocking(struct covey__owner *owner, int64_t now)

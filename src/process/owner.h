@@ -55,6 +55,13 @@ enum covey__termination_step {
 /* The `kill_status` for a memory limit. The job ends with COVEY_EFAILED, and this as its code. */
 #define COVEY__EMEMORY COVEY_ENOMEM
 
+/* What the supervisor has seen of a worker's way through a chunk. */
+struct covey__chunk_sighting {
+    int64_t first_at;
+    int64_t sampled_at; /* 0 until its items have begun */
+    size_t reached;     /* by then */
+};
+
 /* The slot of one worker, and of each that replaces it. */
 struct covey__worker_slot {
     int index; /* these three are constant */
@@ -94,10 +101,12 @@ struct covey__worker_slot {
         uint32_t stack_answers; /* the channel's count before the request */
         struct covey__memory_gauge gauge;
         uint64_t seen_position; /* the task that it was last seen running, and since when */
+        size_t seen_item;
         int64_t seen_at;
         uint64_t seen_run; /* the position, plus 1, of the uncut run that it had at the last look */
-        uint64_t cut_position; /* of its latest run to be cut */
-        bool has_open_part;    /* that run may still have finished items */
+        struct covey__chunk_sighting chunk; /* if that run is a chunk */
+        uint64_t cut_position;              /* of its latest run to be cut */
+        bool has_open_part;                 /* that run may still have finished items */
     } worker;
 };
 

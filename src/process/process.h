@@ -145,6 +145,7 @@ bool covey__worker_saw_release(struct covey__worker *worker);
  * Stops the clock of the running task's time limit while the worker loads its code, for at most
  * `patience_ns`, which is cut at COVEY__LONGEST_LOADING_NS. If the task overruns meanwhile, its
  * message ends in "while its worker was `activity`". The two calls come once for a task, or never.
+ * A chunk may make the first again, and not the second, while it encodes its results.
  */
 void covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
                                  int64_t patience_ns);
@@ -156,9 +157,26 @@ bool covey__worker_unpack(struct covey__worker *worker);
 /* Publishes the task's outcome. If the task was marked for killing, it never returns. */
 void covey__worker_finish(struct covey__worker *worker, int returned);
 
-/* Whether the present task is an item of a run. After a finish, the next item is the present task.
+/* Whether the present task is an item of a run of entries. After a finish, the next item is the
+ * present task.
  */
 bool covey__worker_is_in_run(const struct covey__worker *worker);
+
+/* The items of a chunk that are this worker's to run. All pieces of a chunk have one `serial`. */
+struct covey__chunk_slice {
+    uint64_t serial;
+    size_t first;
+    size_t count;
+};
+
+/*
+ * Whether the present task is a chunk. If so, the host decodes its argument, calls
+ * covey__worker_begin_items(), and runs the first item. After each that succeeds, it runs the next
+ * if covey__worker_next_item() allows that. It finishes the task with the results of them all.
+ */
+bool covey__worker_chunk(const struct covey__worker *worker, struct covey__chunk_slice *slice);
+void covey__worker_begin_items(struct covey__worker *worker);
+bool covey__worker_next_item(struct covey__worker *worker);
 
 /* Before a finish: has the rest of the run, if there is one, go back to the queue. */
 void covey__worker_leave_run(struct covey__worker *worker);

@@ -229,6 +229,7 @@ static void clear_channel(struct covey__worker_slot *slot)
     atomic_store(&channel->position, 0);
     atomic_store(&channel->busy_since, 0);
     atomic_store(&channel->tasks, 0);
+    atomic_store(&channel->unpacking_ns, 0);
     atomic_store(&channel->loading_ns, 0);
     atomic_store(&channel->locks, 0);
     atomic_store(&channel->head, 0);
@@ -251,7 +252,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
         covey__lock(&owner->lock);
     }
     slot->worker.step = COVEY__NO_STEP;
-    covey__dispatch_cut(owner, slot, false);
+    covey__dispatch_settle(owner, slot);
     covey__collect_channel_unlocking(owner, slot);
     empty_spill_unlocking(owner, slot);
 

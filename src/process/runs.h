@@ -22,12 +22,23 @@ bool covey__run_follows(struct covey__job *job, struct covey__job *other);
 struct covey__job *covey__uncut_run(struct covey__owner *owner,
                                     const struct covey__worker_slot *slot);
 
+/* For `only_at` below. */
+#define COVEY__ANY_ITEM SIZE_MAX
+
 /*
- * Has the worker start no further item of that run (R2). Returns how many it has started, or 0 if
- * it is too late.
+ * Has the worker start no further item of that run (R2), if `only_at` is the item that it has
+ * reached. Returns how many it has started, or 0 if it is too late.
  */
 size_t covey__run_halt(struct covey__owner *owner, struct covey__worker_slot *slot,
-                       struct covey__job *job);
+                       struct covey__job *job, size_t only_at);
+
+/* Tells the pool how far the slot's worker has come in its chunk. Returns the item reached. */
+size_t covey__chunk_note_progress(struct covey__owner *owner, const struct covey__worker_slot *slot,
+                                  struct covey__job *job);
+
+/* The same from the chunk's record. Returns false if no worker could have written that. */
+bool covey__chunk_note_record(struct covey__owner *owner, struct covey__job *job,
+                              const struct covey__record *record);
 
 /* Whether the slot's worker has gone past the first of the job's items (R4). */
 bool covey__run_is_past_first(const struct covey__worker_slot *slot, struct covey__job *job);

@@ -1,4 +1,5 @@
-/* Cutting the runs that take far longer than their items were expected to: see runs.md. */
+/* The supervisor's looks at runs, which cut those that keep items from idle workers: see runs.md.
+ */
 #ifndef COVEY_PROCESS_STALLS_H
 #define COVEY_PROCESS_STALLS_H
 

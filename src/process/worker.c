@@ -326,7 +326,8 @@ static int load_task(struct covey__worker *worker)
     if (shared && descriptor->shares_snapshot)
         status = covey__worker_views_load(&worker->views, shared, task);
     if (descriptor->call == COVEY__CALL_RUN) {
-        int begun = covey__worker_run_begin(worker);
+        bool is_chunk = ((const struct covey__run *)task->arg)->kind != COVEY__ENTRIES;
+        int begun = is_chunk ? covey__worker_chunk_begin(worker) : covey__worker_run_begin(worker);
         status = status == COVEY_OK ? begun : status;
     }
     return status;
@@ -430,7 +431,7 @@ void covey__worker_end_loading(struct covey__worker *worker)
 static bool should_retire(struct covey__worker *worker)
 {
     const struct covey__arena_header *header = worker->header;
-    if (header->max_tasks != 0 && worker->tasks >= header->max_tasks)
+    if (header->max_tasks != 0 && worker->tasks - worker->chunk.further_items >= header->max_tasks)
         return true;
     if (header->max_memory == 0 || worker->now - worker->measured_at < MEASURE_EVERY_NS)
         return false;
@@ -442,8 +443,9 @@ static bool should_retire(struct covey__worker *worker)
  * B4. It waits, since the programs that the task started are surest to be found while it lives. But
  * the task's future should not wait out a grace that is no longer needed.
  */
-static _Noreturn void await_kill(struct covey__channel *channel, bool is_requested)
+_Noreturn void covey__worker_await_kill(struct covey__worker *worker, bool is_requested)
 {
+    struct covey__channel *channel = worker->writer.channel;
     COVEY__KILL_POINT("worker: awaiting its kill");
     covey__stack_dump_decline();
     int64_t deadline = covey__deadline(is_requested ? AWAIT_KILL_NS : 0);
@@ -462,8 +464,7 @@ static _Noreturn void give_up(struct covey__worker *worker, uint64_t word)
     uint64_t ready = covey__word(worker->position, 0, COVEY__READY);
     atomic_compare_exchange_strong(word_at(worker, worker->position), &ready,
                                    covey__word(worker->position, index, COVEY__RUNNING));
-    await_kill(worker->writer.channel,
-               word == covey__word(worker->position, index, COVEY__KILLING));
+    covey__worker_await_kill(worker, word == covey__word(worker->position, index, COVEY__KILLING));
 }
 
 void covey__worker_finish(struct covey__worker *worker, int returned)
@@ -479,12 +480,14 @@ void covey__worker_finish(struct covey__worker *worker, int returned)
             return;
         covey__worker_run_close_part(worker);
     }
+    uint32_t reached = covey__worker_chunk_end(worker);
     worker->now = covey__now();
     struct covey__channel *channel = worker->writer.channel;
     /* Relaxed: it is a statistic, and the record's publication releases it. */
     atomic_store_explicit(&channel->tasks, ++worker->tasks, memory_order_relaxed);
     covey__channel_writer_publish(&worker->writer,
-                                  (struct covey__record){.position = worker->position,
+                                  (struct covey__record){.position = (uint32_t)worker->position,
+                                                         .items = reached,
                                                          .started_ns = worker->started,
                                                          .run_ns = worker->now - worker->started,
                                                          .code = task->code,

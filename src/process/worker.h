@@ -7,6 +7,7 @@
 #include "process/arena_view.h"
 #include "process/channel.h"
 #include "process/snapshots.h"
+#include "process/worker_chunk.h"
 #include "process/worker_run.h"
 
 struct covey__worker {
@@ -38,8 +39,12 @@ struct covey__worker {
     int64_t started;
     int64_t loading_since;
     struct covey__worker_run run;
+    struct covey__worker_chunk chunk;
     struct covey__proc owner; /* for the thread that follows it */
 };
+
+/* B4. Unless the kill `is_requested`, it exits at once. */
+_Noreturn void covey__worker_await_kill(struct covey__worker *worker, bool is_requested);
 
 /* The tree to kill with a worker: nothing of its finished tasks, and all of the present one's. */
 struct covey__process_tree covey__worker_tree(struct covey__proc worker, uint64_t mark,

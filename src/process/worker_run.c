@@ -26,8 +26,7 @@ static void load_item(struct covey__worker *worker)
         task->arg = covey__entry_next(run->arguments, &run->next_argument, &task->size);
 }
 
-/* R6 */
-static void ask_for_watch(struct covey__worker *worker)
+void covey__worker_ask_for_watch(struct covey__worker *worker)
 {
     _Atomic uint32_t *watch = &worker->board->watch;
     if (atomic_load(watch) != COVEY__RUN_STARTED &&
@@ -41,7 +40,7 @@ int covey__worker_run_begin(struct covey__worker *worker)
 {
     struct covey__worker_run *run = &worker->run;
     const struct covey__run *posted = worker->task.arg;
-    ask_for_watch(worker);
+    covey__worker_ask_for_watch(worker);
     const struct covey__block *block = NULL;
     int status = covey__arena_view_block(&worker->view, posted->place, &block);
     run->count = posted->count;
@@ -95,7 +94,7 @@ static void publish_part(struct covey__worker *worker)
         int64_t now = covey__now();
         worker->started = now - (now - run->part_started) / (run->part_items + 1);
     }
-    struct covey__record record = {.position = worker->position,
+    struct covey__record record = {.position = (uint32_t)worker->position,
                                    .started_ns = run->part_started,
                                    .run_ns =
                                        (worker->started - run->part_started) / run->part_items,
@@ -110,7 +109,7 @@ static void publish_part(struct covey__worker *worker)
 
 void *covey__worker_run_reserve(struct covey__worker *worker, size_t size)
 {
-    worker->run.result_is_small = size <= COVEY__LARGEST_ENTRY;
+    worker->run.result_is_small = size <= COVEY__LARGEST_LISTED_RESULT;
     if (worker->run.result_is_small) {
         worker->writer.spilled = false;
         return worker->run.small;

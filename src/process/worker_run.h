@@ -15,8 +15,11 @@ struct covey__worker_run {
     size_t part_size;
     int64_t part_started;
     bool result_is_small; /* the present item's payload is in `small` */
-    alignas(max_align_t) unsigned char small[COVEY__LARGEST_ENTRY];
+    alignas(max_align_t) unsigned char small[COVEY__LARGEST_LISTED_RESULT];
 };
+
+/* R6 */
+void covey__worker_ask_for_watch(struct covey__worker *worker);
 
 /* Makes the first item of the run that it has claimed the worker's task. */
 int covey__worker_run_begin(struct covey__worker *worker);

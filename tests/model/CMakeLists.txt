@@ -53,6 +53,15 @@ covey_add_model(rejects_an_open_part_that_stays "violated.*lost" DEATH OPEN_PART
 covey_add_model(rejects_a_run_that_starts_unwatched ${hangs} SLOW START_TELLS_NOBODY)
 covey_add_model(rejects_a_watch_that_ends_without_a_swap ${hangs} SLOW UNWATCH_WITHOUT_SWAP)
 
+set(model chunk.pml)
+covey_add_model(a_chunk_with_a_death ${sound} DEATH)
+covey_add_model(a_chunk_with_an_overdue_item ${sound} OVERDUE)
+covey_add_model(rejects_a_chunks_commit_without_a_swap ${fails} COMMIT_WITHOUT_SWAP)
+covey_add_model(rejects_a_kill_for_an_item_that_has_ended "violated.*overdue"
+                OVERDUE KILL_AT_ANY_ITEM)
+covey_add_model(rejects_a_death_blamed_on_an_earlier_item "violated.*present"
+                DEATH CLEAN_UP_WITHOUT_LOOK)
+
 set(model loan.pml)
 covey_add_model(a_loan_of_a_place ${sound})
 covey_add_model(a_loan_for_a_slow_range ${sound} SLOW_RANGE)

@@ -80,6 +80,11 @@ def invert(number):
     return 1 / number
 
 
+def at_gate(path, step):
+    """Gate.hold or Gate.sign by name, for a chunk that may be cut: a Gate itself is mutable."""
+    return getattr(Gate(path), step)()
+
+
 def unless(special, function, number):
     return function() if number == special else number
 

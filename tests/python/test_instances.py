@@ -1,7 +1,4 @@
-"""Instances arrive as pickle would have them arrive, whether or not it is used for them.
-
-The first instance of a class is always pickled, so each test sends several.
-"""
+"""Instances arrive as pickle would have them arrive, also when its picklers are used again."""
 
 import abc
 import collections
@@ -21,8 +18,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FORK, PROCESS_KINDS, lazy_map, like_standard, on, result, run, submit
 from tasks import echo
-
-from covey import _covey
 
 forked = like_standard(PROCESS_KINDS, FORK)
 ours = on(PROCESS_KINDS, FORK)
@@ -229,12 +224,6 @@ def test_each_kind_arrives_as_from_pickle(make):
         expected = describe(copied(kind(5)))
         assert run(pool, describe, kind(5)) == expected
         assert describe(run(pool, build, kind, 5)) == expected
-
-
-def test_only_simple_kinds_go_without_pickle():
-    for kind in SIMPLE + OTHERS:
-        copied(kind(5))
-        assert _covey.is_plain(kind(5), {}) == (kind in SIMPLE), kind
 
 
 @ours

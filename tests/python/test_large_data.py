@@ -24,8 +24,6 @@ from hypothesis import strategies as st
 from support import FORK, PROCESS_KINDS, drain, is_pool, lazy_map, on, result, run, submit
 from tasks import echo, eventually
 
-import covey
-
 EXECUTOR = ["ProcessPoolExecutor"]
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
@@ -261,17 +259,3 @@ def test_arrays_with_state_of_their_own_keep_it(make, tmp_path):
         expected = pickle.loads(pickle.dumps(array))
         assert run(pool, describe, array, True)[0] == describe(expected)[0]
     assert run(pool, np.sum, masked) == masked.sum()
-
-
-@on(["Pool"], FORK)
-def test_items_are_chunked_only_for_what_snapshots_cannot_share(make):
-    def tasks_for(common):
-        pool = make()
-        assert pool.starmap(max, [(index, -1) for index in range(2)]) == [0, 1]
-        pool.starmap(lambda *_: 0, [(each, index) for index in range(20) for each in common])
-        return pool.stats().submitted - 2
-
-    assert tasks_for([ones(), ones() * 2]) == 40
-    assert tasks_for([covey.share(dict.fromkeys(range(9000)))] * 2) == 40
-    assert tasks_for([dict.fromkeys(range(9000)), dict.fromkeys(range(9000))]) == 8
-    assert tasks_for([ones()[::2]] * 2) == 8

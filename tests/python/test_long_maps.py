@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 from support import FORK, PROCESS_KINDS, drain, is_pool, on, run
-from tasks import Box, arguments, call, die_if_negative, echo, eventually, invert, unless
+from tasks import Box, arguments, at_gate, call, die_if_negative, echo, eventually, invert, unless
 
 import covey
 
@@ -85,7 +85,8 @@ def test_a_time_limit_holds_for_each_item(make, gate):
 def test_a_slow_item_holds_up_no_other(make, gate):
     pool = make()
     start = pool.map_async if is_pool(pool) else pool.map
-    results = start(functools.partial(unless, 10_001, gate.hold), numbers())
+    hold = functools.partial(at_gate, gate.path, "hold")
+    results = start(functools.partial(unless, 10_001, hold), numbers())
     eventually(lambda: pool.stats().succeeded == LENGTH - 1)
     gate.open()
     assert list(results.get() if is_pool(pool) else results) == numbers(10_001, None)
@@ -144,16 +145,19 @@ def test_a_map_that_breaks_its_pool_raises_the_cause(make, method, place):
 
 
 @on(["Pool"], FORK)
-def test_ctrl_c_in_the_middle_of_a_batch_cancels_that_too(make, gate):
+def test_ctrl_c_in_the_middle_of_a_batch_drops_no_item(make):
     class Interrupting(int):
         def __reduce__(self):
-            gate.arrivals()
-            raise KeyboardInterrupt
+            if threading.current_thread() is threading.main_thread():
+                raise KeyboardInterrupt
+            return int, ()
 
     pool = make(1)
     with pytest.raises(KeyboardInterrupt):
-        pool.map(functools.partial(unless, 20, gate.hold), numbers(700, Interrupting()))
-    assert (pool.stats().submitted, pool.stats().queued) == (699, 0)
+        pool.map(echo, numbers(700, Interrupting()), chunksize=1)
+    pool.close()
+    pool.join()
+    assert pool.stats().succeeded == LENGTH
 
 
 @on(["Pool"], FORK)

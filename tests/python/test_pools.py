@@ -1,5 +1,6 @@
 """Pool and ThreadPool behave as those of multiprocessing."""
 
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -13,7 +14,19 @@ import weakref
 
 import pytest
 from support import FORK, POOLS, drain, like_standard, on, story
-from tasks import PATIENCE, Box, WontPickle, alive, arguments, call, echo, eventually, invert, throw
+from tasks import (
+    PATIENCE,
+    Box,
+    WontPickle,
+    alive,
+    arguments,
+    at_gate,
+    call,
+    echo,
+    eventually,
+    invert,
+    throw,
+)
 
 both = like_standard(POOLS, FORK)
 
@@ -263,18 +276,19 @@ def test_maxtasksperchild_does_not_start_a_worker_for_each_item_of_a_map(make):
 
 @on(["Pool"], FORK)
 def test_no_item_of_a_map_waits_behind_a_slow_one_though_it_needs_pickle(make, gate):
-    job = make(2).map_async(call, [gate.hold] + [gate.sign] * 2000)
+    steps = ["hold"] + ["sign"] * 2000
+    job = make(2).map_async(call, [functools.partial(at_gate, gate.path, step) for step in steps])
     gate.arrivals(2001)
     gate.open()
     assert job.get(PATIENCE) == [None] * 2001
 
 
 @on(["Pool"], FORK)
-def test_very_many_items_that_need_pickle_go_in_chunks(make):
+def test_each_item_of_a_chunk_counts_as_a_task(make):
     pool = make(2)
     items = [range(number) for number in range(8192)]
     assert pool.map(len, items) == list(range(8192))
-    assert pool.stats().submitted == 128
+    assert pool.stats().succeeded == sum(worker.tasks for worker in pool.stats().workers) == 8192
 
 
 @like_standard(["Pool"], FORK)

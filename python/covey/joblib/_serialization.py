@@ -15,6 +15,7 @@ from typing import Any
 from joblib.externals.loky.backend import reduction
 
 from .. import _arrays, _covey, _pickling
+from .._call_pickler import result_dumps
 from ._memmaps import reduce_memmap
 from ._snapshots import BatchSnapshots
 
@@ -74,7 +75,7 @@ def _with_subclasses(kind: type[object]) -> Iterator[type]:
 
 
 def _snapshot_of(array: Any) -> _covey.Snapshot:
-    return _covey.snapshot(Pickled(array, is_argument=False), _pickling.dumps_result)
+    return _covey.snapshot(Pickled(array, is_argument=False), result_dumps(is_local=False))
 
 
 def _reduce_array(is_argument: bool, snapshots: BatchSnapshots | None, array: Any) -> Any:

@@ -28,9 +28,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from .. import _covey, _covey_mpi, _processes
+from .._call_pickler import CallPickler
 from .._call_queue import CallQueue
 from .._core import Core
-from .._definitions import CallPickler
 from .._errors import summarize
 from .._forwarding import Receiver
 from . import _launch, _placement, _refusals, _setup

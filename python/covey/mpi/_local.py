@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .. import _covey_mpi
-from .._definitions import CallPickler
+from .._call_pickler import CallPickler
 from .._native_threads import Limit
 from .._processes import ProcessCore
 from .._queue import Queue, ShutDown

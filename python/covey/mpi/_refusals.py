@@ -3,8 +3,8 @@
 import pickle
 from typing import Any
 
-from .. import _covey, _pickling
-from .._definitions import CallPickler
+from .. import _covey
+from .._call_pickler import CallPickler
 from .._shares import Shared
 
 _IN_MEMORY = "it lives in the memory of one machine"
@@ -44,7 +44,7 @@ def _refuse(what: str, why: str) -> None:
 def _check_kind(kind: type) -> None:
     if kind is _covey.View:
         _refuse("a shared_array", f"{_IN_MEMORY}; covey.share() sends a copy to each rank")
-    if getattr(_pickling._reducers.get(kind), "__name__", "") == "reduce_ctype":
+    if getattr(_covey.forking_reducers.get(kind), "__name__", "") == "reduce_ctype":
         _refuse("a multiprocessing RawValue or RawArray", _IN_MEMORY)
     for name in _LOCAL.keys() & _bases(kind):
         _refuse(f"a {kind.__module__.partition('.')[0]} {kind.__name__}", _LOCAL[name])
@@ -56,13 +56,16 @@ def check(value: Any) -> None:
     if kind is Shared:
         for inner in value._kinds:
             _check_kind(inner)
-    elif (bases := _bases(kind)) or kind is _covey.View or kind in _pickling._reducers:
+    elif (bases := _bases(kind)) or kind is _covey.View or kind in _covey.forking_reducers:
         _check_kind(kind)
         if _PROXY in bases and isinstance(value._token.address, str):
             _refuse(f"a manager's {kind.__name__}", "that manager listens on a local socket")
 
 
 class ClusterPickler(CallPickler):
-    def _reduce(self, value: Any, repeatable: bool = False) -> Any:
+    sees_all = True
+    is_local = False
+
+    def reduce_any(self, value: Any) -> Any:
         check(value)
-        return super()._reduce(value, repeatable)
+        return super().reduce_any(value)

@@ -13,12 +13,13 @@ import os
 import pickle
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _by_value, _covey, _globals, _pickling, _worker
-from .._definitions import CallPickler
+from .._call_pickler import CallPickler, result_dumps
 from .._inspection import is_over_shared_mapping, reach
 from .._launcher import RUN_THE_SCRIPT_AGAIN
 from .._main_module import InheritedNames
@@ -65,22 +66,23 @@ class _SetupPickler(ClusterPickler):
     stands_for_fork = False
 
     def dumps_whole(self, value: Any) -> tuple[bytes, list[Any]]:
-        stream, buffers = _pickling._dumps(self._reduce_for_setup, value)
-        return b"".join(stream), list(buffers)
+        buffers = _pickling.Buffers()
+        return _pickling.dumps_with(self._reduce_for_setup, value, buffers), list(buffers)
 
     def _reduce_for_setup(self, value: Any) -> Any:
         if self.stands_for_fork and is_over_shared_mapping(value):
             return _read_only, (sys.modules["numpy"].array(value),)  # a write would be lost
         if type(value) is not Shared:
-            return self._reduce(value)
+            return self.reduce_any(value)
         check(value)
         return value.__reduce__()  # a handle needs a task to hold it
 
     def can_dump(self, value: Any) -> bool:
+        began = time.monotonic()
         try:
             self.dumps_whole(value)
         except Exception as error:
-            if is_interruption(error):
+            if is_interruption(error, time.monotonic() - began, self.dumps_whole, value):
                 raise
             return False
         return True
@@ -128,10 +130,12 @@ def make(
     if request.initializer is not None:
         packer.note_initializer(request.initializer, rest[2])
     definitions = _definitions(packer) if packer.stands_for_fork else {}
+    whole, began = (definitions, *rest), time.monotonic()
     try:
-        stream, buffers = packer.dumps_whole((definitions, *rest))
+        stream, buffers = packer.dumps_whole(whole)
     except Exception as error:
-        if is_interruption(error) or not definitions:
+        seconds = time.monotonic() - began
+        if not definitions or is_interruption(error, seconds, packer.dumps_whole, whole):
             raise
         # One that is left out goes by value, so a call of it fails with the cause.
         definitions = {name: each for name, each in definitions.items() if packer.can_dump(each)}
@@ -158,7 +162,9 @@ def snapshot_of(setup: Setup) -> Any:
         return part._replace(buffers=[pickle.PickleBuffer(each) for each in part.buffers])
 
     modules = {name: out_of_band(state) for name, state in setup.modules.items()}
-    return _covey.snapshot(out_of_band(setup)._replace(modules=modules), _pickling.dumps_result)
+    return _covey.snapshot(
+        out_of_band(setup)._replace(modules=modules), result_dumps(is_local=False)
+    )
 
 
 @dataclasses.dataclass

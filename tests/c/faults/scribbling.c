@@ -95,7 +95,7 @@ static void forge_channel(const struct canvas *canvas, uint64_t *random)
     struct covey__channel *channel = canvas->channel;
     int self = covey__word_worker(canvas->board->words[channel->position % COVEY__BOARD_SIZE]);
     struct covey__span span = {random_below(random, 2) ? 0 : edge(random), edge(random)};
-    struct covey__record record = {.position = random_below(random, 2 * BYSTANDERS),
+    struct covey__record record = {.position = (uint32_t)random_below(random, 2 * BYSTANDERS),
                                    .started_ns = (int64_t)edge(random),
                                    .run_ns = (int64_t)edge(random),
                                    .failed = (uint8_t)random_below(random, 2),
@@ -246,7 +246,7 @@ static TASK(forge_a_run)
     } else if (kind == 2) {
         paint(part, COVEY__LONGEST_RECORD, &(struct scribbler){.random = random, .ink = NOISE});
     } else {
-        struct covey__record record = {.position = channel->position,
+        struct covey__record record = {.position = (uint32_t)channel->position,
                                        .items = (uint32_t)random_below(&random, 400),
                                        .size = (uint16_t)random_below(&random, 4200)};
         memcpy(part, &record, sizeof record);
