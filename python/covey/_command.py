@@ -105,7 +105,7 @@ def main() -> None:
         os.environ["COVEY_TRACE"] = os.path.abspath(flags.trace)
         try:
             # A process keeps the file from its first pool on, so that no child starts it anew.
-            ThreadPoolExecutor(1).stats()
+            ThreadPoolExecutor(1)
         except OSError as error:
             parser.error(f"argument --trace: {error}")
     defaults = {name: getattr(flags, name) for name in ("time_limit", "memory_limit", "retries")}

@@ -53,7 +53,7 @@ _ALL_POOLS: dict[type, type] = {
     multiprocessing.pool.ThreadPool: ThreadPool,
 }
 
-# Parts of the standard pools that covey's neither have nor call.
+# Parts of the standard pools that covey's lack, never call, or let a program only read.
 _MACHINERY = {
     "_WorkItem",
     "_adjust_process_count",
@@ -68,6 +68,7 @@ _MACHINERY = {
     "_spawn_process",
     "_start_executor_manager_thread",
     "_taskqueue",
+    "_work_queue",
 }
 
 
