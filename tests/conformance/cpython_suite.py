@@ -33,36 +33,40 @@ import tempfile
 import time
 import types
 
-# Tests that need the standard library's internals. Skipped unless --private.
+# Tests that need parts of the standard pools which covey's do not have. Skipped unless --private.
 # Keys are glob patterns over "Class.method".
 PRIVATE = {
-    "FutureTests.test_exception_with_success": "finishes a future by writing _state and _exception",
-    "ThreadPoolExecutorTest.test_saturation": "counts _threads",
-    "ThreadPoolExecutorTest.test_idle_thread_reuse": "counts _threads",
-    "ThreadPoolShutdownTest.test_threads_terminate": "counts and joins _threads",
-    "ThreadPoolShutdownTest.test_context_manager_shutdown": "joins _threads",
-    "ThreadPoolShutdownTest.test_del_shutdown": "joins _threads",
-    "ThreadPoolShutdownTest.test_shutdown_no_wait": "joins _threads",
-    "ThreadPoolShutdownTest.test_thread_names_*": "reads the names from _threads",
-    "ProcessPool*.test_killed_child": "finds its victim in _processes",
-    "ProcessPool*.test_saturation": "counts _processes",
-    "ProcessPool*.test_idle_process_reuse_*": "counts _processes",
-    "ProcessPoolSpawn*.test_max_tasks_per_child": "counts _processes",
-    "ProcessPoolForkserver*.test_max_tasks_per_child": "counts _processes",
-    "ProcessPool*.test_max_tasks_per_child_defaults_to_spawn_context": "reads _mp_context",
-    "ProcessPool*.test_processes_terminate": "counts and joins _processes",
-    "ProcessPool*.test_context_manager_shutdown": "joins _processes",
     "ProcessPool*.test_del_shutdown": "joins _executor_manager_thread and _call_queue",
     "ProcessPool*.test_shutdown_no_wait": "joins _executor_manager_thread and _call_queue",
     "ProcessPool*.test_shutdown_deadlock_pickle": "joins _executor_manager_thread",
     "ProcessPool*.test_python_finalization_error": "mocks the start of the queue feeder thread",
-    "With*TestPool.test_resource_warning": "revives a dead pool by writing _state",
-    "With*.test_pool_worker_lifetime": "reads _pool, calls _repopulate_pool()",
+    "With*.test_pool_worker_lifetime": "calls _repopulate_pool(), which needs _inqueue",
+}
+
+STARTS_IN_SUBMIT = "counts _processes as submit() returns; covey starts them in the background"
+
+# Tests of behaviour that covey changes on purpose. Skipped for any implementation but stdlib.
+CHANGED = {
+    "ProcessPool*.test_killed_child": "expects one worker's death to break the whole pool",
+    "ProcessPoolSpawn*.test_saturation": STARTS_IN_SUBMIT,
+    "ProcessPoolForkserver*.test_saturation": STARTS_IN_SUBMIT,
+    "ProcessPoolSpawn*.test_processes_terminate": STARTS_IN_SUBMIT,
+    "ProcessPoolForkserver*.test_processes_terminate": STARTS_IN_SUBMIT,
 }
 
 # Tests that touch a private name but are run all the same, because other
 # libraries read that name too or the rest of the test is worth its small cost.
 TOLERATED = {
+    "FutureTests.test_exception_with_success": "finishes a future by writing _state and _exception",
+    "ThreadPoolShutdownTest.*": "most count or join _threads",
+    "ThreadPoolExecutorTest.test_saturation": "counts _threads",
+    "ThreadPoolExecutorTest.test_idle_thread_reuse": "counts _threads",
+    "ProcessPool*.test_saturation": "counts _processes",
+    "ProcessPool*.test_idle_process_reuse_*": "counts _processes",
+    "ProcessPool*.test_max_tasks_per_child*": "counts _processes, or reads _mp_context",
+    "ProcessPool*.test_processes_terminate": "counts and joins _processes",
+    "ProcessPool*.test_context_manager_shutdown": "joins _processes",
+    "With*TestPool.test_resource_warning": "revives a dead pool by writing _state",
     "FutureTests.test_cancel": "reads Future._state",
     "*.test_cancel_futures": "reads Future._state",
     "ThreadPoolExecutorTest.test_default_workers": "reads _max_workers",
@@ -76,7 +80,6 @@ TOLERATED = {
 
 # Tests of behaviour that a pool might choose to change. Run unless --no-policy.
 POLICY = {
-    "*.test_killed_child": "one dead worker breaks the whole pool",
     "*FailingInitializerTest.test_initializer": "a failing initializer breaks the whole pool",
     "*DeadlockTest.test_crash_*": "a crash raises BrokenProcessPool (a subclass will do)",
     "*DeadlockTest.test_shutdown_deadlock": "a crash raises BrokenProcessPool (a subclass will do)",
@@ -474,6 +477,8 @@ def lookup(table, test):
 def judge(options, test):
     if not options.private and (why := lookup(PRIVATE, test)):
         return "skipped", "private: " + why
+    if options.impl != "stdlib" and (why := lookup(CHANGED, test)):
+        return "skipped", "changed: " + why
     if options.no_policy and (why := lookup(POLICY, test)):
         return "skipped", "policy: " + why
     answer, ledger, problem, output = isolated(options, test=test)
@@ -531,7 +536,7 @@ def main():
         sys.exit("no test matches")
 
     if options.list:
-        tables = {"private": PRIVATE, "tolerated": TOLERATED, "policy": POLICY}
+        tables = {"private": PRIVATE, "changed": CHANGED, "tolerated": TOLERATED, "policy": POLICY}
         for test in tests:
             notes = [
                 f"{kind}: {why}" for kind, table in tables.items() if (why := lookup(table, test))
