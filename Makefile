@@ -28,8 +28,8 @@ ctest = cd build/$1 && ctest --parallel $$((2 * $(JOBS))) --progress --output-on
 side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
 .PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
-        test-python-slow test-ranks test-pythons test-hosts wheels lint format bench soak coverage \
-        docs abi clean
+        test-python-slow test-python-asan test-python-new test-ranks test-pythons test-hosts \
+        wheels lint format bench soak coverage docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
@@ -65,17 +65,28 @@ test-c: needs-test ## The C tests, the examples, the manual's programs and the A
 test-python: needs-test ## The pytest suite, on python3
 	scripts/test-python suite
 
-# The fault scenarios have tight deadlines, so they run alone.
-test-all: needs-test-all test ## Those, the fault scenarios, and the next four
+# The fault scenarios have tight deadlines, so they run alone. The longest stages start first, so
+# that both CPUs are busy to the end.
+test-all: needs-test-all test ## Those, the fault scenarios, and the next six
 	scripts/test-python faults
-	@$(side_by_side) test-slow test-python-slow test-tsan test-asan
+	@$(side_by_side) test-python-slow test-python-new test-slow test-python-asan test-tsan test-asan
 
 test-slow: needs-test-all configure-test ## MPI, the model, installing, and huge payloads
 	$(call build,test)
 	$(call ctest,test) --label-regex slow
 
-test-python-slow: needs-test-all ## CPython's own tests, installing with pip, and Python on MPI
-	scripts/test-python cpython install cluster
+test-python-slow: needs-test-all ## CPython's and joblib's own tests, installing with pip, and MPI
+	scripts/test-python cpython joblib install cluster
+
+test-python-asan: needs-test-all ## The extension's tests under the sanitizers of test-asan
+	scripts/test-python asan
+
+# Optimising takes most of a build's time, and test-python's install does it.
+test-python-new: export SKBUILD_CMAKE_BUILD_TYPE = Debug
+test-python-new: export STEPS = suite
+test-python-new: needs-test-all ## The pytest suite on free-threaded 3.14, and 3.15's lazy imports
+	CFLAGS=-O1 PYTEST_ADDOPTS=--start-method=forkserver scripts/test-pythons 3.14t
+	LIBRARIES= TESTS=tests/python/test_interpreter_options.py scripts/test-pythons 3.15
 
 test-ranks: needs-test-all ## Python's behaviour tests on three ranks, under Open MPI and MPICH
 	@scripts/install-needs mpich

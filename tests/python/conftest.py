@@ -1,13 +1,15 @@
 """The fixtures. `make` is chosen by support.on() and support.like_standard()."""
 
+import fnmatch
 import gc
 import importlib
+import re
 import signal
 import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Maker, Program
+from support import HERE, METHODS, Maker, Program
 from tasks import Gate, state
 
 settings.register_profile(
@@ -53,6 +55,56 @@ if __name__ == "__main__":
     multiprocessing.set_start_method({method!r})
 {main}
 """
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--start-method",
+        choices=METHODS,
+        help="run each test that covers this start method under no other",
+    )
+    parser.addoption(
+        "--sanitized",
+        action="store_true",
+        help="leave out the standard library's cases, and those in unsanitized.txt",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = set()
+    if config.option.start_method:
+        left_out.update(repeats(items, config.option.start_method))
+    if config.option.sanitized:
+        left_out.update(unsanitized(items))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage, and each time would otherwise go through all that is imported."""
+    gc.collect()
+    gc.freeze()
+
+
+def repeats(items, method):
+    """The cases that differ from another only in having a start method other than this one."""
+    known = {item.nodeid for item in items}
+    for item in items:
+        name, bracket, case = item.nodeid.partition("[")
+        twin = name + bracket + re.sub(rf"\b({'|'.join(METHODS)})\b", method, case)
+        if twin != item.nodeid and twin in known:
+            yield item
+
+
+def unsanitized(items):
+    lines = (HERE / "unsanitized.txt").read_text().splitlines()
+    patterns = [line.strip() for line in lines if line.startswith(" ")]
+    for item in items:
+        name = f"{item.path.stem}.{item.originalname}"
+        if re.search(r"[\[-]standard-", item.name) or any(
+            fnmatch.fnmatchcase(name, each) for each in patterns
+        ):
+            yield item
 
 
 @pytest.fixture

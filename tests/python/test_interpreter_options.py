@@ -32,6 +32,13 @@ def test_pools_work_where_all_imports_are_lazy(script):
 
 
 @with_lazy_imports
+@on(PROCESS_KINDS[:1])
+def test_a_lambda_may_use_an_import_that_is_still_lazy(script):
+    main = "print(submit(make(1), lambda: colorsys.rgb_to_hsv(0, 0, 0))())"
+    assert script(main, "lazy import colorsys").output() == ["(0.0, 0.0, 0)"]
+
+
+@with_lazy_imports
 @pytest.mark.parametrize("method", METHODS)
 def test_the_switch_works_where_all_imports_are_lazy(method, python):
     source = f"""if True:

@@ -140,6 +140,19 @@ def test_polars_gets_its_share_although_the_script_imports_it(make, script):
     assert script(main, "import polars").output() == ["1 True"]
 
 
+@needs("polars")
+@on(PROCESS_KINDS[:1], ["spawn"])
+def test_a_library_that_the_script_starts_gets_its_share(make, script):
+    main = f"print(submit(make({CPUS}), at_import)(), at_import() > 1)"
+    definitions = """
+        import polars
+        threads = polars.thread_pool_size()
+        def at_import():
+            return threads
+    """
+    assert script(main, definitions).output() == ["1 True"]
+
+
 OPENCV = """
     def blur():
         import cv2, numpy
