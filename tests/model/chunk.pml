@@ -189,14 +189,14 @@ proctype supervisor()
         :: else ->
             if
             :: word == RUNNING -> seen = reached; note_finished(seen); seen = 0
-            :: cut(REQUEUED, NONE)
+            :: true -> cut(REQUEUED, NONE)
 #ifdef OVERDUE
             :: check_time_limit()
 #endif
 #ifdef DEATH
             :: killed = true
 #endif
-            :: collect()
+            :: true -> collect()
             fi
         fi;
         UNLOCK
@@ -215,7 +215,7 @@ proctype caller()
     byte i;
     LOCK;
     if
-    :: cut(CANCELLED, NONE)
+    :: true -> cut(CANCELLED, NONE)
     :: skip
     fi;
     UNLOCK
