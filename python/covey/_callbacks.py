@@ -6,7 +6,9 @@ To keep that order, the calls whose callbacks have yet to run form a chain. A la
 turn in the callback thread, which first runs the callbacks of the earlier calls that have ended.
 """
 
+import contextlib
 import functools
+import queue
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
@@ -49,6 +51,8 @@ class Chain:
 class Turn:
     """One call's turn in the callback thread. The call is ready only when that is over."""
 
+    __slots__ = ("_due", "_has_callbacks", "_submitter", "_waiters", "_work", "earlier", "is_over")
+
     def __init__(
         self,
         submitter: Submitter,
@@ -61,7 +65,7 @@ class Turn:
         self._work: Task | Map | None = work
         self._due = [(result, callback, error_callback)]  # whoever takes it out calls back
         self._has_callbacks = bool(callback or error_callback)
-        self._over = threading.Event()
+        self._waiters: list[queue.SimpleQueue[None]] = []
         self.is_over = False
         self.earlier = earlier_turn(submitter)
 
@@ -73,7 +77,8 @@ class Turn:
     def post(self, task: Task) -> None:
         """A watcher of the task. The hop to the callback thread is spared if it has no use."""
         for _, callback, error_callback in self._due.copy():
-            if (callback if task._error() is None else error_callback) or _unfinished(self.earlier):
+            is_due = callback if task._error() is None else error_callback
+            if is_due or any(map(Turn._may_have_ended, _unfinished(self.earlier))):
                 task._await_callback()
                 self._submitter.core.callbacks.post(self.run)
             else:
@@ -82,16 +87,29 @@ class Turn:
     def run(self) -> None:
         if self.is_over:
             return
-        for turn in _unfinished(self.earlier):
+        for turn in reversed(list(_unfinished(self.earlier))):
             if turn._has_ended():
                 turn._call_back()
         self._call_back()
 
     def wait(self, timeout: float | None) -> bool:
+        if self.is_over:
+            return True
         work = self._work
         if work and not self._has_callbacks and self._submitter.core.callbacks.is_current():
             return work._wait(timeout) if isinstance(work, Task) else work.wait(timeout)
-        return self._over.wait(timeout)
+        wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._waiters.append(wakeup)
+        try:
+            with contextlib.suppress(queue.Empty):
+                wakeup.get(not self.is_over, None if timeout is None else max(0, timeout))
+        finally:
+            self._waiters.remove(wakeup)
+        return self.is_over
+
+    def _may_have_ended(self) -> bool:
+        """To ask a map would receive its results, which is no work for a watcher."""
+        return isinstance(self._work, Map) or self._has_ended()
 
     def _has_ended(self) -> bool:
         work = self._work
@@ -121,20 +139,18 @@ class Turn:
         self._due.clear()
         self._work = None
         self.is_over = True
-        self._over.set()
+        for wakeup in self._waiters.copy():
+            wakeup.put(None)
 
 
-def _unfinished(turn: Turn | None) -> list[Turn]:
-    """The turns from this one back that are not over, oldest first. It unlinks the others."""
-    found: list[Turn] = []
+def _unfinished(turn: Turn | None) -> Iterator[Turn]:
+    """The turns from this one back that are not over. It unlinks the others."""
     while turn:
         while (earlier := turn.earlier) and earlier.is_over:
             turn.earlier = earlier.earlier
         if not turn.is_over:
-            found.append(turn)
+            yield turn
         turn = earlier
-    found.reverse()
-    return found
 
 
 def earlier_turn(submitter: Submitter) -> Turn | None:

@@ -112,8 +112,7 @@ class _Link:
         core = self._submitter.core
         if core.foreign:
             return
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and core.has_processes and _has_succeeded(future):
+        if core.has_processes and _is_main_thread() and _has_succeeded(future):
             # There a signal handler's exception could not be told from a failure to pickle.
             core.input_pickling.post(self._pass_on)
         else:
@@ -131,6 +130,7 @@ class _Link:
         if self.failed:
             self._submitter.break_promise(self._promise, self.error is None)
             _receive_failures(self._submitter.core)
+        self._submitter.core.links.pop(id(future), None)
         self._future = None
 
 
@@ -140,12 +140,19 @@ def link_to(submitter: _covey.Submitter, future: AnyFuture) -> _Link:
     if (known := links.get(id(future))) and (link := known()) and link.is_for(future):
         return link
     link = _Link(submitter, future)
-    if not isinstance(future, _covey.Task):
+    if isinstance(future, _covey.Task):
+        if future._watch(link.hear_of_end):  # no callback, since another may wait for the task
+            links[id(future)] = weakref.ref(link)
+        else:
+            link.hear_of_end(future)
+    else:  # it may be collected without ever ending
         future.add_done_callback(functools.partial(submitter.call_to_end, link.hear_of_end))
-    elif not future._watch(link.hear_of_end):  # no callback, since another may wait for the task
-        link.hear_of_end(future)
-    links[id(future)] = weakref.ref(link, functools.partial(links.pop, id(future)))
+        links[id(future)] = weakref.ref(link, functools.partial(links.pop, id(future)))
     return link
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def _has_succeeded(future: AnyFuture) -> bool:
@@ -219,6 +226,12 @@ def _call_wrapped(
     return function(*args, **kwargs)
 
 
+def _send_wrapped(submitter: Any, inputs: object, handles: object, *call: Any) -> Any:
+    if inputs:  # the extension finds them in the last argument
+        call = _call_wrapped, (*call, inputs), {}
+    return submitter.submit_after(*call, inputs, handles)
+
+
 def submit_after(
     submitter: _covey.Submitter,
     function: Callable[..., Any],
@@ -239,13 +252,9 @@ def submit_after(
     else:
         args, kwargs = packed, {}
 
-    def send(*call: Any) -> Any:
-        if places:  # the extension finds the inputs in the last argument
-            call = _call_wrapped, (*call, inputs), {}
-        return submitter.submit_after(call[0], call[1], call[2], inputs, handles)
-
     # A worker process puts the results into the very arguments, which a wrapper may hide.
     if through_wrapper and (on_threads or not places):
+        send = functools.partial(_send_wrapped, submitter, inputs, handles)
         future = through_wrapper(send, function, args, kwargs)
     else:
         future = submitter.submit_after(function, args, kwargs, inputs, handles)

@@ -32,6 +32,7 @@ class PoolView(PoolMethods):
         self._owner = pool
         self._limits = limits
         self._submitter = pool._core.submitter(limits)
+        self._latest_turns = pool._latest_turns
 
     def _check_running(self) -> None:
         self._owner._check_running()
@@ -145,6 +146,7 @@ class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
         self._core = core
         self._limits = limits
         self._submitter = core.submitter(limits)
+        self._latest_turns = core.turns.latest
         core.close_with(self)
         try:
             core.start()

@@ -27,6 +27,7 @@ class PoolMethods:
 
     _submitter: _covey.Submitter
     _limits: Limits
+    _latest_turns: Mapping[int, object]  # empty unless callbacks are due: see _callbacks.py
 
     def _check_running(self) -> None:
         raise NotImplementedError
@@ -52,7 +53,7 @@ class PoolMethods:
         except TypeError:  # the error is the task's
             func, args, kwds = _apply, (func, args, kwds), {}
         task = self._submitter.submit(func, args, kwds)
-        if callback or error_callback or task._core.turns.latest:
+        if callback or error_callback or self._latest_turns:
             return result_of(task, callback, error_callback)
         return task  # type: ignore[no-any-return]
 
