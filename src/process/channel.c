@@ -5,11 +5,15 @@
 #include "os/descriptor.h"
 #include "os/kill_point.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Results pile up in the spill to this size before the worker waits for them to be collected. */
 #define SPILL_BUDGET ((size_t)8 << 20)
 #define REPEAT_WAKE_NS COVEY_MS(100)
+/* How long a worker whose word is KILLING waits to be killed before it exits by itself. */
+#define AWAIT_KILL_NS COVEY_SECONDS(30)
 
 int covey__channel_writer_open(struct covey__channel_writer *writer, int channel_fd,
                                int supervisor_fd)
@@ -143,4 +147,18 @@ void covey__channel_writer_trim(struct covey__channel_writer *writer)
     }
     writer->spill_peak = 0;
     writer->trim_at = writer->spill_committed > 0 ? covey__deadline(COVEY__TRIM_NS) : COVEY_FOREVER;
+}
+
+/*
+ * B4. It waits, since the programs that the task started are surest to be found while it lives. But
+ * the task's future should not wait out a grace that is no longer needed.
+ */
+_Noreturn void covey__channel_await_kill(struct covey__channel *channel, bool is_requested)
+{
+    COVEY__KILL_POINT("worker: awaiting its kill");
+    covey__stack_dump_decline();
+    int64_t deadline = covey__deadline(is_requested ? AWAIT_KILL_NS : 0);
+    while (!atomic_load(&channel->terminating) && !covey__passed(deadline))
+        covey__futex_wait(&channel->terminating, 0, deadline, COVEY__SHARED);
+    _exit(EXIT_FAILURE);
 }

@@ -36,4 +36,7 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
 /* Gives back the spill's pages that have not been needed lately. It is due at `trim_at`. */
 void covey__channel_writer_trim(struct covey__channel_writer *writer);
 
+/* B4. Unless the kill `is_requested`, the worker exits at once. */
+_Noreturn void covey__channel_await_kill(struct covey__channel *channel, bool is_requested);
+
 #endif

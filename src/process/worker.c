@@ -14,8 +14,6 @@
 
 /* No task grows a worker by much in less time than this, and measuring it takes system calls. */
 #define MEASURE_EVERY_NS 100000
-/* How long a worker whose word is KILLING waits to be killed before it exits by itself. */
-#define AWAIT_KILL_NS COVEY_SECONDS(30)
 /* A signal that comes during a spin interrupts no sleep, so it is noticed after this long. */
 #define SIGNAL_DELAY_NS COVEY_MS(20)
 /* The descriptor this far on is fetched from the owner's cache while the present task runs. */
@@ -440,21 +438,6 @@ static bool should_retire(struct covey__worker *worker)
 }
 
 /*
- * B4. It waits, since the programs that the task started are surest to be found while it lives. But
- * the task's future should not wait out a grace that is no longer needed.
- */
-_Noreturn void covey__worker_await_kill(struct covey__worker *worker, bool is_requested)
-{
-    struct covey__channel *channel = worker->writer.channel;
-    COVEY__KILL_POINT("worker: awaiting its kill");
-    covey__stack_dump_decline();
-    int64_t deadline = covey__deadline(is_requested ? AWAIT_KILL_NS : 0);
-    while (!atomic_load(&channel->terminating) && !covey__passed(deadline))
-        covey__futex_wait(&channel->terminating, 0, deadline, COVEY__SHARED);
-    _exit(EXIT_FAILURE);
-}
-
-/*
  * B4. A stray write may have made the word READY again. It takes that back, or each replacement
  * would run the task anew, and seem to die with none.
  */
@@ -464,7 +447,8 @@ static _Noreturn void give_up(struct covey__worker *worker, uint64_t word)
     uint64_t ready = covey__word(worker->position, 0, COVEY__READY);
     atomic_compare_exchange_strong(word_at(worker, worker->position), &ready,
                                    covey__word(worker->position, index, COVEY__RUNNING));
-    covey__worker_await_kill(worker, word == covey__word(worker->position, index, COVEY__KILLING));
+    covey__channel_await_kill(worker->writer.channel,
+                              word == covey__word(worker->position, index, COVEY__KILLING));
 }
 
 void covey__worker_finish(struct covey__worker *worker, int returned)

@@ -43,9 +43,6 @@ struct covey__worker {
     struct covey__proc owner; /* for the thread that follows it */
 };
 
-/* B4. Unless the kill `is_requested`, it exits at once. */
-_Noreturn void covey__worker_await_kill(struct covey__worker *worker, bool is_requested);
-
 /* The tree to kill with a worker: nothing of its finished tasks, and all of the present one's. */
 struct covey__process_tree covey__worker_tree(struct covey__proc worker, uint64_t mark,
                                               int channel_fd);

@@ -2,7 +2,6 @@
 #include "process/worker.h"
 
 #include "os/clock.h"
-#include "os/kill_point.h"
 
 int covey__worker_chunk_begin(struct covey__worker *worker)
 {
@@ -43,7 +42,7 @@ static int64_t check_time_limit(struct covey__worker *worker)
 {
     int64_t now = covey__now();
     if (now - worker->started > worker->chunk.posted->time_limit_ns)
-        covey__worker_await_kill(worker, true);
+        covey__channel_await_kill(worker->writer.channel, true);
     return now;
 }
 
@@ -59,10 +58,8 @@ bool covey__worker_next_item(struct covey__worker *worker)
     if (now != 0)
         atomic_store_explicit(&channel->busy_since, now, memory_order_relaxed);
     uint64_t progress = covey__progress(worker->position, chunk->reached);
-    COVEY__KILL_POINT("chunk: about to commit");
     if (!atomic_compare_exchange_strong(&channel->progress, &progress, progress + 1))
         return false;
-    COVEY__KILL_POINT("chunk: committed");
     chunk->reached++;
     atomic_store_explicit(&channel->tasks, ++worker->tasks, memory_order_relaxed);
     if (now != 0) {
