@@ -125,10 +125,9 @@ def _replace_aliases(namespace: Namespace, copies: dict[int, Any]) -> None:
                     replace(each, name, value, copies[id(value)])
 
 
-def keep_loans() -> None:
-    """What has been lent so far becomes the worker's own."""
-    undo.clear()
-    _assigned.clear()
+def keep_loans(since: int = 0) -> None:
+    """What has been lent since `undo` had that length becomes the worker's own."""
+    undo[since:] = [_assigned.clear]
 
 
 def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Variable]:

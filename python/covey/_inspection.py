@@ -159,11 +159,14 @@ class Survey:
     def __init__(self, value: object, write: Callable[[Any], object] = id) -> None:
         self.definitions: list[Any] = []
         self.can_copy = True
-        if type(value) in ATOMS:
-            write(pickle.dumps(value) if write is not id else b"")
+        if type(value) in ATOMS and write is id:
             return
+
+        def write_out_of_band(buffer: pickle.PickleBuffer) -> None:
+            write(buffer.raw())
+
         file = SimpleNamespace(write=write)
-        pickler = Pickler(file, 5, buffer_callback=lambda buffer: write(buffer.raw()) is file)
+        pickler = Pickler(file, 5, buffer_callback=write_out_of_band)
         pickler.reducer_override = self._reduce
         try:
             pickler.dump(value)

@@ -113,7 +113,7 @@ def _apply(state: ModuleState, module: ModuleType) -> None:
     values = pickle.loads(state.stream, buffers=state.buffers)
     # All globals are replaced, so that two that held one object still do.
     _globals.lend(module.__name__, {k[1]: value for k, value in values.items() if not k[0]}, ())
-    del _globals.undo[loans_of_the_call:]
+    _globals.keep_loans(since=loans_of_the_call)
     for key in changed:
         holder = getattr(module, key[0], None) if key[0] else module
         if key in values and holder is not None:
