@@ -53,14 +53,16 @@ def namespace_for(key: str) -> Namespace:
         except ImportError:
             namespace = {"__name__": key.partition(" ")[0]}
         if namespace["__name__"] == "__mp_main__":  # a copy of the globals that the script ran in
-            found = (each.__globals__ for each in _members(namespace) if type(each) is FunctionType)
+            found = (
+                each.__globals__ for each in members_of(namespace) if type(each) is FunctionType
+            )
             namespace = next((n for n in found if n.get("__name__") == "__mp_main__"), namespace)
         _namespaces[key] = namespace
     return _namespaces[key]
 
 
-def _members(namespace: Namespace) -> Iterator[Any]:
-    """A module's functions and classes, with their methods and what decorators have wrapped."""
+def members_of(namespace: Namespace) -> Iterator[Any]:
+    """A module's functions and classes, with what they hold: methods, defaults and the like."""
     module, seen = namespace.get("__name__"), set()
     pending = [each for each in list(namespace.values()) if is_definition(each)]
     for each in pending:
@@ -112,7 +114,7 @@ def _replace_aliases(namespace: Namespace, copies: dict[int, Any]) -> None:
         undo.append(functools.partial(setattr, holder, name, own))
         setattr(holder, name, new)
 
-    for each in _members(namespace):
+    for each in members_of(namespace):
         if type(each) is FunctionType:
             if copies.keys() & map(id, own := each.__defaults__ or ()):
                 replace(each, "__defaults__", own, tuple(copies.get(id(v), v) for v in own))

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import queue
+import signal
 import threading
 from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
@@ -119,6 +120,7 @@ class Part:
 
     def terminate_workers(self) -> None:
         if core := self._core:
+            core._signal_sent = signal.SIGTERM  # so that their deaths are not logged
             core._send_sigterm()
 
     def finish(self) -> None:

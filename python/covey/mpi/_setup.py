@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _by_value, _covey, _globals, _pickling, _worker
 from .._call_pickler import CallPickler, result_dumps
-from .._inspection import is_over_shared_mapping, reach
+from .._inspection import ATOMS, is_over_shared_mapping, reach
 from .._launcher import RUN_THE_SCRIPT_AGAIN
 from .._main_module import InheritedNames
 from .._native_threads import Limit
@@ -91,19 +91,25 @@ class _SetupPickler(ClusterPickler):
 def _definitions(pickler: CallPickler) -> dict[str, Any]:
     """A function that is under way, such as main(), is no task, and its data need not travel.
 
-    Sentinels come too, so that each is still the object that a default argument holds.
+    Other names for what travels come too, so that a sentinel is still the object that a default
+    argument holds.
     """
     under_way = {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
-    return {
+    main = vars(sys.modules["__main__"]).copy()
+    definitions = {
         name: value
-        for name, value in vars(sys.modules["__main__"]).copy().items()
-        if type(value) is object
-        or (
-            callable(value)
-            and pickler.goes_by_value(value)
-            and (value.__module__, value.__qualname__) == ("__main__", name)
-            and getattr(value, "__code__", None) not in under_way
-        )
+        for name, value in main.items()
+        if pickler.goes_by_value(value)
+        and (value.__module__, value.__qualname__) == ("__main__", name)
+        and getattr(value, "__code__", None) not in under_way
+    }
+    named = {each.name: each.value for each in reach(definitions.values(), "__main__".__eq__)}
+    members = _globals.members_of({"__name__": "__main__", **definitions})
+    travelling = {id(each) for each in (*named.values(), *members) if type(each) not in ATOMS}
+    return definitions | {
+        name: value
+        for name, value in main.items()
+        if id(value) in travelling and name not in named and not callable(value)
     }
 
 
