@@ -22,8 +22,8 @@ ANNOUNCER = """
 
     def announce_when_in(name):
         def is_there():
-            stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
-            return any(frame.f_code.co_name == name for frame, _ in stack)
+            top = sys._current_frames().get(threading.main_thread().ident)  # none as it prints
+            return top and any(each.f_code.co_name == name for each, _ in traceback.walk_stack(top))
         announce = lambda: eventually(is_there) and print(name, flush=True)
         threading.Thread(target=announce, daemon=True).start()
 
