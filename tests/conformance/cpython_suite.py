@@ -43,15 +43,15 @@ PRIVATE = {
     "With*.test_pool_worker_lifetime": "calls _repopulate_pool(), which needs _inqueue",
 }
 
-STARTS_IN_SUBMIT = "counts _processes as submit() returns; covey starts them in the background"
+NEEDLESS_WORKERS = "expects a new worker for each call, although none of them can be pickled"
 
 # Tests of behaviour that covey changes on purpose. Skipped for any implementation but stdlib.
 CHANGED = {
     "ProcessPool*.test_killed_child": "expects one worker's death to break the whole pool",
-    "ProcessPoolSpawn*.test_saturation": STARTS_IN_SUBMIT,
-    "ProcessPoolForkserver*.test_saturation": STARTS_IN_SUBMIT,
-    "ProcessPoolSpawn*.test_processes_terminate": STARTS_IN_SUBMIT,
-    "ProcessPoolForkserver*.test_processes_terminate": STARTS_IN_SUBMIT,
+    "ProcessPoolSpawn*.test_saturation": NEEDLESS_WORKERS,
+    "ProcessPoolForkserver*.test_saturation": NEEDLESS_WORKERS,
+    "ProcessPoolSpawn*.test_processes_terminate": NEEDLESS_WORKERS,
+    "ProcessPoolForkserver*.test_processes_terminate": NEEDLESS_WORKERS,
 }
 
 # Tests that touch a private name but are run all the same, because other
