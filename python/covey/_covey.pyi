@@ -90,6 +90,7 @@ class Snapshot:
     @property
     def size(self) -> int: ...
     def is_live(self) -> bool: ...
+    def private_view(self) -> View: ...
     def load(self) -> tuple[Any, View]:
         """The value that snapshot() wrote, and the private view that its arrays are in."""
 
@@ -110,6 +111,9 @@ def has_views() -> bool:
 
 def view_at(address: int, /) -> tuple[View, int] | None:
     """The shared view that holds the address, and the offset there."""
+
+def cached_snapshot(core: Core, buffer: memoryview, /) -> Snapshot | None:
+    """The pool's snapshot of these bytes, found or made. None if they are few, or have no room."""
 
 def usable_cpus() -> int: ...
 

@@ -1,6 +1,7 @@
 /* Snapshots and their views as Python objects. */
 #include "snapshot.h"
 
+#include "core.h"
 #include "value.h"
 
 #include "os/sync.h"
@@ -92,7 +93,13 @@ static PyObject *snapshot_load(struct snapshot *snapshot, PyObject *Py_UNUSED(ig
     return pair;
 }
 
+static PyObject *snapshot_private_view(struct snapshot *snapshot, PyObject *Py_UNUSED(ignored))
+{
+    return private_view_of(state_of_type(Py_TYPE(snapshot)), &snapshot->locator);
+}
+
 static PyMethodDef snapshot_methods[] = {
+    {"private_view", METHOD(snapshot_private_view), METH_NOARGS, NULL},
     {"is_live", METHOD(snapshot_is_live), METH_NOARGS, NULL},
     {"load", METHOD(snapshot_load), METH_NOARGS, NULL},
     {0},
@@ -150,6 +157,24 @@ static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
     if (status == COVEY_OK)
         own->is_written = true;
     return wrap(PyModule_GetState(module), status, own);
+}
+
+static PyObject *snapshot_from_cache(PyObject *module, PyObject *args)
+{
+    struct state *state = PyModule_GetState(module);
+    struct core *core;
+    Py_buffer buffer;
+    if (!PyArg_ParseTuple(args, "O!y*", state->core_type, &core, &buffer))
+        return NULL;
+    struct covey__snapshot_request request = {.data = buffer.buf, .size = (size_t)buffer.len};
+    if (request.size >= COVEY__LEAST_SNAPSHOT && core_enter(core)) {
+        PyThreadState *thread = PyEval_SaveThread();
+        covey__snapshot_cache_find(&core->backend->snapshot_cache, &request, 1, true, true);
+        PyEval_RestoreThread(thread);
+        core_leave(core);
+    }
+    PyBuffer_Release(&buffer);
+    return request.snapshot ? wrap(state, COVEY_OK, request.snapshot) : Py_NewRef(Py_None);
 }
 
 /* View */
@@ -296,6 +321,7 @@ static PyMethodDef functions[] = {
     {"zeros", snapshot_of_zeros, METH_O, NULL},
     {"has_views", has_views, METH_NOARGS, NULL},
     {"view_at", view_at, METH_O, NULL},
+    {"cached_snapshot", snapshot_from_cache, METH_VARARGS, NULL},
     {0},
 };
 

@@ -399,6 +399,16 @@ def test_unfinished_batches_share_one_reading_of_a_large_array(max_nbytes, reads
     assert list(results) == ([0] * 8 if reads_once else [0, 0, 1, 1, 2, 2, 3, 3])
 
 
+def test_two_views_of_one_large_array_arrive_as_two_copies():
+    def change_first(first, second):
+        first += 1
+        return first[0], second[0]
+
+    array = numpy.zeros(1 << 18)
+    calls = [delayed(change_first)(array[:], array[:]) for _ in range(6)]
+    assert Parallel(batch_size=2)(calls) == [(1, 0)] * 6
+
+
 def test_a_memmap_that_cannot_be_shared_is_refused():
     with tempfile.TemporaryFile() as file, pytest.raises(pickle.PicklingError, match="no name"):
         each(add_one, [{"array": numpy.memmap(file, float, "w+", shape=4)}])

@@ -78,9 +78,11 @@ def submit(
             call.pool = pool_for(settings)
         call.batches += 1
         _calls[parallel] = call
-    batch.snapshots = snapshots = BatchSnapshots(call.large_arguments, settings.max_nbytes)
+    executor = call.pool.executor
+    snapshots = BatchSnapshots(executor._core, call.large_arguments, settings.max_nbytes)
+    batch.snapshots = snapshots
     try:
-        future = cast(PoolFuture[Any], call.pool.executor.submit(batch))
+        future = cast(PoolFuture[Any], executor.submit(batch))
     except BaseException:
         _end_batch(parallel, call, None)
         raise

@@ -15,7 +15,6 @@ from typing import Any
 from joblib.externals.loky.backend import reduction
 
 from .. import _arrays, _covey, _pickling
-from .._call_pickler import result_dumps
 from ._memmaps import reduce_memmap
 from ._snapshots import BatchSnapshots
 
@@ -74,8 +73,15 @@ def _with_subclasses(kind: type[object]) -> Iterator[type]:
         yield from _with_subclasses(subclass)
 
 
-def _snapshot_of(array: Any) -> _covey.Snapshot:
-    return _covey.snapshot(Pickled(array, is_argument=False), result_dumps(is_local=False))
+def _reduce_to_snapshot(array: Any, core: _covey.Core) -> tuple[Any, ...] | None:
+    """None if the pool gives no snapshot of the array's bytes."""
+    pickled = Pickled(array, is_argument=False)
+    snapshots = [_covey.cached_snapshot(core, buffer.raw()) for buffer in pickled._buffers]
+    return None if None in snapshots else (_load_from_snapshots, (pickled._stream, snapshots))
+
+
+def _load_from_snapshots(stream: bytes, snapshots: list[_covey.Snapshot]) -> Any:
+    return pickle.loads(stream, buffers=[snapshot.private_view() for snapshot in snapshots])
 
 
 def _reduce_array(is_argument: bool, snapshots: BatchSnapshots | None, array: Any) -> Any:
@@ -83,7 +89,7 @@ def _reduce_array(is_argument: bool, snapshots: BatchSnapshots | None, array: An
     if type(array) in (numpy.ndarray, numpy.memmap):
         if in_file := reduce_memmap(array, is_argument):
             return in_file
-        if snapshots and (in_snapshot := snapshots.reduce(array, _snapshot_of)):
+        if snapshots and (in_snapshot := snapshots.reduce(array, _reduce_to_snapshot)):
             return in_snapshot
         if not (array.dtype.isnative or array.dtype.hasobject):
             # loky keeps the byte order, which reduce_array() would make native.

@@ -6,7 +6,6 @@ So while one unfinished batch has an array, the next can use the same snapshot u
 further: it reads an array of over `max_nbytes` once, however long the call takes.
 """
 
-import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -17,7 +16,7 @@ from .. import _covey
 class _Argument:
     def __init__(self, array: Any) -> None:
         self.array = array  # so that no other array can get its address
-        self.snapshot: _covey.Snapshot | None = None
+        self.reduced: tuple[Any, ...] | None = None  # it holds the snapshot
 
 
 # The large arrays of one call's unfinished batches, by their place in memory.
@@ -27,7 +26,8 @@ LargeArguments: TypeAlias = weakref.WeakValueDictionary[tuple[Any, ...], _Argume
 class BatchSnapshots:
     """Keeps one batch's large arrays among those of its call, until release()."""
 
-    def __init__(self, of_call: LargeArguments, max_nbytes: float) -> None:
+    def __init__(self, core: _covey.Core, of_call: LargeArguments, max_nbytes: float) -> None:
+        self._core = core
         self._of_call = of_call
         self._max_nbytes = max_nbytes
         self._held: list[_Argument] = []
@@ -35,7 +35,9 @@ class BatchSnapshots:
         # come with all, and one that first comes later is likely to be that batch's own.
         self._is_first = not of_call
 
-    def reduce(self, array: Any, make: Callable[[Any], _covey.Snapshot]) -> tuple[Any, ...] | None:
+    def reduce(
+        self, array: Any, to_snapshot: Callable[[Any, _covey.Core], tuple[Any, ...] | None]
+    ) -> tuple[Any, ...] | None:
         """None for an array that is to be sent as usual."""
         if array.nbytes <= self._max_nbytes or array.dtype.hasobject:
             return None
@@ -45,14 +47,9 @@ class BatchSnapshots:
         new = _Argument(array)
         argument = self._of_call.setdefault((address, array.shape, array.strides, array.dtype), new)
         self._held.append(argument)
-        if argument.snapshot is None and (self._is_first or argument is not new):
-            with contextlib.suppress(MemoryError, OSError):  # there may still be room for a copy
-                argument.snapshot = make(array)
-        return None if argument.snapshot is None else (_private_view, (argument.snapshot,))
+        if argument.reduced is None and (self._is_first or argument is not new):
+            argument.reduced = to_snapshot(array, self._core)
+        return argument.reduced
 
     def release(self) -> None:
         self._held.clear()
-
-
-def _private_view(snapshot: _covey.Snapshot) -> Any:
-    return snapshot.load()[0]
