@@ -53,7 +53,7 @@ def program(python, tmp_path):
     def run(source):
         (tmp_path / "script.py").write_text(PRELUDE + textwrap.dedent(source))
         script = python("script.py")
-        script.wait(3 * PATIENCE)  # workers may have to import scikit-learn
+        script.wait(3 * PATIENCE)  # it starts several interpreters
         return script.output()
 
     return run
@@ -100,19 +100,15 @@ def test_a_search_gets_the_serial_scores_and_a_crash_costs_one_fit():
         scores(Fragile(), error_score="raise")
 
 
-def test_scikit_learn_can_send_modules_to_new_interpreters(program):
+def test_scikit_learn_can_send_a_module_to_a_task():
     pytest.importorskip("sklearn")
-    source = """
-        from sklearn.calibration import CalibratedClassifierCV
-        from sklearn.naive_bayes import GaussianNB
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.naive_bayes import GaussianNB
 
-        data = numpy.random.default_rng(0).random((60, 3))
-        labels = data[:, 0] > 0.5
-        models = (CalibratedClassifierCV(GaussianNB(), cv=2, n_jobs=n_jobs) for n_jobs in (1, 2))
-        serial, parallel = (model.fit(data, labels).predict_proba(data) for model in models)
-        print((serial == parallel).all())
-    """
-    assert program(source) == ["True"]
+    data = numpy.random.default_rng(0).random((60, 3))
+    models = (CalibratedClassifierCV(GaussianNB(), cv=2, n_jobs=n_jobs) for n_jobs in (1, 2))
+    serial, parallel = (model.fit(data, data[:, 0] > 0.5).predict_proba(data) for model in models)
+    assert (serial == parallel).all()
 
 
 @pytest.mark.parametrize("method", [None, "fork"])
