@@ -58,7 +58,7 @@ class CallPickler(Definitions):
         return self.reduce_any(value)
 
 
-def _reduce_outcome(value: Any, is_local: bool = True) -> Any:
+def _reduce_outcome(value: Any, is_local: bool) -> Any:
     reduced = reduce_result(value)
     if reduced is NotImplemented and (is_local or not _pickling.is_of_torch(value)):
         return _pickling.reduce_instance(value, by_reference=False)
@@ -71,28 +71,29 @@ def result_dumps(is_local: bool) -> Dumps:
     return (is_local and _pickling.programs_dumps()) or own
 
 
-def dumps_exception(error: object) -> bytes:
+def dumps_exception(error: object, is_local: bool = False) -> bytes:
     """An attribute that will not pickle, such as an HTTPError's socket, arrives as None."""
+    reduce = functools.partial(_reduce_outcome, is_local=is_local)
     try:
-        return _pickling.dumps_with(_reduce_outcome, error)
+        return _pickling.dumps_with(reduce, error)
     except Exception:
-        for dumps in _pickling.programs_dumps(), _dumps_what_will_pickle:
+        for dumps in _pickling.programs_dumps(), functools.partial(_dumps_what_will_pickle, reduce):
             with contextlib.suppress(Exception):
                 if dumps:
                     return dumps(error)
         raise
 
 
-def _dumps_what_will_pickle(error: object) -> bytes:
+def _dumps_what_will_pickle(reduce_outcome: _pickling.Reducer, error: object) -> bytes:
     def will_pickle(_name: str, value: object) -> bool:
         try:
-            _pickling.dumps_with(_reduce_outcome, value)
+            _pickling.dumps_with(reduce_outcome, value)
         except Exception:
             return isinstance(value, BaseException)  # that gets the same treatment
         return True
 
     def reduce(value: Any) -> Any:
         is_exception = isinstance(value, BaseException)
-        return reduce_exception(value, will_pickle) if is_exception else _reduce_outcome(value)
+        return reduce_exception(value, will_pickle) if is_exception else reduce_outcome(value)
 
     return _pickling.dumps_with(reduce, error)

@@ -359,12 +359,18 @@ def fork_template(requests: int, /) -> int:
 
 def report_stacks(worker: object, echoes: bool, /) -> tuple[int, int]: ...
 def fail_start(worker: object, failure: bytes, /) -> None: ...
+
+leases: dict[int, Any]
+
+def current_lease(make: Callable[[], _T], /) -> _T | None: ...
+def call_on_owner(worker: object, /) -> None: ...
 def serve(
     worker: object,
     dumps: _Dumps,
     report: Callable[[int, BaseException, Any], object],
     undo: list[Callable[[], None]],
     forget_released: Callable[[], None],
+    deposit: Callable[[Any], None] | None,
     /,
 ) -> None: ...
 

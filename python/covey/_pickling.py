@@ -13,7 +13,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from . import _arrays, _covey
+from . import _arrays, _covey, _descriptors
 from ._exceptions import reduce_exception
 
 Reducer: TypeAlias = Callable[[Any], Any]
@@ -98,7 +98,9 @@ def is_of_torch(value: Any) -> bool:
 def reduce_instance(value: Any, by_reference: bool) -> Any:
     kind = type(value)
     if kind in _covey.forking_reducers:
-        return _covey.forking_reducers[kind](value)
+        reduced = _covey.forking_reducers[kind](value)
+        is_storage = kind.__name__ == "UntypedStorage" and is_of_torch(value)
+        return _descriptors.lease_storage(value, reduced) if is_storage else reduced
     if kind in references and by_reference:
         return references[kind](value)
     if kind in copyreg.dispatch_table:

@@ -18,7 +18,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import _covey, _failures, _native_threads, _options, _summary, _worker
+from . import _covey, _descriptors, _failures, _native_threads, _options, _summary, _worker
 from ._call_pickler import CallPickler
 from ._core import Core
 from ._errors import TaskStopped, name_of
@@ -166,7 +166,8 @@ class ProcessCore(Core):
         # Ctrl-C is kept from a worker until it is ready. But a fork server would pass the mask on
         # to every process that it ever starts.
         blocked = {signal.SIGINT} - mask if self._start_method in ("fork", "spawn") else set()
-        args = params[:3], _worker.Descriptors(params[3]), self._initializer, self.is_executor
+        fds, depot = _worker.Descriptors(params[3]), _descriptors.depot_of(self)
+        args = params[:3], fds, depot, self._initializer, self.is_executor
         config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
         with _children_lock:
             is_daemon = config.get("daemon")
@@ -257,7 +258,12 @@ class ProcessCore(Core):
         if idle_death and pid and not self._signal_sent:
             LOGGER.warning("A pool's worker, process %d, %s while it was idle", pid, idle_death)
 
+    def _serve_leases(self) -> None:
+        """The service thread calls it."""
+        _descriptors.start_serving()
+
     def _release(self) -> None:
+        _descriptors.drop_deposits(self)
         self._initializer = None
         if self._launcher:
             self._launcher.close()

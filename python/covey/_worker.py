@@ -9,13 +9,12 @@ import pickle
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _covey, _globals, _imports, _locks, _sentinels, _shares, _stacks
+from . import _covey, _descriptors, _globals, _imports, _locks, _sentinels, _shares, _stacks
 from ._call_pickler import CallPickler, dumps_exception, result_dumps
 from ._errors import for_engine, summarize
 from ._future import LOGGER
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 _LAST_FINALIZER = -100
 _LONGEST_KEPT_PICKLE = 16 << 20
-_PATIENCE_FOR_DESCRIPTORS = 2.0
 _PATIENCE_FOR_IMPORTS = 20.0
 
 place = ""  # of a worker on MPI: its rank and host
@@ -109,9 +107,10 @@ def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> 
         raise error  # as in the standard Pool, it ends the worker and not the owner
     if stage == _covey.LOADING and not isinstance(error, KeyboardInterrupt):
         return tuple(Report(None, (place and f"{place}: ") + summarize(error), _format(error)))
+    dumps = functools.partial(dumps_exception, is_local=not place)
     if stage == _covey.RUNNING:
         try:
-            return tuple(Report(dumps_exception(error), summarize(error), _format(error)))
+            return tuple(Report(dumps(error), summarize(error), _format(error)))
         except BaseException as failure:
             failure.__context__ = value = error
             error = failure
@@ -119,9 +118,9 @@ def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> 
     if not is_executor and isinstance(error, Exception):
         error = MaybeEncodingError(error, value)
     try:
-        pickled = dumps_exception(error)
+        pickled = dumps(error)
     except Exception:
-        pickled = dumps_exception(pickle.PicklingError(summarize(error)))
+        pickled = dumps(pickle.PicklingError(summarize(error)))
     return tuple(Report(pickled, summarize(error), text))
 
 
@@ -136,16 +135,6 @@ def _report_failed_start(worker: object, error: BaseException) -> None:
 def _flush_and_report(worker: object, message: bytes) -> None:
     multiprocessing.util._flush_std_streams()  # type: ignore[attr-defined]
     _covey.fail_start(worker, message)
-
-
-def _hand_over_descriptors() -> None:
-    """A socket or connection in a result is fetched from this process when it is unpickled."""
-    sharer = sys.modules.get("multiprocessing.resource_sharer")
-    if sharer is not None:
-        deadline = time.monotonic() + _PATIENCE_FOR_DESCRIPTORS
-        while sharer._resource_sharer._cache and time.monotonic() < deadline:
-            time.sleep(0.005)
-        sharer.stop(_PATIENCE_FOR_DESCRIPTORS)
 
 
 class _ImportWatcher:
@@ -189,12 +178,14 @@ def _serve(
     except BaseException as error:
         _report_failed_start(worker, error)
     else:
-        _covey.serve(worker, dumps, report, _globals.undo, _shares.forget_released)
+        deposit = None if place else _descriptors.deposit
+        _covey.serve(worker, dumps, report, _globals.undo, _shares.forget_released, deposit)
 
 
 def work(
     place: tuple[int, int, int],
     fds: tuple[int, ...],
+    depot: _descriptors.Depot,
     initializer: Callable[[], None] | None,
     is_executor: bool,
     unblock: set[signal.Signals],
@@ -209,6 +200,7 @@ def work(
         signal.set_wakeup_fd(-1)  # or the owner's event loop would hear of this process's signals
     worker = _covey.attach(*place, fds)
     _stacks.report_from(worker)
+    _descriptors.attach(depot, worker)
     _imports.abandon_others(enclosing_imports)
     _sentinels.watch_parent()
     if counts_locks:
@@ -221,4 +213,3 @@ def work(
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:  # one that came while it was leaving
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _hand_over_descriptors()

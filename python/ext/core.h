@@ -43,7 +43,6 @@ struct core {
     atomic_size_t thread_numbers; /* given out so far */
     atomic_bool is_reordered;     /* the oldest jobs may not be the next to start */
     atomic_bool has_started;
-    _Atomic long sharer_key;     /* see count_descriptors() */
     PyObject *owner;             /* a weak reference that closes the pool */
     _Atomic uint64_t busy_ns;    /* how long the jobs that have been received ran */
     _Atomic uint64_t sent_bytes; /* of calls and maps' functions */

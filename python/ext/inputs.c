@@ -1,5 +1,6 @@
 /* The inputs of submit_after(): see inputs.h. */
 #include "inputs.h"
+#include "leases.h"
 #include "snapshot.h"
 #include "start.h"
 
@@ -16,6 +17,7 @@
 static void free_handle(PyObject *handle)
 {
     covey_future_free(PyCapsule_GetPointer(handle, HANDLE));
+    Py_XDECREF(PyCapsule_GetContext(handle));
 }
 
 /* Takes the reference. */
@@ -32,6 +34,14 @@ static covey_future *future_in(PyObject *encoded)
     return PyCapsule_GetPointer(PyTuple_GET_ITEM(encoded, 0), HANDLE);
 }
 
+/* A reference to the handle of a task that has its job. Called under the lock. */
+static PyObject *handle_of_job(struct task *task)
+{
+    if (!task->handle)
+        task->handle = handle_new(covey_future_ref(&task->job->future));
+    return Py_XNewRef(task->handle);
+}
+
 /* Once its receiver may have decoded it, the program may be writing to the payload. */
 PyObject *handle_of(struct submitter *self, PyObject *future)
 {
@@ -40,16 +50,16 @@ PyObject *handle_of(struct submitter *self, PyObject *future)
     if (!core->processes || !PyObject_TypeCheck(future, core->state->task_type) ||
         task_core(task) != core)
         Py_RETURN_NONE;
-    covey_future *found = NULL;
+    PyObject *found = NULL;
     Py_BEGIN_CRITICAL_SECTION(core);
     if (task->outcome == OUTCOME_NONE && (!task->claimed || task->encoding == KEEPS_ENCODED)) {
         task->encoding = KEEPS_ENCODED;
-        found = covey_future_ref(&task->job->future);
+        found = handle_of_job(task);
     } else if (task->outcome == OUTCOME_RESULT && task->encoding == IS_ENCODED) {
-        found = covey_future_ref(future_in(task->value));
+        found = Py_NewRef(PyTuple_GET_ITEM(task->value, 0));
     }
     Py_END_CRITICAL_SECTION();
-    return found ? handle_new(found) : Py_NewRef(Py_None);
+    return found || PyErr_Occurred() ? found : Py_NewRef(Py_None);
 }
 
 covey_future **futures_of(PyObject *handles)
@@ -66,10 +76,11 @@ covey_future **futures_of(PyObject *handles)
     return futures;
 }
 
-/* Its context is the promise's future, which the promise keeps alive. */
+/* Its context is a reference to the handle of the promise's future. */
 static void free_promise(PyObject *promise)
 {
     covey_promise_free(PyCapsule_GetPointer(promise, PROMISE));
+    Py_XDECREF(PyCapsule_GetContext(promise));
 }
 
 PyObject *new_promise(struct submitter *Py_UNUSED(self), PyObject *Py_UNUSED(unused))
@@ -86,11 +97,12 @@ PyObject *new_promise(struct submitter *Py_UNUSED(self), PyObject *Py_UNUSED(unu
         covey_promise_free(promise);
         return NULL;
     }
-    PyCapsule_SetContext(capsule, future);
+    PyCapsule_SetContext(capsule, Py_NewRef(handle));
     return Py_BuildValue("NN", capsule, handle);
 }
 
-static int return_encoded(covey_promise *promise, PyObject *value, const struct sender *sender)
+static int return_encoded(covey_promise *promise, PyObject *handle, PyObject *value,
+                          const struct sender *sender)
 {
     struct message message;
     message_init(&message, sender);
@@ -98,6 +110,8 @@ static int return_encoded(covey_promise *promise, PyObject *value, const struct 
     void *buffer = result == 0 ? covey__buffer_new(NULL, message.size) : NULL;
     if (buffer) {
         message_write(&message, buffer);
+        if (!PyCapsule_GetContext(handle))
+            PyCapsule_SetContext(handle, Py_XNewRef(message.lease));
         covey__promise_give(promise, buffer, message.size);
     } else if (result == 0) {
         result = discard(PyErr_NoMemory());
@@ -118,7 +132,8 @@ PyObject *keep_promise(struct submitter *self, PyObject *args)
     if (!promise)
         return NULL;
     if (core->processes) {
-        return return_encoded(promise, value, &self->settings.sender) == 0
+        return return_encoded(promise, PyCapsule_GetContext(capsule), value,
+                              &self->settings.sender) == 0
                    ? Py_NewRef(Py_None)
                    : PyErr_GetRaisedException();
     }
@@ -140,7 +155,7 @@ PyObject *break_promise(struct submitter *Py_UNUSED(self), PyObject *args)
     if (!promise)
         return NULL;
     if (cancelled)
-        covey__future_try_cancel(PyCapsule_GetContext(capsule));
+        covey__future_try_cancel(PyCapsule_GetPointer(PyCapsule_GetContext(capsule), HANDLE));
     else
         covey_promise_fail(promise, 0, "an input failed");
     Py_RETURN_NONE;
@@ -232,9 +247,13 @@ enum outcome task_outcome(struct task *task, PyObject **value)
         return inherit(task, value);
     if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(future))
         return job_outcome(core, task->job, task->function, value);
-    *value = Py_BuildValue("NO", handle_new(covey_future_ref(future)), task->function);
-    if (!*value)
+    PyObject *handle;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    handle = handle_of_job(task);
+    Py_END_CRITICAL_SECTION();
+    if (!(*value = Py_BuildValue("NO", handle, task->function)))
         return OUTCOME_NONE;
+    PyCapsule_SetContext(handle, lease_claim(core->state, future->payload, future->size));
     count_add(&core->busy_ns, (uint64_t)future->run_ns);
     return OUTCOME_ENCODED;
 }
@@ -283,8 +302,10 @@ int task_decode(struct task *task)
     activity_begin(&decoding);
     covey_future *future = future_in(encoded);
     PyObject *value;
+    bool is_last_reader =
+        Py_REFCNT(PyTuple_GET_ITEM(encoded, 0)) == 1 && atomic_load(&future->references) == 1;
     struct reader reader = {core->state, future->payload, future->size,
-                            .owner = atomic_load(&future->references) == 1 ? future : NULL};
+                            .owner = is_last_reader ? future : NULL};
     enum outcome outcome = job_read_outcome(core, covey__job_of(future), &reader,
                                             PyTuple_GET_ITEM(encoded, 1), &value);
     activity_end(&decoding);

@@ -1,7 +1,8 @@
 /*
  * The inputs of submit_after(): see covey/_inputs.py.
  *
- * A handle is a capsule with a reference to a future of the engine's. The last of the `arguments`
+ * A handle is a capsule with a reference to a future of the engine's. A future has only one, whose
+ * context is the lease of its result (leases.h), or NULL. The last of the `arguments`
  * of a task that has inputs is a tuple of them: tasks of the same core, and links.
  *
  * A task of a process pool that is an input, or was made by submit_after(), keeps its result

@@ -1,39 +1,12 @@
 /* Calls as jobs, and jobs as outcomes: see job.h. */
 #include "job.h"
+#include "leases.h"
 #include "signals.h"
 #include "worker.h"
 
 #include "os/clock.h"
 #include "pool/shared.h"
 #include "pool/trace.h"
-
-/* multiprocessing numbers each descriptor that it keeps open for another process to fetch. */
-static long latest_sharer_key(struct core *core)
-{
-    PyObject *module = look_up(PyImport_GetModuleDict(), core->state->sharer_module);
-    PyObject *sharer =
-        module ? PyObject_GetAttr(module, NAME(core->state, _resource_sharer)) : NULL;
-    PyObject *number = sharer ? PyObject_GetAttr(sharer, NAME(core->state, _key)) : NULL;
-    long key = number ? PyLong_AsLong(number) : -1;
-    PyErr_Clear();
-    Py_XDECREF(number);
-    Py_XDECREF(sharer);
-    Py_XDECREF(module);
-    return key;
-}
-
-bool job_has_descriptors(struct core *core)
-{
-    return latest_sharer_key(core) > core->sharer_key;
-}
-
-/* Those of other threads may be counted too, which does no harm. */
-uint8_t job_count_descriptors(struct core *core)
-{
-    long key = latest_sharer_key(core);
-    long count = key < 0 ? 0 : key - atomic_exchange(&core->sharer_key, key);
-    return count < 0 ? 0 : count > UINT8_MAX ? UINT8_MAX : (uint8_t)count;
-}
 
 static struct covey__job *make(struct core *core, const struct covey__job_spec *spec)
 {
@@ -87,11 +60,16 @@ static struct covey__job *make_of_message(struct core *core, struct job_request 
     struct pickle_holdings holdings = {0};
     spec.arg_size = message->size;
     if (message->pickled_at) {
-        spec.descriptors = job_count_descriptors(core);
+        spec.descriptors = lease_count(message);
         if (job_prepare_pickle(core, message, request->called_ns, &spec, &holdings) < 0)
             return NULL;
     }
     struct covey__job *job = make(core, &spec);
+    if (job && message->lease &&
+        lease_hold(message, request->held ? request->held : job, spec.options->retries == 0) < 0) {
+        covey__job_destroy(core->pool, job);
+        job = NULL;
+    }
     if (!job) {
         covey__snapshot_list_free(holdings.snapshots);
         return NULL;
@@ -192,6 +170,7 @@ void job_clear(const struct core *core, struct covey__job *job)
 {
     if (is_local(core, job))
         Py_CLEAR(*job_local_outcome(job));
+    lease_drop(core->state, job);
 }
 
 /* Asks the core for a failure's exception. Takes the reference to `detail`, which may be NULL. */
@@ -245,11 +224,15 @@ enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct 
     const covey_future *future = &job->future;
     int64_t began = is_pickle(reader->data, reader->size) ? covey__now() : 0;
     *value = reader_value(reader);
-    if (*value && future->status == COVEY_OK)
-        return OUTCOME_RESULT;
     if (!*value && decoding_was_interrupted(reader, began))
         return OUTCOME_NONE;
-    return explain(core, job, function, *value ? *value : PyErr_GetRaisedException(), value);
+    enum outcome outcome =
+        *value && future->status == COVEY_OK
+            ? OUTCOME_RESULT
+            : explain(core, job, function, *value ? *value : PyErr_GetRaisedException(), value);
+    if (began != 0 && outcome != OUTCOME_NONE)
+        Py_XDECREF(lease_claim(core->state, reader->data, reader->size));
+    return outcome;
 }
 
 static int store_shared(covey_shared **shared, covey_pool *pool, const struct message *message)
@@ -301,10 +284,9 @@ int job_share_function(struct job_settings *settings, PyObject *function, PyObje
     sender.dumps = dumps;
     struct message message;
     message_init(&message, &sender);
-    job_count_descriptors(settings->core);
     bool is_encoded = call_encode_function(&message, function, is_immutable) == 0;
     bool is_interrupted = !is_encoded && encoding_was_interrupted(&message, function);
-    if (is_encoded && job_count_descriptors(settings->core) == 0)
+    if (is_encoded && !message.lease)
         share(settings, &message);
     message_free(&message);
     if (!is_interrupted)

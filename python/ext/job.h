@@ -31,6 +31,7 @@ struct job_request {
     const struct covey__reservation *reservation;
     int64_t called_ns;       /* when the program made the call; 0 for now */
     bool is_due;             /* it must be encoded now, whatever the budget */
+    struct covey__job *held; /* NULL, or the job that is to get the new one's argument */
     struct message *encoded; /* NULL, unless job_encode() has made its message already */
 
     bool needs_arguments; /* set: they must be kept until the job ends */
@@ -68,11 +69,6 @@ struct pickle_holdings {
 int job_prepare_pickle(struct core *core, struct message *message, int64_t called_ns,
                        struct covey__job_spec *spec, struct pickle_holdings *holdings);
 
-/* The descriptors that the latest pickle holds, for another process to fetch. Only the second
- * counts them off. */
-bool job_has_descriptors(struct core *core);
-uint8_t job_count_descriptors(struct core *core);
-
 /* The function's name on the pool's timeline, or 0 if it has none. -1 is an interruption. */
 int job_trace_name(struct core *core, PyObject *function);
 
@@ -86,7 +82,8 @@ struct covey__job *job_new(const struct job_settings *settings, struct job_reque
 /* The same for a call that has failed already, with the exception that is set. */
 struct covey__job *job_new_failed(const struct job_settings *settings, struct job_request *request);
 
-/* Lets go of a job's reference to its outcome, if it has one, before it is freed. */
+/* Lets go of a job's reference to its outcome and of its lease, if it has those, before it is
+ * freed. */
 void job_clear(const struct core *core, struct covey__job *job);
 
 /* Where a worker thread leaves a reference to the result or the exception. */

@@ -1,4 +1,5 @@
 /* Reading a map's items in chunks, each of which is one job and one message. */
+#include "leases.h"
 #include "map.h"
 #include "signals.h"
 
@@ -111,10 +112,10 @@ static int make_chunk(struct reading *reading, uint16_t name, struct covey__job 
     struct pickle_holdings holdings = {0};
     struct kept *kept = NULL;
     if (message->pickled_at) {
-        spec.descriptors = job_count_descriptors(core);
+        spec.descriptors = lease_count(message);
         next->may_cut &= spec.descriptors == 0;
         spec.tag = kept = kept_new();
-        if (!kept || kept_add(kept, 0, next->item) < 0 ||
+        if (!kept || kept_add(kept, 0, next->item) < 0 || kept_add(kept, 0, message->lease) < 0 ||
             job_prepare_pickle(core, message, reading->request.called_ns, &spec, &holdings) < 0) {
             kept_release(kept, 1);
             return COVEY_EFAILED;

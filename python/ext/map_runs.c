@@ -26,8 +26,7 @@ static int encode(struct reading *reading)
 static bool add_next(struct map *map, struct covey__run_writer *writer, struct kept *kept)
 {
     struct message *message = &map->next.message;
-    if (map->next.state != HAS_MESSAGE || message->piece_count > 0 ||
-        (message->pickled_at && job_has_descriptors(map_core(map))) ||
+    if (map->next.state != HAS_MESSAGE || message->piece_count > 0 || message->lease ||
         !covey__run_fits(writer, message->size))
         return false;
     if (kept_add(kept, 1, message->pickled_at ? map->next.item : NULL) < 0) {

@@ -4,7 +4,8 @@
  * A tree of exact built-in and NumPy types is written directly (direct.h). Anything else is a
  * pickle (pickler.h), which runs to the end of its message:
  *
- *     TAG_PICKLE, length, stream, one frame for each out-of-band buffer
+ *     TAG_PICKLE, the key of its lease (leases.h), length, stream, one frame for each out-of-band
+ * buffer
  *
  * A frame is a length, padding and the buffer's bytes; or else FRAME_VIEW or FRAME_SNAPSHOT and the
  * locator of a snapshot, which whoever holds the message must keep alive. Only those two kinds
@@ -70,6 +71,7 @@ struct sender {
     struct state *state;
     PyObject *dumps;      /* a Pickler, or any function that gives a value's pickle as bytes */
     PyObject *main_names; /* the owner's verdicts on names (see names.c); NULL in a worker */
+    bool forgoes_leases;  /* its messages leave the machine */
 };
 
 /* A message that has been encoded and measured, so that it is copied only once. It cannot move. */
@@ -83,6 +85,7 @@ struct message {
     size_t piece_count;
     size_t piece_room;
     int64_t pickled_at; /* when its pickling began, or 0 if it has no pickle */
+    PyObject *lease;    /* of the descriptors in that pickle, or NULL */
     unsigned char first_head[FIRST_HEAD];
 };
 
@@ -97,6 +100,7 @@ static inline void message_init(struct message *message, const struct sender *se
     message->piece_count = 0;
     message->piece_room = 0;
     message->pickled_at = 0;
+    message->lease = NULL;
 }
 
 bool message_grow(struct message *message, size_t size);
@@ -161,6 +165,7 @@ static inline void message_free(struct message *message)
 {
     if (message->pieces || message->head != message->first_head)
         message_free_memory(message);
+    Py_XDECREF(message->lease);
 }
 
 /* A message being read. Its sender may have gone wrong, so every length is checked. */

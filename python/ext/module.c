@@ -2,6 +2,7 @@
 #include "held_signals.h"
 #include "ipc.h"
 #include "launch.h"
+#include "leases.h"
 #include "locks.h"
 #include "map.h"
 #include "numpy.h"
@@ -56,8 +57,7 @@ static bool add_names(struct state *state)
             return false;
     }
     state->buffers_keyword = Py_BuildValue("(s)", "buffers");
-    state->sharer_module = PyUnicode_InternFromString("multiprocessing.resource_sharer");
-    return state->buffers_keyword && state->sharer_module;
+    return state->buffers_keyword != NULL;
 }
 
 static bool add_constants(PyObject *module)
@@ -147,9 +147,11 @@ static bool add_reducer_tables(PyObject *module)
         state->forking_reducers = PyDict_New();
     }
     state->own_reducers = PyDict_New();
+    state->leases = PyDict_New();
     state->names_with_tokens = PySet_New(NULL);
     return import("copyreg", "dispatch_table", &state->copyreg_reducers) &&
            PyModule_AddObjectRef(module, "forking_reducers", state->forking_reducers) == 0 &&
+           PyModule_AddObjectRef(module, "leases", state->leases) == 0 &&
            PyModule_AddObjectRef(module, "own_reducers", state->own_reducers) == 0 &&
            PyModule_AddObjectRef(module, "names_with_tokens", state->names_with_tokens) == 0;
 }
@@ -226,7 +228,7 @@ static void free_state(void *module)
     Py_XDECREF(atomic_exchange(&state->idle_pickler, NULL));
     Py_XDECREF(atomic_exchange(&state->numpy, NULL));
     Py_CLEAR(state->buffers_keyword);
-    Py_CLEAR(state->sharer_module);
+    Py_CLEAR(state->leases);
     Py_CLEAR(state->names_with_tokens);
     for (int i = 0; i < RECENT_NAMES; i++)
         Py_CLEAR(state->recent_names[i]);
@@ -243,6 +245,8 @@ static PyMethodDef functions[] = {
     {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
     {"serve", serve_process, METH_VARARGS, NULL},
     {"attach", attach_process, METH_VARARGS, NULL},
+    {"call_on_owner", call_on_owner, METH_O, NULL},
+    {"current_lease", current_lease, METH_O, NULL},
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"open_memfd", open_memfd, METH_VARARGS, NULL},

@@ -66,12 +66,10 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_trace_name)                                                                                 \
     X(_explain)                                                                                    \
     X(_invoke_callbacks)                                                                           \
-    X(_key)                                                                                        \
     X(_recover_start)                                                                              \
     X(_undo_start)                                                                                 \
     X(_start_process)                                                                              \
     X(_refusal)                                                                                    \
-    X(_resource_sharer)                                                                            \
     X(_start_thread)                                                                               \
     X(acquire)                                                                                     \
     X(add_cancelled)                                                                               \
@@ -121,7 +119,7 @@ struct state {
     PyObject *names_with_tokens; /* filled by Python too; its lock also guards `recent_names` */
     PyObject *recent_names[RECENT_NAMES];
     PyObject *buffers_keyword; /* ("buffers",) */
-    PyObject *sharer_module;   /* its name */
+    PyObject *leases;          /* a dict: see leases.h */
     PyObject *names[NAME_COUNT];
 };
 

@@ -2,6 +2,7 @@
 #include "pickler.h"
 
 #include "direct.h"
+#include "leases.h"
 #include "names.h"
 #include "numpy.h"
 #include "sharing.h"
@@ -92,7 +93,7 @@ static bool write_leaf(struct message *leaf, PyObject *object)
 /* Gives false if the object is no leaf. Otherwise `*reduced` is set, to NULL after a failure. */
 static bool reduce_leaf(struct sink *sink, PyObject *object, PyObject **reduced)
 {
-    struct sender sender = {sink->state, NULL, sink->output->rules->main_names};
+    struct sender sender = {.state = sink->state, .main_names = sink->output->rules->main_names};
     struct message leaf;
     message_init(&leaf, &sender);
     bool is_leaf = write_leaf(&leaf, object);
@@ -254,15 +255,19 @@ static int write_pickle(struct message *message, PyObject *value, struct sharing
                         PyObject *are_immutable)
 {
     message->pickled_at = covey__now();
-    if (!message_add_byte(message, TAG_PICKLE) || !message_extend(message, sizeof(uint64_t)))
+    uint64_t header[2] = {0}; /* the lease's key, and the length */
+    if (!message_add_byte(message, TAG_PICKLE) || !message_extend(message, sizeof header))
         return discard(PyErr_NoMemory());
-    size_t length_at = message->head_size - sizeof(uint64_t);
+    size_t header_at = message->head_size - sizeof header;
     size_t start = message->size;
     struct output output = {.message = message, .sharing = sharing};
+    struct message *outer = lease_collect_for(message);
     int result = add_stream(&output, value, are_immutable);
-    memcpy(message->head + length_at, &(uint64_t){message->size - start}, sizeof(uint64_t));
-    if (result >= 0 && add_frames(message, output.buffers) < 0)
+    lease_collect_for(outer);
+    header[1] = message->size - start;
+    if (result >= 0 && (lease_key(message, header) < 0 || add_frames(message, output.buffers) < 0))
         result = -1;
+    memcpy(message->head + header_at, header, sizeof header);
     Py_XDECREF(output.buffers);
     return result;
 }
@@ -336,8 +341,9 @@ static PyObject *read_buffers(struct reader *reader)
 PyObject *pickle_read(struct reader *reader)
 {
     uint64_t size;
-    const unsigned char *data =
-        reader_word(reader, &size) ? reader_take(reader, (size_t)size) : NULL;
+    const unsigned char *data = reader_take(reader, sizeof(uint64_t)) && reader_word(reader, &size)
+                                    ? reader_take(reader, (size_t)size)
+                                    : NULL;
     if (!data)
         return NULL;
     PyObject *stream = PyMemoryView_FromMemory((char *)data, (Py_ssize_t)size, PyBUF_READ);

@@ -1,5 +1,6 @@
 /* The loop of a worker process. */
 #include "inputs.h"
+#include "leases.h"
 #include "output.h"
 #include "worker.h"
 
@@ -19,6 +20,7 @@ struct server {
     struct output output;
     struct sender sender;
     PyObject *report;
+    PyObject *deposit; /* gives the owner a lease */
     PyObject *forget_released;
     bool interrupted;
     bool decoding;
@@ -87,6 +89,15 @@ PyObject *fail_start(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+PyObject *call_on_owner(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    struct server *server;
+    if (!to_server(capsule, &server))
+        return NULL;
+    covey__worker_call_host(server->worker);
+    Py_RETURN_NONE;
+}
+
 PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct server *server;
@@ -121,17 +132,25 @@ static int decode(struct server *server, const covey_task *task, struct call *ca
 }
 
 /* Makes a value the task's result or failure. If there is no room, the engine fails the task. */
-static int deliver(struct server *server, covey_task *task, PyObject *value, int failure_code)
+static int deliver_in(struct message *message, struct server *server, covey_task *task,
+                      PyObject *value, int failure_code)
+{
+    /* Only a pickle can name a lease. */
+    if ((message->lease ? pickle_write(message, value) : message_add_value(message, value)) < 0 ||
+        (message->lease && discard(PyObject_CallOneArg(server->deposit, message->lease)) < 0))
+        return -1;
+    void *buffer = failure_code ? covey__task_fail_buffer(task, failure_code, message->size)
+                                : covey_return_buffer(task, message->size);
+    if (buffer)
+        message_write(message, buffer);
+    return 0;
+}
+
+static int deliver(struct server *server, covey_task *task, PyObject *value)
 {
     struct message message;
     message_init(&message, &server->sender);
-    int result = message_add_value(&message, value);
-    if (result == 0) {
-        void *buffer = failure_code ? covey__task_fail_buffer(task, failure_code, message.size)
-                                    : covey_return_buffer(task, message.size);
-        if (buffer)
-            message_write(&message, buffer);
-    }
+    int result = deliver_in(&message, server, task, value, 0);
     message_free(&message);
     return result;
 }
@@ -142,11 +161,15 @@ static int report_failure(struct server *server, covey_task *task, enum stage st
 {
     server->interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
     PyObject *exception = PyErr_GetRaisedException();
+    struct message message;
+    message_init(&message, &server->sender);
+    lease_collect_for(&message); /* the report holds a pickle of the exception */
     PyObject *report = PyObject_CallFunction(server->report, "iOO", (int)stage, exception,
                                              value ? value : Py_None);
-    int result = report ? deliver(server, task, report,
-                                  stage == STAGE_RUNNING ? CODE_RAISED : CODE_UNPICKLABLE)
-                        : -1;
+    lease_collect_for(NULL);
+    int code = stage == STAGE_RUNNING ? CODE_RAISED : CODE_UNPICKLABLE;
+    int result = report ? deliver_in(&message, server, task, report, code) : -1;
+    message_free(&message);
     if (result < 0 && !PyErr_ExceptionMatches(PyExc_SystemExit)) {
         PyErr_Clear();
         covey_fail(task, 0, "the task raised %s, which could not be reported",
@@ -179,7 +202,7 @@ static int run(struct server *server, covey_task *task)
         result = report_failure(server, task, STAGE_LOADING, NULL);
     else if (!(value = call_run(&call)))
         result = report_failure(server, task, STAGE_RUNNING, NULL);
-    else if (deliver(server, task, value, 0) < 0)
+    else if (deliver(server, task, value) < 0)
         result = report_failure(server, task, STAGE_DUMPING, value);
     if (result == 0 && covey__worker_is_in_run(server->worker))
         result = handle_idle_signals(server);
@@ -228,7 +251,7 @@ static int run_chunk(struct server *server, covey_task *task, struct covey__chun
         result = report_failure(server, task, STAGE_RUNNING, NULL);
     } else {
         covey__worker_begin_loading(server->worker, "pickling its results", COVEY_FOREVER);
-        if (deliver(server, task, results, 0) < 0)
+        if (deliver(server, task, results) < 0)
             result = report_failure(server, task, STAGE_DUMPING, results);
     }
     if (result == 0) {
@@ -308,10 +331,13 @@ PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *report;
     PyObject *undo;
     PyObject *forget;
-    if (!PyArg_ParseTuple(args, "O&OOO!O", to_server, &server, &dumps, &report, &PyList_Type, &undo,
-                          &forget))
+    PyObject *deposit;
+    if (!PyArg_ParseTuple(args, "O&OOO!OO", to_server, &server, &dumps, &report, &PyList_Type,
+                          &undo, &forget, &deposit))
         return NULL;
-    server->sender = (struct sender){.state = server->receiver.state, .dumps = dumps};
+    server->sender = (struct sender){
+        .state = server->receiver.state, .dumps = dumps, .forgoes_leases = deposit == Py_None};
+    server->deposit = deposit;
     server->report = report;
     server->forget_released = forget;
     server->receiver.undo = undo;

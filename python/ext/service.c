@@ -5,9 +5,11 @@
  * job.
  */
 #include "service.h"
+#include "leases.h"
 #include "map.h"
 
 #include "os/clock.h"
+#include "process/process.h"
 
 #define INTERVAL COVEY_MS(25)
 
@@ -67,13 +69,14 @@ static PyObject *find_call(struct core *core, struct covey__job *job, struct job
 static bool give_argument(struct core *core, struct covey__job *job)
 {
     struct job_settings settings;
-    struct job_request request = {.called_ns = job->submitted_ns, .is_due = true};
+    struct job_request request = {.called_ns = job->submitted_ns, .is_due = true, .held = job};
     PyObject *submitter = find_call(core, job, &settings, &request.call);
     if (!submitter)
         return true;
     struct covey__job *source = job_new(&settings, &request);
     PyErr_Clear();
     if (source && !covey__held_give_argument(core->pool, job, source)) {
+        lease_drop(core->state, job);
         job_clear(core, source);
         covey__job_destroy(core->pool, source);
     }
@@ -97,12 +100,21 @@ static bool give_arguments(struct core *core)
     return false;
 }
 
+/* A worker calls when it finds nobody serving leases. Only a pool on this machine has those. */
+static void answer_workers(struct core *core)
+{
+    if (core->host.wait == covey__host_wait && covey__host_take_call(core->backend) &&
+        discard(PyObject_CallMethod((PyObject *)core, "_serve_leases", NULL)) < 0)
+        PyErr_WriteUnraisable((PyObject *)core);
+}
+
 void run_service(struct core *core)
 {
     for (;;) {
         struct covey__wait wait = covey__event_wait(&core->service, COVEY_FOREVER);
         bool may_sleep = covey__pool_host_may_sleep(core->pool);
         bool is_last = core->cleanup != CLEANUP_NONE;
+        answer_workers(core);
         if (core_receive(core) < 0)
             PyErr_WriteUnraisable((PyObject *)core);
         jobs_encoded(core); /* the last that were held may have been cancelled */

@@ -32,7 +32,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
         self->task_type = (PyTypeObject *)Py_NewRef(task_type);
         self->settings = (struct job_settings){
             .core = (struct core *)Py_NewRef(core),
-            .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names)},
+            .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names), false},
             .options = {.size = sizeof(covey_submit_options),
                         .time_limit_ns = time_limit_ns,
                         .priority = priority,
@@ -82,7 +82,7 @@ static struct task *task_new(struct submitter *self)
 
 /* If this fails, the task never runs. `inputs` is NULL unless the settings have any. */
 static int submit_task(struct core *core, struct task *task, const struct job_settings *settings,
-                       PyObject *inputs)
+                       PyObject *inputs, PyObject *handles)
 {
     if (room_take(core, job_priority(settings)) < 0)
         return -1;
@@ -93,7 +93,7 @@ static int submit_task(struct core *core, struct task *task, const struct job_se
     if (holds_room)
         activity_begin(&activity);
     bool keeps_inputs = inputs && core->processes; /* a thread's call ends with them already */
-    PyObject *kept = keeps_inputs ? PyTuple_Pack(2, task->arguments, inputs) : NULL;
+    PyObject *kept = keeps_inputs ? PyTuple_Pack(3, task->arguments, handles, inputs) : NULL;
     struct covey__job *job = kept || !keeps_inputs ? job_new(settings, &request) : NULL;
     if (holds_room)
         activity_end(&activity);
@@ -139,7 +139,7 @@ static PyObject *submit_call(struct submitter *self, PyObject *const *args,
         task->arguments = Py_NewRef(args[1]);
         task->keywords = PyDict_GET_SIZE(args[2]) > 0 ? Py_NewRef(args[2]) : NULL;
         atomic_init(&task->encoding, (uint8_t)encoding);
-        if (submit_task(core, task, settings, inputs) < 0)
+        if (submit_task(core, task, settings, inputs, inputs ? args[4] : NULL) < 0)
             Py_CLEAR(task);
     }
     core_leave(core);

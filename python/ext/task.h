@@ -28,6 +28,7 @@ struct task {
     PyObject *function;
     PyObject *arguments; /* kept for as long as a worker may depend on them */
     PyObject *keywords;
+    PyObject *handle; /* of `job`, once one has been needed: see inputs.h */
     union {
         PyObject *watchers; /* until it has an outcome: a list of callables that are brief */
         PyObject *value;    /* from then on */

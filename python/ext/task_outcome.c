@@ -205,16 +205,19 @@ static void release_job(struct task *task)
     struct core *core = task_core(task);
     struct call call = task_call(task);
     struct covey__job *job = task->job;
+    PyObject *handle;
     Py_BEGIN_CRITICAL_SECTION(core);
+    handle = task->handle;
     if (!core_is_foreign(core))
         covey__group_remove(&core->tasks, job);
     if (task->listened)
         core_count_listener(core, -1);
     task->job = NULL;
-    task->function = task->arguments = task->keywords = NULL;
+    task->function = task->arguments = task->keywords = task->handle = NULL;
     Py_END_CRITICAL_SECTION();
     if (core->cleanup != CLEANUP_NONE)
         covey__event_signal(&core->service);
+    Py_XDECREF(handle);
     job_clear(core, job);
     covey_future_free(&job->future);
     call_clear(&call);

@@ -22,6 +22,7 @@ enum stage {
 PyObject *params_to_tuple(const struct covey__worker_params *params);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
+PyObject *call_on_owner(PyObject *module, PyObject *capsule);
 PyObject *note_import(PyObject *module, PyObject *args);
 PyObject *report_stacks(PyObject *module, PyObject *args);
 PyObject *fail_start(PyObject *module, PyObject *args);

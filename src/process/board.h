@@ -145,6 +145,7 @@ struct covey__board {
     struct covey__wakeup_state wakeup_state;
     alignas(COVEY__LINE) covey__futex notify;
     _Atomic uint32_t unmapped; /* a view of a released snapshot has gone */
+    _Atomic uint32_t calls_host; /* any worker sets it, and the host clears it */
     alignas(COVEY__LINE) _Atomic uint32_t watch;
     alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__BOARD_SIZE];
 };

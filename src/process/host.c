@@ -319,6 +319,12 @@ static void end_lost_worker_unlocking(struct covey__owner *owner, struct covey__
     covey__slot_clean_up_unlocking(owner, slot, exit);
 }
 
+bool covey__host_take_call(struct covey__backend *backend)
+{
+    _Atomic uint32_t *flag = &covey__owner_of(backend)->board->calls_host;
+    return atomic_load(flag) && atomic_exchange(flag, 0);
+}
+
 void covey__host_start_failed(struct covey__backend *backend, int index, const char *why)
 {
     struct covey__owner *owner = covey__owner_of(backend);

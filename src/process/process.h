@@ -89,6 +89,9 @@ bool covey__host_reaped(struct covey__backend *backend, int index, struct covey_
 size_t covey__host_stack(struct covey__backend *backend, struct covey__job *job,
                          char text[COVEY__STACK_TEXT_SIZE]);
 
+/* Whether covey__worker_call_host() has been called since this was. Nothing wakes the host. */
+bool covey__host_take_call(struct covey__backend *backend);
+
 /*
  * The worker's side. A hosted worker runs
  *
@@ -125,6 +128,9 @@ void covey__worker_heed_signals(struct covey__worker *worker);
  * any, the pool breaks. Any thread may call it; in a process that is no worker it does nothing.
  */
 void covey__worker_count_locks(int change);
+
+/* Raises a flag for the host, whose meaning is the host's own. */
+void covey__worker_call_host(struct covey__worker *worker);
 
 /* Ends the worker's start-up. A `failure`, cut at 4,000 bytes, breaks the pool. */
 void covey__worker_ready(struct covey__worker *worker, const char *failure);

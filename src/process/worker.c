@@ -417,6 +417,11 @@ void covey__worker_begin_loading(struct covey__worker *worker, const char *activ
     atomic_store(&channel->phase, COVEY__LOADING);
 }
 
+void covey__worker_call_host(struct covey__worker *worker)
+{
+    atomic_store(&worker->board->calls_host, 1);
+}
+
 void covey__worker_end_loading(struct covey__worker *worker)
 {
     struct covey__channel *channel = worker->writer.channel;
