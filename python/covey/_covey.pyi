@@ -351,8 +351,8 @@ def open_pidfd(pid: int, /) -> int | None:
 
 def open_memfd(name: str, /) -> int: ...
 def run_fork_handlers() -> None: ...
-def call_holding_signals(numbers: bytes, function: Callable[[Any], _T], argument: Any, /) -> _T:
-    """Those of the signals that come during the call are sent again after it."""
+def call_uninterrupted(function: Callable[[Any], _T], argument: Any, /) -> _T:
+    """Signals that come during the call are sent again after it."""
 
 def fork_template(requests: int, /) -> int:
     """Like os.fork(). The child has all signals blocked, and waits a moment for a request."""

@@ -1,36 +1,19 @@
 """Starting one pool's worker processes, and reaping them."""
 
-import _signal  # type: ignore[import-not-found]
 import contextlib
-import itertools
 import threading
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any
 
 from . import _imports, _sentinels, _template, _worker
 from ._call_pickler import CallPickler
-from ._covey import call_holding_signals
+from ._covey import call_uninterrupted
 from ._main_module import InheritedNames
 from ._native_threads import Limit
 from ._preparation import Preparation
 
-T = TypeVar("T")
-
 RUN_THE_SCRIPT_AGAIN = "spawn", "forkserver"
-
-
-def _handled_signals() -> bytes:
-    """Those that have a handler in Python. signal.getsignal() is much slower."""
-    numbers = range(1, _signal.NSIG)
-    return bytes(itertools.compress(numbers, map(callable, map(_signal.getsignal, numbers))))
-
-
-def call_uninterrupted(function: Callable[[Any], T], argument: Any) -> T:
-    """No signal handler runs until the call has returned."""
-    if threading.get_ident() != threading.main_thread().ident:
-        return function(argument)
-    return call_holding_signals(_handled_signals(), function, argument)
 
 
 class Launcher:

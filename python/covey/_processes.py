@@ -23,7 +23,7 @@ from ._call_pickler import CallPickler
 from ._core import Core
 from ._errors import TaskStopped, name_of
 from ._future import LOGGER
-from ._launcher import Launcher, call_uninterrupted
+from ._launcher import Launcher
 from ._options import Limits
 
 # Seconds for a worker to clean up, before it is killed.
@@ -105,7 +105,7 @@ class ProcessCore(Core):
             backend=backend,
         )
         # It may import a module, and CPython can leave an interrupted import's lock held.
-        self._native_threads = call_uninterrupted(
+        self._native_threads = _covey.call_uninterrupted(
             lambda forks: _native_threads.limit_for(native_threads, self.size, forks),
             start_method == "fork",
         )

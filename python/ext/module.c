@@ -250,7 +250,7 @@ static PyMethodDef functions[] = {
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"open_memfd", open_memfd, METH_VARARGS, NULL},
-    {"call_holding_signals", call_holding_signals, METH_VARARGS, NULL},
+    {"call_uninterrupted", call_uninterrupted, METH_VARARGS, NULL},
     {"fork_template", fork_template, METH_VARARGS, NULL},
     {"run_fork_handlers", run_fork_handlers, METH_NOARGS, NULL},
     {"report_stacks", report_stacks, METH_VARARGS, NULL},

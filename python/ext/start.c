@@ -1,5 +1,6 @@
 /* Starting a core's workers: see start.h. This is C so that no signal handler can skip a step. */
 #include "start.h"
+#include "held_signals.h"
 #include "worker.h"
 
 #include "os/clock.h"
@@ -200,14 +201,8 @@ static int grow_processes(struct core *core, size_t wanted)
     return ignore_failure();
 }
 
-/* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
-int core_grow(struct core *core)
+static int grow_threads(struct core *core, size_t wanted)
 {
-    if (core->starts >= (size_t)core->backend->size)
-        return 0;
-    size_t wanted = workers_wanted(core);
-    if (core->processes)
-        return grow_processes(core, wanted);
     /* A thread may leave again at once, and then sees to a successor itself. */
     for (size_t starts, tries = 0; tries < wanted && (starts = core->starts) < wanted;) {
         if (!atomic_compare_exchange_strong(&core->starts, &starts, starts + 1))
@@ -223,6 +218,29 @@ int core_grow(struct core *core)
     return 0;
 }
 
+/*
+ * Workers are counted after the jobs are, or two submitters could both rely on one idle worker.
+ * A job has been submitted, so it needs its worker even if a signal handler has raised.
+ */
+int core_grow(struct core *core)
+{
+    if (core->starts >= (size_t)core->backend->size)
+        return 0;
+    size_t wanted = workers_wanted(core);
+    if (core->starts >= wanted)
+        return 0;
+    sigset_t held;
+    PyObject *error = NULL;
+    signals_hold(&held);
+    keep_first(&error);
+    (core->processes ? grow_processes : grow_threads)(core, wanted);
+    signals_release(&held);
+    keep_first(&error);
+    if (error)
+        PyErr_SetRaisedException(error);
+    return error ? -1 : 0;
+}
+
 int core_regrow(struct core *core)
 {
     if (core->processes || !core->has_started || core->backend->mode >= COVEY__CANCELLING)
@@ -234,7 +252,11 @@ int core_regrow(struct core *core)
 /* A pool that has any worker goes on to run, whatever else has failed. */
 static int start_pool(struct core *core)
 {
-    PyObject *count = PyObject_CallMethodNoArgs((PyObject *)core, NAME(core->state, _before_start));
+    sigset_t held;
+    PyObject *count =
+        signals_hold(&held) == 0
+            ? PyObject_CallMethodNoArgs((PyObject *)core, NAME(core->state, _before_start))
+            : NULL;
     size_t wanted = count ? PyLong_AsSize_t(count) : 0;
     Py_XDECREF(count);
     if (core->processes && !PyErr_Occurred())
@@ -259,6 +281,7 @@ static int start_pool(struct core *core)
     covey__pool_end_start(core->pool, started);
     if (!is_served)
         run_whole(core, NAME(core->state, _after_failed_start), 0, &error);
+    signals_release(&held);
     keep_first(&error);
     if (error)
         PyErr_SetRaisedException(error);
