@@ -332,6 +332,7 @@ class FutureTask(Task):
 # The types that a Pickler asks its rules about, and the names that a worker must not send as such.
 forking_reducers: dict[type, Callable[[Any], Any]]
 own_reducers: dict[type, None]
+share_handles: set[int]
 names_with_tokens: set[str]
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...

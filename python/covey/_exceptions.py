@@ -12,6 +12,8 @@ from typing import Any
 
 # The failed object of an AttributeError may be anything, and pickle leaves it out too.
 _LEFT_OUT = {(AttributeError, "obj"), (BaseException, "__suppress_context__")}
+_WRITTEN = (OSError, "characters_written")  # the one field that is no member
+_ARGS = vars(BaseException)["args"]  # a subclass may use the name for something else
 
 
 def reduce_exception(
@@ -22,12 +24,13 @@ def reduce_exception(
     if not _needs_reducer(error):
         return NotImplemented
     group = error if isinstance(error, BaseExceptionGroup) else None
-    arguments = (group.message, group.exceptions) if group else error.args
+    args = _ARGS.__get__(error)
+    arguments = (group.message, group.exceptions) if group is not None else args
     members = {name: value for name, value in _members(error) if keeps(name, value)}
     attributes = {
         name: value if keeps(name, value) else None for name, value in vars(error).items()
     }
-    return _new, (kind, arguments), (error.args, members, attributes), None, None, _restore
+    return _new, (kind, arguments), (args, members, attributes), None, None, _restore
 
 
 def _definer(kind: type, name: str) -> int:
@@ -55,7 +58,8 @@ def _members(error: BaseException) -> Iterator[tuple[str, Any]]:
     """Its slots, and the fields of its built-in bases. Those read as None while they are unset."""
     for base in type(error).__mro__:
         for name, member in vars(base).items():
-            if type(member) is types.MemberDescriptorType and (base, name) not in _LEFT_OUT:
+            is_field = type(member) is types.MemberDescriptorType or (base, name) == _WRITTEN
+            if is_field and (base, name) not in _LEFT_OUT:
                 with contextlib.suppress(AttributeError):
                     value = member.__get__(error)
                     if value is not None or base.__module__ != "builtins":
@@ -67,15 +71,16 @@ def _new(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException
     while not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType):
         base = base.__base__
     error: BaseException = base.__new__(kind, *arguments)
-    with contextlib.suppress(TypeError, ValueError):  # the subclass may never have called it
-        base.__init__(error, *arguments)
+    if base.__module__ != "builtins":  # an extension's exception may have more than its fields
+        with contextlib.suppress(TypeError, ValueError):  # the subclass may never have called it
+            base.__init__(error, *arguments)
     return error
 
 
 def _restore(error: Any, state: tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]) -> None:
     """It passes over a __setattr__ of the class's own, which may refuse."""
     args, members, attributes = state
-    vars(BaseException)["args"].__set__(error, args)
+    _ARGS.__set__(error, args)
     for name, value in members.items():
         with contextlib.suppress(AttributeError):  # those of a group are read-only
             object.__setattr__(error, name, value)

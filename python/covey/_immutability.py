@@ -5,6 +5,7 @@ several workers, only where nobody could tell. Anything that is not known here c
 which costs some speed or some balance, and never changes an answer.
 """
 
+import copyreg
 import dis
 import enum
 import functools
@@ -41,12 +42,14 @@ class Immutability:
     """Judges objects as one pool's workers would get them.
 
     `bindings` lists the variables that its verdicts depend on, since the program can rebind those.
+    `has_met_data` tells of an object, such as a tuple, that `is` could tell from its copy.
     """
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
         self._seen: dict[int, object] = {}
         self.bindings: list[Binding] = []
+        self.has_met_data = False
 
     def holds_for(self, value: Any) -> bool:
         kind = type(value)
@@ -57,6 +60,7 @@ class Immutability:
             return True
         if kind is types.FunctionType:
             return not self._definitions.goes_by_value(value) or self._holds_for_function(value)
+        self.has_met_data |= not callable(value)
         parts = self._parts_of(value)
         return parts is not None and all(map(self.holds_for, parts))
 
@@ -72,10 +76,9 @@ class Immutability:
             return value.__self__, value.__func__
         if kind is types.BuiltinFunctionType:
             return [value.__self__]
-        package = kind.__module__.partition(".")[0]
-        if package == "datetime" and kind.__name__ in ("datetime", "time"):
+        if _package_of(kind) == "datetime" and kind.__name__ in ("datetime", "time"):
             return [value.tzinfo]
-        return () if kind.__name__ in _IMMUTABLE.get(package, ()) or _is_numpys(value) else None
+        return () if _is_listed(kind) or _is_numpys(value) else None
 
     def _holds_for_function(self, function: types.FunctionType) -> bool:
         """One that goes by value takes its closure along, and globals that no import has given."""
@@ -105,15 +108,37 @@ def _contents(cell: types.CellType) -> object:
         return None
 
 
+def _package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _is_listed(kind: type) -> bool:
+    return kind.__name__ in _IMMUTABLE.get(_package_of(kind), ())
+
+
 def _is_numpys(value: object) -> bool:
     """A record of a structured array is the one scalar that can be written."""
     numpy = sys.modules.get("numpy")
-    if numpy is None or not type(value).__module__.startswith("numpy"):
+    if numpy is None or _package_of(type(value)) != "numpy":
         return False
     return isinstance(value, numpy.generic | numpy.dtype) and not isinstance(value, numpy.void)
 
 
-def are_immutable(definitions: Definitions, memo: Any, numbers: Set[int]) -> bool:
-    """Whether the objects with these numbers in a pickler's memo all are."""
-    shared = (each for number, each in memo.copy().values() if number in numbers)
+def _runs_code_to_load(kind: type) -> bool:
+    """Whether the program has its say in unpickling one, and so might open a file, for one."""
+    if _is_listed(kind) or kind in (Shared, complex) or issubclass(kind, enum.Enum):
+        return False
+    hooks = (getattr(kind, name, None) for name in ("__setstate__", "__reduce__", "__reduce_ex__"))
+    return kind in copyreg.dispatch_table or types.FunctionType in map(type, hooks)
+
+
+def may_be_cut(definitions: Definitions, kinds: Set[type], pickler: Any, numbers: Set[int]) -> bool:
+    """Judges a chunk, all of which is unpickled for each of its pieces.
+
+    It holds instances of `kinds`. Its items share the objects with these `numbers` in the memo.
+    """
+    if any(map(_runs_code_to_load, kinds)):
+        return False
+    memo = pickler.memo.copy() if numbers else {}
+    shared = (each for number, each in memo.values() if number in numbers)
     return all(map(Immutability(definitions).holds_for, shared))

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _chunks, _covey, _progress
 from ._core import Core
-from ._immutability import Immutability, are_immutable
+from ._immutability import Immutability, may_be_cut
 from ._inspection import ATOMS
 
 # A map of at most so many items is submitted by its caller, and needs no place in the order.
@@ -42,7 +42,7 @@ def is_in_memory(iterable: Iterable[Any]) -> bool:
 
 
 def _has_only_atoms(iterable: Any, are_tuples: bool) -> bool:
-    """Whether no item can be, or hold, a mutable part of the map's function."""
+    """Whether no item can be, or hold, a part of the map's function other than an atom."""
     if _is_array(iterable):
         return not iterable.dtype.hasobject
     if type(iterable) not in _IN_MEMORY:
@@ -134,23 +134,26 @@ class Calls:
             results={} if self.has_chunks else [None] * tasks,
         )
 
-    def _plan(self, core: Any) -> tuple[Any, ...] | None:
-        """How to send the function once for all items; or None if a task could tell.
+    def _plan(self, core: Any, is_all_there: bool) -> tuple[Any, ...]:
+        """What the map may save where no task could tell.
 
-        That is its pickler, whether one copy may serve many items, the variables that a lazy input
-        must leave alone for it to stay current, and the judge of whether a chunk may be cut.
+        That is the pickler that sends the function once for all items, or None; whether one copy of
+        it may serve many items; the variables that must be left alone for that copy to stay
+        current; and the judge of whether a chunk may be cut, or None.
         """
         pickler = core.pickler
+        if pickler.programs_dumps:
+            return None, False, (), None
         immutability = Immutability(pickler)
         is_immutable = immutability.holds_for(self.function)
-        if pickler.programs_dumps or not (
-            is_immutable or all(_has_only_atoms(each, self._holds_tuples) for each in self._sources)
-        ):
-            return None
-        bindings = () if self.in_memory else tuple(immutability.bindings)
-        may_cut = is_immutable and not core.recycles  # each piece would count as a worker's task
-        judge = functools.partial(are_immutable, pickler) if may_cut else None
-        return pickler.dumps_repeatable(), is_immutable, bindings, judge
+        is_apart = (is_immutable and not immutability.has_met_data) or (
+            is_all_there and all(_has_only_atoms(s, self._holds_tuples) for s in self._sources)
+        )
+        bindings = tuple(immutability.bindings) if is_apart and not is_all_there else ()
+        # Each piece would count as a task of a worker that is replaced after so many.
+        may_cut = is_immutable and (is_all_there or is_apart) and not core.recycles
+        judge = functools.partial(may_be_cut, pickler) if may_cut else None
+        return pickler.dumps_repeatable() if is_apart else None, is_immutable, bindings, judge
 
     def start(
         self,
@@ -175,7 +178,7 @@ class Calls:
             post = functools.partial(core.feeder.post, core.feed_next) if is_queued else own_thread
         kind = _covey.UNSIZED if self.length is None else _covey.SIZED
         window.start(
-            plan=functools.partial(self._plan, core),
+            plan=functools.partial(self._plan, core, self.in_memory and not buffersize),
             reading=reading,
             input=_covey.IN_MEMORY if self.in_memory else kind,
             as_completed=as_completed or gathers,

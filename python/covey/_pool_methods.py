@@ -127,7 +127,9 @@ class PoolMethods:
             _check_chunksize(chunksize)
         share = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
         # A crash loses the results of its whole chunk, so a map that survives one has no chunks.
-        has_chunks = share > 1 and not (return_exceptions or self._limits.retries)
+        # Nor has one with a memory limit, which is each item's.
+        limits = self._limits
+        has_chunks = share > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
         if has_chunks and core.has_processes and not core.takes_chunks:
             chunksize, share = share, 1
         has_chunks &= core.takes_chunks

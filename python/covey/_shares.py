@@ -111,7 +111,7 @@ class _Loaded(NamedTuple):
 
 
 # Both by the snapshot's serial. A call that is not pickled is searched only if there are handles.
-handles: set[int] = set()
+handles = _covey.share_handles
 _loaded: dict[int, _Loaded] = {}
 _loading = threading.RLock()
 

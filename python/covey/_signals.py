@@ -6,6 +6,7 @@ where it came from. But handlers run only in the main thread, so what has failed
 more in another: a real failure comes again, and an interruption does not.
 """
 
+import signal
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,12 @@ from ._pickling import LoadsOnlyOnce
 # The second try may take so many seconds, and so many times as long as the first.
 _PATIENCE = 2.0
 _SLOWDOWN = 4
+
+
+def _has_handlers() -> bool:
+    """Whether the program has any of its own. Python's raises only KeyboardInterrupt."""
+    handlers = map(signal.getsignal, range(1, signal.NSIG))
+    return any(callable(each) and each is not signal.default_int_handler for each in handlers)
 
 
 def is_interruption(
@@ -31,6 +38,8 @@ def is_interruption(
         return True
     if isinstance(error, RecursionError | MemoryError | LoadsOnlyOnce):
         return False  # another thread has another stack, and the last is covey's own
+    if isinstance(error, Exception) and not _has_handlers():
+        return False
     raised: list[type[BaseException]] = []
 
     def try_again() -> None:

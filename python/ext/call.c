@@ -23,6 +23,7 @@ enum form {
     FORM_ITEMS,        /* a list */
     FORM_MARKED_ITEMS, /* the same with a marker before each */
     FORM_WHOLE_CHUNK,  /* (function, list) */
+    FORM_MARKED_WHOLE, /* a marked list, whose last item is the function */
     FORM_RANGE,        /* no value, but the first number and the step */
 
     /* In shared data. */
@@ -127,7 +128,7 @@ static int encode_range(struct message *message, struct chunk_request *request, 
 int chunk_encode(struct message *message, struct chunk_request *request)
 {
     unsigned spread = request->spread ? FORM_SPREAD : 0;
-    bool may_cut = !request->function && request->are_immutable;
+    bool may_cut = !request->function && request->judge;
     struct direct_items direct = {request->sequence, request->first, request->count,
                                   .enough = may_cut ? PIECE_SIZE : SIZE_MAX};
     bool is_range = PyRange_Check(request->sequence);
@@ -149,14 +150,19 @@ int chunk_encode(struct message *message, struct chunk_request *request)
     PyObject *items = request->pickled = list_items(request);
     if (!items)
         return -1;
+    if (request->function && request->judge) {
+        message->head[0] = (unsigned char)(FORM_MARKED_WHOLE | spread);
+        return pickle_write_items(message, items, request->function, request->judge,
+                                  &request->may_cut);
+    }
     if (request->function) {
         message->head[0] = (unsigned char)(FORM_WHOLE_CHUNK | spread);
         return add_new_value(message, PyTuple_Pack(2, request->function, items));
     }
-    if (!request->are_immutable)
+    if (!request->judge)
         return pickle_write(message, items);
     message->head[0] = (unsigned char)(FORM_MARKED_ITEMS | spread);
-    return pickle_write_items(message, items, request->are_immutable, &request->may_cut);
+    return pickle_write_items(message, items, NULL, request->judge, &request->may_cut);
 }
 
 static PyObject *read_name(struct reader *reader)
@@ -257,9 +263,16 @@ int chunk_decode(struct receiver *receiver, const covey_task *task, uint64_t ser
     unsigned form = begin(&reader, receiver, task->arg, task->size);
     chunk->spread = form & FORM_SPREAD;
     form &= ~(unsigned)FORM_SPREAD;
-    chunk->is_marked = form == FORM_MARKED_ITEMS;
-    if (prepare(receiver, task, form != FORM_WHOLE_CHUNK) < 0)
+    chunk->is_marked = form == FORM_MARKED_ITEMS || form == FORM_MARKED_WHOLE;
+    if (prepare(receiver, task, form != FORM_WHOLE_CHUNK && form != FORM_MARKED_WHOLE) < 0)
         return -1;
+    if (form == FORM_MARKED_WHOLE) {
+        if (!(chunk->items = reader_value(&reader)))
+            return -1;
+        Py_ssize_t length = PyList_GET_SIZE(chunk->items);
+        chunk->function = Py_NewRef(PyList_GET_ITEM(chunk->items, length - 1));
+        return PyList_SetSlice(chunk->items, length - 2, length, NULL);
+    }
     if (form == FORM_WHOLE_CHUNK) {
         PyObject *pair = reader_value(&reader);
         chunk->function = pair ? Py_NewRef(PyTuple_GET_ITEM(pair, 0)) : NULL;

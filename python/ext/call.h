@@ -42,9 +42,9 @@ struct chunk_request {
     PyObject *sequence; /* a list, a tuple, or a range of numbers that suit 64 bits */
     size_t first;
     size_t count;
-    bool is_to_the_end;      /* of the standard library's chunk */
-    bool spread;             /* each item holds several arguments */
-    PyObject *are_immutable; /* as for pickle_write_items(); NULL if the chunk must stay whole */
+    bool is_to_the_end; /* of the standard library's chunk */
+    bool spread;        /* each item holds several arguments */
+    PyObject *judge;    /* as for pickle_write_items(); NULL if the chunk must stay whole */
 
     bool may_cut;      /* these two are set */
     PyObject *pickled; /* a reference to the list of the items, if that was pickled */

@@ -38,6 +38,7 @@ struct core {
 
     struct covey__group tasks; /* each job's tag is a reference to its task */
     struct covey__link maps;   /* those that are not complete, oldest first; each is a reference */
+    atomic_size_t filling;     /* maps that are reading items into a run */
     atomic_size_t listeners;   /* tasks and maps whose end must be received at once */
     atomic_size_t starts; /* slots that have had a process; or threads started, less those gone */
     atomic_size_t thread_numbers; /* given out so far */

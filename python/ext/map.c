@@ -77,7 +77,7 @@ static int traverse(struct map *map, visitproc visit, void *arg)
     Py_VISIT(map->items);
     Py_VISIT(map->bindings);
     Py_VISIT(map->read_ahead);
-    Py_VISIT(map->are_immutable);
+    Py_VISIT(map->judge);
     Py_VISIT(map->next.item);
     Py_VISIT(map->next.error);
     Py_VISIT(map->results);
@@ -111,7 +111,7 @@ static void drop_input(struct map *map)
     Py_CLEAR(map->items);
     Py_CLEAR(map->bindings);
     Py_CLEAR(map->read_ahead);
-    Py_CLEAR(map->are_immutable);
+    Py_CLEAR(map->judge);
     map_drop_next(map);
 }
 
@@ -236,18 +236,20 @@ static int await(struct map *map, int64_t deadline, struct covey__outcome *outco
 static int send_function(struct map *map, PyObject *plan)
 {
     PyObject *answer = PyObject_CallNoArgs(plan);
-    if (!answer || answer == Py_None)
-        return discard(answer);
+    if (!answer)
+        return -1;
     PyObject *dumps;
     PyObject *bindings;
-    PyObject *are_immutable;
+    PyObject *judge;
     int is_immutable;
     int result = -1;
     if (PyArg_ParseTuple(answer, "OpO!O", &dumps, &is_immutable, &PyTuple_Type, &bindings,
-                         &are_immutable)) {
+                         &judge)) {
         map->bindings = PyTuple_GET_SIZE(bindings) > 0 ? Py_NewRef(bindings) : NULL;
-        map->are_immutable = are_immutable != Py_None ? Py_NewRef(are_immutable) : NULL;
-        result = job_share_function(&map->settings, map->function, dumps, is_immutable);
+        map->judge = judge != Py_None ? Py_NewRef(judge) : NULL;
+        result = dumps == Py_None
+                     ? 0
+                     : job_share_function(&map->settings, map->function, dumps, is_immutable);
     }
     Py_DECREF(answer);
     return result;
@@ -308,6 +310,7 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     struct core *core = map_core(map);
     if (core_enter_started(core) < 0)
         return NULL;
+    maps_submit_read_items(core);
     /* Less urgent tasks would start whenever the workers had caught up with a paced reader. */
     bool is_urgent = is_all_there && covey__pool_has_less_urgent(core->pool, settings.priority) &&
                      !covey__pool_is_bounded(core->pool);

@@ -35,7 +35,7 @@ struct map {
     struct covey__window *window; /* NULL until it starts */
     PyObject *describe;           /* gives the exception for an item's or a chunk's */
     PyObject *bindings;      /* NULL, or what a function that goes apart depends on: see _maps.py */
-    PyObject *are_immutable; /* NULL unless its chunks may be cut: see pickler.h */
+    PyObject *judge;         /* NULL unless its chunks may be cut: see pickler.h */
     bool spread;             /* each item holds several arguments */
     bool returns_exceptions; /* an item's own failure is a value like any other */
     bool has_chunks;         /* of `share` items each */
@@ -167,6 +167,9 @@ void map_close(struct map *map, int status);
 
 /* Receives the items that have ended. */
 int map_receive(struct map *map);
+
+/* Before any call: a lazy input may be making it, and its earlier items must start first. */
+void maps_submit_read_items(struct core *core);
 
 /* A list of a core's maps that are not complete. */
 PyObject *maps_of(struct core *core);

@@ -73,7 +73,7 @@ static int encode(struct reading *reading, bool to_the_end)
     bool is_apart = reading->settings.function_is_apart;
     struct chunk_request request = {.function = is_apart ? NULL : reading->request.call.function,
                                     .spread = map->spread,
-                                    .are_immutable = map->are_immutable};
+                                    .judge = map->judge};
     int status = find_items(map, to_the_end, &request);
     if (status != COVEY_OK)
         return status;

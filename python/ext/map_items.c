@@ -86,6 +86,7 @@ static void check_bindings(struct reading *reading)
             continue;
         Py_BEGIN_CRITICAL_SECTION(map_core(map));
         map->settings.function_is_apart = reading->settings.function_is_apart = false;
+        Py_CLEAR(map->judge);
         Py_END_CRITICAL_SECTION();
         return;
     }

@@ -76,7 +76,9 @@ int map_read_run(void *context, struct covey__run_writer *writer)
         covey__pool_wants_arguments(core->pool, request->reservation,
                                     job_priority(&reading.settings)) &&
         covey__run_begin(writer, core->pool, spec)) {
+        atomic_fetch_add(&core->filling, 1);
         status = fill(&reading, writer, kept);
+        atomic_fetch_sub(&core->filling, 1);
         map->next_index += covey__run_count(writer);
         count_add(&core->sent_bytes, writer->end);
     }

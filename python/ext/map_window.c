@@ -86,6 +86,16 @@ int map_receive(struct map *map)
     return covey__window_receive(map->window, COVEY_FOREVER) == COVEY_OK ? 0 : -1;
 }
 
+void maps_submit_read_items(struct core *core)
+{
+    if (atomic_load(&core->filling) == 0)
+        return;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    for (struct covey__link *link = core->maps.next; link != &core->maps; link = link->next)
+        covey__window_submit_read_items(COVEY__CONTAINER(link, struct map, link)->window);
+    Py_END_CRITICAL_SECTION();
+}
+
 PyObject *maps_of(struct core *core)
 {
     PyObject *maps = PyList_New(0);

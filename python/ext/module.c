@@ -149,10 +149,12 @@ static bool add_reducer_tables(PyObject *module)
     state->own_reducers = PyDict_New();
     state->leases = PyDict_New();
     state->names_with_tokens = PySet_New(NULL);
+    state->share_handles = PySet_New(NULL);
     return import("copyreg", "dispatch_table", &state->copyreg_reducers) &&
            PyModule_AddObjectRef(module, "forking_reducers", state->forking_reducers) == 0 &&
            PyModule_AddObjectRef(module, "leases", state->leases) == 0 &&
            PyModule_AddObjectRef(module, "own_reducers", state->own_reducers) == 0 &&
+           PyModule_AddObjectRef(module, "share_handles", state->share_handles) == 0 &&
            PyModule_AddObjectRef(module, "names_with_tokens", state->names_with_tokens) == 0;
 }
 
@@ -195,6 +197,7 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     Py_VISIT(state->copyreg_reducers);
     Py_VISIT(state->forking_reducers);
     Py_VISIT(state->own_reducers);
+    Py_VISIT(state->share_handles);
     return 0;
 }
 
@@ -218,6 +221,7 @@ static int clear(PyObject *module)
     Py_CLEAR(state->copyreg_reducers);
     Py_CLEAR(state->forking_reducers);
     Py_CLEAR(state->own_reducers);
+    Py_CLEAR(state->share_handles);
     return 0;
 }
 

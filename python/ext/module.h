@@ -115,6 +115,7 @@ struct state {
     _Atomic(PyObject *) numpy;        /* see numpy.c */
     PyObject *copyreg_reducers;       /* these three are dicts by type */
     PyObject *forking_reducers;       /* multiprocessing's */
+    PyObject *share_handles;          /* a set, which is empty unless covey.share() is in use */
     PyObject *own_reducers;           /* filled by python/covey/_pickling.py */
     PyObject *names_with_tokens; /* filled by Python too; its lock also guards `recent_names` */
     PyObject *recent_names[RECENT_NAMES];

@@ -28,6 +28,7 @@ struct output {
     const struct pickler *rules;
     PyObject *buffers;       /* a list of those that go out of band, or NULL */
     struct sharing *sharing; /* or NULL */
+    PyObject *kinds;         /* with `sharing`: a set of the types of the instances in it */
     bool must_load_once;     /* an object would notice a second copy of itself */
 };
 
@@ -126,6 +127,8 @@ static PyObject *reducer_override(struct sink *sink, PyObject *object)
     PyObject *reduced;
     if (!is_registered && reduce_leaf(sink, object, &reduced))
         return reduced;
+    if (output->kinds && PySet_Add(output->kinds, (PyObject *)type) < 0)
+        return NULL;
     output->must_load_once |=
         type->tp_finalize || (is_registered && hands_over(sink->state, object));
     bool needs_rules = is_registered || output->rules->sees_all || PyCallable_Check(object) ||
@@ -176,22 +179,22 @@ static PyObject *take_pickler(struct state *state)
     return kept;
 }
 
-static int ask_whether_immutable(PyObject *pickler, const struct sharing *sharing,
-                                 PyObject *are_immutable)
+static int ask_judge(const struct output *output, PyObject *pickler, PyObject *judge)
 {
-    PyObject *memo = PyObject_GetAttrString(pickler, "memo");
-    PyObject *suspects = memo ? sharing_suspects(sharing) : NULL;
+    if (!output->sharing->has_suspects && PySet_GET_SIZE(output->kinds) == 0)
+        return 1;
+    PyObject *suspects = sharing_suspects(output->sharing);
     PyObject *answer =
-        suspects ? PyObject_CallFunctionObjArgs(are_immutable, memo, suspects, NULL) : NULL;
+        suspects ? PyObject_CallFunctionObjArgs(judge, output->kinds, pickler, suspects, NULL)
+                 : NULL;
     int result = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
     Py_XDECREF(suspects);
-    Py_XDECREF(memo);
     return result;
 }
 
 /* Gives -1, or whether the items may be cut apart. After a failure a pickler is not kept. */
-static int dump(struct output *output, PyObject *value, PyObject *are_immutable)
+static int dump(struct output *output, PyObject *value, PyObject *judge)
 {
     struct state *state = output->message->sender->state;
     PyObject *kept = take_pickler(state);
@@ -204,7 +207,7 @@ static int dump(struct output *output, PyObject *value, PyObject *are_immutable)
     sink->output = NULL;
     const struct sharing *sharing = output->sharing;
     if (result == 0 && sharing && !sharing->has_given_up && !output->must_load_once)
-        result = sharing->has_suspects ? ask_whether_immutable(pickler, sharing, are_immutable) : 1;
+        result = ask_judge(output, pickler, judge);
     if (result >= 0 &&
         PyObject_SetAttr(pickler, NAME(state, memo), PyTuple_GET_ITEM(kept, KEPT_MEMO)) < 0)
         result = -1;
@@ -224,25 +227,27 @@ static int add_frames(struct message *message, PyObject *buffers)
     return 0;
 }
 
-/* Only covey's own pickler can refer to a shared array, and a copy would lose its writes. */
+/* Only covey's own pickler can refer to a shared array or object; another would copy it. */
 PyObject *programs_dumps(const struct sender *sender)
 {
     if (!Py_IS_TYPE(sender->dumps, sender->state->pickler_type))
         return sender->dumps;
     PyObject *dumps = ((struct pickler *)sender->dumps)->programs_dumps;
-    return dumps && !(sender->main_names && has_shared_views()) ? dumps : NULL;
+    if (dumps && sender->main_names &&
+        (has_shared_views() || PySet_GET_SIZE(sender->state->share_handles) > 0))
+        return NULL;
+    return dumps;
 }
 
 /* The program's own function gives a stream that knows nothing of the primed objects. */
-static int add_stream(struct output *output, PyObject *value, PyObject *are_immutable)
+static int add_stream(struct output *output, PyObject *value, PyObject *judge)
 {
     const struct sender *sender = output->message->sender;
     PyObject *dumps = output->sharing ? NULL : programs_dumps(sender);
     if (!dumps) {
         output->rules = (struct pickler *)sender->dumps;
-        return message_add(output->message, priming, sizeof priming)
-                   ? dump(output, value, are_immutable)
-                   : discard(PyErr_NoMemory());
+        return message_add(output->message, priming, sizeof priming) ? dump(output, value, judge)
+                                                                     : discard(PyErr_NoMemory());
     }
     PyObject *stream = PyObject_CallOneArg(dumps, value);
     bool added = stream && add_part(output, stream);
@@ -252,7 +257,7 @@ static int add_stream(struct output *output, PyObject *value, PyObject *are_immu
 
 /* Gives what dump() does. */
 static int write_pickle(struct message *message, PyObject *value, struct sharing *sharing,
-                        PyObject *are_immutable)
+                        PyObject *judge)
 {
     message->pickled_at = covey__now();
     uint64_t header[2] = {0}; /* the lease's key, and the length */
@@ -262,13 +267,16 @@ static int write_pickle(struct message *message, PyObject *value, struct sharing
     size_t start = message->size;
     struct output output = {.message = message, .sharing = sharing};
     struct message *outer = lease_collect_for(message);
-    int result = add_stream(&output, value, are_immutable);
+    if (sharing && !(output.kinds = PySet_New(NULL)))
+        return -1;
+    int result = add_stream(&output, value, judge);
     lease_collect_for(outer);
     header[1] = message->size - start;
     if (result >= 0 && (lease_key(message, header) < 0 || add_frames(message, output.buffers) < 0))
         result = -1;
     memcpy(message->head + header_at, header, sizeof header);
     Py_XDECREF(output.buffers);
+    Py_XDECREF(output.kinds);
     return result;
 }
 
@@ -277,19 +285,20 @@ int pickle_write(struct message *message, PyObject *value)
     return write_pickle(message, value, NULL, NULL) < 0 ? -1 : 0;
 }
 
-int pickle_write_items(struct message *message, PyObject *items, PyObject *are_immutable,
+int pickle_write_items(struct message *message, PyObject *items, PyObject *last, PyObject *judge,
                        bool *may_cut)
 {
     PyObject *marker = PyTuple_GET_ITEM(message->sender->state->primed, MEMO_MARKER);
-    PyObject *marked = PyList_New(2 * PyList_GET_SIZE(items));
+    Py_ssize_t count = PyList_GET_SIZE(items);
+    PyObject *marked = PyList_New(2 * (count + (last != NULL)));
     if (!marked)
         return -1;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(items); i++) {
+    for (Py_ssize_t i = 0; 2 * i < PyList_GET_SIZE(marked); i++) {
         PyList_SET_ITEM(marked, 2 * i, Py_NewRef(marker));
-        PyList_SET_ITEM(marked, 2 * i + 1, Py_NewRef(PyList_GET_ITEM(items, i)));
+        PyList_SET_ITEM(marked, 2 * i + 1, Py_NewRef(i < count ? PyList_GET_ITEM(items, i) : last));
     }
     struct sharing sharing = {0};
-    int result = write_pickle(message, marked, &sharing, are_immutable);
+    int result = write_pickle(message, marked, &sharing, judge);
     sharing_free(&sharing);
     Py_DECREF(marked);
     *may_cut = result > 0;

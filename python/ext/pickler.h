@@ -23,12 +23,11 @@ PyObject *programs_dumps(const struct sender *sender);
 int pickle_write(struct message *message, PyObject *value);
 
 /*
- * The same, by covey's own pickler, for a list. It goes with a marker before each item. Says in
- * `*may_cut` whether nobody could tell if its items ran in several workers, each with a copy of the
- * whole list. `are_immutable` decides that for the objects that they share; it gets a memo and a
- * set of numbers.
+ * The same, by covey's own pickler, for a list and, unless it is NULL, one `last` item. Each item
+ * has a marker before it. Says in `*may_cut` whether nobody could tell if they ran in several
+ * workers, each with a copy of the whole list. `judge` is may_be_cut() of _immutability.py.
  */
-int pickle_write_items(struct message *message, PyObject *items, PyObject *are_immutable,
+int pickle_write_items(struct message *message, PyObject *items, PyObject *last, PyObject *judge,
                        bool *may_cut);
 
 /* After the tag. */

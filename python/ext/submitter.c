@@ -1,5 +1,6 @@
 /* The type Submitter: a core together with the options for its tasks. */
 #include "inputs.h"
+#include "map.h"
 #include "room.h"
 #include "start.h"
 
@@ -133,6 +134,7 @@ static PyObject *submit_call(struct submitter *self, PyObject *const *args,
     struct core *core = settings->core;
     if (core_enter_started(core) < 0)
         return NULL;
+    maps_submit_read_items(core);
     struct task *task = task_new(self);
     if (task) {
         task->function = Py_NewRef(args[0]);

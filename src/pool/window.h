@@ -173,6 +173,9 @@ void covey__window_discard(struct covey__window *window);
 /* For `read` in a window that discards: passes over so many indices. */
 void covey__window_skip(struct covey__window *window, uint64_t count);
 
+/* Submits what a lazy input has given so far, so that no later call overtakes that. */
+void covey__window_submit_read_items(struct covey__window *window);
+
 /* The items that have been received or skipped, or have finished in a chunk. */
 uint64_t covey__window_done(struct covey__window *window);
 

@@ -85,6 +85,14 @@ bool covey__window_watch_run(struct covey__window *window, struct covey__run_wri
     return true;
 }
 
+void covey__window_submit_read_items(struct covey__window *window)
+{
+    covey__lock(&window->submit_lock);
+    if (window->timer.writer)
+        submit_so_far(window, window->timer.writer);
+    covey__unlock(&window->submit_lock);
+}
+
 void covey__window_unwatch_run(struct covey__window *window)
 {
     covey__lock(&window->submit_lock);

@@ -39,19 +39,20 @@ size_t covey__window_run_size(const struct covey__window *window)
 /* After a run that an item has cut short, there may be more such items: a batch comes next. */
 int covey__window_read_run(struct covey__window *window, size_t most, struct covey__job **job)
 {
-    struct covey__run_writer writer = {.most = most, .item_size = window->item_size};
+    struct covey__run_writer *writer = &window->writer;
+    *writer = (struct covey__run_writer){.most = most, .item_size = window->item_size};
     int status = COVEY_OK;
     bool is_lazy = !window->settings.batches;
     if (most >= SHORTEST_RUN && (window->latest_run == 0 || window->latest_run >= SHORTEST_RUN) &&
-        (!is_lazy || covey__window_watch_run(window, &writer))) {
-        status = window->settings.ops->read_run(window->settings.context, &writer);
+        (!is_lazy || covey__window_watch_run(window, writer))) {
+        status = window->settings.ops->read_run(window->settings.context, writer);
         if (is_lazy)
             covey__window_unwatch_run(window);
     }
-    size_t count = window->latest_run = covey__run_count(&writer);
+    size_t count = window->latest_run = covey__run_count(writer);
     if (count > 0)
-        window->item_size = (writer.end - COVEY__FIRST_ENTRY) / count - sizeof(uint32_t);
-    *job = covey__run_finish(&writer, window->pool);
+        window->item_size = (writer->end - COVEY__FIRST_ENTRY) / count - sizeof(uint32_t);
+    *job = covey__run_finish(writer, window->pool);
     return status;
 }
 

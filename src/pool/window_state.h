@@ -34,6 +34,9 @@ struct covey__window {
     atomic_int status; /* written under both locks: why the input is closed, or COVEY_OK */
     struct covey__run_timer timer;
 
+    /* Not on the reader's stack, which a greenlet may swap out while the timer is at work. */
+    struct covey__run_writer writer;
+
     /* The reading thread's own. */
     size_t quick_reads;   /* of a lazy input: how many items in a row came at once */
     size_t item_size;     /* of the latest item */

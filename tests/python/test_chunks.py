@@ -30,6 +30,11 @@ class Closing:
         pass
 
 
+class Reopening:
+    def __setstate__(self, state):
+        pass
+
+
 def die_at(place, number):
     if number == place:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -148,7 +153,8 @@ def test_a_chunk_is_cut_if_its_items_share_nothing_mutable(make, gate, common, o
 @pools
 @pytest.mark.parametrize(
     ("common", "own"),
-    [(each, own) for each in MUTABLE.values() for own in (list, set)] + [(None, Closing)],
+    [(each, own) for each in MUTABLE.values() for own in (list, set)]
+    + [(None, Closing), (None, Reopening)],
 )
 def test_a_chunk_stays_whole_if_somebody_could_tell(make, gate, common, own):
     pool = make()
@@ -230,6 +236,86 @@ def test_no_item_waits_for_the_next_of_a_lazy_input(make):
     for wanted, number in zip(range(15_000), make().imap(echo, items()), strict=True):
         assert number == wanted
         arrived.release()
+
+
+def count_notes():
+    return len(state.get("log", []))
+
+
+@like_standard(["ProcessPoolExecutor"], FORK)
+def test_a_call_from_a_lazy_input_follows_the_items_before_it(make):
+    pool, counted = make(1), []
+
+    def items():
+        for first in range(0, 6000, 1000):
+            yield from range(first, first + 1000)
+            counted.append(pool.submit(count_notes))
+
+    list(pool.map(note, items()))
+    assert [each.result() for each in counted] == list(range(1000, 7000, 1000))
+
+
+def place_among(points, point):
+    return [each is point for each in points].index(True)
+
+
+@like_standard(["Pool"], FORK)
+@pytest.mark.parametrize("method", ["map", "imap"])
+def test_an_immutable_item_stays_the_one_in_the_function(make, method):
+    points = tuple((number, 0) for number in range(40))
+    results = getattr(make(), method)(functools.partial(place_among, points), points)
+    assert list(results) == list(range(40))
+
+
+@pools
+def test_a_chunk_is_cut_if_its_function_holds_only_immutable_data(make, gate):
+    pool, items = make(), [(number, []) for number in range(LENGTH)]
+    job = pool.starmap_async(functools.partial(hold_at, pathlib.Path(gate.path), 10), items)
+    eventually(lambda: pool.stats().succeeded == LENGTH - 1)
+    gate.open()
+    assert len(job.get(PATIENCE)) == LENGTH
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_map_with_a_buffersize_sees_what_its_consumer_has_changed(make):
+    taken = []
+    for result in make().map(functools.partial(len_of_first, taken), range(12), buffersize=2):
+        taken.append(result)
+    assert taken == [0, 0, *range(10)]
+
+
+def len_of_first(first, _):
+    return len(first)
+
+
+@pools
+def test_a_memory_limit_is_each_items(make):
+    pool = make().with_options(memory_limit=400 << 20)
+    assert pool.map(holds_one_copy, [[]] * 80) == [1] * 80
+
+
+def holds_one_copy(items):
+    items.append(None)
+    return len(items)
+
+
+class WithoutModule:
+    __module__ = None
+
+    def __call__(self, item):
+        return item
+
+    def __reduce__(self):
+        return without_module, ()
+
+
+def without_module():
+    return WithoutModule()
+
+
+@like_standard(["Pool"], FORK)
+def test_a_function_whose_class_has_no_module(make):
+    assert make().map(WithoutModule(), range(20)) == list(range(20))
 
 
 @on(PROCESS_KINDS, FORK)

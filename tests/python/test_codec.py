@@ -1,8 +1,11 @@
 """What the direct codec writes arrives as it would from pickle, and exceptions as they were."""
 
+import dataclasses
 import io
 import json
 import pickle
+import signal
+import smtplib
 import subprocess
 import threading
 import urllib.error
@@ -137,7 +140,14 @@ class Unclosed(io.RawIOBase):
         raise TypeError("cannot pickle a socket")
 
 
+@dataclasses.dataclass
+class Shadowing(Exception):
+    args: list = None
+
+
 ERRORS = {
+    "base never initialized": lambda: smtplib.SMTPDataError(550, b"no"),
+    "args of its own": Shadowing,
     "formatted": lambda: Formatted("users", line=3),
     "slotted": lambda: Slotted(7),
     "file": lambda: Missing("data.csv"),
@@ -186,6 +196,27 @@ def test_the_programs_own_pickler_is_used(script):
     assert program.output() == ["38"]
 
 
+@on(PROCESS_KINDS, FORK)
+def test_the_programs_own_pickler_does_not_copy_a_shared_object(script):
+    program = script(
+        """
+        with make(1) as pool:
+            print(list(pool.map(visit, [covey.share([])] * 3, chunksize=1)))
+        """,
+        """
+        import cloudpickle, covey, multiprocessing.reduction
+
+        dumps = staticmethod(lambda value, protocol=None: cloudpickle.dumps(value))
+        multiprocessing.reduction.ForkingPickler.dumps = dumps
+
+        def visit(visits):
+            visits.append(None)
+            return len(visits)
+        """,
+    )
+    assert program.output() == ["[1, 2, 3]"]
+
+
 class Locking:
     lock = threading.RLock()
 
@@ -196,5 +227,30 @@ class Locking:
 
 @on(["ProcessPoolExecutor"], FORK)
 def test_a_pickle_that_fails_under_the_callers_lock_does_not_hang(make):
-    with Locking.lock, pytest.raises(TypeError, match="cannot pickle"):
-        run(make(), echo, Locking())
+    """Only a program with a handler of its own has the pickle tried again, in another thread."""
+    before = signal.signal(signal.SIGUSR2, lambda *_: None)
+    try:
+        with Locking.lock, pytest.raises(TypeError, match="cannot pickle"):
+            run(make(), echo, Locking())
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+
+
+@like_standard(["ProcessPoolExecutor"], FORK)
+def test_a_pickle_that_fails_only_once_fails_its_future(script):
+    program = script(
+        """
+        with make() as pool:
+            print(type(pool.submit(len, Stream()).exception()).__name__)
+        """,
+        """
+        import threading
+
+        class Stream:
+            rows = iter([1, threading.Lock()])
+
+            def __reduce__(self):
+                return list, (list(self.rows),)
+        """,
+    )
+    assert program.output() == ["TypeError"]

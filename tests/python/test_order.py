@@ -272,7 +272,7 @@ WAYS = {
 @on(PROCESS_KINDS, FORK)
 @pytest.mark.parametrize("way", WAYS)
 def test_an_item_costs_no_python_call_and_no_object_whatever_the_options(make, gate, way):
-    pool, items, functions = make(1), [0] * 20_000, []
+    pool, items, functions = make(1), [0] * 50_000, []
     run(pool, int)
 
     def profile(frame, event, _):
