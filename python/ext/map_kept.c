@@ -1,5 +1,5 @@
 /* Keeping the items that a run has pickled: see map.h. */
-#include "map.h"
+#include "map_kept.h"
 
 struct kept {
     _Atomic uint64_t users;
@@ -23,6 +23,11 @@ int kept_add(struct kept *kept, size_t items, PyObject *object)
         return -1;
     count_add(&kept->users, items);
     return 0;
+}
+
+PyObject *kept_objects(const struct kept *kept)
+{
+    return kept->objects;
 }
 
 void kept_release(struct kept *kept, size_t users)

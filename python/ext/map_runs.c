@@ -1,5 +1,5 @@
-/* What a map does for its window once its items go in runs, each with a message of its own. */
-#include "map.h"
+/* What a map does for its window once its items go in runs. */
+#include "map_kept.h"
 
 #include "os/clock.h"
 
@@ -39,6 +39,19 @@ static bool add_next(struct map *map, struct covey__run_writer *writer, struct k
     return true;
 }
 
+static int add_for_thread(struct reading *reading, struct covey__run_writer *writer,
+                          struct kept *kept)
+{
+    struct map *map = reading->map;
+    if (!reading_prepare_item(reading) || kept_add(kept, 1, map->next.item) < 0)
+        return map_fail_input(map);
+    Py_ssize_t index = (Py_ssize_t)covey__run_count(writer);
+    memcpy(covey__run_add(writer, sizeof index), &index, sizeof index);
+    covey__run_commit(writer);
+    Py_CLEAR(map->next.item);
+    return COVEY_OK;
+}
+
 static int fill(struct reading *reading, struct covey__run_writer *writer, struct kept *kept)
 {
     struct map *map = reading->map;
@@ -48,6 +61,11 @@ static int fill(struct reading *reading, struct covey__run_writer *writer, struc
             if (map->spread && !PyTuple_CheckExact(map->next.item) &&
                 !PyList_CheckExact(map->next.item))
                 break; /* unpacking it could fail */
+            if (!map_core(map)->processes) {
+                if ((status = add_for_thread(reading, writer, kept)) != COVEY_OK)
+                    return status;
+                continue;
+            }
             status = reading_prepare_item(reading) ? encode(reading) : map_fail_input(map);
         }
         if (status != COVEY_OK || !add_next(map, writer, kept))
@@ -63,6 +81,8 @@ int map_read_run(void *context, struct covey__run_writer *writer)
     struct core *core = map_core(map);
     if (map->share > 0 && writer->most > map->share - map->next_index % map->share)
         writer->most = map->share - map->next_index % map->share;
+    if (!core->processes)
+        writer->item_size = sizeof(Py_ssize_t);
     struct kept *kept = kept_new();
     if (!kept)
         return map_fail_input(map);
@@ -80,7 +100,7 @@ int map_read_run(void *context, struct covey__run_writer *writer)
         status = fill(&reading, writer, kept);
         atomic_fetch_sub(&core->filling, 1);
         map->next_index += covey__run_count(writer);
-        count_add(&core->sent_bytes, writer->end);
+        count_add(&core->sent_bytes, core->processes ? writer->end : 0);
     }
     reading_end(&reading);
     kept_release(kept, 1);
@@ -102,6 +122,15 @@ static PyObject *read_direct(struct reader *reader)
     return value;
 }
 
+/* Takes what a worker thread has left in the place of an item. */
+static PyObject *take_from_thread(struct covey__job *job, size_t index)
+{
+    PyObject *objects = kept_objects(covey__job_member(job)->tag);
+    PyObject *value = PySequence_GetItem(objects, (Py_ssize_t)index);
+    PyList_SetItem(objects, (Py_ssize_t)index, Py_NewRef(Py_None));
+    return value;
+}
+
 /* As for other jobs, the clock is read only for outcomes that take Python code. */
 int map_receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
                     struct covey__outcome *outcomes, size_t count, size_t *done)
@@ -110,13 +139,19 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
     struct core *core = map_core(map);
     struct activity activity = {ACTIVITY_RECEIVING, core, map, NULL};
     activity_begin(&activity);
+    struct covey__run *run = covey__job_run(job);
+    size_t first = (size_t)run->first + run->collected;
+    /* On threads, an item that has run and is in no list has its job to itself. */
+    if (!core->processes && !list && job->future.attempts > 0 && !run->host_outcome)
+        run->host_outcome = take_from_thread(job, first);
     int status = COVEY_OK;
     for (int64_t deadline = 0; status == COVEY_OK && *done < count; ++*done) {
         struct covey__outcome *outcome = &outcomes[*done];
         struct reader reader = {.state = core->state, .owner = &job->future};
         if (list)
             reader.data = covey__entry_next(list, &offset, &reader.size);
-        PyObject *value = read_direct(&reader);
+        PyObject *value =
+            list && !core->processes ? take_from_thread(job, first + *done) : read_direct(&reader);
         if (!value && !map_is_needless(map, job, outcome->index)) {
             deadline = deadline != 0 ? deadline : covey__deadline(RECEIVING_NS);
             if (!(value = map_value_of(map, job, list ? &reader : NULL, outcome))) {
@@ -130,6 +165,10 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
         else
             outcome->value = value;
     }
+    if (list && !core->processes)
+        count_add(&core->busy_ns, (uint64_t)job->future.run_ns * *done);
+    if (*done > 0)
+        job_clear(core, job);
     kept_release(covey__job_member(job)->tag, *done);
     activity_end(&activity);
     return status;

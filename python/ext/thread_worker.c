@@ -1,5 +1,5 @@
 /* The loop of a worker thread. It finds each call through its job, and receives that job itself. */
-#include "map.h"
+#include "map_kept.h"
 #include "service.h"
 #include "start.h"
 
@@ -29,6 +29,28 @@ static PyObject *run_call(const struct helpers *helpers, const struct call *call
     return value;
 }
 
+/* These two say whether the item has succeeded. */
+static bool run_lone_item(const struct helpers *helpers, struct map *map, struct covey__job *job)
+{
+    struct call call = map_call(map, job);
+    PyObject *value = run_call(helpers, &call);
+    *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
+    call_clear(&call);
+    return value != NULL;
+}
+
+static bool run_listed_item(const struct helpers *helpers, struct map *map, struct covey__job *job,
+                            const covey_task *task)
+{
+    PyObject *objects = kept_objects(covey__job_member(job)->tag);
+    Py_ssize_t index = *(const Py_ssize_t *)task->arg;
+    struct call call = {map->function, PySequence_GetItem(objects, index), NULL, !map->spread};
+    PyObject *value = run_call(helpers, &call);
+    PyList_SetItem(objects, index, value ? value : PyErr_GetRaisedException());
+    Py_DECREF(call.arguments);
+    return value != NULL;
+}
+
 /* These two say whether the function was bytecode, which hands the GIL to a thread that asks. */
 static bool run_task(struct covey__thread_worker *worker, const struct helpers *helpers,
                      struct task *task)
@@ -49,16 +71,19 @@ static bool run_task(struct covey__thread_worker *worker, const struct helpers *
     return is_bytecode;
 }
 
-static bool run_item(struct covey__thread_worker *worker, const struct helpers *helpers,
-                     struct map *map, struct covey__job *job)
+static bool run_items(struct covey__thread_worker *worker, const struct helpers *helpers,
+                      struct map *map, const covey_task *task)
 {
     Py_INCREF(map);
-    struct call call = map_call(map, job);
-    bool is_bytecode = PyFunction_Check(call.function);
-    PyObject *value = run_call(helpers, &call);
-    *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
-    call_clear(&call);
-    covey__thread_finish(worker, !value);
+    struct covey__job *job = covey__thread_job(worker);
+    bool is_bytecode = PyFunction_Check(map->function);
+    covey__thread_restart_clock(worker);
+    bool has_succeeded;
+    do
+        has_succeeded = covey__job_run(job) ? run_listed_item(helpers, map, job, task)
+                                            : run_lone_item(helpers, map, job);
+    while (has_succeeded && covey__thread_next_item(worker));
+    covey__thread_finish(worker, !has_succeeded);
     if (map_receive(map) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     Py_DECREF(map);
@@ -94,11 +119,10 @@ int run_worker_thread(struct core *core, PyObject *arguments)
         }
         if (status != COVEY_OK)
             break;
-        struct covey__job *job = COVEY__CONTAINER(task->arg, struct covey__job, arg);
-        const struct covey__member *member = covey__job_member(job);
+        const struct covey__member *member = covey__job_member(covey__thread_job(worker));
         bool is_bytecode = member->group == &core->tasks
                                ? run_task(worker, &helpers, member->tag)
-                               : run_item(worker, &helpers, member->group->context, job);
+                               : run_items(worker, &helpers, member->group->context, task);
         if (!is_bytecode && discard(PyObject_CallNoArgs(helpers.pause)) < 0)
             PyErr_WriteUnraisable(helpers.pause);
     }

@@ -70,6 +70,8 @@ enum covey__run_kind {
  * guards this; `count` is also written under the lock of the job's group.
  */
 struct covey__run {
+    void *
+        host_outcome; /* for a host on threads, which has this at the start of any job's argument */
     struct covey__run_arguments *arguments;
     uint64_t place; /* of their blob */
     uint32_t first; /* among them */
@@ -80,6 +82,7 @@ struct covey__run {
     /* Of a run of entries. */
     bool has_list; /* if it succeeds, its result is a list, and its run time that of one item */
     uint32_t collected; /* items gone from its front since a worker claimed it, or since it ended */
+    uint32_t next_result; /* once it has ended: the offset of the first that is not collected */
 
     /* Of a chunk. */
     uint32_t finished;     /* the items before the one reached: see the `progressed` event */

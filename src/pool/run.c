@@ -157,6 +157,7 @@ void covey__run_split(covey_pool *pool, struct covey__job *job, struct covey__jo
     covey__job_run(back)->count -= ahead;
     covey__job_run(back)->first += ahead;
     covey__job_run(back)->finished = 0;
+    piece->tried = false;
     struct covey__member *later = covey__job_member(back);
     later->index = (later->index + (uint64_t)ahead) & COVEY__LAST_INDEX;
     covey__list_insert(side == COVEY__FRONT ? &member->link : member->link.next,

@@ -65,11 +65,12 @@ int covey__window_receive_run(struct covey__window *window, struct covey__job *j
     for (size_t i = 0; i < count; i++)
         outcomes[i] = (struct covey__outcome){.index = (first + i) & COVEY__LAST_INDEX};
     const void *list = run->has_list && job->future.status == COVEY_OK ? job->future.payload : NULL;
-    size_t offset = COVEY__FIRST_ENTRY;
-    for (size_t size, i = 0; list && i < run->collected; i++)
-        covey__entry_next(list, &offset, &size);
+    size_t offset = run->collected > 0 ? run->next_result : COVEY__FIRST_ENTRY;
     int status = window->settings.ops->receive_run(window->settings.context, job, list, offset,
                                                    outcomes, count, done);
+    for (size_t size, i = 0; list && *done < run->count && i < *done; i++)
+        covey__entry_next(list, &offset, &size);
+    run->next_result = (uint32_t)offset;
     run->collected += (uint32_t)*done;
     run->count -= (uint32_t)*done;
     return status;

@@ -33,6 +33,18 @@ int covey__thread_enter(struct covey__backend *backend, struct covey__thread_wor
  */
 int covey__thread_next(struct covey__thread_worker *worker, bool wait, covey_task **task);
 
+/* The job of the task that it has claimed. */
+struct covey__job *covey__thread_job(const struct covey__thread_worker *worker);
+
+/* Counts the task's run time from now, since the host has had to wait for a lock of its own. */
+void covey__thread_restart_clock(struct covey__thread_worker *worker);
+
+/*
+ * After a task that has succeeded: if its job is a run that goes on, makes the next item the task,
+ * and returns true. The host then runs that, and finishes only the last.
+ */
+bool covey__thread_next_item(struct covey__thread_worker *worker);
+
 /* Ends the task with what its function returned. */
 void covey__thread_finish(struct covey__thread_worker *worker, int returned);
 

@@ -1,10 +1,13 @@
 /* A first-in, first-out queue of jobs from which any job can be taken out at constant cost. */
 #include "thread/queue.h"
 
+#include "backend/run.h"
+
 void covey__queue_init(struct covey__queue *queue)
 {
     *queue = (struct covey__queue){.inbox = NULL};
     covey__list_init(&queue->jobs);
+    covey__list_init(&queue->runs);
 }
 
 void covey__queue_push(struct covey__queue *queue, struct covey__job *const *jobs, size_t count)
@@ -56,6 +59,25 @@ void covey__queue_remove(struct covey__queue *queue, struct covey__job *job)
     /* Relaxed: a stale `true` only costs a look under the lock. */
     if (covey__list_empty(&queue->jobs))
         atomic_store_explicit(&queue->has_jobs, false, memory_order_relaxed);
+}
+
+/* Only other rests can be ahead of one, since its run has been at the front. */
+static bool is_ahead(struct covey__job *job, struct covey__job *rest)
+{
+    const struct covey__run *run = covey__job_run(job);
+    if (run && run->arguments == covey__job_run(rest)->arguments)
+        return run->first < covey__job_run(rest)->first;
+    return run && run->first > 0 && job->submitted_ns < rest->submitted_ns;
+}
+
+void covey__queue_put_back(struct covey__queue *queue, struct covey__job *rest)
+{
+    struct covey__link *place = queue->jobs.next;
+    while (place != &queue->jobs &&
+           is_ahead(COVEY__CONTAINER(place, struct covey__job, link), rest))
+        place = place->next;
+    covey__list_insert(place, &rest->link);
+    atomic_store(&queue->has_jobs, true);
 }
 
 struct covey__job *covey__queue_first(struct covey__queue *queue)

@@ -13,6 +13,7 @@ struct covey__queue {
     alignas(COVEY__LINE) covey__mutex lock;
     atomic_bool has_jobs;    /* written under `lock`: `jobs` has, or is about to have, members */
     struct covey__link jobs; /* guarded by `lock`; oldest first */
+    struct covey__link runs; /* likewise: the frames with an uncut run from this queue */
 };
 
 void covey__queue_init(struct covey__queue *queue);
@@ -31,5 +32,8 @@ static inline bool covey__queue_has_work(struct covey__queue *queue)
 /* With the lock held: gives the oldest job if there is one, and takes out a job. */
 struct covey__job *covey__queue_first(struct covey__queue *queue);
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job);
+
+/* With the lock held: queues the rest of a run at its place in the order. It keeps rule W1 too. */
+void covey__queue_put_back(struct covey__queue *queue, struct covey__job *rest);
 
 #endif

@@ -60,6 +60,7 @@ static void report_if_finished(struct covey__threads *threads)
         covey__lock(&threads->queues[i].lock);
         covey__unlock(&threads->queues[i].lock);
     }
+    covey__threads_stop_timer(threads);
     threads->base.events->finished(threads->base.pool);
 }
 

@@ -86,6 +86,8 @@ static bool cancel(struct covey__backend *backend, struct covey__job *job)
     if (queued) {
         covey__queue_remove(queue, job);
         end_unstarted(threads, job, COVEY_ECANCELLED);
+    } else {
+        covey__queue_cancel_rest(queue, job);
     }
     covey__unlock(&queue->lock);
     return queued;
@@ -93,7 +95,8 @@ static bool cancel(struct covey__backend *backend, struct covey__job *job)
 
 static bool stop(struct covey__backend *backend, struct covey__job *job)
 {
-    (void)backend;
+    if (covey__job_run(job) && cancel(backend, job))
+        return true;
     uint8_t stage = COVEY__JOB_RUNNING;
     return atomic_compare_exchange_strong(&job->stage, &stage, COVEY__JOB_STOPPING) ||
            stage == COVEY__JOB_STOPPING;
@@ -146,6 +149,8 @@ static void shut_down(struct covey__backend *backend)
 {
     struct covey__threads *threads = covey__threads_of(backend);
     int mode = atomic_load(&backend->mode);
+    if (mode >= COVEY__CANCELLING)
+        covey__threads_cut_runs(threads);
     for (int i = 0; mode >= COVEY__CANCELLING && i < threads->queue_count; i++) {
         struct covey__queue *queue = &threads->queues[i];
         covey__lock(&queue->lock);
@@ -161,6 +166,7 @@ static void shut_down(struct covey__backend *backend)
 static void pool_stats(struct covey__backend *backend, covey_pool_report *report)
 {
     struct covey__threads *threads = covey__threads_of(backend);
+    covey__threads_cut_runs(threads); /* so that the items that have finished are counted */
     covey__lock(&threads->lock);
     for (int i = 0; i < backend->workers; i++)
         report->running += (uint64_t)atomic_load(&threads->workers[i]->depth);
@@ -244,6 +250,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     threads->base.size = threads->base.workers = 0;
     threads->idle_timeout_ns = options->idle_timeout_ns ? options->idle_timeout_ns : COVEY_FOREVER;
     threads->counts_jobs = !hosted && threads->idle_timeout_ns != COVEY_FOREVER;
+    threads->base.takes_runs = !threads->counts_jobs; /* a cut starts no thread for the rest */
     threads->stack_size = options->stack_size;
     snprintf(threads->name, sizeof threads->name, "%s", options->name);
     threads->wakeup =

@@ -13,6 +13,7 @@
 #include "os/thread.h"
 #include "thread/backend.h"
 #include "thread/queue.h"
+#include "thread/runs.h"
 #include "thread/short_loop.h"
 
 #define COVEY__OUTSIDE_QUEUES 8
@@ -32,6 +33,7 @@ struct covey__frame {
     struct covey__threads *threads;
     struct covey__job *job;
     int64_t started;
+    struct covey__frame_run run;
 };
 
 /* One thread's slot. Others read only its atomics and, under the back end's lock, what follows. */
@@ -79,6 +81,7 @@ struct covey__threads {
     size_t init_arg_size;
 
     _Atomic int64_t trim_at;
+    struct covey__stall_timer timer;
 
     covey__mutex lock; /* guards the writing of `present`, and the next three */
     atomic_int present;

@@ -30,27 +30,55 @@ static bool stopping(const covey_task *task)
 }
 
 /* Under the queue's lock, whose release orders this for everybody who acts on it. */
-static void mark_running(const struct covey__thread_worker *worker, struct covey__job *job)
+static void take_job(const struct covey__thread_worker *worker, struct covey__frame *frame,
+                     struct covey__queue *queue, struct covey__job *job)
 {
+    covey__queue_remove(queue, job);
+    frame->job = job;
     job->holder = (uint32_t)worker->index;
     atomic_store_explicit(&job->stage, COVEY__JOB_RUNNING, memory_order_relaxed);
+    if (covey__job_run(job)) {
+        frame->started = covey__now();
+        covey__frame_claim_run(frame, queue);
+    }
 }
 
 /* `now` is a reading of the clock that is still good enough for statistics, or 0. */
-static void begin(struct covey__thread_worker *worker, struct covey__frame *frame,
-                  struct covey__job *job, int64_t now)
+static void begin(struct covey__thread_worker *worker, struct covey__frame *frame, int64_t now)
 {
+    struct covey__job *job = frame->job;
     if (now < job->submitted_ns || job->time_limit_ns != COVEY_FOREVER)
         now = covey__now();
-    frame->job = job;
-    frame->started = now;
     covey_task *task = &frame->task;
-    task->arg = covey__job_arg(job);
-    task->size = job->arg_size;
+    if (covey__job_run(job)) {
+        covey__frame_load_item(frame);
+    } else {
+        frame->started = now;
+        task->arg = covey__job_arg(job);
+        task->size = job->arg_size;
+    }
     covey__task_share(task, job->shared);
     task->deadline = covey__after(now, job->time_limit_ns);
     covey__task_reset(task);
     covey__worker_add_depth(worker, 1);
+}
+
+/* Whatever would keep the worker from claiming the next item as a job ends the run. */
+static bool next_item(struct covey__thread_worker *worker, struct covey__frame *frame)
+{
+    const struct covey__job *job = frame->job;
+    covey_task *task = &frame->task;
+    if (!frame->run.is_active || task->failed)
+        return false;
+    int64_t now = task->deadline != COVEY_FOREVER ? covey__now() : 0;
+    if (now >= task->deadline || !covey__worker_may_start(worker, job->priority) ||
+        !covey__frame_commit(frame))
+        return false;
+    covey__worker_count_task(worker);
+    covey__frame_load_item(frame);
+    covey__task_reset(task);
+    task->deadline = covey__after(now, job->time_limit_ns);
+    return true;
 }
 
 static void finish(struct covey__thread_worker *worker, struct covey__frame *frame, int returned)
@@ -60,6 +88,11 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     covey_future *future = &job->future;
     int status = covey__task_conclude(&frame->task, returned);
     worker->now = covey__now();
+    if (frame->run.is_active) {
+        covey__frame_leave_run(frame);
+        if (frame->started > worker->now)
+            frame->started = worker->now;
+    }
     future->size = frame->task.payload_size;
     future->attempts = 1;
     future->pid = threads->pid;
@@ -85,24 +118,31 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     }
 }
 
+static void run_job(struct covey__thread_worker *worker, struct covey__frame *frame)
+{
+    int returned;
+    do
+        returned = covey__task_call(&frame->task, frame->job->fn, frame->job->call);
+    while (returned == 0 && next_item(worker, frame));
+    finish(worker, frame, returned);
+}
+
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
 {
     struct covey__threads *threads = worker->frame.threads;
     struct covey__queue *queue = &threads->queues[job->position];
+    struct covey__frame frame = {.task = worker->frame.task, .threads = threads};
     covey__lock(&queue->lock);
     bool claimed = atomic_load(&job->stage) == COVEY__JOB_QUEUED &&
                    atomic_load(&threads->base.mode) < COVEY__CANCELLING;
-    if (claimed) {
-        covey__queue_remove(queue, job);
-        mark_running(worker, job);
-    }
+    if (claimed)
+        take_job(worker, &frame, queue, job);
     covey__unlock(&queue->lock);
     if (claimed) {
-        struct covey__frame frame = worker->frame;
         frame.task.input_count = 0;
         frame.task.input_views = NULL;
-        begin(worker, &frame, job, 0);
-        finish(worker, &frame, covey__task_call(&frame.task, job->fn, job->call));
+        begin(worker, &frame, 0);
+        run_job(worker, &frame);
     }
 }
 
@@ -117,10 +157,8 @@ static struct covey__job *claim_from(struct covey__thread_worker *worker, int in
     covey__lock(&queue->lock);
     struct covey__job *job = covey__queue_first(queue);
     bool is_mine = job && covey__worker_may_start(worker, job->priority);
-    if (is_mine) {
-        covey__queue_remove(queue, job);
-        mark_running(worker, job);
-    }
+    if (is_mine)
+        take_job(worker, &worker->frame, queue, job);
     covey__unlock(&queue->lock);
     return is_mine ? job : NULL;
 }
@@ -200,8 +238,7 @@ COVEY__FLATTEN int covey__thread_next(struct covey__thread_worker *worker, bool 
         covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
-    struct covey__job *job = claim(worker);
-    if (!job) {
+    if (!claim(worker)) {
         worker->batching = (struct covey__batching){0};
         worker->now = 0;
         if (atomic_load(&threads->out_of_work) & COVEY__SLEEPERS)
@@ -213,13 +250,30 @@ COVEY__FLATTEN int covey__thread_next(struct covey__thread_worker *worker, bool 
         if (should_leave(worker))
             return COVEY_EEND;
         idle(worker);
-        if (covey__short_loop_help(worker) || !(job = claim(worker)))
+        if (covey__short_loop_help(worker) || !claim(worker))
             return COVEY_ETIMEDOUT;
     }
     covey__worker_end_idleness(worker);
-    begin(worker, &worker->frame, job, worker->now);
+    begin(worker, &worker->frame, worker->now);
     *task = &worker->frame.task;
     return COVEY_OK;
+}
+
+struct covey__job *covey__thread_job(const struct covey__thread_worker *worker)
+{
+    return worker->frame.job;
+}
+
+void covey__thread_restart_clock(struct covey__thread_worker *worker)
+{
+    covey__lock(&worker->frame.run.lock);
+    worker->frame.started = covey__now();
+    covey__unlock(&worker->frame.run.lock);
+}
+
+COVEY__FLATTEN bool covey__thread_next_item(struct covey__thread_worker *worker)
+{
+    return next_item(worker, &worker->frame);
 }
 
 void covey__thread_finish(struct covey__thread_worker *worker, int returned)
@@ -238,10 +292,8 @@ static void serve(struct covey__thread_worker *worker)
     covey__worker_set_current(worker);
     covey_task *task;
     for (int status; (status = covey__thread_next(worker, true, &task)) != COVEY_EEND;) {
-        if (status == COVEY_OK) {
-            const struct covey__job *job = worker->frame.job;
-            finish(worker, &worker->frame, covey__task_call(task, job->fn, job->call));
-        }
+        if (status == COVEY_OK)
+            run_job(worker, &worker->frame);
     }
 }
 
