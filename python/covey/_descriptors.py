@@ -14,6 +14,7 @@ import contextlib
 import copyreg
 import errno
 import functools
+import multiprocessing.process
 import os
 import pickle
 import select
@@ -219,9 +220,11 @@ def _serve(listener: socket.socket) -> None:
 
 
 def _answer(connection: socket.socket) -> None:
-    """Any user can connect to an abstract address, so others are sent away unheard."""
+    """Any user can connect to an abstract address. Another user is heard only if it is a worker."""
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    if _CREDENTIALS.unpack(peer)[1] != os.geteuid():
+    pid, user, _ = _CREDENTIALS.unpack(peer)
+    children = multiprocessing.process._children  # type: ignore[attr-defined]
+    if user != os.geteuid() and pid not in [child.pid for child in children.copy()]:
         return
     connection.settimeout(None)
     (kind, key, *details), fd = _receive(connection)
