@@ -99,7 +99,7 @@ def _part(index: int) -> Any:
 def _load(snapshot: _covey.Snapshot, parts: tuple[Any, ...]) -> tuple[Any, _covey.View]:
     token = _parts.set(parts)
     try:
-        return snapshot.load()
+        return _covey.load_snapshot(snapshot)
     finally:
         _parts.reset(token)
 

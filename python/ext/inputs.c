@@ -1,37 +1,16 @@
 /* The inputs of submit_after(): see inputs.h. */
 #include "inputs.h"
 #include "leases.h"
-#include "snapshot.h"
 #include "start.h"
 
-#include "backend/packed.h"
 #include "os/clock.h"
 #include "pool/dependent.h"
 
-#define HANDLE "covey._covey.handle"
 #define PROMISE "covey._covey.promise"
-
-/* A plain result up to this size costs less to decode than to keep. */
-#define TINY_RESULT 64
-
-static void free_handle(PyObject *handle)
-{
-    covey_future_free(PyCapsule_GetPointer(handle, HANDLE));
-    Py_XDECREF(PyCapsule_GetContext(handle));
-}
-
-/* Takes the reference. */
-static PyObject *handle_new(covey_future *future)
-{
-    PyObject *handle = PyCapsule_New(future, HANDLE, free_handle);
-    if (!handle)
-        covey_future_free(future);
-    return handle;
-}
 
 static covey_future *future_in(PyObject *encoded)
 {
-    return PyCapsule_GetPointer(PyTuple_GET_ITEM(encoded, 0), HANDLE);
+    return handle_future(PyTuple_GET_ITEM(encoded, 0));
 }
 
 /* A reference to the handle of a task that has its job. Called under the lock. */
@@ -60,20 +39,6 @@ PyObject *handle_of(struct submitter *self, PyObject *future)
     }
     Py_END_CRITICAL_SECTION();
     return found || PyErr_Occurred() ? found : Py_NewRef(Py_None);
-}
-
-covey_future **futures_of(PyObject *handles)
-{
-    covey_future **futures = PyMem_Calloc((size_t)PyTuple_GET_SIZE(handles), sizeof(void *));
-    if (!futures)
-        return (void *)PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(handles); i++) {
-        if (!(futures[i] = PyCapsule_GetPointer(PyTuple_GET_ITEM(handles, i), HANDLE))) {
-            PyMem_Free(futures);
-            return NULL;
-        }
-    }
-    return futures;
 }
 
 /* Its context is a reference to the handle of the promise's future. */
@@ -155,7 +120,7 @@ PyObject *break_promise(struct submitter *Py_UNUSED(self), PyObject *args)
     if (!promise)
         return NULL;
     if (cancelled)
-        covey__future_try_cancel(PyCapsule_GetPointer(PyCapsule_GetContext(capsule), HANDLE));
+        covey__future_try_cancel(handle_future(PyCapsule_GetContext(capsule)));
     else
         covey_promise_fail(promise, 0, "an input failed");
     Py_RETURN_NONE;
@@ -169,7 +134,7 @@ static int redirect(struct task *task, covey_future *job)
         module ? PyObject_CallMethod(module, "link_to", "OO", task->submitter, task) : NULL;
     PyObject *handle = link ? PyObject_GetAttrString(link, "handle") : NULL;
     if (handle && core_enter(core)) {
-        covey__dependents_redirect(core->pool, job, PyCapsule_GetPointer(handle, HANDLE));
+        covey__dependents_redirect(core->pool, job, handle_future(handle));
         core_leave(core);
     }
     Py_XDECREF(link);
@@ -187,75 +152,6 @@ int task_redirect_dependents(struct task *task)
         result = task_wait(task, COVEY_FOREVER);
     covey_future_free(job);
     return result < 0 ? -1 : 0;
-}
-
-/* The input that has ended a task's job, or NULL. The task must not be released meanwhile. */
-static PyObject *failed_input(struct task *task)
-{
-    uint32_t index = covey__future_ended(&task->job->future) ? covey__job_failed_input(task->job)
-                                                             : COVEY__NO_INPUT;
-    if (index == COVEY__NO_INPUT)
-        return NULL;
-    PyObject *inputs = PyTuple_GET_ITEM(task->arguments, PyTuple_GET_SIZE(task->arguments) - 1);
-    return PyTuple_GET_ITEM(inputs, index);
-}
-
-/* A reference to the nearest input that knows the cause. Receiving those between would recurse. */
-static PyObject *find_cause(struct task *task)
-{
-    PyTypeObject *task_type = task_core(task)->state->task_type;
-    PyObject *cause;
-    Py_BEGIN_CRITICAL_SECTION(task_core(task));
-    cause = failed_input(task);
-    for (PyObject *next; PyObject_TypeCheck(cause, task_type) &&
-                         ((struct task *)cause)->outcome == OUTCOME_NONE &&
-                         (next = failed_input((struct task *)cause));)
-        cause = next;
-    Py_INCREF(cause);
-    Py_END_CRITICAL_SECTION();
-    return cause;
-}
-
-static enum outcome inherit(struct task *task, PyObject **value)
-{
-    PyObject *cause = find_cause(task);
-    struct task *input = (struct task *)cause;
-    if (!PyObject_TypeCheck(cause, task_core(task)->state->task_type))
-        *value = PyObject_GetAttrString(cause, "error");
-    else if (task_wait(input, COVEY_FOREVER) < 0)
-        *value = NULL;
-    else
-        *value = Py_NewRef(input->outcome == OUTCOME_EXCEPTION ? input->value : Py_None);
-    Py_DECREF(cause);
-    if (!*value)
-        return OUTCOME_NONE;
-    task->withdrawn = *value == Py_None;
-    return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
-}
-
-static bool is_worth_keeping(const covey_future *future)
-{
-    return future->status == COVEY_OK &&
-           (future->size > TINY_RESULT || is_pickle(future->payload, future->size));
-}
-
-enum outcome task_outcome(struct task *task, PyObject **value)
-{
-    struct core *core = task_core(task);
-    covey_future *future = &task->job->future;
-    if (covey__job_failed_input(task->job) != COVEY__NO_INPUT)
-        return inherit(task, value);
-    if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(future))
-        return job_outcome(core, task->job, task->function, value);
-    PyObject *handle;
-    Py_BEGIN_CRITICAL_SECTION(core);
-    handle = handle_of_job(task);
-    Py_END_CRITICAL_SECTION();
-    if (!(*value = Py_BuildValue("NO", handle, task->function)))
-        return OUTCOME_NONE;
-    PyCapsule_SetContext(handle, lease_claim(core->state, future->payload, future->size));
-    count_add(&core->busy_ns, (uint64_t)future->run_ns);
-    return OUTCOME_ENCODED;
 }
 
 /*
@@ -322,42 +218,4 @@ int task_decode(struct task *task)
     Py_XDECREF(value);
     Py_DECREF(encoded);
     return outcome == OUTCOME_NONE ? -1 : 0;
-}
-
-static PyObject *read_input(struct state *state, const covey_task *task, size_t index)
-{
-    struct covey__item item;
-    if (covey__task_packed_input(task, index, &item) != COVEY__ITEM_SNAPSHOT)
-        return reader_value(&(struct reader){.state = state, .data = item.data, .size = item.size});
-    PyObject *view = private_view_of(state, item.data);
-    if (!view)
-        return NULL;
-    const struct covey__snapshot_view *mapped = ((struct view *)view)->view;
-    PyObject *value = reader_value(&(struct reader){
-        .state = state, .data = mapped->data, .size = (size_t)mapped->locator.size, .view = view});
-    Py_DECREF(view);
-    return value;
-}
-
-int fill_inputs(struct state *state, const covey_task *task, struct call *call)
-{
-    PyObject *results = PyTuple_New((Py_ssize_t)task->input_count);
-    for (size_t i = 0; results && i < task->input_count; i++) {
-        PyObject *result = read_input(state, task, i);
-        if (result)
-            PyTuple_SET_ITEM(results, (Py_ssize_t)i, result);
-        else
-            Py_CLEAR(results);
-    }
-    PyObject *module = results ? PyImport_ImportModule("covey._inputs") : NULL;
-    PyObject *filled =
-        module ? PyObject_CallMethod(module, "fill", "OO", call->arguments, results) : NULL;
-    Py_XDECREF(module);
-    Py_XDECREF(results);
-    if (!filled)
-        return -1;
-    Py_SETREF(call->arguments, Py_NewRef(PyTuple_GET_ITEM(filled, 0)));
-    Py_XSETREF(call->keywords, Py_NewRef(PyTuple_GET_ITEM(filled, 1)));
-    Py_DECREF(filled);
-    return 0;
 }

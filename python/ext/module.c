@@ -8,36 +8,12 @@
 #include "numpy.h"
 #include "pickler.h"
 #include "snapshot.h"
+#include "snapshot_value.h"
 #include "worker.h"
 
 #include "os/stack_dump.h"
 
 #include "os/cpus.h"
-
-static struct PyModuleDef definition;
-
-struct state *state_of_type(PyTypeObject *type)
-{
-    return PyModule_GetState(PyType_GetModuleByDef(type, &definition));
-}
-
-PyObject *raise_status(int status)
-{
-    PyObject *type = PyExc_RuntimeError;
-    if (status == COVEY_ENOMEM)
-        type = PyExc_MemoryError;
-    else if (status == COVEY_ESYSTEM)
-        type = PyExc_OSError;
-    else if (status == COVEY_EINVAL || status == COVEY_ETOOBIG || status == COVEY_ENOTSUP)
-        type = PyExc_ValueError;
-    return PyErr_Format(type, "%s", covey_last_error());
-}
-
-bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
-{
-    *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
-    return *type && PyModule_AddType(module, *type) == 0;
-}
 
 static bool import(const char *module_name, const char *name, PyObject **value)
 {
@@ -163,7 +139,7 @@ static int execute(PyObject *module)
     struct state *state = PyModule_GetState(module);
     bool done = add_names(state) && add_constants(module) && add_pool_finalizer(module) &&
                 add_ipc(module) && add_locks(module) && add_snapshots(module) &&
-                add_type(module, &block_spec, &state->block_type) &&
+                add_snapshot_values(module) && add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
                 add_type(module, &map_spec, &state->map_type) &&
@@ -270,7 +246,7 @@ static PyModuleDef_Slot slots[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {
+struct PyModuleDef module_definition = {
     PyModuleDef_HEAD_INIT,  .m_name = "covey._covey", .m_size = sizeof(struct state),
     .m_methods = functions, .m_slots = slots,         .m_traverse = traverse,
     .m_clear = clear,       .m_free = free_state,
@@ -278,5 +254,5 @@ static struct PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__covey(void)
 {
-    return PyModuleDef_Init(&definition);
+    return PyModuleDef_Init(&module_definition);
 }

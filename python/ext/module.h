@@ -134,6 +134,9 @@ static inline bool has_reducer(const struct state *state, PyTypeObject *type)
            PyDict_Contains(state->own_reducers, (PyObject *)type) != 0;
 }
 
+/* It only identifies the module. */
+extern struct PyModuleDef module_definition;
+
 /* The state behind one of the module's types, or a subclass of one. */
 struct state *state_of_type(PyTypeObject *type);
 

@@ -1,5 +1,6 @@
 /* The loop of a worker process. */
-#include "inputs.h"
+#include "call.h"
+#include "call_inputs.h"
 #include "leases.h"
 #include "output.h"
 #include "worker.h"
@@ -27,14 +28,7 @@ struct server {
     bool importing; /* decoding has led to an import, so the task's clock is stopped */
 };
 
-_Static_assert(COVEY__WORKER_FDS == 5, "the formats below list the descriptors");
-
-PyObject *params_to_tuple(const struct covey__worker_params *params)
-{
-    const int32_t *fds = params->fds;
-    return Py_BuildValue("iiK(iiiii)", params->index, params->owner,
-                         (unsigned long long)params->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
-}
+_Static_assert(COVEY__WORKER_FDS == 5, "attach_process() lists the descriptors");
 
 PyObject *attach_process(PyObject *module, PyObject *args)
 {

@@ -2,8 +2,6 @@
 #include "snapshot.h"
 
 #include "core.h"
-#include "value.h"
-
 #include "os/sync.h"
 
 #include <structmember.h>
@@ -27,8 +25,7 @@ PyObject *snapshot_from(struct state *state, const struct covey__snapshot_locato
     return (PyObject *)snapshot;
 }
 
-/* Takes the outcome of making a snapshot, and the reference to it. */
-static PyObject *wrap(struct state *state, int status, struct covey__snapshot *own)
+PyObject *snapshot_wrap(struct state *state, int status, struct covey__snapshot *own)
 {
     PyObject *made =
         status == COVEY_OK ? snapshot_from(state, &own->locator) : raise_snapshot_error(status);
@@ -78,21 +75,6 @@ static PyObject *snapshot_is_live(struct snapshot *snapshot, PyObject *Py_UNUSED
     return PyBool_FromLong(covey__snapshot_is_live(&snapshot->locator));
 }
 
-static PyObject *snapshot_load(struct snapshot *snapshot, PyObject *Py_UNUSED(ignored))
-{
-    struct state *state = state_of_type(Py_TYPE(snapshot));
-    PyObject *view = private_view_of(state, &snapshot->locator);
-    if (!view)
-        return NULL;
-    struct reader reader = {state, ((struct view *)view)->view->data,
-                            (size_t)snapshot->locator.size, .view = view};
-    PyObject *value = reader_value(&reader);
-    PyObject *pair = value ? PyTuple_Pack(2, value, view) : NULL;
-    Py_XDECREF(value);
-    Py_DECREF(view);
-    return pair;
-}
-
 static PyObject *snapshot_private_view(struct snapshot *snapshot, PyObject *Py_UNUSED(ignored))
 {
     return private_view_of(state_of_type(Py_TYPE(snapshot)), &snapshot->locator);
@@ -101,7 +83,6 @@ static PyObject *snapshot_private_view(struct snapshot *snapshot, PyObject *Py_U
 static PyMethodDef snapshot_methods[] = {
     {"private_view", METHOD(snapshot_private_view), METH_NOARGS, NULL},
     {"is_live", METHOD(snapshot_is_live), METH_NOARGS, NULL},
-    {"load", METHOD(snapshot_load), METH_NOARGS, NULL},
     {0},
 };
 
@@ -124,27 +105,6 @@ static PyType_Spec snapshot_spec = {
     .slots = snapshot_slots,
 };
 
-static PyObject *snapshot_of_value(PyObject *module, PyObject *args)
-{
-    struct state *state = PyModule_GetState(module);
-    PyObject *value;
-    PyObject *dumps;
-    if (!PyArg_ParseTuple(args, "OO", &value, &dumps))
-        return NULL;
-    struct message message;
-    message_init(&message, &(struct sender){.state = state, .dumps = dumps});
-    PyObject *made = NULL;
-    if (message_add_value(&message, value) == 0) {
-        struct covey__snapshot *own;
-        PyThreadState *thread = PyEval_SaveThread();
-        int status = message_to_snapshot(&message, &own);
-        PyEval_RestoreThread(thread);
-        made = wrap(state, status, own);
-    }
-    message_free(&message);
-    return made;
-}
-
 static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
 {
     size_t size = PyLong_AsSize_t(number);
@@ -156,7 +116,7 @@ static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
     PyEval_RestoreThread(thread);
     if (status == COVEY_OK)
         own->is_written = true;
-    return wrap(PyModule_GetState(module), status, own);
+    return snapshot_wrap(PyModule_GetState(module), status, own);
 }
 
 static PyObject *snapshot_from_cache(PyObject *module, PyObject *args)
@@ -174,7 +134,7 @@ static PyObject *snapshot_from_cache(PyObject *module, PyObject *args)
         core_leave(core);
     }
     PyBuffer_Release(&buffer);
-    return request.snapshot ? wrap(state, COVEY_OK, request.snapshot) : Py_NewRef(Py_None);
+    return request.snapshot ? snapshot_wrap(state, COVEY_OK, request.snapshot) : Py_NewRef(Py_None);
 }
 
 /* View */
@@ -317,7 +277,6 @@ bool any_is_released(PyObject *received)
 }
 
 static PyMethodDef functions[] = {
-    {"snapshot", snapshot_of_value, METH_VARARGS, NULL},
     {"zeros", snapshot_of_zeros, METH_O, NULL},
     {"has_views", has_views, METH_NOARGS, NULL},
     {"view_at", view_at, METH_O, NULL},

@@ -28,6 +28,9 @@ struct view {
 /* NULL is allowed. */
 bool is_snapshot(PyObject *object);
 
+/* Takes the outcome of making a snapshot, and the reference to it. */
+PyObject *snapshot_wrap(struct state *state, int status, struct covey__snapshot *own);
+
 /* For a snapshot of another process. */
 PyObject *snapshot_from(struct state *state, const struct covey__snapshot_locator *locator);
 

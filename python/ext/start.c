@@ -1,7 +1,6 @@
 /* Starting a core's workers: see start.h. This is C so that no signal handler can skip a step. */
 #include "start.h"
 #include "held_signals.h"
-#include "worker.h"
 
 #include "os/clock.h"
 #include "pool/dependent.h"
@@ -73,6 +72,15 @@ struct launched {
     int index;
     PyObject *process; /* as launch() gives it */
 };
+
+_Static_assert(COVEY__WORKER_FDS == 5, "the format lists the descriptors");
+
+static PyObject *params_to_tuple(const struct covey__worker_params *params)
+{
+    const int32_t *fds = params->fds;
+    return Py_BuildValue("iiK(iiiii)", params->index, params->owner,
+                         (unsigned long long)params->mark, fds[0], fds[1], fds[2], fds[3], fds[4]);
+}
 
 /* Says whether a process has started in a slot. Even then, an interruption may be set. */
 static bool launch_in_slot(struct core *core, struct launched *launched, bool engine_retries)

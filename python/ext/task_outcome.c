@@ -1,13 +1,18 @@
 /* How a task gets its outcome, and how others wait for it: see core.h. */
-#include "inputs.h"
+#include "handle.h"
+#include "leases.h"
+#include "task.h"
 
 #include "os/clock.h"
+#include "pool/dependent.h"
 #include "process/process.h"
 #include "process/throttle.h"
 
 /* Threads that run no signal handlers only look up to see whether the outcome was set by hand. */
 #define QUIET_INTERVAL COVEY_MS(500)
 #define RECEIVE_BATCH 128
+/* A result that is no pickle, up to this size, costs less to decode than to keep. */
+#define TINY_RESULT 64
 #define BATCHES_AT_ONCE 512           /* then other threads get the GIL */
 #define CALLBACK_HAS_BEGUN UINT32_MAX /* as `throttled_kib` */
 
@@ -242,6 +247,76 @@ static int unclaim(struct task *task)
     covey__event_signal(&core->progress);
     covey__event_signal(&core->service);
     return -1;
+}
+
+/* The input that has ended a task's job, or NULL. The task must not be released meanwhile. */
+static PyObject *failed_input(struct task *task)
+{
+    uint32_t index = covey__future_ended(&task->job->future) ? covey__job_failed_input(task->job)
+                                                             : COVEY__NO_INPUT;
+    if (index == COVEY__NO_INPUT)
+        return NULL;
+    PyObject *inputs = PyTuple_GET_ITEM(task->arguments, PyTuple_GET_SIZE(task->arguments) - 1);
+    return PyTuple_GET_ITEM(inputs, index);
+}
+
+/* A reference to the nearest input that knows the cause. Receiving those between would recurse. */
+static PyObject *find_cause(struct task *task)
+{
+    PyTypeObject *task_type = task_core(task)->state->task_type;
+    PyObject *cause;
+    Py_BEGIN_CRITICAL_SECTION(task_core(task));
+    cause = failed_input(task);
+    for (PyObject *next; PyObject_TypeCheck(cause, task_type) &&
+                         ((struct task *)cause)->outcome == OUTCOME_NONE &&
+                         (next = failed_input((struct task *)cause));)
+        cause = next;
+    Py_INCREF(cause);
+    Py_END_CRITICAL_SECTION();
+    return cause;
+}
+
+static enum outcome inherit(struct task *task, PyObject **value)
+{
+    PyObject *cause = find_cause(task);
+    struct task *input = (struct task *)cause;
+    if (!PyObject_TypeCheck(cause, task_core(task)->state->task_type))
+        *value = PyObject_GetAttrString(cause, "error");
+    else if (task_wait(input, COVEY_FOREVER) < 0)
+        *value = NULL;
+    else
+        *value = Py_NewRef(input->outcome == OUTCOME_EXCEPTION ? input->value : Py_None);
+    Py_DECREF(cause);
+    if (!*value)
+        return OUTCOME_NONE;
+    task->withdrawn = *value == Py_None;
+    return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
+}
+
+static bool is_worth_keeping(const covey_future *future)
+{
+    return future->status == COVEY_OK &&
+           (future->size > TINY_RESULT || is_pickle(future->payload, future->size));
+}
+
+/* job_outcome() for a claimed task. It may leave the result encoded: see inputs.h. */
+static enum outcome task_outcome(struct task *task, PyObject **value)
+{
+    struct core *core = task_core(task);
+    covey_future *future = &task->job->future;
+    if (covey__job_failed_input(task->job) != COVEY__NO_INPUT)
+        return inherit(task, value);
+    if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(future))
+        return job_outcome(core, task->job, task->function, value);
+    PyObject *handle;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    handle = handle_of_job(task);
+    Py_END_CRITICAL_SECTION();
+    if (!(*value = Py_BuildValue("NO", handle, task->function)))
+        return OUTCOME_NONE;
+    PyCapsule_SetContext(handle, lease_claim(core->state, future->payload, future->size));
+    count_add(&core->busy_ns, (uint64_t)future->run_ns);
+    return OUTCOME_ENCODED;
 }
 
 int task_receive(struct task *task, bool here)

@@ -4,8 +4,6 @@
 
 #include "module.h"
 
-struct covey__worker_params;
-
 /* The codes of a failed task whose payload is a worker's report, as a value. */
 enum {
     CODE_RAISED = 1,
@@ -18,8 +16,6 @@ enum stage {
     STAGE_RUNNING,
     STAGE_DUMPING
 };
-
-PyObject *params_to_tuple(const struct covey__worker_params *params);
 
 PyObject *attach_process(PyObject *module, PyObject *args);
 PyObject *call_on_owner(PyObject *module, PyObject *capsule);

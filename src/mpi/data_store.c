@@ -43,17 +43,6 @@ static struct covey__payload payload_of(const struct covey__blob *blob)
     return (struct covey__payload){blob->data, blob->size, release_blob, header_of(blob)};
 }
 
-static void release_snapshot(void *snapshot)
-{
-    covey__snapshot_release(snapshot);
-}
-
-struct covey__payload covey__snapshot_payload(struct covey__snapshot *snapshot)
-{
-    return (struct covey__payload){snapshot->data, (size_t)snapshot->locator.size, release_snapshot,
-                                   covey__snapshot_ref(snapshot)};
-}
-
 int covey__data_store_add(struct covey__backend *backend, struct covey__blob *blob)
 {
     struct blob_header *header =

@@ -22,6 +22,17 @@ struct entry {
 
 _Static_assert(offsetof(struct entry, locator.serial) == 0, "an entry starts with its key");
 
+static void release_snapshot(void *snapshot)
+{
+    covey__snapshot_release(snapshot);
+}
+
+struct covey__payload covey__snapshot_payload(struct covey__snapshot *snapshot)
+{
+    return (struct covey__payload){snapshot->data, (size_t)snapshot->locator.size, release_snapshot,
+                                   covey__snapshot_ref(snapshot)};
+}
+
 static void note_release(struct covey__snapshot_reader *reader)
 {
     atomic_store(&COVEY__CONTAINER(reader, struct covey__sent_snapshots, reader)->any_released,

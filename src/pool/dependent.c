@@ -12,23 +12,6 @@ static struct covey__job *job_of(struct covey__dependent *dependent)
     return (void *)((char *)dependent - COVEY__DEPENDENT_OFFSET);
 }
 
-int covey__check_inputs(const covey_submit_options *options)
-{
-    if (options->after_count > COVEY__MOST_INPUTS)
-        return covey__error(COVEY_ETOOBIG, "%zu inputs are more than the limit of %zu",
-                            options->after_count, COVEY__MOST_INPUTS);
-    if (options->after_count > 0 && !options->after)
-        return covey__error(COVEY_EINVAL, "the option after is NULL, with an after_count of %zu",
-                            options->after_count);
-    int status = COVEY_OK;
-    for (size_t i = 0; i < options->after_count && status == COVEY_OK; i++) {
-        const covey_future *input = options->after[i];
-        if (!input || !covey__future_ended(input))
-            status = covey__check_handle(input, "a future in the option after");
-    }
-    return status;
-}
-
 static void unblock(struct covey__dependent *dependent)
 {
     if (atomic_fetch_sub(&dependent->blockers, 1) == 1) {
@@ -50,13 +33,6 @@ static covey__futex *input_ended(struct covey__listener *listener)
                                              (uint32_t)(input - dependent->inputs)))
         unblock(dependent);
     return NULL;
-}
-
-COVEY__OUT_OF_LINE void covey__dependent_drop_inputs(struct covey__job *job)
-{
-    struct covey__dependent *dependent = covey__job_dependent(job);
-    for (size_t i = 0; i < dependent->count; i++)
-        covey_future_free(dependent->inputs[i].future);
 }
 
 /*
@@ -100,7 +76,7 @@ static void end(struct covey__dependent *dependent, int status)
         covey__future_unlisten(dependent->inputs[i].future, &dependent->inputs[i].listener);
     covey__job_release_argument(pool, job);
     job->hold = COVEY__ENDED_WHILE_HELD;
-    covey__pool_events.ended(pool, job, status);
+    covey__job_end(pool, job, status);
     if (atomic_load(&pool->backend->mode) != COVEY__OPEN && covey__pool_unended(pool) == 0)
         covey__pool_recheck_backend(pool);
 }
@@ -144,25 +120,6 @@ static void resolve(struct covey__deferred *resolution)
     covey_future_free(&job->future);
 }
 
-COVEY__OUT_OF_LINE void covey__dependent_init(covey_pool *pool, struct covey__job *job,
-                                              const covey_submit_options *options)
-{
-    struct covey__dependent *dependent = covey__job_dependent(job);
-    *dependent = (struct covey__dependent){.pool = pool,
-                                           .arg_size = job->arg_size,
-                                           .count = (uint32_t)options->after_count,
-                                           .missing = (uint32_t)options->after_count,
-                                           .failed = COVEY__NO_INPUT,
-                                           .blockers = 2,
-                                           .resolution.run = resolve,
-                                           .is_waiting = true};
-    for (size_t i = 0; i < options->after_count; i++)
-        dependent->inputs[i] =
-            (struct covey__input_link){.listener.notify = input_ended,
-                                       .dependent = dependent,
-                                       .future = covey_future_ref(options->after[i])};
-}
-
 static bool end_if_waiting(struct covey__dependent *dependent, int status)
 {
     if (!begin_turn(dependent))
@@ -176,6 +133,9 @@ static bool end_if_waiting(struct covey__dependent *dependent, int status)
 COVEY__OUT_OF_LINE void covey__dependent_submit(covey_pool *pool, struct covey__job *job)
 {
     struct covey__dependent *dependent = covey__job_dependent(job);
+    dependent->resolution.run = resolve;
+    for (size_t i = 0; i < dependent->count; i++)
+        dependent->inputs[i].listener.notify = input_ended;
     covey_future_ref(&job->future);
     covey__note_release(dependent);
     atomic_fetch_add(&pool->dependents.waiting, 1);
@@ -210,9 +170,16 @@ bool covey__dependent_was_waiting(struct covey__job *job, bool cancel)
     return is_waiting;
 }
 
-uint64_t covey__pool_waiting(covey_pool *pool)
+bool covey__job_is_released(covey_pool *pool, struct covey__job *job)
 {
-    return atomic_load(&pool->dependents.waiting);
+    return !(job->has_inputs && covey__dependent_was_waiting(job, false)) &&
+           covey__held_was_released(pool, job, false);
+}
+
+void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job)
+{
+    if (pool->backend->ops->run_here && covey__job_is_released(pool, job))
+        pool->backend->ops->run_here(pool->backend, job);
 }
 
 /* A reference to the oldest that is listed, or NULL. */

@@ -12,36 +12,26 @@
 /* A place whose owner may never finish holds later jobs back for this long. */
 #define PATIENCE_NS COVEY_SECONDS(1)
 
-static struct covey__job *job_at(struct covey__link *link)
-{
-    return COVEY__CONTAINER(link, struct covey__job, link);
-}
-
 static struct covey__link *entries_of(struct covey__held *held, int priority)
 {
     return &held->entries[covey__level(priority)];
-}
-
-static struct covey__job *first_entry(struct covey__held *held)
-{
-    for (int level = 0; level < COVEY__LEVELS; level++) {
-        if (!covey__list_empty(&held->entries[level]))
-            return job_at(held->entries[level].next);
-    }
-    return NULL;
-}
-
-static bool is_next(struct covey__held *held, const struct covey__reservation *reservation,
-                    int priority)
-{
-    struct covey__job *first = first_entry(held);
-    return !first || first->priority < priority || (reservation && first == reservation->place);
 }
 
 /* A place's argument is a pointer to its reservation. */
 static struct covey__reservation **reservation_of(struct covey__job *place)
 {
     return (void *)place->arg;
+}
+
+/* Gives the back end jobs that have been counted. */
+static void hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count)
+{
+    struct covey__backend *backend = pool->backend;
+    covey__budget_count_released(pool, jobs[0]->priority, (int64_t)count);
+    backend->ops->submit(backend, jobs, count);
+    /* A shutdown may have emptied the queue just before these jobs reached it. */
+    if (atomic_load(&backend->mode) >= COVEY__CANCELLING)
+        covey__pool_recheck_backend(pool);
 }
 
 static void count_hold(struct covey__held *held, const struct covey__job *job, size_t change)
@@ -66,7 +56,7 @@ static void end_entry(covey_pool *pool, struct covey__job *job, int status)
     covey__job_release_argument(pool, job);
     job->hold = COVEY__ENDED_WHILE_HELD;
     size_t items = covey__job_items(job);
-    covey__pool_events.ended(pool, job, status);
+    covey__job_end(pool, job, status);
     count_out(&pool->held, 1, items);
 }
 
@@ -97,7 +87,7 @@ static bool evict_arguments(covey_pool *pool)
     for (int level = 0; level < COVEY__LEVELS; level++) {
         struct covey__link *entries = &pool->held.entries[level];
         for (struct covey__link *link = entries->next; link != entries; link = link->next) {
-            struct covey__job *job = job_at(link);
+            struct covey__job *job = covey__held_job(link);
             struct covey__blob *blob = covey__job_blob(job);
             void *copy = blob && job->hold == COVEY__HELD_FOR_ORDER
                              ? covey__buffer_new(NULL, blob->size)
@@ -146,15 +136,15 @@ static void release_ready(covey_pool *pool, struct covey__link *entries)
     struct covey__job *batch[RELEASE_BATCH];
     size_t count = 0;
     while (count < RELEASE_BATCH && !covey__list_empty(entries) &&
-           job_at(entries->next)->hold == COVEY__HELD_FOR_ORDER) {
-        struct covey__job *job = job_at(covey__list_pop(entries));
+           covey__held_job(entries->next)->hold == COVEY__HELD_FOR_ORDER) {
+        struct covey__job *job = covey__held_job(covey__list_pop(entries));
         job->link = (struct covey__link){0};
         job->hold = COVEY__NOT_HELD;
         batch[count++] = job;
     }
     size_t items = covey__jobs_items(batch, count);
     covey__deferred_pause();
-    covey__pool_hand_over(pool, batch, count);
+    hand_over(pool, batch, count);
     covey__deferred_resume();
     count_out(held, count, items);
 }
@@ -163,7 +153,7 @@ static void release_ready(covey_pool *pool, struct covey__link *entries)
 static bool advance(covey_pool *pool)
 {
     bool moved = false;
-    for (struct covey__job *job; (job = first_entry(&pool->held)); moved = true) {
+    for (struct covey__job *job; (job = covey__held_first(&pool->held)); moved = true) {
         int mode = atomic_load(&pool->backend->mode);
         if (mode >= COVEY__CANCELLING && job->hold == COVEY__HELD_PLACE)
             remove_place(&pool->held, job);
@@ -180,7 +170,7 @@ static bool advance(covey_pool *pool)
 /* The place at the front, if jobs wait behind it. */
 static struct covey__job *blocking_place(struct covey__held *held)
 {
-    struct covey__job *first = first_entry(held);
+    struct covey__job *first = covey__held_first(held);
     return first && first->hold == COVEY__HELD_PLACE && atomic_load(&held->count) > 1 ? first
                                                                                       : NULL;
 }
@@ -292,7 +282,7 @@ COVEY__OUT_OF_LINE void covey__held_add(covey_pool *pool,
     struct covey__link *before = reservation && reservation->place
                                      ? &reservation->place->link
                                      : entries_of(held, jobs[0]->priority);
-    bool is_first = is_next(held, reservation, jobs[0]->priority);
+    bool is_first = covey__held_comes_first(held, reservation, jobs[0]->priority);
     bool changed = false;
     for (size_t i = 0; i < count; i++) {
         changed |= jobs[i]->hold != COVEY__NOT_HELD &&
@@ -301,6 +291,18 @@ COVEY__OUT_OF_LINE void covey__held_add(covey_pool *pool,
         apply_hold(pool, jobs[i]);
     }
     unlock(pool, changed);
+}
+
+void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
+                       struct covey__job *const *jobs, size_t count)
+{
+    bool held = atomic_load(&pool->held.count) > 0;
+    for (size_t i = 0; i < count; i++)
+        held |= jobs[i]->hold != COVEY__NOT_HELD;
+    if (held)
+        covey__held_add(pool, reservation, jobs, count);
+    else
+        hand_over(pool, jobs, count);
 }
 
 void covey__held_advance(covey_pool *pool)
@@ -327,24 +329,13 @@ bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool can
     return released;
 }
 
-bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
-                         int priority)
-{
-    if (atomic_load(&pool->held.count) == 0)
-        return true;
-    covey__lock(&pool->held.lock);
-    bool answer = is_next(&pool->held, reservation, priority);
-    covey__unlock(&pool->held.lock);
-    return answer;
-}
-
 struct covey__job *covey__held_next_due(covey_pool *pool)
 {
     if (!covey__pool_lacks_arguments(pool))
         return NULL;
     covey__lock(&pool->held.lock);
     bool changed = advance(pool);
-    struct covey__job *job = first_entry(&pool->held);
+    struct covey__job *job = covey__held_first(&pool->held);
     if (job && job->hold == COVEY__HELD_FOR_ARGUMENT && covey__pool_has_budget(pool, job->priority))
         covey_future_ref(&job->future);
     else
@@ -366,11 +357,6 @@ bool covey__held_give_argument(covey_pool *pool, struct covey__job *job, struct 
     if (wanted)
         covey__job_destroy(pool, source);
     return wanted;
-}
-
-bool covey__pool_lacks_arguments(covey_pool *pool)
-{
-    return atomic_load(&pool->held.for_argument) > 0;
 }
 
 int covey__reservation_take_place(covey_pool *pool, struct covey__reservation *reservation)

@@ -30,6 +30,29 @@ struct covey__held {
     bool closing;
 };
 
+static inline struct covey__job *covey__held_job(struct covey__link *link)
+{
+    return COVEY__CONTAINER(link, struct covey__job, link);
+}
+
+/* These two need the lock. */
+static inline struct covey__job *covey__held_first(struct covey__held *held)
+{
+    for (int level = 0; level < COVEY__LEVELS; level++) {
+        if (!covey__list_empty(&held->entries[level]))
+            return covey__held_job(held->entries[level].next);
+    }
+    return NULL;
+}
+
+static inline bool covey__held_comes_first(struct covey__held *held,
+                                           const struct covey__reservation *reservation,
+                                           int priority)
+{
+    struct covey__job *first = covey__held_first(held);
+    return !first || first->priority < priority || (reservation && first == reservation->place);
+}
+
 /* Queues jobs that have been counted, at a reservation's place or at the end. */
 void covey__held_add(covey_pool *pool, const struct covey__reservation *reservation,
                      struct covey__job *const *jobs, size_t count);

@@ -1,21 +1,15 @@
-/* A job's memory: making it, storing its argument, and giving back what it holds. */
+/* A job's memory: making it, and storing its argument. */
 #include "pool/state.h"
 
 #include "os/inlining.h"
 #include "os/job_cache.h"
 #include "os/memory.h"
-#include "pool/run.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 _Static_assert(COVEY__LARGEST_JOB <= COVEY__LARGEST_CACHED_JOB,
                "every job fits in a block of the job cache");
-
-static size_t inline_size(size_t arg_size)
-{
-    return arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
-}
 
 COVEY__OUT_OF_LINE static int store_privately(struct covey__job *job)
 {
@@ -57,7 +51,7 @@ static size_t argument_room(const struct covey__job_spec *spec, size_t inputs, b
         return COVEY__INLINE_ARG + sizeof(struct covey__limits);
     if (spec->hold == COVEY__HELD_FOR_ARGUMENT || inputs > 0)
         return COVEY__INLINE_ARG;
-    return covey__round_up(inline_size(spec->arg_size), 8);
+    return covey__round_up(covey__inline_size(spec->arg_size), 8);
 }
 
 static void initialize(struct covey__job *job, covey_pool *pool, const struct covey__job_spec *spec,
@@ -136,16 +130,6 @@ void covey__job_hold_snapshots(covey_pool *pool, struct covey__job *job,
     covey__budget_count(pool, job, 1);
 }
 
-void covey__job_move_argument(struct covey__job *job, struct covey__job *source)
-{
-    memcpy(job->arg, source->arg, inline_size(source->arg_size));
-    job->arg_size = source->arg_size;
-    job->descriptors = source->descriptors;
-    job->hold = source->hold;
-    source->arg_size = 0;
-    source->descriptors = 0;
-}
-
 int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t size,
                                 struct covey__old_argument *old)
 {
@@ -157,7 +141,7 @@ int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t
     struct covey__blob *blob = covey__job_blob(job);
     struct covey__blob old_blob = blob ? *blob : (struct covey__blob){0};
     old->buffer = old_blob.data;
-    memcpy(old->bytes, job->arg, inline_size(old_size));
+    memcpy(old->bytes, job->arg, covey__inline_size(old_size));
     covey__budget_count(pool, job, -1);
     job->arg_size = size;
     job->hold = COVEY__NOT_HELD;
@@ -167,42 +151,10 @@ int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t
         blob->snapshot_bytes = old_blob.snapshot_bytes;
     }
     if (status != COVEY_OK) {
-        memcpy(job->arg, old->bytes, inline_size(old_size));
+        memcpy(job->arg, old->bytes, covey__inline_size(old_size));
         job->arg_size = old_size;
         job->hold = COVEY__HELD_FOR_INPUTS;
     }
     covey__budget_count(pool, job, 1);
     return status;
-}
-
-void covey__job_release_argument(covey_pool *pool, struct covey__job *job)
-{
-    struct covey__blob *blob = covey__job_blob(job);
-    if (blob && (job->hold == COVEY__HELD_FOR_STORAGE || job->hold == COVEY__HELD_FOR_INPUTS))
-        covey__buffer_free(blob->data);
-    else if (blob)
-        pool->backend->ops->discard(pool->backend, blob);
-    if (blob)
-        covey__snapshot_list_free(blob->snapshots);
-    covey__budget_count(pool, job, -1);
-    if (covey__job_run(job))
-        covey__run_release(pool, job);
-    if (job->shared)
-        covey_shared_free(job->shared);
-    if (job->has_inputs)
-        covey__dependent_drop_inputs(job);
-}
-
-COVEY__OUT_OF_LINE void covey__job_destroy(covey_pool *pool, struct covey__job *job)
-{
-    covey__job_release_argument(pool, job);
-    covey__job_cache_put(job, job->future.size_class);
-}
-
-void covey__job_abandon(covey_pool *pool, struct covey__job *job)
-{
-    size_t arg_size = job->arg_size;
-    int priority = job->priority;
-    covey__job_destroy(pool, job);
-    covey__room_return(pool, priority, arg_size);
 }

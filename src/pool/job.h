@@ -63,6 +63,12 @@ struct covey__reservation {
     _Atomic int64_t reading_since; /* when a read that may block began, or 0 */
 };
 
+/* The bytes of a job that an argument takes. */
+static inline size_t covey__inline_size(size_t arg_size)
+{
+    return arg_size > COVEY__INLINE_ARG ? sizeof(struct covey__blob) : arg_size;
+}
+
 static inline struct covey__member *covey__job_member(struct covey__job *job)
 {
     return job->member_offset ? (void *)(job->arg + (size_t)(job->member_offset - 1) * 8) : NULL;

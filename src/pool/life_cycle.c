@@ -31,19 +31,6 @@ static void announce(covey_pool *pool)
         covey__event_signal(pool->host_event);
 }
 
-enum covey__pool_state covey__pool_state(covey_pool *pool)
-{
-    int mode = atomic_load(&pool->backend->mode);
-    if (mode == COVEY__BROKEN)
-        return COVEY__POOL_BROKEN;
-    if (mode != COVEY__OPEN)
-        return covey__pool_has_finished(pool) ? COVEY__POOL_CLOSED : COVEY__POOL_CLOSING;
-    unsigned starter = atomic_load(&pool->starter);
-    if (starter == COVEY__STARTED)
-        return COVEY__POOL_RUNNING;
-    return starter == COVEY__UNSTARTED ? COVEY__POOL_NEW : COVEY__POOL_STARTING;
-}
-
 void covey__pool_set_host(covey_pool *pool, covey__futex *host_event)
 {
     pool->host_event = host_event;
@@ -79,25 +66,6 @@ void covey__pool_end_start(covey_pool *pool, bool started)
     covey__pool_recheck(pool);
 }
 
-bool covey__pool_is_starting(covey_pool *pool)
-{
-    return atomic_load(&pool->starter) > COVEY__UNSTARTED;
-}
-
-int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *reservation)
-{
-    int mode = atomic_load(&pool->backend->mode);
-    if (mode == COVEY__OPEN)
-        return COVEY_OK;
-    /* A finalizer runs on a worker too, but only once the pool is drained. */
-    if (mode == COVEY__DRAINING && !atomic_load(&pool->drained) &&
-        (covey__pool_is_callers(pool) || (reservation && reservation->active)))
-        return COVEY_OK;
-    if (mode == COVEY__BROKEN)
-        return covey__error(COVEY_EBROKEN, "%s", covey__pool_broken(pool));
-    return covey__error(COVEY_ECLOSED, "the pool has been shut down");
-}
-
 void covey__pool_raise_mode(covey_pool *pool, int mode)
 {
     int before = atomic_load(&pool->backend->mode);
@@ -109,12 +77,23 @@ void covey__pool_raise_mode(covey_pool *pool, int mode)
         announce(pool);
 }
 
-COVEY__OUT_OF_LINE void covey__pool_recheck_backend(covey_pool *pool)
+/* A pool that cancels may still have a task to retry. One worker is enough not to hang. */
+static void end_pause(covey_pool *pool)
 {
-    if (atomic_load(&pool->backend->mode) != COVEY__OPEN &&
-        atomic_load(&pool->starter) <= COVEY__UNSTARTED)
-        pool->backend->ops->shut_down(pool->backend);
-    covey__run_deferred();
+    struct covey__backend *backend = pool->backend;
+    int mode = atomic_load(&backend->mode);
+    if (mode != COVEY__DRAINING && mode != COVEY__CANCELLING)
+        return;
+    covey__lock(&pool->resize_lock);
+    bool is_stuck = backend->size == 0 &&
+                    backend->ops->resize(backend, pool->size_before_pause) != COVEY_OK &&
+                    backend->ops->resize(backend, 1) != COVEY_OK;
+    covey__unlock(&pool->resize_lock);
+    if (is_stuck) {
+        covey__pool_on_broken(pool, covey_last_error());
+        covey__pool_recheck_backend(pool);
+        covey__held_advance(pool);
+    }
 }
 
 /* The back end comes first, so that no worker claims a job while the held ones are being ended. */
@@ -122,7 +101,7 @@ void covey__pool_recheck(covey_pool *pool)
 {
     covey__pool_recheck_backend(pool);
     covey__held_advance(pool);
-    covey__pool_end_pause(pool);
+    end_pause(pool);
 }
 
 int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns)
@@ -160,34 +139,10 @@ void covey__pool_break(covey_pool *pool, const char *message)
     covey__pool_recheck(pool);
 }
 
-const char *covey__pool_broken(covey_pool *pool)
-{
-    if (!atomic_load(&pool->broken))
-        return NULL;
-    covey__note_acquire(&pool->broken);
-    return pool->why_broken;
-}
-
-/* A reservation submits before it ends, and a held job ends before it is counted out. */
-bool covey__pool_is_drained(covey_pool *pool)
-{
-    int mode = atomic_load(&pool->backend->mode);
-    if (!atomic_load(&pool->drained) && mode != COVEY__OPEN &&
-        (mode > COVEY__DRAINING || atomic_load(&pool->reservations) == 0) &&
-        covey__pool_unended(pool) == 0 && atomic_load(&pool->held.jobs) == 0)
-        atomic_store(&pool->drained, true);
-    return atomic_load(&pool->drained);
-}
-
 void covey__pool_on_finished(covey_pool *pool)
 {
     covey__trace_flush(pool->trace);
     covey__note_release(&pool->finished);
     if (atomic_exchange(&pool->finished, COVEY__POOL_FINISHED) & COVEY__SLEEPERS)
         covey__futex_wake(&pool->finished, INT_MAX, COVEY__PRIVATE);
-}
-
-bool covey__pool_has_finished(covey_pool *pool)
-{
-    return atomic_load(&pool->finished) & COVEY__POOL_FINISHED;
 }

@@ -1,6 +1,8 @@
 /* Making and freeing a pool, and what it does for its futures. */
 #include "pool/state.h"
 
+#include "pool/run.h"
+
 #include "os/child.h"
 #include "os/clock.h"
 #include "os/cpus.h"
@@ -34,18 +36,11 @@ static bool cancel(struct covey__source *source, covey_future *future)
     return cancelled;
 }
 
-static bool is_released(struct covey__source *source, covey_future *future)
-{
-    struct covey__job *job = covey__job_of(future);
-    return !(job->has_inputs && covey__dependent_was_waiting(job, false)) &&
-           covey__held_was_released(pool_of(source), job, false);
-}
-
 static bool stop(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    bool stopped =
-        is_released(source, future) && backend->ops->stop(backend, covey__job_of(future));
+    bool stopped = covey__job_is_released(pool_of(source), covey__job_of(future)) &&
+                   backend->ops->stop(backend, covey__job_of(future));
     covey__run_deferred();
     return stopped;
 }
@@ -53,13 +48,8 @@ static bool stop(struct covey__source *source, covey_future *future)
 static bool started(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    return is_released(source, future) && backend->ops->started(backend, covey__job_of(future));
-}
-
-void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job)
-{
-    if (pool->backend->ops->run_here && is_released(&pool->source, &job->future))
-        pool->backend->ops->run_here(pool->backend, job);
+    return covey__job_is_released(pool_of(source), covey__job_of(future)) &&
+           backend->ops->started(backend, covey__job_of(future));
 }
 
 static bool run_here(struct covey__source *source, covey_future *future)
@@ -112,6 +102,29 @@ const struct covey__source_ops covey__pool_source_ops = {
     .listened = listened,
     .notifier = notifier,
     .destroy = destroy,
+};
+
+static void worker_lost(covey_pool *pool, const struct covey__death *death)
+{
+    if (pool->break_on_crash) {
+        char message[256];
+        snprintf(message, sizeof message, "the pool is broken, by its on_crash rule: worker %d %s",
+                 (int)death->pid, death->cause);
+        covey__pool_on_broken(pool, message);
+    }
+}
+
+static const struct covey__events events = {
+    .ended = covey__job_end,
+    .lost = covey__job_lose,
+    .ranges_begin = covey__pool_on_ranges_begin,
+    .ranges_ended = covey__ranges_end,
+    .worker_lost = worker_lost,
+    .split = covey__run_split,
+    .progressed = covey__chunk_progress,
+    .broken = covey__pool_on_broken,
+    .drained = covey__pool_is_drained,
+    .finished = covey__pool_on_finished,
 };
 
 static int check_choice(int32_t value, int32_t last, const char *option)
@@ -195,7 +208,7 @@ int covey__pool_new(covey_pool **pool, const covey_pool_options *options,
     configure(made, &full);
     struct covey__backend base = {.pool = made,
                                   .source = &made->source,
-                                  .events = &covey__pool_events,
+                                  .events = &events,
                                   .buffer_cache = made->buffer_cache,
                                   .size = full.workers,
                                   .workers = full.workers};

@@ -28,22 +28,3 @@ int covey_pool_resize(covey_pool *pool, int workers)
     covey__unlock(&pool->resize_lock);
     return status;
 }
-
-/* A pool that cancels may still have a task to retry. One worker is enough not to hang. */
-void covey__pool_end_pause(covey_pool *pool)
-{
-    struct covey__backend *backend = pool->backend;
-    int mode = atomic_load(&backend->mode);
-    if (mode != COVEY__DRAINING && mode != COVEY__CANCELLING)
-        return;
-    covey__lock(&pool->resize_lock);
-    bool is_stuck = backend->size == 0 &&
-                    backend->ops->resize(backend, pool->size_before_pause) != COVEY_OK &&
-                    backend->ops->resize(backend, 1) != COVEY_OK;
-    covey__unlock(&pool->resize_lock);
-    if (is_stuck) {
-        covey__pool_on_broken(pool, covey_last_error());
-        covey__pool_recheck_backend(pool);
-        covey__held_advance(pool);
-    }
-}

@@ -7,6 +7,22 @@
 #define BUDGET_BYTES ((uint64_t)64 << 20)
 #define BUDGET_DESCRIPTORS 16
 
+bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
+                         int priority)
+{
+    if (atomic_load(&pool->held.count) == 0)
+        return true;
+    covey__lock(&pool->held.lock);
+    bool answer = covey__held_comes_first(&pool->held, reservation, priority);
+    covey__unlock(&pool->held.lock);
+    return answer;
+}
+
+bool covey__pool_lacks_arguments(covey_pool *pool)
+{
+    return atomic_load(&pool->held.for_argument) > 0;
+}
+
 enum claim {
     WITHIN_BOUND,
     BEHIND_HELD, /* it leaves a job for each worker to whatever is held before it */
@@ -121,6 +137,12 @@ void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign)
         atomic_fetch_add(&budget->bytes, (uint64_t)sign * (blob->size + blob->snapshot_bytes));
     if (job->descriptors > 0)
         atomic_fetch_add(&budget->descriptors, (uint64_t)sign * job->descriptors);
+}
+
+void covey__budget_count_run(covey_pool *pool, struct covey__job *job, int sign)
+{
+    atomic_fetch_add(&pool->budgets[covey__level(job->priority)].bytes,
+                     (uint64_t)sign * covey__job_run(job)->arguments->blob.size);
 }
 
 static bool is_within_budget(covey_pool *pool, int priority)

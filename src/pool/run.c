@@ -17,12 +17,6 @@ bool covey__pool_takes_runs(covey_pool *pool)
     return pool->backend->takes_runs && !pool->bounded && !pool->trace;
 }
 
-static void count_in_budget(covey_pool *pool, struct covey__job *job, int sign)
-{
-    atomic_fetch_add(&pool->budgets[covey__level(job->priority)].bytes,
-                     (uint64_t)sign * covey__job_run(job)->arguments->blob.size);
-}
-
 /* Like any job, a run takes no storage ahead of one that waits for some. */
 static int make_run(struct covey__job **made, covey_pool *pool, struct covey__job_spec spec)
 {
@@ -47,7 +41,7 @@ static int make_run(struct covey__job **made, covey_pool *pool, struct covey__jo
     *covey__job_run(job) = (struct covey__run){.arguments = arguments,
                                                .place = arguments->blob.place,
                                                .time_limit_ns = job->time_limit_ns};
-    count_in_budget(pool, job, 1);
+    covey__budget_count_run(pool, job, 1);
     return COVEY_OK;
 }
 
@@ -125,18 +119,6 @@ int covey__chunk_make(struct covey__job **made, covey_pool *pool, struct covey__
         covey__job_run(*made)->kind = may_cut ? COVEY__CHUNK : COVEY__WHOLE_CHUNK;
     }
     return status;
-}
-
-void covey__run_release(covey_pool *pool, struct covey__job *job)
-{
-    struct covey__run *run = covey__job_run(job);
-    run->collected = 0;
-    if (covey__unreference(&run->arguments->references)) {
-        count_in_budget(pool, job, -1);
-        pool->backend->ops->discard(pool->backend, &run->arguments->blob);
-        covey__snapshot_list_free(run->arguments->blob.snapshots);
-        free(run->arguments);
-    }
 }
 
 void covey__run_split(covey_pool *pool, struct covey__job *job, struct covey__job *piece,

@@ -83,9 +83,6 @@ static inline struct covey__blob *covey__chunk_blob(struct covey__job *job)
     return &covey__job_run(job)->arguments->blob;
 }
 
-/* As a run ends: lets go of its share of the arguments. */
-void covey__run_release(covey_pool *pool, struct covey__job *job);
-
 /* The back end's event. */
 void covey__run_split(covey_pool *pool, struct covey__job *job, struct covey__job *piece,
                       size_t count, enum covey__side side);

@@ -129,34 +129,32 @@ static inline void covey__pool_unwatch(covey_pool *pool, bool ends)
     atomic_fetch_sub(&pool->end_watchers, ends);
 }
 
+/* status.c */
+
+/* Refuses the caller's submits to a pool that is shut down or broken. `reservation` may be NULL. */
+int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *reservation);
+
+/* Has the back end act on a shutdown that is under way. */
+void covey__pool_recheck_backend(covey_pool *pool);
+
+/* An event of the back end's. */
+bool covey__pool_is_drained(covey_pool *pool);
+
 /* life_cycle.c */
 
 /* Raises the mode, and wakes whoever waits for a change. It calls nothing in the back end. */
 void covey__pool_raise_mode(covey_pool *pool, int mode);
 
-/* Acts on a shutdown that is under way: the first in the back end alone, the second everywhere. */
-void covey__pool_recheck_backend(covey_pool *pool);
+/* Acts everywhere on a shutdown that is under way. */
 void covey__pool_recheck(covey_pool *pool);
 
-/* Refuses the caller's submits to a pool that is shut down or broken. `reservation` may be NULL. */
-int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *reservation);
-
-/* These three are events of the back end's. */
+/* These two are events of the back end's. */
 void covey__pool_on_broken(covey_pool *pool, const char *message);
-bool covey__pool_is_drained(covey_pool *pool);
 void covey__pool_on_finished(covey_pool *pool);
 
 /* pool.c */
 
 extern const struct covey__source_ops covey__pool_source_ops;
-
-/* The back end's `run_here`, if it has that and the job. */
-void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
-
-/* resize.c */
-
-/* Gives a paused pool its workers back, if it is shutting down and may need them. */
-void covey__pool_end_pause(covey_pool *pool);
 
 /* job.c */
 
@@ -170,6 +168,8 @@ struct covey__old_argument {
 int covey__job_enlarge_argument(covey_pool *pool, struct covey__job *job, size_t size,
                                 struct covey__old_argument *old);
 
+/* job_release.c */
+
 /* Moves the argument and its hold from a job that was never submitted to one that has none. */
 void covey__job_move_argument(struct covey__job *job, struct covey__job *source);
 
@@ -181,6 +181,9 @@ void covey__job_release_argument(covey_pool *pool, struct covey__job *job);
 /* Adds a job's argument to the budget, or with a `sign` of -1 takes it off. */
 void covey__budget_count(covey_pool *pool, struct covey__job *job, int sign);
 
+/* The same for the arguments that the pieces of a run share. */
+void covey__budget_count_run(covey_pool *pool, struct covey__job *job, int sign);
+
 /* Whether the budget allows one more argument for the back end. */
 bool covey__pool_has_budget(covey_pool *pool, int priority);
 
@@ -191,21 +194,31 @@ static inline void covey__budget_count_released(covey_pool *pool, int priority, 
         atomic_fetch_add(&pool->budgets[covey__level(priority)].released, (uint64_t)change);
 }
 
-/* submit.c */
+/* dependent.c */
+
+/* Whether the back end has the job, or has had it. */
+bool covey__job_is_released(covey_pool *pool, struct covey__job *job);
+
+/* The back end's `run_here`, if it has that and the job. */
+void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
+
+/* held.c */
 
 /* Holds jobs that have been counted, or hands them over. `reservation` may be NULL. */
 void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
 
-/* An event of the back end's. */
+/* submit.c: an event of the back end's. */
 bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count);
 
-/* Gives the back end jobs that have been counted. */
-void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count);
+/* outcome.c: events of the back end's. The pool calls the first for a job that never got there. */
 
-/* events.c */
+void covey__job_end(covey_pool *pool, struct covey__job *job, int status);
+bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct covey__death *death);
+void covey__ranges_end(covey_pool *pool, size_t count, int status);
+void covey__chunk_progress(covey_pool *pool, struct covey__job *job, size_t finished);
 
-extern const struct covey__events covey__pool_events;
+/* stats.c */
 
 /* As covey__pool_pending(), but a job counts until its future has ended. */
 uint64_t covey__pool_unended(covey_pool *pool);

@@ -82,28 +82,6 @@ bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count)
            count_in(pool, NULL, count) == COVEY_OK;
 }
 
-void covey__pool_hand_over(covey_pool *pool, struct covey__job *const *jobs, size_t count)
-{
-    struct covey__backend *backend = pool->backend;
-    covey__budget_count_released(pool, jobs[0]->priority, (int64_t)count);
-    backend->ops->submit(backend, jobs, count);
-    /* A shutdown may have emptied the queue just before these jobs reached it. */
-    if (atomic_load(&backend->mode) >= COVEY__CANCELLING)
-        covey__pool_recheck_backend(pool);
-}
-
-void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
-                       struct covey__job *const *jobs, size_t count)
-{
-    bool held = atomic_load(&pool->held.count) > 0;
-    for (size_t i = 0; i < count; i++)
-        held |= jobs[i]->hold != COVEY__NOT_HELD;
-    if (held)
-        covey__held_add(pool, reservation, jobs, count);
-    else
-        covey__pool_hand_over(pool, jobs, count);
-}
-
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count)
 {

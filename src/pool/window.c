@@ -1,4 +1,4 @@
-/* A window's outcomes: receiving the jobs that have ended, and handing their values back. */
+/* A window's jobs: submitting them, waiting for them, and receiving those that have ended. */
 #include "pool/window_state.h"
 
 #include "os/clock.h"
@@ -8,9 +8,6 @@
 
 /* No outcome waits for more than this much of others to be received with it. */
 #define RECEIVE_BYTES ((size_t)64 << 10)
-/* Before a slow input is asked again, an outcome gets this part of the time that the input took. */
-#define SLOW_READ_SHARE 8
-#define LONGEST_GRACE_NS COVEY_MS(10)
 
 int covey__window_new(struct covey__window **window, covey_pool *pool,
                       const struct covey__window_settings *settings)
@@ -60,11 +57,6 @@ struct covey__group *covey__window_group(struct covey__window *window)
     return &window->group;
 }
 
-static struct covey__outcome *ring_at(struct covey__window *window, uint64_t position)
-{
-    return &window->ring[position & (window->capacity - 1)];
-}
-
 /* Makes room in the ring for so many more items. */
 static int reserve(struct covey__window *window, size_t count)
 {
@@ -77,7 +69,7 @@ static int reserve(struct covey__window *window, size_t count)
             capacity *= 2;
         struct covey__outcome *ring = calloc(capacity, sizeof *ring);
         for (uint64_t position = window->taken; ring && position < end; position++)
-            ring[position & (capacity - 1)] = *ring_at(window, position);
+            ring[position & (capacity - 1)] = *covey__window_outcome(window, position);
         if (ring) {
             free(window->ring);
             window->ring = ring;
@@ -191,7 +183,8 @@ static void deliver(struct covey__window *window, struct delivery delivery)
     covey__lock(&group->lock);
     bool discards = window->discards;
     for (size_t i = 0; i < delivery.outcome_count && !discards; i++)
-        *ring_at(window, window->settings.as_completed ? window->received + i : outcomes[i].index) =
+        *covey__window_outcome(window, window->settings.as_completed ? window->received + i
+                                                                     : outcomes[i].index) =
             outcomes[i];
     window->received += delivery.outcome_count + delivery.further_items;
     window->taken = discards ? window->received : window->taken;
@@ -231,8 +224,7 @@ static int receive_run(struct covey__window *window, struct covey__job *job)
     return status;
 }
 
-/* Gives what `receive` does, or COVEY_EEND if there is no job to receive. */
-static int receive_batch(struct covey__window *window)
+int covey__window_receive_batch(struct covey__window *window)
 {
     struct covey__job *jobs[COVEY__WINDOW_BATCH];
     struct covey__outcome outcomes[COVEY__WINDOW_BATCH];
@@ -260,7 +252,7 @@ int covey__window_receive(struct covey__window *window, int64_t deadline)
 {
     int status;
     do
-        status = receive_batch(window);
+        status = covey__window_receive_batch(window);
     while (status == COVEY_OK || (status == COVEY_ETIMEDOUT && !covey__passed(deadline)));
     return status == COVEY__EINTERRUPTED ? status : COVEY_OK;
 }
@@ -306,113 +298,29 @@ int covey__window_wait(struct covey__window *window, const struct covey__wait *w
     return status;
 }
 
-/* Called with the lock held. */
-static bool take_next(struct covey__window *window, struct covey__outcome *outcome)
+/* The reservation goes last, so that the pool cannot finish before the user has heard. */
+bool covey__window_close(struct covey__window *window, int status)
 {
-    if (!covey__window_has_next(window))
-        return false;
-    struct covey__outcome *next = ring_at(window, window->taken++);
-    *outcome = *next;
-    next->value = NULL;
-    return true;
-}
-
-size_t covey__window_take_ready(struct covey__window *window, struct covey__outcome *outcomes,
-                                size_t most)
-{
-    bool is_open = atomic_load(&window->status) == COVEY_OK;
-    if (is_open && window->settings.reading == COVEY__READ_ON_DEMAND)
-        most = covey__least(most, window->takes_to_go);
-    else if (is_open && window->settings.most > 0)
-        most = 0;
-    if (most == 0)
-        return 0;
-    size_t count = 0;
-    covey__lock(&window->group.lock);
-    while (count < most && take_next(window, &outcomes[count]))
-        count++;
-    covey__unlock(&window->group.lock);
-    window->takes_to_go -= covey__least(count, window->takes_to_go);
-    return count;
-}
-
-/* Gives COVEY_OK, COVEY_EEND, or COVEY_ETIMEDOUT with whether only the pool can change that. */
-static int take(struct covey__window *window, struct covey__outcome *outcome, bool *exclusive)
-{
-    int status = COVEY_ETIMEDOUT;
-    covey__lock(&window->group.lock);
-    if (take_next(window, outcome))
-        status = COVEY_OK;
-    else if (window->is_complete)
-        status = COVEY_EEND;
-    *exclusive = window->receiving == 0 && covey__list_empty(&window->group.ended);
-    bool wakes_reader = status == COVEY_OK && window->settings.most > 0 &&
-                        window->settings.reading != COVEY__READ_ON_DEMAND;
-    covey__unlock(&window->group.lock);
-    if (wakes_reader)
-        covey__event_signal(&window->group.thinned);
-    return status;
-}
-
-/* Takes an outcome, with one wait for it at least. */
-static int await_outcome(struct covey__window *window, int64_t deadline,
-                         struct covey__outcome *outcome)
-{
-    for (bool has_waited = false, is_late = false;;) {
-        struct covey__wait wait = covey__event_wait(&window->group.arrived, deadline);
-        bool exclusive;
-        int status = take(window, outcome, &exclusive);
-        if (status != COVEY_ETIMEDOUT || is_late)
-            return status;
-        status = receive_batch(window);
-        is_late = (status == COVEY_ETIMEDOUT || (status == COVEY_EEND && has_waited)) &&
-                  covey__passed(deadline);
-        if (status == COVEY_EEND && !is_late) {
-            status = covey__window_wait(window, &wait, exclusive);
-            has_waited = true;
-        }
-        if (status == COVEY__EINTERRUPTED)
-            return status;
+    struct covey__group *group = &window->group;
+    covey__lock(&window->submit_lock);
+    covey__lock(&group->lock);
+    bool was_open = atomic_load(&window->status) == COVEY_OK;
+    if (was_open)
+        atomic_store(&window->status, status);
+    covey__unlock(&group->lock);
+    covey__unlock(&window->submit_lock);
+    if (was_open) {
+        covey__event_signal(&group->thinned);
+        covey__event_signal(&window->pool->changed);
+        covey__window_check_complete(window);
+        covey__reservation_end(window->pool, &window->reservation);
     }
+    return was_open;
 }
 
-static bool has_items_out(struct covey__window *window)
+int covey__window_status(struct covey__window *window)
 {
-    covey__lock(&window->group.lock);
-    bool has_items = window->group.next_index != window->taken;
-    covey__unlock(&window->group.lock);
-    return has_items;
-}
-
-int covey__window_next(struct covey__window *window, int64_t deadline,
-                       struct covey__outcome *outcome)
-{
-    bool exclusive;
-    if (window->settings.reading == COVEY__READ_ON_DEMAND && window->takes_to_go > 0 &&
-        take(window, outcome, &exclusive) == COVEY_OK) {
-        window->takes_to_go--;
-        return COVEY_OK;
-    }
-    while (window->settings.reading == COVEY__READ_ON_DEMAND &&
-           atomic_load(&window->status) == COVEY_OK) {
-        int status = COVEY_ETIMEDOUT;
-        if (window->slow_read_ns > 0 && has_items_out(window)) {
-            int64_t grace = covey__sooner(window->slow_read_ns / SLOW_READ_SHARE, LONGEST_GRACE_NS);
-            status =
-                await_outcome(window, covey__sooner(deadline, covey__deadline(grace)), outcome);
-        }
-        if (status != COVEY_ETIMEDOUT)
-            return status;
-        status = covey__window_top_up(window, deadline);
-        if (status == COVEY__EINTERRUPTED)
-            return status;
-        if (status == COVEY_ETIMEDOUT && (has_items_out(window) || covey__passed(deadline)))
-            break;
-        status = await_outcome(window, 0, outcome);
-        if (status != COVEY_ETIMEDOUT || covey__passed(deadline))
-            return status;
-    }
-    return await_outcome(window, deadline, outcome);
+    return atomic_load(&window->status);
 }
 
 bool covey__window_cancel(struct covey__window *window, uint64_t from_index, uint64_t to_index,

@@ -45,6 +45,27 @@ static int submit(struct covey__window *window, struct covey__job **jobs, size_t
     return status;
 }
 
+/* After a run that an item has cut short, there may be more such items: a batch comes next. */
+static int read_run(struct covey__window *window, size_t most, struct covey__job **job)
+{
+    struct covey__run_writer *writer = &window->writer;
+    *writer = (struct covey__run_writer){.most = most, .item_size = window->item_size};
+    int status = COVEY_OK;
+    bool is_lazy = !window->settings.batches;
+    if (most >= COVEY__SHORTEST_RUN &&
+        (window->latest_run == 0 || window->latest_run >= COVEY__SHORTEST_RUN) &&
+        (!is_lazy || covey__window_watch_run(window, writer))) {
+        status = window->settings.ops->read_run(window->settings.context, writer);
+        if (is_lazy)
+            covey__window_unwatch_run(window);
+    }
+    size_t count = window->latest_run = covey__run_count(writer);
+    if (count > 0)
+        window->item_size = (writer->end - COVEY__FIRST_ENTRY) / count - sizeof(uint32_t);
+    *job = covey__run_finish(writer, window->pool);
+    return status;
+}
+
 /* Has the user make a run, or else a batch of jobs. */
 static int read_jobs(struct covey__window *window, size_t most, size_t run_size,
                      struct covey__job **jobs, size_t *count)
@@ -54,7 +75,7 @@ static int read_jobs(struct covey__window *window, size_t most, size_t run_size,
     int64_t began = is_measured || window->reservation.may_block ? covey__now() : 0;
     if (window->reservation.may_block)
         atomic_store(&window->reservation.reading_since, began);
-    int status = covey__window_read_run(window, covey__least(most, run_size), jobs);
+    int status = read_run(window, covey__least(most, run_size), jobs);
     size_t batch = settings->batches && !settings->has_chunks ? COVEY__WINDOW_BATCH : 1;
     if (jobs[0])
         *count = 1;
@@ -269,31 +290,6 @@ int covey__window_take_place(struct covey__window *window)
                      : COVEY_OK;
     covey__unlock(&window->submit_lock);
     return status;
-}
-
-/* The reservation goes last, so that the pool cannot finish before the user has heard. */
-bool covey__window_close(struct covey__window *window, int status)
-{
-    struct covey__group *group = &window->group;
-    covey__lock(&window->submit_lock);
-    covey__lock(&group->lock);
-    bool was_open = atomic_load(&window->status) == COVEY_OK;
-    if (was_open)
-        atomic_store(&window->status, status);
-    covey__unlock(&group->lock);
-    covey__unlock(&window->submit_lock);
-    if (was_open) {
-        covey__event_signal(&group->thinned);
-        covey__event_signal(&window->pool->changed);
-        covey__window_check_complete(window);
-        covey__reservation_end(window->pool, &window->reservation);
-    }
-    return was_open;
-}
-
-int covey__window_status(struct covey__window *window)
-{
-    return atomic_load(&window->status);
 }
 
 void covey__window_set_most(struct covey__window *window, size_t most)

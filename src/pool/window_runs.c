@@ -6,7 +6,6 @@
 
 /* The work for one run. It is also about the longest that an item waits behind others. */
 #define RUN_NS 100000
-#define SHORTEST_RUN 8
 /* A window with a bound has room for this many runs for each worker. */
 #define RUNS_PER_WORKER 4
 /* Older measurements count for less once there are this many, or they add up to this long. */
@@ -33,27 +32,8 @@ size_t covey__window_run_size(const struct covey__window *window)
     size = covey__least(covey__least(size, (size_t)window->measured_items), COVEY__LONGEST_RUN);
     if (window->settings.most > 0)
         size = covey__least(size, window->settings.most / (RUNS_PER_WORKER * window->workers));
-    return size >= SHORTEST_RUN && window->item_size <= COVEY__LARGEST_LISTED_ARGUMENT ? size : 0;
-}
-
-/* After a run that an item has cut short, there may be more such items: a batch comes next. */
-int covey__window_read_run(struct covey__window *window, size_t most, struct covey__job **job)
-{
-    struct covey__run_writer *writer = &window->writer;
-    *writer = (struct covey__run_writer){.most = most, .item_size = window->item_size};
-    int status = COVEY_OK;
-    bool is_lazy = !window->settings.batches;
-    if (most >= SHORTEST_RUN && (window->latest_run == 0 || window->latest_run >= SHORTEST_RUN) &&
-        (!is_lazy || covey__window_watch_run(window, writer))) {
-        status = window->settings.ops->read_run(window->settings.context, writer);
-        if (is_lazy)
-            covey__window_unwatch_run(window);
-    }
-    size_t count = window->latest_run = covey__run_count(writer);
-    if (count > 0)
-        window->item_size = (writer->end - COVEY__FIRST_ENTRY) / count - sizeof(uint32_t);
-    *job = covey__run_finish(writer, window->pool);
-    return status;
+    return size >= COVEY__SHORTEST_RUN && window->item_size <= COVEY__LARGEST_LISTED_ARGUMENT ? size
+                                                                                              : 0;
 }
 
 int covey__window_receive_run(struct covey__window *window, struct covey__job *job,

@@ -1,4 +1,4 @@
-/* A window's state, shared by window.c, which hands outcomes back, and window_input.c. */
+/* A window's state, which the files of this folder share. */
 #ifndef COVEY_POOL_WINDOW_STATE_H
 #define COVEY_POOL_WINDOW_STATE_H
 
@@ -60,6 +60,12 @@ struct covey__window {
     size_t capacity;
 };
 
+static inline struct covey__outcome *covey__window_outcome(struct covey__window *window,
+                                                           uint64_t position)
+{
+    return &window->ring[position & (window->capacity - 1)];
+}
+
 /* Whether the next outcome is there to be taken. Needs the group's lock. */
 static inline bool covey__window_has_next(const struct covey__window *window)
 {
@@ -70,6 +76,9 @@ static inline bool covey__window_has_next(const struct covey__window *window)
 
 /* Submits all of the jobs, or none. Needs `submit_lock`. */
 int covey__window_submit(struct covey__window *window, struct covey__job **jobs, size_t count);
+
+/* Gives what `receive` does, or COVEY_EEND if there is no job to receive. */
+int covey__window_receive_batch(struct covey__window *window);
 
 /* Tells the user and the consumers if the last item has been received. */
 void covey__window_check_complete(struct covey__window *window);
@@ -96,6 +105,7 @@ void covey__window_stop_timer(struct covey__window *window);
 /* window_runs.c */
 
 #define COVEY__RECEIVED_AT_ONCE 256
+#define COVEY__SHORTEST_RUN 8
 
 static inline size_t covey__least(size_t one, size_t other)
 {
@@ -105,10 +115,6 @@ static inline size_t covey__least(size_t one, size_t other)
 /* These two need the group's lock. The second gives 0 while each item is to have a job. */
 void covey__window_measure(struct covey__window *window, struct covey__job *job);
 size_t covey__window_run_size(const struct covey__window *window);
-
-/* Reads up to `most` items into a run, or gives NULL. The status is that of the user's `read_run`.
- */
-int covey__window_read_run(struct covey__window *window, size_t most, struct covey__job **job);
 
 /*
  * Receives up to COVEY__RECEIVED_AT_ONCE items, and takes those that are `done` off the run's

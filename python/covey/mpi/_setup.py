@@ -193,7 +193,7 @@ class WorkerSetup:
 
     def _set_up(self) -> tuple[Callable[..., object] | None, tuple[Any, ...]]:
         _worker.place = self.place
-        setup: Setup = _covey.Snapshot(self.locator).load()[0]
+        setup: Setup = _covey.load_snapshot(_covey.Snapshot(self.locator))[0]
         for name, value in setup.environment.items():
             if value is None:
                 os.environ.pop(name, None)

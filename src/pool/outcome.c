@@ -1,4 +1,4 @@
-/* What a pool makes of its back end's reports: outcomes, retries, and the counts. */
+/* The outcomes of jobs: what a pool makes of the attempts that its back end reports. */
 #include "pool/state.h"
 
 #include "os/clock.h"
@@ -74,7 +74,7 @@ COVEY__OUT_OF_LINE static size_t count_chunk(struct covey__counters *counters,
     return items;
 }
 
-static void progressed(covey_pool *pool, struct covey__job *job, size_t finished)
+void covey__chunk_progress(covey_pool *pool, struct covey__job *job, size_t finished)
 {
     struct covey__run *chunk = covey__job_chunk(job);
     size_t more = finished - chunk->finished;
@@ -90,7 +90,7 @@ static void progressed(covey_pool *pool, struct covey__job *job, size_t finished
 
 /* The future ends last, so that whoever sees it also finds its room free and its outcome counted.
  */
-COVEY__FLATTEN static void ended(covey_pool *pool, struct covey__job *job, int status)
+COVEY__FLATTEN void covey__job_end(covey_pool *pool, struct covey__job *job, int status)
 {
     if (status != COVEY_OK)
         describe_failure(pool, job, status);
@@ -118,7 +118,7 @@ COVEY__FLATTEN static void ended(covey_pool *pool, struct covey__job *job, int s
         covey__pool_announce(pool);
 }
 
-static void ranges_ended(covey_pool *pool, size_t count, int status)
+void covey__ranges_end(covey_pool *pool, size_t count, int status)
 {
     struct covey__counters *counters = covey__own_counters(pool);
     if (status == COVEY_ETIMEDOUT) {
@@ -131,7 +131,7 @@ static void ranges_ended(covey_pool *pool, size_t count, int status)
         covey__pool_announce(pool);
 }
 
-static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__death *death)
+bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct covey__death *death)
 {
     covey_future *future = &job->future;
     if (future->attempts <= job->retries && atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
@@ -151,110 +151,6 @@ static bool lost(covey_pool *pool, struct covey__job *job, const struct covey__d
                              future->attempts);
     else
         covey__future_format(future, "%s %s", who, death->cause);
-    ended(pool, job, COVEY_ECRASHED);
+    covey__job_end(pool, job, COVEY_ECRASHED);
     return false;
-}
-
-static void worker_lost(covey_pool *pool, const struct covey__death *death)
-{
-    if (pool->break_on_crash) {
-        char message[256];
-        snprintf(message, sizeof message, "the pool is broken, by its on_crash rule: worker %d %s",
-                 (int)death->pid, death->cause);
-        covey__pool_on_broken(pool, message);
-    }
-}
-
-/* The ends are read first, so a job that ends meanwhile can only make the difference too large. */
-static uint64_t read_counters(covey_pool *pool, uint64_t by_outcome[COVEY__OUTCOMES])
-{
-    uint64_t pending = 0;
-    for (int outcome = 0; outcome < COVEY__OUTCOMES; outcome++) {
-        by_outcome[outcome] = 0;
-        for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-            by_outcome[outcome] += atomic_load(&pool->counters[i].ended[outcome]);
-        pending -= by_outcome[outcome];
-    }
-    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-        pending += atomic_load(&pool->counters[i].submitted);
-    return pending;
-}
-
-uint64_t covey__pool_pending(covey_pool *pool)
-{
-    uint64_t by_outcome[COVEY__OUTCOMES];
-    return read_counters(pool, by_outcome);
-}
-
-uint64_t covey__pool_unended(covey_pool *pool)
-{
-    uint64_t unended = 0;
-    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-        unended -= atomic_load(&pool->counters[i].published);
-    for (int i = 0; i < COVEY__COUNTER_SHARDS; i++)
-        unended += atomic_load(&pool->counters[i].submitted);
-    return unended;
-}
-
-/* A job is counted as pending before it is counted as held, so this too can only be too large. */
-uint64_t covey__pool_released(covey_pool *pool)
-{
-    uint64_t held = atomic_load(&pool->held.jobs);
-    held += atomic_load(&pool->dependents.waiting);
-    uint64_t pending = covey__pool_pending(pool);
-    return pending > held ? pending - held : 0;
-}
-
-const struct covey__events covey__pool_events = {
-    .ended = ended,
-    .lost = lost,
-    .ranges_begin = covey__pool_on_ranges_begin,
-    .ranges_ended = ranges_ended,
-    .worker_lost = worker_lost,
-    .split = covey__run_split,
-    .progressed = progressed,
-    .broken = covey__pool_on_broken,
-    .drained = covey__pool_is_drained,
-    .finished = covey__pool_on_finished,
-};
-
-int covey_pool_stats(covey_pool *pool, covey_pool_report *report)
-{
-    int status = covey__check_handle(pool, "the pool");
-    if (status != COVEY_OK)
-        return status;
-    struct covey__backend *backend = pool->backend;
-    covey_pool_report full = {.workers = (uint64_t)backend->size};
-    backend->ops->pool_stats(backend, &full);
-    uint64_t by_outcome[COVEY__OUTCOMES];
-    uint64_t pending = read_counters(pool, by_outcome);
-    if (full.running > pending)
-        full.running = pending;
-    full.queued = pending - full.running;
-    full.submitted = pending;
-    for (int outcome = 0; outcome < COVEY__OUTCOMES; outcome++)
-        full.submitted += by_outcome[outcome];
-    full.succeeded = by_outcome[COVEY__SUCCEEDED];
-    full.failed = by_outcome[COVEY__FAILED];
-    full.cancelled = by_outcome[COVEY__CANCELLED];
-    full.stopped = by_outcome[COVEY__STOPPED];
-    full.crashed = by_outcome[COVEY__CRASHED];
-    full.overtime = by_outcome[COVEY__OVERTIME];
-    full.broken = by_outcome[COVEY__BROKE];
-    full.retries += atomic_load(&pool->retries);
-    return covey__write_report(report, &full, sizeof full, "covey_pool_report");
-}
-
-int covey_worker_stats(covey_pool *pool, int index, covey_worker_report *report)
-{
-    int status = covey__check_handle(pool, "the pool");
-    if (status != COVEY_OK)
-        return status;
-    struct covey__backend *backend = pool->backend;
-    if (index < 0 || index >= backend->workers)
-        return covey__error(COVEY_EINVAL, "a pool of %d workers has no place %d", backend->workers,
-                            index);
-    covey_worker_report full = {0};
-    backend->ops->worker_stats(backend, index, &full);
-    return covey__write_report(report, &full, sizeof full, "covey_worker_report");
 }
