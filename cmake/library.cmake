@@ -3,11 +3,10 @@
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
-set(patterns os future ipc backend process thread pool)
-list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
-file(GLOB COVEY_SOURCES CONFIGURE_DEPENDS ${patterns})
+file(GLOB_RECURSE COVEY_SOURCES CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/*.c")
+list(FILTER COVEY_SOURCES EXCLUDE REGEX "/backend/mpi/[^/]*$")
 
-# Lets a target include the private headers, as "os/clock.h".
+# Lets a target include the private headers, as "base/clock.h".
 function(covey_use_internals target)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src")
 endfunction()

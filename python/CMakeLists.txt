@@ -20,7 +20,7 @@ include(../cmake/flags.cmake)
 
 # Builds covey.NAME from the C files that match the patterns.
 function(covey_add_extension name)
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
   Python_add_library(${name} MODULE WITH_SOABI ${sources})
   target_include_directories(${name} PRIVATE . ../include ../src)
   install(TARGETS ${name} DESTINATION covey)
@@ -43,7 +43,7 @@ if(COVEY_MPI)
                                      "LINKER:-soname,$<TARGET_FILE_NAME:_covey>")
 
   find_package(MPI REQUIRED COMPONENTS C)
-  covey_add_extension(_covey_mpi ext_mpi/*.c ../src/mpi/*.c)
+  covey_add_extension(_covey_mpi ext_mpi/*.c ../src/backend/mpi/*.c)
   add_dependencies(_covey_mpi _covey)
   target_link_options(_covey_mpi PRIVATE "-L$<TARGET_FILE_DIR:_covey>")
   target_link_libraries(_covey_mpi PRIVATE "-l:$<TARGET_FILE_NAME:_covey>" MPI::MPI_C)

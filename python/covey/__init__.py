@@ -18,7 +18,13 @@ with _own_imports.Eagerly():
     from concurrent.futures.thread import BrokenThreadPool
     from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 
-    from ._arrays import shared_array
+    from ._api._executor import ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
+    from ._api._executor_methods import Executor
+    from ._api._map_results import IMapIterator
+    from ._api._pool import Pool, PoolView, ThreadPool
+    from ._core._future import Future, as_completed, wait
+    from ._core._results import AsyncResult
+    from ._core._stats import PoolStats, WorkerStats
     from ._covey import version as __version__
     from ._errors import (
         MemoryLimitExceeded,
@@ -27,16 +33,10 @@ with _own_imports.Eagerly():
         UnpicklingFailed,
         WorkerDied,
     )
-    from ._executor import ExecutorView, ProcessPoolExecutor, ThreadPoolExecutor
-    from ._executor_methods import Executor
-    from ._future import Future, as_completed, wait
-    from ._map_results import IMapIterator
-    from ._pool import Pool, PoolView, ThreadPool
-    from ._queue import Queue, ShutDown
-    from ._results import AsyncResult
-    from ._shared_dict import SharedDict
-    from ._shares import share
-    from ._stats import PoolStats, WorkerStats
+    from ._ipc._queue import Queue, ShutDown
+    from ._ipc._shared_dict import SharedDict
+    from ._serialize._arrays import shared_array
+    from ._serialize._shares import share
 
 __all__ = [
     "ALL_COMPLETED",

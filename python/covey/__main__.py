@@ -3,7 +3,7 @@
 from . import _own_imports
 
 with _own_imports.Eagerly():
-    from ._command import main
+    from ._cli._command import main
 
 if __name__ == "__main__":
     main()

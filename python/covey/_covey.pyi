@@ -1,4 +1,4 @@
-"""The extension's interface. python/ext/core.h explains how the parts work together."""
+"""The extension's interface. python/ext/pool/core.h explains how the parts work together."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -34,7 +34,7 @@ NO_WORKERS: Final[int]
 REAPED: Final[int]
 RELEASED: Final[int]
 
-# How a map's input is read, and what kind it is: see src/pool/window.h.
+# How a map's input is read, and what kind it is: see src/pool/map/window.h.
 ON_DEMAND: Final[int]
 AT_ONCE: Final[int]
 PACED: Final[int]
@@ -51,7 +51,7 @@ _T = TypeVar("_T")
 
 @final
 class Pickler:
-    """One way to pickle: see python/ext/pickler.h.
+    """One way to pickle: see python/ext/codec/pickler.h.
 
     `reduce` is a reducer_override. Unless it `sees_all`, it gets only objects that can be called,
     exceptions, buffers, modules, and instances of a type in one of the tables of reducers.
@@ -113,9 +113,6 @@ def has_views() -> bool:
 def view_at(address: int, /) -> tuple[View, int] | None:
     """The shared view that holds the address, and the offset there."""
 
-def cached_snapshot(core: Core, buffer: memoryview, /) -> Snapshot | None:
-    """The pool's snapshot of these bytes, found or made. None if they are few, or have no room."""
-
 def usable_cpus() -> int: ...
 
 @disjoint_base
@@ -165,6 +162,9 @@ class Core:
     def prepare_to_wait(self) -> None: ...
     def await_end(self, step: int, timeout: float | None, /) -> bool: ...
     def advance_cleanup(self, step: int, /) -> None: ...
+    def cached_snapshot(self, buffer: memoryview, /) -> Snapshot | None:
+        """The snapshot of these bytes, found or made. None if they are few, or have no room."""
+
     def feed_next(self) -> None:
         """Reads the oldest map that was started as `queued`."""
     def receive(self) -> None: ...
@@ -179,7 +179,7 @@ class Core:
     def serve(self, *thread_helpers: object) -> None:
         """The loop of a worker thread, or of a process pool's service thread."""
 
-    # For the reaper: see src/process/process.h.
+    # For the reaper: see src/backend/process/process.h.
     def next_event(self) -> int | None:
         """The slot of a worker to reap, -1 to start one, or None at the end."""
     def start_process(self) -> None: ...
@@ -210,7 +210,7 @@ class Submitter:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
     ) -> Any: ...
 
-    # For _inputs.py: see python/ext/inputs.h.
+    # For _inputs.py: see python/ext/pool/inputs.h.
     def submit_after(
         self,
         function: Callable[..., Any],
@@ -376,7 +376,7 @@ def serve(
     /,
 ) -> None: ...
 
-# Queues and dicts of bytes: python/ext/ipc.c. With a locator, a constructor opens what that names.
+# Queues and dicts of bytes: python/ext/ipc. With a locator, a constructor opens what that names.
 
 _Locator: TypeAlias = tuple[int, int, bytes, int]
 

@@ -1,12 +1,15 @@
 """The exceptions that covey adds, and how they name a function or another exception."""
 
 import functools
+import logging
 import pickle
 import traceback
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from ._chunks import run_chunk
+
+LOGGER = logging.getLogger("concurrent.futures")
 
 
 class WorkerDied(BrokenProcessPool):

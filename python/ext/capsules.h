@@ -3,7 +3,7 @@
 #define COVEY_EXT_CAPSULES_H
 
 #include "backend/backend.h"
-#include "os/stack_dump.h"
+#include "debug/stack_dump.h"
 
 /* A covey_pool, which is not freed while the capsule lasts. */
 #define POOL_CAPSULE "covey._covey.pool"

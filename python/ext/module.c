@@ -1,19 +1,19 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
-#include "held_signals.h"
-#include "ipc.h"
-#include "launch.h"
-#include "leases.h"
-#include "locks.h"
-#include "map.h"
-#include "numpy.h"
-#include "pickler.h"
-#include "snapshot.h"
-#include "snapshot_value.h"
-#include "worker.h"
+#include "ext/codec/leases.h"
+#include "ext/codec/numpy.h"
+#include "ext/codec/pickler.h"
+#include "ext/codec/snapshot.h"
+#include "ext/codec/snapshot_value.h"
+#include "ext/ipc/ipc.h"
+#include "ext/pool/map.h"
+#include "ext/worker/held_signals.h"
+#include "ext/worker/launch.h"
+#include "ext/worker/locks.h"
+#include "ext/worker/worker.h"
 
-#include "os/stack_dump.h"
+#include "debug/stack_dump.h"
 
-#include "os/cpus.h"
+#include "linux/cpus.h"
 
 static bool import(const char *module_name, const char *name, PyObject **value)
 {

@@ -116,7 +116,7 @@ struct state {
     PyObject *copyreg_reducers;       /* these three are dicts by type */
     PyObject *forking_reducers;       /* multiprocessing's */
     PyObject *share_handles;          /* a set, which is empty unless covey.share() is in use */
-    PyObject *own_reducers;           /* filled by python/covey/_pickling.py */
+    PyObject *own_reducers;           /* filled by python/covey/_serialize/_pickling.py */
     PyObject *names_with_tokens; /* filled by Python too; its lock also guards `recent_names` */
     PyObject *recent_names[RECENT_NAMES];
     PyObject *buffers_keyword; /* ("buffers",) */
@@ -136,6 +136,9 @@ static inline bool has_reducer(const struct state *state, PyTypeObject *type)
 
 /* It only identifies the module. */
 extern struct PyModuleDef module_definition;
+
+/* Whether signal handlers run in this thread. */
+bool is_main_thread(void);
 
 /* The state behind one of the module's types, or a subclass of one. */
 struct state *state_of_type(PyTypeObject *type);

@@ -1,8 +1,8 @@
 /* Bytes between ranks: see messages.h. A wait for a size polls, and the bytes follow at once. */
 #include "messages.h"
 
-#include "mpi/polling.h"
-#include "mpi/transport.h"
+#include "backend/mpi/polling.h"
+#include "backend/mpi/transport.h"
 
 /* MPI counts in an int. */
 #define PIECE_SIZE (INT64_C(1) << 30)

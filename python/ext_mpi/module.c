@@ -2,13 +2,13 @@
  * The module covey._covey_mpi: MPI's start and end, and the functions that _covey_mpi.pyi
  * describes.
  *
- * It holds src/mpi, and takes the rest of the engine from covey._covey. A communicator is its
- * Fortran handle, as mpi4py gives it. No call holds the GIL while it waits for another rank.
+ * It holds src/backend/mpi, and takes the rest of the engine from covey._covey. A communicator is
+ * its Fortran handle, as mpi4py gives it. No call holds the GIL while it waits for another rank.
  */
 #include "messages.h"
 #include "ranks.h"
 
-#include "mpi/polling.h"
+#include "backend/mpi/polling.h"
 
 #include <unistd.h>
 

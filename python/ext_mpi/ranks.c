@@ -4,8 +4,8 @@
 #include "ext/capsules.h"
 #include "messages.h"
 
-#include "mpi/coordinator.h"
-#include "mpi/start.h"
+#include "backend/mpi/coordinator.h"
+#include "backend/mpi/start.h"
 
 #define RANK_CAPSULE "covey._covey_mpi.rank"
 

@@ -1,4 +1,4 @@
-/* A rank's part in one pool: it lends the engine's pool of its own workers to src/mpi. */
+/* A rank's part in one pool: it lends the engine's pool of its own workers to src/backend/mpi. */
 #ifndef COVEY_EXT_MPI_RANKS_H
 #define COVEY_EXT_MPI_RANKS_H
 

@@ -11,10 +11,10 @@
 #define COVEY_BACKEND_BACKEND_H
 
 #include "backend/short_loop.h"
-#include "backend/snapshot_cache.h"
+#include "cache/job_cache.h"
 #include "future/deferred.h"
-#include "os/job_cache.h"
-#include "os/proc.h"
+#include "linux/proc.h"
+#include "snapshot/cache.h"
 
 #define COVEY__MOST_WORKERS 4096
 
@@ -96,7 +96,7 @@ struct covey__job {
     uint16_t retries : 12;
     uint16_t has_limits : 1; /* see struct covey__limits */
     int16_t priority : 2;
-    uint16_t has_inputs : 1; /* see pool/dependent.h */
+    uint16_t has_inputs : 1; /* see pool/graph/dependent.h */
     uint8_t call;
     _Atomic uint8_t stage;
     uint32_t holder; /* the worker or rank that has it */

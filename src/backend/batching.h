@@ -6,7 +6,7 @@
 #ifndef COVEY_BACKEND_BATCHING_H
 #define COVEY_BACKEND_BATCHING_H
 
-#include "os/sync.h"
+#include "linux/sync.h"
 
 #define COVEY__TINY_TASK_NS 1000
 #define COVEY__TINY_RUN 4

@@ -1,9 +1,9 @@
 /* The functions that a pool has been given, each described once for workers in other processes. */
 #include "backend/functions.h"
 
-#include "os/error.h"
-#include "os/inlining.h"
-#include "os/tools.h"
+#include "base/error.h"
+#include "base/inlining.h"
+#include "linux/tools.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #ifndef COVEY_BACKEND_FUNCTIONS_H
 #define COVEY_BACKEND_FUNCTIONS_H
 
-#include "os/symbol.h"
+#include "linux/symbol.h"
 
 #include <stdatomic.h>
 

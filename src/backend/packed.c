@@ -1,7 +1,7 @@
 /* Writing and reading packed arguments: see packed.h. */
 #include "backend/packed.h"
 
-#include "os/snapshot_view.h"
+#include "snapshot/view.h"
 
 #include <stdlib.h>
 #include <string.h>

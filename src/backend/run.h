@@ -1,6 +1,6 @@
 /*
  * A run: one job for several items of a map. A back end that takes runs splits them, and ends each
- * piece as a job of its own. process/runs.md has the protocol.
+ * piece as a job of its own. backend/process/runs.md has the protocol.
  *
  * In a run of entries, the arguments and the results of a piece are lists. An entry is a 32-bit
  * size and that many bytes, which are aligned for any type.
@@ -12,7 +12,7 @@
 #define COVEY_BACKEND_RUN_H
 
 #include "backend/backend.h"
-#include "os/memory.h"
+#include "linux/memory.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #ifndef COVEY_BACKEND_SHORT_LOOP_H
 #define COVEY_BACKEND_SHORT_LOOP_H
 
-#include "os/error.h"
+#include "base/error.h"
 
 #include <covey.h>
 

@@ -2,9 +2,10 @@
 #include "backend/task.h"
 
 #include "backend/packed.h"
-#include "os/clock.h"
-#include "os/copy.h"
-#include "os/inlining.h"
+#include "base/clock.h"
+#include "base/copy.h"
+#include "base/inlining.h"
+#include "linux/sizes.h"
 
 #include <stdio.h>
 #include <string.h>

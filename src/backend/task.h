@@ -3,7 +3,7 @@
 #define COVEY_BACKEND_TASK_H
 
 #include "backend/backend.h"
-#include "os/error.h"
+#include "base/error.h"
 
 /* A back end embeds one in its worker, and sets the fields up to `stopping` for each task. */
 struct covey_task {

@@ -1,8 +1,8 @@
 /* Who is idle and whom to wake, for threads and processes alike. */
 #include "backend/wakeup.h"
 
-#include "os/inlining.h"
-#include "os/kill_point.h"
+#include "base/inlining.h"
+#include "base/kill_point.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 /* Work that a thread puts off: see deferred.h. */
 #include "future/deferred.h"
 
-#include "os/this_thread.h"
+#include "base/this_thread.h"
 
 #define DEEPEST 16
 

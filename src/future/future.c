@@ -1,14 +1,14 @@
 /* A future's state machine, and the public calls on one. */
 #include "future/future.h"
 
+#include "base/clock.h"
+#include "base/copy.h"
+#include "base/error.h"
+#include "base/inlining.h"
+#include "cache/job_cache.h"
 #include "future/deferred.h"
-#include "os/clock.h"
-#include "os/copy.h"
-#include "os/error.h"
-#include "os/inlining.h"
-#include "os/job_cache.h"
-#include "os/snapshot.h"
-#include "os/thread.h"
+#include "linux/thread.h"
+#include "snapshot/snapshot.h"
 
 #include <string.h>
 

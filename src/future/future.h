@@ -10,10 +10,10 @@
 #ifndef COVEY_FUTURE_FUTURE_H
 #define COVEY_FUTURE_FUTURE_H
 
-#include "os/buffer_cache.h"
-#include "os/list.h"
-#include "os/sync.h"
-#include "os/this_thread.h"
+#include "base/list.h"
+#include "base/this_thread.h"
+#include "cache/buffer_cache.h"
+#include "linux/sync.h"
 
 #include <covey.h>
 

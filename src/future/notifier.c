@@ -1,8 +1,8 @@
 /* Done callbacks, and the thread that runs a source's callbacks in order. */
 #include "future/notifier.h"
 
-#include "os/error.h"
-#include "os/thread.h"
+#include "base/error.h"
+#include "linux/thread.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,10 @@
 /* Futures that are ended by hand. */
 #include "future/future.h"
 
+#include "base/error.h"
 #include "future/deferred.h"
-#include "os/error.h"
-#include "os/thread.h"
+#include "linux/sizes.h"
+#include "linux/thread.h"
 
 #include <stdlib.h>
 #include <string.h>

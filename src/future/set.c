@@ -1,10 +1,10 @@
 /* Sets: futures of any origin, handed back in the order in which they end. */
 #include "future/future.h"
 
-#include "os/clock.h"
-#include "os/descriptor.h"
-#include "os/error.h"
-#include "os/thread.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "linux/descriptor.h"
+#include "linux/thread.h"
 
 #include <stdlib.h>
 

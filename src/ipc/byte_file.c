@@ -1,9 +1,9 @@
 /* Bytes in an anonymous file, for handing to another process as a descriptor. */
 #include "ipc/byte_file.h"
 
-#include "os/descriptor.h"
-#include "os/error.h"
-#include "os/memory.h"
+#include "base/error.h"
+#include "linux/descriptor.h"
+#include "linux/memory.h"
 
 #include <unistd.h>
 

@@ -1,15 +1,15 @@
 /* Commands: checking one, starting it, and carrying it to a worker as plain bytes. */
+#include "ipc/command.h"
+
 #include "ipc/program.h"
 #include "ipc/run.h"
 #include "ipc/sink.h"
+#include "linux/sizes.h"
 
-#include <signal.h>
 #include <string.h>
 
 #define DEFAULT_MAX_OUTPUT ((uint64_t)64 << 20)
 #define MAGIC "covey-command-1"
-/* A worker thread cannot be told to stop its task, so it asks this often. */
-#define ASK_STOPPING_NS COVEY_MS(50)
 
 /* The start of a packed command. Its words follow, each with a zero, and then its input. */
 struct packed {
@@ -120,7 +120,7 @@ static int not_packed(void)
     return covey__error(COVEY_EINVAL, "the argument was not made by covey_command_pack()");
 }
 
-static int start_packed(const char *arg, size_t size, covey_future **future)
+int covey__command_start_packed(const char *arg, size_t size, covey_future **future)
 {
     struct packed packed;
     if (size < sizeof packed || memcmp(arg, MAGIC, sizeof MAGIC) != 0)
@@ -146,45 +146,4 @@ static int start_packed(const char *arg, size_t size, covey_future **future)
     int status = whole ? covey_command_start(&command, future) : not_packed();
     free(argv);
     return status;
-}
-
-/* A thread has SIGTERM blocked already, and stops its command. A pool of processes does that. */
-static void await_command(covey_task *task, covey_future *future, const sigset_t *mask)
-{
-    while (covey_future_result(future, ASK_STOPPING_NS, NULL, NULL) == COVEY_ETIMEDOUT) {
-        sigset_t pending;
-        sigpending(&pending);
-        bool stopping = covey_task_stopping(task);
-        if (stopping && sigismember(mask, SIGTERM))
-            covey_future_stop(future);
-        else if (!stopping && sigismember(&pending, SIGTERM))
-            pthread_sigmask(SIG_SETMASK, mask, NULL);
-    }
-}
-
-/* The command dies with its worker, which so must outlive the SIGTERM that begins a grace. */
-int covey_command_task(covey_task *task, const void *arg, size_t size)
-{
-    covey_future *future = NULL;
-    sigset_t sigterm;
-    sigset_t mask;
-    sigemptyset(&sigterm);
-    sigaddset(&sigterm, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &sigterm, &mask);
-    int status = start_packed(arg, size, &future);
-    if (status == COVEY_OK)
-        await_command(task, future, &mask);
-    pthread_sigmask(SIG_SETMASK, &mask, NULL);
-    if (status != COVEY_OK)
-        return covey_fail(task, status, "%s", covey_last_error());
-    const void *result;
-    status = covey_future_result(future, 0, &result, &size);
-    covey_future_report report = COVEY_FUTURE_REPORT_INIT;
-    covey_future_info(future, &report);
-    int returned = status == COVEY_OK
-                       ? covey_return(task, result, size)
-                       : covey_fail(task, status == COVEY_EFAILED ? report.code : status, "%s",
-                                    covey_future_message(future));
-    covey_future_free(future);
-    return returned;
 }

@@ -8,8 +8,9 @@
  */
 #include "ipc/dict.h"
 
+#include "base/kill_point.h"
 #include "ipc/heap.h"
-#include "os/kill_point.h"
+#include "linux/sizes.h"
 
 #include <stdalign.h>
 #include <string.h>

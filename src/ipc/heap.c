@@ -1,8 +1,8 @@
 /* An allocator inside a shared file, whose bookkeeping can be rebuilt after a death. */
 #include "ipc/heap.h"
 
+#include "base/kill_point.h"
 #include "ipc/robust.h"
-#include "os/kill_point.h"
 
 #include <string.h>
 

@@ -1,13 +1,13 @@
 /* The monitor: a fork of the host that is the parent of one process. */
 #include "ipc/monitor.h"
 
-#include "os/clock.h"
-#include "os/descriptor.h"
-#include "os/error.h"
-#include "os/kill_point.h"
-#include "os/process_tree.h"
-#include "os/reaper.h"
-#include "os/thread.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/kill_point.h"
+#include "linux/descriptor.h"
+#include "linux/process/process_tree.h"
+#include "linux/process/reaper.h"
+#include "linux/thread.h"
 
 #include <poll.h>
 #include <signal.h>

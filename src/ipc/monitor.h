@@ -11,10 +11,10 @@
 #ifndef COVEY_IPC_MONITOR_H
 #define COVEY_IPC_MONITOR_H
 
-#include "os/child.h"
-#include "os/descendants.h"
-#include "os/exec.h"
-#include "os/proc.h"
+#include "linux/proc.h"
+#include "linux/process/child.h"
+#include "linux/process/descendants.h"
+#include "linux/process/exec.h"
 
 #include <covey/ipc.h>
 

@@ -6,10 +6,11 @@
  * and its first bytes; any more travel in a memory file attached to it. That packet is a full one,
  * so the socket's buffer admits only a few such files at a time.
  */
+#include "base/clock.h"
 #include "ipc/byte_file.h"
 #include "ipc/sink.h"
-#include "os/clock.h"
-#include "os/descriptor.h"
+#include "linux/descriptor.h"
+#include "linux/sizes.h"
 
 #include <covey/ipc.h>
 

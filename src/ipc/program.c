@@ -1,7 +1,7 @@
 /* Making a command ready for execve(). */
 #include "ipc/program.h"
 
-#include "os/error.h"
+#include "base/error.h"
 
 #include <stdlib.h>
 #include <string.h>

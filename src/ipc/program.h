@@ -2,7 +2,7 @@
 #ifndef COVEY_IPC_PROGRAM_H
 #define COVEY_IPC_PROGRAM_H
 
-#include "os/exec.h"
+#include "linux/process/exec.h"
 
 #include <covey/ipc.h>
 

@@ -16,9 +16,10 @@
  */
 #include "ipc/queue.h"
 
+#include "base/clock.h"
+#include "base/kill_point.h"
 #include "ipc/shared_file.h"
-#include "os/clock.h"
-#include "os/kill_point.h"
+#include "linux/sizes.h"
 
 #include <stdalign.h>
 #include <string.h>

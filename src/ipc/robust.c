@@ -1,9 +1,9 @@
 /* A lock between processes that the death of its holder frees. */
 #include "ipc/robust.h"
 
-#include "os/clock.h"
-#include "os/error.h"
-#include "os/kill_point.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/kill_point.h"
 
 /* What a death costs those who wait for the lock: its holder's, or that of a woken waiter. */
 #define LONGEST_SLEEP_NS COVEY_MS(10)

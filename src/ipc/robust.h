@@ -2,7 +2,7 @@
 #ifndef COVEY_IPC_ROBUST_H
 #define COVEY_IPC_ROBUST_H
 
-#include "os/sync.h"
+#include "linux/sync.h"
 
 #include <pthread.h>
 

@@ -7,13 +7,13 @@
  */
 #include "ipc/run.h"
 
+#include "base/clock.h"
 #include "ipc/byte_file.h"
 #include "ipc/report.h"
-#include "os/clock.h"
-#include "os/descendants.h"
-#include "os/descriptor.h"
-#include "os/process_tree.h"
-#include "os/thread.h"
+#include "linux/descriptor.h"
+#include "linux/process/descendants.h"
+#include "linux/process/process_tree.h"
+#include "linux/thread.h"
 
 #include <fcntl.h>
 #include <poll.h>

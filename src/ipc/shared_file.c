@@ -1,9 +1,9 @@
 /* A shared memory file that grows, and that other processes can find. */
 #include "ipc/shared_file.h"
 
-#include "os/descriptor.h"
-#include "os/error.h"
-#include "os/memfd_lookup.h"
+#include "base/error.h"
+#include "linux/descriptor.h"
+#include "linux/memfd_lookup.h"
 
 #include <fcntl.h>
 #include <stdatomic.h>

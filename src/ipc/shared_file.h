@@ -7,7 +7,7 @@
 #ifndef COVEY_IPC_SHARED_FILE_H
 #define COVEY_IPC_SHARED_FILE_H
 
-#include "os/memory.h"
+#include "linux/memory.h"
 
 #include <covey/ipc.h>
 

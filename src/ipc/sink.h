@@ -2,7 +2,7 @@
 #ifndef COVEY_IPC_SINK_H
 #define COVEY_IPC_SINK_H
 
-#include "os/error.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

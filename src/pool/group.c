@@ -1,7 +1,7 @@
 /* Groups of jobs: see group.h. */
 #include "pool/group.h"
 
-#include "os/clock.h"
+#include "base/clock.h"
 
 #include <limits.h>
 

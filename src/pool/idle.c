@@ -1,7 +1,7 @@
 /* Waiting until a pool has no task. */
 #include "pool/state.h"
 
-#include "os/clock.h"
+#include "base/clock.h"
 
 /* While many tasks are left, it takes no notice of their ends for this long after each look. */
 #define LOOK_EVERY_NS 200000

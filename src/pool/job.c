@@ -1,9 +1,10 @@
 /* A job's memory: making it, and storing its argument. */
 #include "pool/state.h"
 
-#include "os/inlining.h"
-#include "os/job_cache.h"
-#include "os/memory.h"
+#include "base/inlining.h"
+#include "cache/job_cache.h"
+#include "linux/memory.h"
+#include "linux/sizes.h"
 
 #include <stdlib.h>
 #include <string.h>

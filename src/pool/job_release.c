@@ -1,7 +1,7 @@
 /* Giving back what a job holds: its argument, its shared data, its inputs and its memory. */
 #include "pool/state.h"
 
-#include "os/inlining.h"
+#include "base/inlining.h"
 
 #include <stdlib.h>
 #include <string.h>

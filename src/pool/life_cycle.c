@@ -14,8 +14,8 @@
  */
 #include "pool/state.h"
 
-#include "os/clock.h"
-#include "os/inlining.h"
+#include "base/clock.h"
+#include "base/inlining.h"
 
 #include <stdio.h>
 

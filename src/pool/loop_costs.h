@@ -3,7 +3,7 @@
 #ifndef COVEY_POOL_LOOP_COSTS_H
 #define COVEY_POOL_LOOP_COSTS_H
 
-#include "os/sync.h"
+#include "linux/sync.h"
 
 #include <covey.h>
 

@@ -1,8 +1,8 @@
 /* The outcomes of jobs: what a pool makes of the attempts that its back end reports. */
 #include "pool/state.h"
 
-#include "os/clock.h"
-#include "os/inlining.h"
+#include "base/clock.h"
+#include "base/inlining.h"
 #include "pool/group.h"
 #include "pool/run.h"
 

@@ -3,13 +3,14 @@
 
 #include "pool/run.h"
 
-#include "os/child.h"
-#include "os/clock.h"
-#include "os/cpus.h"
-#include "os/job_cache.h"
-#include "os/memory.h"
-#include "process/process.h"
-#include "thread/backend.h"
+#include "backend/process/process.h"
+#include "backend/thread/backend.h"
+#include "base/clock.h"
+#include "cache/job_cache.h"
+#include "linux/cpus.h"
+#include "linux/memory.h"
+#include "linux/process/child.h"
+#include "linux/sizes.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,8 @@
 /* Making a run of a map's items, and splitting it. */
 #include "pool/run.h"
 
-#include "os/tools.h"
+#include "linux/sizes.h"
+#include "linux/tools.h"
 #include "pool/group.h"
 #include "pool/state.h"
 

@@ -1,7 +1,8 @@
 /* Read-only data that many tasks of one pool see without a copy for each. */
 #include "pool/shared.h"
 
-#include "os/inlining.h"
+#include "base/inlining.h"
+#include "linux/sizes.h"
 #include "pool/state.h"
 
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 #ifndef COVEY_POOL_STATE_H
 #define COVEY_POOL_STATE_H
 
+#include "base/error.h"
 #include "future/notifier.h"
-#include "os/error.h"
-#include "os/thread.h"
-#include "pool/dependent.h"
-#include "pool/held.h"
+#include "linux/thread.h"
+#include "pool/admission/held.h"
+#include "pool/graph/dependent.h"
 #include "pool/loop_costs.h"
 #include "pool/pool.h"
 #include "pool/trace.h"

@@ -1,7 +1,7 @@
 /* What a pool's state allows. Only life_cycle.c changes that state. */
 #include "pool/state.h"
 
-#include "os/inlining.h"
+#include "base/inlining.h"
 
 enum covey__pool_state covey__pool_state(covey_pool *pool)
 {

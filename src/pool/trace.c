@@ -1,13 +1,13 @@
 /* A pool's timeline: an event for each attempt, in the file that COVEY_TRACE names. */
 #include "pool/trace.h"
 
-#include "os/clock.h"
-#include "os/descriptor.h"
-#include "os/inlining.h"
-#include "os/module_file.h"
-#include "os/self_exec.h"
-#include "os/thread.h"
-#include "os/trace_file.h"
+#include "base/clock.h"
+#include "base/inlining.h"
+#include "debug/trace_file.h"
+#include "linux/descriptor.h"
+#include "linux/module_file.h"
+#include "linux/process/self_exec.h"
+#include "linux/thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>

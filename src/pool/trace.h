@@ -8,7 +8,7 @@
 #define COVEY_POOL_TRACE_H
 
 #include "backend/backend.h"
-#include "os/symbol.h"
+#include "linux/symbol.h"
 
 struct covey__trace;
 

@@ -1,5 +1,5 @@
 /*
- * One chunk of a map (src/process/runs.md): its worker, the owner's looks and cuts, and a death at
+ * One chunk of a map (src/backend/process/runs.md): its worker, the owner's looks and cuts, and a death at
  * any step. Each inline is named after the C function that it mirrors.
  *
  * A scenario may have a DEATH, or an item that is OVERDUE and never ends. Every other name that is

@@ -1,4 +1,4 @@
-/* src/process/dispatch.c, collect.c, wait.c, recovery.c and supervisor.c */
+/* src/backend/process/owner/dispatch.c, collect.c, wait.c, recovery.c and supervisor.c */
 
 inline lock()
 {

@@ -1,5 +1,5 @@
 /*
- * One run of a map's items (src/process/runs.md): its worker, the owner's cuts and collections, the
+ * One run of a map's items (src/backend/process/runs.md): its worker, the owner's cuts and collections, the
  * supervisor's watch, and a death at any step. Each inline is named after the C function that it
  * mirrors. A later job waits on the board behind the run.
  *

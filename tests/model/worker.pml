@@ -1,4 +1,4 @@
-/* src/process/worker.c */
+/* src/backend/process/worker/worker.c */
 
 inline notify_owner(when)
 {

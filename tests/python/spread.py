@@ -1,6 +1,6 @@
 """Puts a program's process pools on the ranks. Run under mpiexec, it is pytest: see on_ranks.py."""
 
-from covey import _processes
+from covey._core import _processes
 from covey.mpi import _command, _extension
 
 

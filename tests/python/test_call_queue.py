@@ -7,7 +7,7 @@ import threading
 import pytest
 from tasks import PATIENCE
 
-from covey._call_queue import CallQueue
+from covey._core._call_queue import CallQueue
 
 
 def test_a_close_neither_waits_for_an_interrupted_post_nor_loses_its_call(monkeypatch):

@@ -90,7 +90,7 @@ def test_a_callback_may_wait_for_a_call_of_its_own(make, later):
 
 @like_standard(POOLS, FORK)
 def test_terminate_lets_a_callback_that_runs_finish(make, monkeypatch):
-    monkeypatch.setattr("covey._processes._GRACE_AFTER_SIGTERM", 0)
+    monkeypatch.setattr("covey._core._processes._GRACE_AFTER_SIGTERM", 0)
     began, has_returned, finished = threading.Event(), threading.Event(), []
     with make(1) as pool:
         pool.apply_async(

@@ -86,7 +86,7 @@ def test_each_dependent_gets_the_pipe_after_its_maker_has_died(make, gate):
     result(blocker)
     assert sorted(map(result, dependents)) == [1, 2]
     assert reader.recv() == 3
-    eventually(lambda: not covey._descriptors._live)
+    eventually(lambda: not covey._serialize._descriptors._live)
 
 
 @on(EXECUTOR, FORK)
@@ -141,7 +141,7 @@ def test_chunks_take_and_give_pipes_and_keep_none(make):
     pool = make()
     assert pool.map(receive, pool.map(pipe_with, range(50))) == list(range(50))
     drain(pool)
-    assert not covey._descriptors._live
+    assert not covey._serialize._descriptors._live
 
 
 @on(EXECUTOR, FORK)

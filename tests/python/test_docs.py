@@ -27,7 +27,7 @@ def anchors(page):
 
 
 def test_every_link_leads_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/*/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/**/*.md")]
     links = [
         (page, (page.parent / path).resolve() if path else page, anchor)
         for page in pages

@@ -92,7 +92,8 @@ def test_ctrl_c_at_any_step_of_passing_on_reaches_the_program_and_no_task(make, 
         dependent, steps, pressed = pool.submit_after(echo, source), itertools.count(), []
 
         def press(frame, event, _, step=step, steps=steps, pressed=pressed):
-            if frame.f_globals["__name__"] == "covey._inputs" and event in ("call", "c_return"):  # noqa: SIM102
+            is_ours = frame.f_globals["__name__"] == "covey._api._inputs"
+            if is_ours and event in ("call", "c_return"):  # noqa: SIM102
                 if next(steps) == step:
                     pressed.append(True)
                     raise KeyboardInterrupt

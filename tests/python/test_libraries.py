@@ -102,7 +102,7 @@ def test_tqdm_maps_with_a_bar(make, capsys, monkeypatch):
     made = []
     # On a loaded machine, a callback can look as if it had blocked.
     for limit in ("_STALL", "_PATIENCE"):
-        monkeypatch.setattr(f"covey._call_queue.{limit}", PATIENCE)
+        monkeypatch.setattr(f"covey._core._call_queue.{limit}", PATIENCE)
 
     class Noted(make.cls):
         def __init__(self, *args, **kwargs):

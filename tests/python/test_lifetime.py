@@ -420,7 +420,7 @@ def test_workers_told_to_ignore_ctrl_c_finish_their_work(script, gate):
 def test_a_pool_that_ends_in_the_middle_of_its_start_still_reaps_its_workers(script):
     main = """
         import contextlib, threading
-        from covey._processes import ProcessCore
+        from covey._core._processes import ProcessCore
 
         start_process, start_reaper = ProcessCore._start_process, ProcessCore._start_reaper
 

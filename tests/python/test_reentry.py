@@ -9,7 +9,7 @@ import pytest
 from support import EXECUTORS, FORK, POOLS, PROCESS_KINDS, drain, like_standard, on
 from tasks import PATIENCE, eventually
 
-from covey._call_queue import CallQueue
+from covey._core._call_queue import CallQueue
 
 # ring() runs the handler at once, in the main thread. The standard pools never call it there.
 RINGERS = """

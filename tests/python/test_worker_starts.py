@@ -87,7 +87,8 @@ INTERRUPTIONS = """
 import logging, signal
 
 # logging has hooks that run around a fork.
-MODULES = "covey._processes", "covey._preparation", "covey._sentinels", "logging"
+MODULES = "covey._core._processes", "covey._launch._preparation", "covey._worker._sentinels"
+MODULES += ("logging",)
 
 def interrupt_at(step):
     "Handlers run on entering a Python function, and after any call."

@@ -17,9 +17,9 @@ from joblib.parallel import (
     SequentialBackend,
 )
 
+from .._core._future import Future
+from .._core._options import Limits
 from .._errors import summarize
-from .._future import Future
-from .._options import Limits
 from . import _dispatch, _sklearn
 from ._batches import Batch, results_of
 from ._workers import Settings

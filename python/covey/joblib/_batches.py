@@ -7,9 +7,10 @@ from typing import Any
 
 from joblib.externals.loky.backend.reduction import set_loky_pickler
 
-from .. import _shares, _worker
+from .._core._future import Future
 from .._errors import name_of, summarize
-from .._future import Future
+from .._serialize import _shares
+from .._worker import _worker
 from ._serialization import Pickled
 from ._snapshots import BatchSnapshots
 

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, cast
 
-from .._call_queue import CallQueue
-from .._future import PoolFuture
+from .._core._call_queue import CallQueue
+from .._core._future import PoolFuture
 from ._batches import Batch
 from ._snapshots import BatchSnapshots, LargeArguments
 from ._workers import Pool, Settings

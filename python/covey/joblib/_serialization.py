@@ -14,7 +14,8 @@ from typing import Any
 
 from joblib.externals.loky.backend import reduction
 
-from .. import _arrays, _covey, _pickling
+from .. import _covey
+from .._serialize import _arrays, _pickling
 from ._memmaps import reduce_memmap
 from ._snapshots import BatchSnapshots
 
@@ -76,7 +77,7 @@ def _with_subclasses(kind: type[object]) -> Iterator[type]:
 def _reduce_to_snapshot(array: Any, core: _covey.Core) -> tuple[Any, ...] | None:
     """None if the pool gives no snapshot of the array's bytes."""
     pickled = Pickled(array, is_argument=False)
-    snapshots = [_covey.cached_snapshot(core, buffer.raw()) for buffer in pickled._buffers]
+    snapshots = [core.cached_snapshot(buffer.raw()) for buffer in pickled._buffers]
     return None if None in snapshots else (_load_from_snapshots, (pickled._stream, snapshots))
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from joblib.externals.loky.backend.context import LokyContext
 
-from .. import _options, _processes
-from .._executor import ProcessPoolExecutor
+from .._api._executor import ProcessPoolExecutor
+from .._core import _options, _processes
 from ._batches import Initializer
 
 

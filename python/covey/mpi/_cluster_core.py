@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .. import _covey, _covey_mpi, _summary
-from .._forwarding import Receiver
-from .._options import Limits
-from .._processes import ProcessCore
+from .. import _covey, _covey_mpi
+from .._core import _summary
+from .._core._options import Limits
+from .._core._processes import ProcessCore
+from .._worker._forwarding import Receiver
 from ._local import Part
 
 

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .. import _covey, _processes
+from .. import _covey
+from .._core import _processes
 from . import _extension, _launch
 from ._setup import Request
 

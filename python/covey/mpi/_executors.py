@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
-from .. import _options
-from .._executor import ProcessPoolExecutor
-from .._processes import ProcessCore
+from .._api._executor import ProcessPoolExecutor
+from .._core import _options
+from .._core._processes import ProcessCore
 from . import _extension
 from ._setup import Request
 

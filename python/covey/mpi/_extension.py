@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING
 
-from .. import _worker
+from .._worker import _worker
 from . import _launch
 
 if TYPE_CHECKING:

@@ -27,12 +27,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from .. import _covey, _covey_mpi, _processes
-from .._call_pickler import CallPickler
-from .._call_queue import CallQueue
-from .._core import Core
+from .. import _covey, _covey_mpi
+from .._core import _processes
+from .._core._call_queue import CallQueue
+from .._core._core import Core
 from .._errors import summarize
-from .._forwarding import Receiver
+from .._serialize._call_pickler import CallPickler
+from .._worker._forwarding import Receiver
 from . import _launch, _placement, _refusals, _setup
 from ._cluster_core import ClusterCore, Logs
 from ._local import Part, Settings

@@ -15,14 +15,14 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .. import _covey_mpi
-from .._call_pickler import CallPickler
-from .._native_threads import Limit
-from .._processes import ProcessCore
-from .._queue import Queue, ShutDown
+from .._core._processes import ProcessCore
+from .._ipc._queue import Queue, ShutDown
+from .._serialize._call_pickler import CallPickler
+from .._worker._native_threads import Limit
 from . import _setup
 
 if TYPE_CHECKING:
-    from .._forwarding import Sender
+    from .._worker._forwarding import Sender
 
 _MOST_RECORDS = 1000  # in a message, and waiting for one
 

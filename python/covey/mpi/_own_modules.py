@@ -18,8 +18,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import _by_value, _globals
-from .._inspection import Variable, attributes_of, digest, is_definition, origin_of
+from .._serialize import _by_value, _globals
+from .._serialize._inspection import Variable, attributes_of, digest, is_definition, origin_of
 
 # The name of a class or function, or "" for the module itself; and the name of a variable of that.
 Key: TypeAlias = tuple[str, str]

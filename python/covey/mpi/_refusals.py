@@ -4,15 +4,15 @@ import pickle
 from typing import Any
 
 from .. import _covey
-from .._call_pickler import CallPickler
-from .._shares import Shared
+from .._serialize._call_pickler import CallPickler
+from .._serialize._shares import Shared
 
 _IN_MEMORY = "it lives in the memory of one machine"
 _DESCRIPTOR = "it is a descriptor on one machine"
 
 # By name, so that none of these modules has to be imported.
 _LOCAL = {
-    "covey._ipc_handle.IpcHandle": _IN_MEMORY,
+    "covey._ipc._ipc_handle.IpcHandle": _IN_MEMORY,
     "multiprocessing.heap.Arena": _IN_MEMORY,
     "multiprocessing.queues.Queue": _IN_MEMORY,
     "multiprocessing.queues.SimpleQueue": _IN_MEMORY,

@@ -18,20 +18,22 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _by_value, _covey, _globals, _pickling, _worker
-from .._call_pickler import CallPickler, result_dumps
-from .._inspection import ATOMS, is_over_shared_mapping, reach
-from .._launcher import RUN_THE_SCRIPT_AGAIN
-from .._main_module import InheritedNames
-from .._native_threads import Limit
-from .._preparation import SCRIPT_KEYS, preparation_data
-from .._shares import Shared
-from .._signals import is_interruption
+from .. import _covey
+from .._launch._launcher import RUN_THE_SCRIPT_AGAIN
+from .._launch._preparation import SCRIPT_KEYS, preparation_data
+from .._serialize import _by_value, _globals, _pickling
+from .._serialize._call_pickler import CallPickler, result_dumps
+from .._serialize._inspection import ATOMS, is_over_shared_mapping, reach
+from .._serialize._main_module import InheritedNames
+from .._serialize._shares import Shared
+from .._serialize._signals import is_interruption
+from .._worker import _worker
+from .._worker._native_threads import Limit
 from . import _own_modules
 from ._refusals import ClusterPickler, check
 
 if TYPE_CHECKING:
-    from .._forwarding import Sender
+    from .._worker._forwarding import Sender
 
 
 class Request(NamedTuple):

@@ -1,7 +1,7 @@
 /* Deaths, stops and cancels at each named step of the engine, which random ones would miss. */
 #include "faults/common.h"
 
-#include "os/kill_point.h"
+#include "base/kill_point.h"
 
 #include <glob.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 /* Workers that write over all the shared memory that they can. The owner must end every future. */
-#include "process/board.h"
+#include "backend/process/board.h"
 
 #include "faults/common.h"
 

@@ -1,7 +1,7 @@
 /* What the tests of processes, pipes, queues and dicts share. */
 #include "helpers.h"
 
-#include "os/descriptor.h"
+#include "linux/descriptor.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

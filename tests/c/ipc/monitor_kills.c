@@ -1,7 +1,7 @@
 /* Processes whose monitor is killed. */
 #include "victim.h"
 
-#include "os/proc.h"
+#include "linux/proc.h"
 
 static int stay_with_a_child(void *gate)
 {

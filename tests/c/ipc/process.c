@@ -1,7 +1,7 @@
 /* Processes: their outcomes, their figures, and how they treat their host. */
 #include "helpers.h"
 
-#include "os/proc.h"
+#include "linux/proc.h"
 
 #include <errno.h>
 #include <linux/filter.h>

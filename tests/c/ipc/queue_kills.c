@@ -1,7 +1,7 @@
 /* Queues whose peers are killed. */
 #include "victim.h"
 
-#include "os/descriptor.h"
+#include "linux/descriptor.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

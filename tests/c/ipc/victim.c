@@ -1,8 +1,8 @@
 /* Children that are killed at a chosen kill point, or just after a chosen store. */
 #include "victim.h"
 
-#include "os/kill_point.h"
-#include "os/memory.h"
+#include "base/kill_point.h"
+#include "linux/memory.h"
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>

@@ -1,5 +1,5 @@
 /* The arena, without a pool. */
-#include "process/arena.h"
+#include "backend/process/owner/arena.h"
 
 #include "support/test.h"
 

@@ -1,7 +1,7 @@
 /* Versions, statuses, durations, the last error, and structs that start with their size. */
 #include "support/test.h"
 
-#include "os/error.h"
+#include "base/error.h"
 
 #include <pthread.h>
 #include <stdio.h>

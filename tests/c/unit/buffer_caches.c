@@ -1,7 +1,7 @@
 /* Which large buffers stay warm. One that was kept still has its bytes; a fresh one is zero. */
 #include "support/test.h"
 
-#include "os/buffer_cache.h"
+#include "cache/buffer_cache.h"
 
 #define SIZE ((size_t)1 << 20)
 

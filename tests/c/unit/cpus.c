@@ -1,7 +1,7 @@
 /* The default size of a pool: CPU affinity, and cgroup quotas read from made-up files. */
 #include "support/test.h"
 
-#include "os/cpus.h"
+#include "linux/cpus.h"
 
 #include <limits.h>
 #include <sched.h>

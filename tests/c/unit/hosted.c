@@ -1,6 +1,6 @@
 /* A pool whose workers the host starts: when it wants one, and starts that go wrong. */
+#include "backend/process/process.h"
 #include "pool/pool.h"
-#include "process/process.h"
 
 #include "support/test.h"
 

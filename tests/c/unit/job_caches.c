@@ -1,7 +1,7 @@
 /* What becomes of the blocks that a thread has kept to itself, once it exits. */
 #include "support/test.h"
 
-#include "os/job_cache.h"
+#include "cache/job_cache.h"
 
 #include <dlfcn.h>
 #include <malloc.h>

@@ -1,7 +1,7 @@
 /* A process's private memory, measured in a child that has inherited many pages. */
 #include "support/test.h"
 
-#include "os/private_memory.h"
+#include "linux/process/private_memory.h"
 
 #include <string.h>
 #include <sys/mman.h>

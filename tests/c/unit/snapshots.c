@@ -1,9 +1,9 @@
 /* Snapshots, their views, and the cache that finds repeated buffers. */
 #include "support/test.h"
 
-#include "backend/snapshot_cache.h"
-#include "os/bulk.h"
-#include "os/snapshot_view.h"
+#include "snapshot/bulk.h"
+#include "snapshot/cache.h"
+#include "snapshot/view.h"
 #include "support/snapshots.h"
 
 #include <fcntl.h>

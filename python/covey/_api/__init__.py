@@ -1,0 +1,1 @@
+"""The executors and pools that programs use, and their maps."""

@@ -1,0 +1,437 @@
+"""The executors of concurrent.futures."""
+
+import concurrent.futures
+import dataclasses
+import functools
+import itertools
+import multiprocessing
+import os
+import threading
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from multiprocessing.context import BaseContext
+from multiprocessing.process import BaseProcess
+from typing import Any, Literal, NoReturn, cast
+
+from .. import _covey
+from .._core import _exit, _options, _processes
+from .._core._core import Core
+from .._core._options import Limits, OnCrash, Priority
+from .._core._processes import ProcessCore
+from .._core._stats import PoolStats
+from .._core._threads import ThreadCore
+from .._serialize._call_pickler import CallPickler
+from . import _wrapped_submit
+from ._executor_methods import CoreExecutor
+
+
+def _check_trace() -> None:
+    """An executor makes its core at its first submit, which is late to learn of a bad file."""
+    if "COVEY_TRACE" in os.environ:
+        Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
+
+
+_UNUSED = PoolStats(workers=(), **{field.name: 0 for field in dataclasses.fields(PoolStats)[1:]})
+
+# The standard executors call these to start workers, and covey's do not.
+_START_HOOKS = (
+    "_adjust_thread_count",
+    "_adjust_process_count",
+    "_launch_processes",
+    "_spawn_process",
+    "_start_executor_manager_thread",
+)
+
+
+class _PoolExecutor(CoreExecutor):
+    _size: int
+
+    @property
+    def _max_workers(self) -> int:
+        return self._size
+
+    @_max_workers.setter
+    def _max_workers(self, workers: int) -> None:
+        if self._submitter and not self._core.closed:
+            self.resize(workers)
+        else:
+            self._size = workers
+
+    def _start_workers(self) -> None:
+        """Programs call the standard hooks to have the workers ready before the first task."""
+        core = cast(Core, self._core)
+        core.starts_all_workers = True
+        core.start()
+
+    def _check_hooks(self) -> None:
+        for name in _START_HOOKS:
+            if getattr(type(self), name, None) not in (None, _PoolExecutor._start_workers):
+                message = f"covey starts its own workers, and never calls {name}() of {type(self)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def _new_core(self) -> Core:
+        raise NotImplementedError
+
+    def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
+        core = core or self._new_core()
+        submitter = vars(self).setdefault("_submitter", core.submitter(self._limits))
+        if submitter.core is core:
+            core.close_with(self)
+            self._initializer_loan = core.lend_initializer()
+        else:  # another thread was first
+            core.close()
+        return cast(_covey.Submitter, submitter)
+
+    def _core_to_end(self) -> Core:
+        """An unused executor needs no workers or descriptors in order to be closed."""
+        if self._submitter is None:
+            closed = Core(is_executor=True, processes=False, size=1, max_pending=0)
+            closed.close()
+            self._open_submitter(closed)
+        return cast(Core, self._core)
+
+    @property
+    def _core(self) -> Any:
+        return (self._submitter or self._open_submitter()).core
+
+    @property
+    def _broken(self) -> str | bool:
+        return bool(self._submitter) and (self._core.broken or False)
+
+    def _abandon_work(self) -> None:
+        self._core_to_end().abort()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse further calls. `cancel_futures` cancels those that have not started."""
+        core = self._core_to_end()
+        if cancel_futures:
+            core.cancel_futures()
+        else:
+            core.close()
+        if wait:
+            core.join()
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: types.TracebackType | None,
+    ) -> Literal[False]:
+        try:
+            self.shutdown(wait=not self._submitter or _exit.react_to(exc_val, [self._core]))
+        except KeyboardInterrupt as interrupt:
+            if self._submitter:
+                self._core.close()
+                _exit.react_to(interrupt, [self._core])
+            raise
+        return False
+
+    def resize(self, workers: int) -> None:
+        """Change the number of workers, killing no task. 0 pauses until a resize or a shutdown."""
+        self._size = cast(Core, self._core).resize(workers) or self._size
+
+    def stats(self) -> PoolStats:
+        """The pool's counts of tasks, and each worker's figures."""
+        return cast(Core, self._core).stats() if self._submitter else _UNUSED
+
+
+def _check_workers(max_workers: int) -> int:
+    if max_workers <= 0:
+        raise ValueError("max_workers must be greater than 0")
+    return max_workers
+
+
+def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
+    if not isinstance(max_tasks_per_child, int):
+        raise TypeError("max_tasks_per_child must be an integer")
+    if max_tasks_per_child < 1:
+        raise ValueError("max_tasks_per_child must be >= 1")
+    if start_method == "fork":
+        raise ValueError(
+            "max_tasks_per_child is incompatible with the 'fork' multiprocessing start method"
+        )
+
+
+class ExecutorView(CoreExecutor):
+    """An executor with other options for its tasks. It has no workers of its own."""
+
+    __module__ = "covey"
+
+    def __init__(self, executor: _PoolExecutor, limits: Limits) -> None:
+        if not executor._runs_chunks:
+            _options.refuse_for_threads(limits)
+        self._executor = executor
+        self._limits = limits
+        self._max_workers = executor._max_workers
+        self._runs_chunks = executor._runs_chunks
+        self._standard_submit = executor._standard_submit
+
+    def __enter__(self) -> NoReturn:
+        raise TypeError("a view has no workers to wait for: put its executor in the with statement")
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> NoReturn:
+        """Raise TypeError. Only the executor can be shut down."""
+        raise TypeError("a view has no workers to wait for: shut its executor down")
+
+    def _open_submitter(self) -> _covey.Submitter:
+        self._submitter = cast(Core, self._executor._core).submitter(self._limits)
+        return self._submitter
+
+    def with_options(
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
+        priority: Priority | None = None,
+    ) -> "ExecutorView":
+        return ExecutorView(
+            self._executor, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
+        )
+
+
+class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
+    """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.
+
+    time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
+    retries: further attempts for a task whose worker dies.
+    memory_limit: private bytes of its worker at which a task is killed, with MemoryLimitExceeded.
+    grace: seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
+    on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
+        to isolate, unless the worker died with a lock of multiprocessing held.
+    max_worker_memory: private bytes at which a worker is replaced, between two tasks.
+    max_pending: the most tasks queued or running; submit() waits for room.
+    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
+    forward_logging: hand workers' log records and warnings to this process's handlers and filters.
+    native_threads: the threads of each worker's BLAS, OpenMP and the like; 0 leaves them alone.
+        The default shares the CPUs out among the workers.
+    """
+
+    __module__ = "covey"
+
+    _runs_chunks = True
+    _standard_submit = _wrapped_submit.OF_PROCESSES
+    _adjust_process_count = _launch_processes = _PoolExecutor._start_workers
+    _spawn_process = _start_executor_manager_thread = _PoolExecutor._start_workers
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: BaseContext | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_tasks_per_child: int | None = None,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
+        on_crash: OnCrash = None,
+        max_worker_memory: int | None = None,
+        max_pending: int | None = None,
+        idle_timeout: float | None = None,
+        forward_logging: bool = False,
+        native_threads: int | None = None,
+    ) -> None:
+        self._max_workers = _check_workers(
+            _options.cpu_count() if max_workers is None else max_workers
+        )
+        self._is_single = max_workers == 1
+        if self._max_workers > _covey.MOST_WORKERS:
+            raise ValueError(f"max_workers must be <= {_covey.MOST_WORKERS}")
+        if not self._is_single:  # libraries read it before the first submit
+            self._max_workers = _processes.spread_size() or self._max_workers
+        if mp_context is None:
+            mp_context = multiprocessing.get_context(
+                None if max_tasks_per_child is None else "spawn"
+            )
+        self._start_method = _options.start_method_of("mp_context", mp_context)
+        _options.check_initializer(initializer)
+        if max_tasks_per_child is not None:
+            _check_max_tasks(max_tasks_per_child, self._start_method)
+        self._mp_context = mp_context
+        self._initializer = initializer  # type: ignore[assignment]
+        self._initargs = initargs  # type: ignore[assignment]
+        self._max_tasks_per_child = max_tasks_per_child
+        self._limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
+        self._breaks = _options.breaks_on_crash(on_crash)
+        self._forward_logging = forward_logging
+        self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
+        self._native_threads = _options.optional_count("native_threads", native_threads)
+        self._max_pending = _options.bound("max_pending", max_pending)
+        self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
+        self._check_hooks()
+        _check_trace()
+
+    def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
+        with _processes.opening:
+            return self._submitter or super()._open_submitter(core)
+
+    def _make_core(self, **options: Any) -> ProcessCore:
+        return _processes.new_core(self._is_single, **options)
+
+    def _new_core(self) -> ProcessCore:
+        core = self._make_core(
+            is_executor=True,
+            size=self._max_workers,
+            start_method=self._start_method,
+            new_process=self._mp_context.Process,  # type: ignore[union-attr]
+            initializer=self._initializer,
+            initargs=self._initargs,
+            breaks=self._breaks,
+            max_pending=self._max_pending,
+            idle_timeout_ns=self._idle_timeout_ns,
+            max_tasks=self._max_tasks_per_child or 0,
+            max_memory=self._max_memory,
+            forward_logging=self._forward_logging,
+            pickler=CallPickler(),
+            native_threads=self._native_threads,
+        )
+        self._size = core.size
+        return core
+
+    @property
+    def _processes(self) -> Mapping[int, BaseProcess]:  # type: ignore[override]
+        workers = self._core.workers if self._submitter else ()
+        return types.MappingProxyType({process.pid: process for process in workers})
+
+    @property
+    def _pending_work_items(self) -> Mapping[int, Any]:  # type: ignore[override]
+        return self._core.unfinished() if self._submitter else types.MappingProxyType({})
+
+    @property
+    def _shutdown_thread(self) -> bool:  # type: ignore[override]
+        return bool(self._submitter and self._core.closed)
+
+    def with_options(
+        self,
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
+        priority: Priority | None = None,
+    ) -> ExecutorView:
+        """A view whose submit() and map() use these options. math.inf lifts a limit."""
+        return ExecutorView(
+            self, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
+        )
+
+    def terminate_workers(self) -> None:
+        """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
+        self._core_to_end().terminate_workers()
+
+    def kill_workers(self) -> None:
+        """Cancel what has not started, and kill every worker. Does not wait."""
+        self._core_to_end().kill_workers()
+
+
+def _start_thread(prefix: str, target: Callable[[], None], index: int) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"{prefix}_{index}")
+    thread.start()
+    return thread
+
+
+class _QueueGauge:
+    """Programs watch the standard executor's queue through its private `_work_queue`."""
+
+    __slots__ = ("_executor",)
+
+    def __init__(self, executor: _PoolExecutor) -> None:
+        self._executor = executor
+
+    def qsize(self) -> int:
+        return self._executor._core.pool_counts()[1] if self._executor._submitter else 0
+
+    def empty(self) -> bool:
+        return self.qsize() == 0
+
+
+class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor):  # type: ignore[misc]
+    """The standard ThreadPoolExecutor.
+
+    max_pending: the most tasks queued or running; submit() waits for room.
+    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
+    """
+
+    __module__ = "covey"
+
+    _numbers = itertools.count()
+    _standard_submit = _wrapped_submit.OF_THREADS
+    _adjust_thread_count = _PoolExecutor._start_workers
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_pending: int | None = None,
+        idle_timeout: float | None = None,
+    ) -> None:
+        self._max_workers = _check_workers(
+            min(32, _options.cpu_count() + 4) if max_workers is None else max_workers
+        )
+        _options.check_initializer(initializer)
+        self._thread_name_prefix = thread_name_prefix or f"ThreadPoolExecutor-{next(self._numbers)}"
+        self._initializer = initializer  # type: ignore[assignment]
+        self._initargs = initargs  # type: ignore[assignment]
+        self._max_pending = _options.bound("max_pending", max_pending)
+        self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
+        self._check_hooks()
+        _check_trace()
+
+    def _new_core(self) -> ThreadCore:
+        _thread_executors.add(_Identity(self, _thread_executors.discard))
+        return ThreadCore(
+            is_executor=True,
+            size=self._max_workers,
+            start_thread=functools.partial(_start_thread, str(self._thread_name_prefix)),
+            initializer=self._initializer,
+            initargs=self._initargs,
+            max_pending=self._max_pending,
+            idle_timeout_ns=self._idle_timeout_ns,
+        )
+
+    def with_options(self, *, priority: Priority | None = None) -> ExecutorView:
+        """A view whose tasks have this priority: "low", "normal" or "high"."""
+        return ExecutorView(self, self._limits.updated(priority=priority))
+
+    @property
+    def _threads(self) -> frozenset[threading.Thread]:  # type: ignore[override]
+        return frozenset(self._core.workers if self._submitter else ())
+
+    @property
+    def _shutdown(self) -> bool:  # type: ignore[override]
+        return bool(self._submitter and self._core.closed)
+
+    @property
+    def _work_queue(self) -> Any:
+        return _QueueGauge(self)
+
+    @_work_queue.setter
+    def _work_queue(self, _replacement: object) -> None:
+        raise AttributeError("covey's queue cannot be replaced: use max_pending or priorities")
+
+
+class _Identity(weakref.ref[ThreadPoolExecutor]):
+    """A weak reference that asks nothing of its object, whose class may be the program's."""
+
+    __hash__ = object.__hash__
+
+
+_thread_executors: set[_Identity] = set()
+
+
+def _renew_thread_executors() -> None:
+    """A forked child has none of the threads, and starts its own when it submits."""
+    for reference in _thread_executors.copy():
+        if (executor := reference()) is not None and not executor._shutdown:
+            vars(executor).pop("_submitter", None)
+
+
+os.register_at_fork(after_in_child=_renew_thread_executors)

@@ -1,0 +1,263 @@
+"""The methods by which a Pool, or a view of one, takes work."""
+
+import multiprocessing
+import multiprocessing.pool
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any, TypeVar
+
+from .. import _chunks, _covey
+from .._core import _options
+from .._core._callbacks import ErrorCallback, new_iterator
+from .._core._options import Limits
+from .._core._results import AsyncResult, result_of
+from . import _maps, _progress
+from ._map_results import IMapIterator, IMapUnorderedIterator, MapResult
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class PoolMethods:
+    """The methods that a pool shares with its views.
+
+    Without a `chunksize`, each item is a task of its own, and is copied as in the standard Pool.
+    `progress` shows a tqdm bar.
+    `buffersize` bounds the tasks that are submitted and not yet yielded.
+    With `return_exceptions`, an item that fails gives its exception in the place of a result, and
+    each item is a task of its own whatever the `chunksize`.
+    """
+
+    _submitter: _covey.Submitter
+    _limits: Limits
+    _latest_turns: Mapping[int, object]  # empty unless callbacks are due: see _callbacks.py
+
+    def _check_running(self) -> None:
+        raise NotImplementedError
+
+    def apply(
+        self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
+    ) -> T:
+        """Call func(*args, **kwds) in a worker, and wait for its result."""
+        return self.apply_async(func, args, kwds).get()
+
+    def apply_async(
+        self,
+        func: Callable[..., T],
+        args: Iterable[Any] = (),
+        kwds: Mapping[str, Any] = {},
+        callback: Callable[[T], object] | None = None,
+        error_callback: ErrorCallback = None,
+    ) -> AsyncResult[T]:
+        """Like apply(), but return at once."""
+        self._check_running()
+        try:
+            args, kwds = tuple(args), {**kwds}
+        except TypeError:  # the error is the task's
+            func, args, kwds = _apply, (func, args, kwds), {}
+        task = self._submitter.submit(func, args, kwds)
+        if callback or error_callback or self._latest_turns:
+            return result_of(task, callback, error_callback)
+        return task  # type: ignore[no-any-return]
+
+    def map(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> list[T]:
+        """The list of func(item) for each item."""
+        return self._run(func, iterable, False, chunksize, progress, return_exceptions)
+
+    def starmap(
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        *,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> list[T]:
+        """The list of func(*item) for each item."""
+        return self._run(func, iterable, True, chunksize, progress, return_exceptions)
+
+    def map_async(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int | None = None,
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> MapResult[T]:
+        """Like map(), but return at once."""
+        return self._run_async(
+            func, iterable, False, chunksize, callback, error_callback, return_exceptions
+        )
+
+    def starmap_async(
+        self,
+        func: Callable[..., T],
+        iterable: Iterable[Iterable[Any]],
+        chunksize: int | None = None,
+        callback: Callable[[list[T]], object] | None = None,
+        error_callback: ErrorCallback = None,
+        *,
+        return_exceptions: bool = False,
+    ) -> MapResult[T]:
+        """Like starmap(), but return at once."""
+        return self._run_async(
+            func, iterable, True, chunksize, callback, error_callback, return_exceptions
+        )
+
+    def _prepare(
+        self,
+        func: Callable[..., Any],
+        items: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        return_exceptions: bool,
+        waits: bool,
+    ) -> tuple[MapResult[Any], _maps.Calls]:
+        if not isinstance(items, Sized):
+            items = list(items)
+        length, core = len(items), self._submitter.core
+        if length and chunksize is not None:
+            _check_chunksize(chunksize)
+        share = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
+        # A crash loses the results of its whole chunk, so a map that survives one has no chunks.
+        # Nor has one with a memory limit, which is each item's.
+        limits = self._limits
+        has_chunks = share > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
+        if has_chunks and core.has_processes and not core.takes_chunks:
+            chunksize, share = share, 1
+        has_chunks &= core.takes_chunks
+        if not (has_chunks and waits):
+            items = _maps.snapshot(items)
+        calls = _maps.Calls(
+            func,
+            items,
+            spread=spread,
+            chunksize=chunksize if length and chunksize else 1,
+            has_chunks=has_chunks,
+            return_exceptions=return_exceptions,
+        )
+        return MapResult(self._submitter, items, calls, share), calls
+
+    def _run(
+        self,
+        func: Callable[..., Any],
+        iterable: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        progress: bool,
+        return_exceptions: bool,
+    ) -> list[Any]:
+        self._check_running()
+        result, calls = self._prepare(
+            func, iterable, spread, chunksize, return_exceptions, waits=True
+        )
+        bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
+        try:
+            result._start(calls, waits=True)
+            return result.get()
+        finally:
+            del result  # an exception's traceback refers to this frame
+            if bar:
+                bar.close()
+
+    def _run_async(
+        self,
+        func: Callable[..., Any],
+        iterable: Iterable[Any],
+        spread: bool,
+        chunksize: int | None,
+        callback: Callable[[list[Any]], object] | None,
+        error_callback: ErrorCallback,
+        return_exceptions: bool,
+    ) -> MapResult[Any]:
+        self._check_running()
+        result, calls = self._prepare(
+            func, iterable, spread, chunksize, return_exceptions, waits=False
+        )
+        result._start(calls, callback, error_callback)
+        return result
+
+    def imap(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int = 1,
+        *,
+        buffersize: int | None = None,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> IMapIterator[T]:
+        """An iterator over func(item) for each item, which another thread reads."""
+        return self._stream(
+            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=True
+        )
+
+    def imap_unordered(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int = 1,
+        *,
+        buffersize: int | None = None,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> IMapIterator[T]:
+        """Like imap(), in the order in which the calls end."""
+        return self._stream(
+            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=False
+        )
+
+    def _stream(
+        self,
+        func: Callable[[S], T],
+        iterable: Iterable[S],
+        chunksize: int,
+        buffersize: int | None,
+        progress: bool,
+        return_exceptions: bool,
+        ordered: bool,
+    ) -> IMapIterator[T]:
+        self._check_running()
+        _options.check_buffersize(buffersize)
+        _check_chunksize(chunksize)
+        items = _maps.snapshot(iterable)
+        calls = _maps.Calls(
+            func,
+            items,
+            chunksize=chunksize,
+            return_exceptions=return_exceptions,
+        )
+        window = calls.new_map(self._submitter)
+        bar = _progress.Progress(window, calls.length, calls.chunksize) if progress else None
+        kind = IMapIterator if ordered else IMapUnorderedIterator
+        results: Any = new_iterator(
+            self._submitter, kind, window, None, multiprocessing.TimeoutError, bar and bar.close
+        )
+        core = self._submitter.core
+        try:
+            calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)
+        except BaseException:
+            if bar:
+                bar.close()
+            raise
+        if calls.chunksize > 1:
+            results = _chunks.flatten(results)
+        return results  # type: ignore[no-any-return]
+
+
+def _check_chunksize(chunksize: int) -> None:
+    if chunksize < 1:
+        raise ValueError(f"Chunksize must be 1+, not {chunksize!r}")
+
+
+def _apply(func: Callable[..., T], args: Any, kwds: Any) -> T:
+    return func(*args, **kwds)

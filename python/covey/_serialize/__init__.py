@@ -1,0 +1,1 @@
+"""How functions, arguments and results travel between processes."""

@@ -1,0 +1,216 @@
+"""The life of a worker process, around the extension's loop."""
+
+import functools
+import multiprocessing.context
+import multiprocessing.reduction
+import multiprocessing.util
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import _covey
+from .._errors import LOGGER, for_engine, summarize
+from .._serialize import _descriptors, _globals, _imports, _shares
+from .._serialize._call_pickler import CallPickler, dumps_exception, result_dumps
+from . import _locks, _sentinels, _stacks
+from ._lendable import Lendable
+from ._native_threads import Limit
+
+if TYPE_CHECKING:
+    from ._forwarding import Sender
+
+_LAST_FINALIZER = -100
+_LONGEST_KEPT_PICKLE = 16 << 20
+_PATIENCE_FOR_IMPORTS = 20.0
+
+place = ""  # of a worker on MPI: its rank and host
+
+
+class Descriptors(tuple[int, ...]):
+    """They reach the worker with any start method."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive_descriptors, tuple(
+            multiprocessing.reduction.DupFd(fd) if fd >= 0 else None for fd in self
+        )
+
+
+def _receive_descriptors(*handles: Any) -> tuple[int, ...]:
+    fds = tuple(handle.detach() if handle else -1 for handle in handles)
+    for fd in fds:
+        if fd >= 0:
+            os.set_inheritable(fd, False)
+    return fds
+
+
+class Initializer:
+    """Is pickled as calls are, and unpickled only where a failure can be reported."""
+
+    def __init__(self, function: Callable[..., object], args: Iterable[Any], pickler: CallPickler):
+        self.call = Lendable((function, args))
+        self._pickler = pickler
+        self._first_pickle = b""
+        pickler.note_initializer(function, args)
+
+    def __call__(self) -> None:
+        function, args = self.call.get()
+        _globals.initialize(_shares.unwrap(function), _shares.unwrap(tuple(args)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PickledInitializer, (self._first_pickle or self._pickle(),)
+
+    def _pickle(self) -> bytes:
+        """Later workers get the same bytes, unless those are many or hand something over."""
+        passed = getattr(multiprocessing.context.get_spawning_popen(), "_fds", None)
+        count = len(passed or ())
+        pickled, is_single_use = self._pickler.dumps_initializer(*self.call.get())
+        passes_nothing = passed is not None and len(passed) == count
+        if passes_nothing and not is_single_use and len(pickled) <= _LONGEST_KEPT_PICKLE:
+            self._first_pickle = pickled
+        return pickled
+
+
+class _PickledInitializer:
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def __call__(self) -> None:
+        # What the arguments stand for, such as a manager's object, lasts as long as they do.
+        function, self._args = pickle.loads(vars(self).pop("_pickled"))
+        _globals.initialize(function, self._args)
+
+
+class Report(NamedTuple):
+    """Why a task failed. All but `pickled` can be read whatever the exception was."""
+
+    pickled: bytes | None  # None if the call could not be unpickled
+    summary: str
+    traceback: str
+
+
+def _format(error: BaseException) -> str:
+    return (
+        '\n"""\n'
+        + (place and f"In a worker of {place}:\n")
+        + "".join(traceback.format_exception(error))
+        + '"""'
+    )
+
+
+def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> tuple[Any, ...]:
+    if isinstance(error, SystemExit) and not is_executor:
+        raise error  # as in the standard Pool, it ends the worker and not the owner
+    if stage == _covey.LOADING and not isinstance(error, KeyboardInterrupt):
+        return tuple(Report(None, (place and f"{place}: ") + summarize(error), _format(error)))
+    dumps = functools.partial(dumps_exception, is_local=not place)
+    if stage == _covey.RUNNING:
+        try:
+            return tuple(Report(dumps(error), summarize(error), _format(error)))
+        except BaseException as failure:
+            failure.__context__ = value = error
+            error = failure
+    text = _format(error)
+    if not is_executor and isinstance(error, Exception):
+        error = MaybeEncodingError(error, value)
+    try:
+        pickled = dumps(error)
+    except Exception:
+        pickled = dumps(pickle.PicklingError(summarize(error)))
+    return tuple(Report(pickled, summarize(error), text))
+
+
+def _report_failed_start(worker: object, error: BaseException) -> None:
+    if not isinstance(error, KeyboardInterrupt):
+        LOGGER.critical("Exception in initializer%s:", place and f" of {place}", exc_info=error)
+    message = for_engine(f"a worker's initializer failed: {summarize(error)}")
+    # The report gets this process killed, so its queues and streams are flushed first.
+    multiprocessing.util.Finalize(None, _flush_and_report, (worker, message), None, _LAST_FINALIZER)
+
+
+def _flush_and_report(worker: object, message: bytes) -> None:
+    multiprocessing.util._flush_std_streams()  # type: ignore[attr-defined]
+    _covey.fail_start(worker, message)
+
+
+class _ImportWatcher:
+    """A finder that finds nothing. An import that a call needs is not its task's time."""
+
+    def __init__(self, worker: object) -> None:
+        self._worker = worker
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if threading.get_ident() == self._thread:
+            _covey.note_import(self._worker, for_engine(f"importing {name}"), _PATIENCE_FOR_IMPORTS)
+
+
+def limit_threads(limit: Limit | None) -> None:
+    """A library that will not be limited costs speed, which is no reason to lose the pool."""
+    try:
+        if limit:
+            limit.apply()
+    except Exception:
+        LOGGER.warning("The native threads of a worker could not be limited:", exc_info=True)
+
+
+def _serve(
+    worker: object,
+    initializer: Callable[[], None] | None,
+    is_executor: bool,
+    unblock: set[signal.Signals],
+) -> None:
+    """Any call can raise for Ctrl-C, so the initializer is the only one before the loop."""
+    report = functools.partial(_report, is_executor)
+    sys.meta_path.insert(0, _ImportWatcher(worker))
+    try:
+        try:  # noqa: SIM105
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, unblock)
+        except KeyboardInterrupt:  # one that came while it was starting
+            pass
+        if initializer is not None:
+            initializer()
+        dumps = result_dumps(is_local=not place)
+    except BaseException as error:
+        _report_failed_start(worker, error)
+    else:
+        deposit = None if place else _descriptors.deposit
+        _covey.serve(worker, dumps, report, _globals.undo, _shares.forget_released, deposit)
+
+
+def work(
+    place: tuple[int, int, int],
+    fds: tuple[int, ...],
+    depot: _descriptors.Depot,
+    initializer: Callable[[], None] | None,
+    is_executor: bool,
+    unblock: set[signal.Signals],
+    counts_locks: bool,
+    start_method: str,
+    native_threads: Limit | None,
+    enclosing_imports: frozenset[str],
+    log_sender: "Sender | None" = None,
+) -> None:
+    """Ctrl-C interrupts a running task, whose outcome it becomes. It never prints here."""
+    if start_method == "fork":
+        signal.set_wakeup_fd(-1)  # or the owner's event loop would hear of this process's signals
+    worker = _covey.attach(*place, fds)
+    _stacks.report_from(worker)
+    _descriptors.attach(depot, worker)
+    _imports.abandon_others(enclosing_imports)
+    _sentinels.watch_parent()
+    if counts_locks:
+        _locks.count_shared(was_forked=start_method in ("fork", "forkserver"))
+    if log_sender:
+        log_sender.install()
+    try:
+        limit_threads(native_threads)
+        _serve(worker, initializer, is_executor, unblock)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:  # one that came while it was leaving
+        signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,382 @@
+/* A rank's side of the pool: following its tasks, and carrying out the coordinator's orders. */
+#include "backend/mpi/rank_agent.h"
+
+#include "backend/process/process.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "pool/trace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The pool's counts are read this often, and whenever a task has met trouble. */
+#define HEALTH_NS COVEY_MS(5)
+/* A task for which a worker should be free is given back only after it has waited so long here. */
+#define RETURN_AFTER_NS COVEY_MS(50)
+/* Tasks go to the workers in runs, each with one wake-up. */
+#define LONGEST_RUN 128
+
+/* A slot, and the task in it. */
+struct covey__task_slot {
+    struct covey__link link; /* in `waiting` or `running` */
+    struct covey__job *job;  /* NULL if there is none */
+};
+
+/* Tasks that have arrived and are not yet in the pool. */
+struct arrivals {
+    size_t count;
+    struct covey__job *jobs[LONGEST_RUN];
+    uint32_t slots[LONGEST_RUN];
+};
+
+static struct covey__task_slot *task_of(struct covey__link *link)
+{
+    return COVEY__CONTAINER(link, struct covey__task_slot, link);
+}
+
+static uint32_t slot_of(const struct covey__rank_agent *agent, const struct covey__task_slot *task)
+{
+    return (uint32_t)(task - agent->slots);
+}
+
+static void send_report(struct covey__rank_agent *agent, int kind, uint32_t slot)
+{
+    covey__transport_put(&agent->transport, 0, kind, slot, 0, COVEY__NO_PAYLOAD);
+}
+
+static void check_health(struct covey__rank_agent *agent)
+{
+    agent->check_health_at = covey__deadline(HEALTH_NS);
+    const char *why = covey__pool_broken(agent->pool);
+    if (why && !agent->break_reported) {
+        agent->break_reported = true;
+        covey__transport_put(&agent->transport, 0, COVEY__POOL_BROKE, 0, 0,
+                             covey__text_payload(why));
+    }
+    covey_pool_report report = COVEY_POOL_REPORT_INIT;
+    covey_pool_stats(agent->pool, &report);
+    struct covey__agent_counts counts = {report.retries, report.restarts};
+    if (memcmp(&counts, &agent->counts, sizeof counts) != 0) {
+        agent->counts = counts;
+        memcpy(covey__transport_put(&agent->transport, 0, COVEY__COUNTS, 0, sizeof counts,
+                                    COVEY__NO_PAYLOAD),
+               &counts, sizeof counts);
+    }
+}
+
+static void report_outcome(struct covey__rank_agent *agent, uint32_t slot,
+                           struct covey__task_outcome outcome, struct covey__payload payload)
+{
+    /* These may have cost a worker, and the coordinator must hear of a break before it does of
+     * them. */
+    bool killed = outcome.status == COVEY_ESTOPPED || outcome.status == COVEY_EOVERTIME;
+    if (killed || outcome.status == COVEY_ECRASHED || outcome.status == COVEY_EBROKEN ||
+        outcome.attempts > 1)
+        check_health(agent);
+    memcpy(covey__transport_put(&agent->transport, 0, COVEY__ENDED, slot, sizeof outcome, payload),
+           &outcome, sizeof outcome);
+}
+
+/* Ends a task that the pool has not taken, with this thread's last error. */
+static void refuse(struct covey__rank_agent *agent, uint32_t slot, int status)
+{
+    struct covey__task_outcome outcome = {.status = COVEY_EBROKEN, .exit_code = -1};
+    if (status != COVEY_EBROKEN) {
+        outcome.status = COVEY_EFAILED;
+        outcome.code = status;
+    }
+    report_outcome(agent, slot, outcome, covey__text_payload(covey_last_error()));
+}
+
+/* Empties a slot, and gives its reference to the future. */
+static covey_future *clear_slot(struct covey__rank_agent *agent, struct covey__task_slot *task)
+{
+    covey_future *future = &task->job->future;
+    covey__list_remove(&task->link);
+    task->job = NULL;
+    agent->assigned--;
+    return future;
+}
+
+static void free_future(void *future)
+{
+    covey_future_free(future);
+}
+
+/* Reports the task if it has ended, as seen at `now` or later. */
+static bool report_if_ended(struct covey__rank_agent *agent, struct covey__task_slot *task,
+                            int64_t now)
+{
+    if (!covey__future_ended(&task->job->future))
+        return false;
+    int64_t age_ns = now - task->job->submitted_ns - task->job->future.queued_ns;
+    covey_future *future = clear_slot(agent, task);
+    struct covey__task_outcome outcome = {.age_ns =
+                                              age_ns > future->run_ns ? age_ns : future->run_ns,
+                                          .run_ns = future->run_ns,
+                                          .code = future->code,
+                                          .pid = future->pid,
+                                          .status = (int16_t)future->status,
+                                          .exit_code = future->exit_code,
+                                          .attempts = future->attempts,
+                                          .signal = future->signal,
+                                          .backtrace_size = strlen(covey_future_backtrace(future))};
+    size_t size = future->size + (outcome.backtrace_size > 0 ? 1 + outcome.backtrace_size : 0);
+    report_outcome(agent, slot_of(agent, task), outcome,
+                   (struct covey__payload){future->payload, size, free_future, future});
+    return true;
+}
+
+/* Tasks start in order, so the first that has not ends the search. */
+static void poll_tasks(struct covey__rank_agent *agent)
+{
+    if (agent->assigned == 0)
+        return;
+    struct covey__backend *backend = covey__pool_backend(agent->pool);
+    covey__futex never = 0;
+    backend->ops->wait(backend, &(struct covey__wait){.word = &never}, false);
+    int64_t now = covey__now();
+    for (struct covey__link *next, *link = agent->running.next; link != &agent->running;
+         link = next) {
+        next = link->next;
+        report_if_ended(agent, task_of(link), now);
+    }
+    while (!covey__list_empty(&agent->waiting)) {
+        struct covey__task_slot *task = task_of(agent->waiting.next);
+        if (report_if_ended(agent, task, now))
+            continue;
+        if (!backend->ops->started(backend, task->job))
+            break;
+        /* A job that a shutdown has just ended counts as started too. */
+        if (report_if_ended(agent, task, now))
+            continue;
+        covey__list_remove(&task->link);
+        covey__list_insert(&agent->running, &task->link);
+        send_report(agent, COVEY__STARTED, slot_of(agent, task));
+    }
+}
+
+static void enqueue(struct covey__rank_agent *agent, struct arrivals *arrivals)
+{
+    int status = covey__pool_enqueue(agent->pool, arrivals->jobs, arrivals->count);
+    for (size_t i = 0; i < arrivals->count; i++) {
+        if (status != COVEY_OK) {
+            refuse(agent, arrivals->slots[i], status);
+            continue;
+        }
+        struct covey__task_slot *task = &agent->slots[arrivals->slots[i]];
+        task->job = arrivals->jobs[i];
+        covey__list_insert(&agent->waiting, &task->link);
+        agent->assigned++;
+    }
+    arrivals->count = 0;
+}
+
+/* The argument is received where the workers read it. A NULL `job` drops it. */
+static int receive_argument(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
+                            struct covey__job *job)
+{
+    void *place = job ? covey__job_arg(job) : NULL;
+    covey__transport_take(&agent->transport, record, place);
+    struct covey__snapshot_list *snapshots;
+    int status = covey__data_cache_locate(&agent->cache, place, &snapshots);
+    if (status != COVEY_OK)
+        covey__job_abandon(agent->pool, job);
+    else if (snapshots)
+        covey__job_hold_snapshots(agent->pool, job, snapshots, 0);
+    return status;
+}
+
+static void admit(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
+                  struct arrivals *arrivals)
+{
+    const struct covey__assignment *assignment = covey__mpi_record_body(record);
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.time_limit_ns = assignment->time_limit_ns;
+    options.grace_ns = assignment->grace_ns;
+    options.memory_limit = assignment->memory_limit != 0 ? assignment->memory_limit : UINT64_MAX;
+    options.retries = assignment->retries;
+    uint16_t name = agent->next_name;
+    agent->next_name = 0;
+    covey_fn *fn = NULL;
+    struct covey__job *job = NULL;
+    int status = covey__data_cache_find(&agent->cache, assignment, &fn, &options.shared);
+    if (status == COVEY_OK)
+        status = covey__job_new(&job, agent->pool, fn, (size_t)record->payload_size, &options,
+                                COVEY_FOREVER);
+    if (status == COVEY_OK)
+        status = receive_argument(agent, record, job);
+    else
+        receive_argument(agent, record, NULL);
+    if (status != COVEY_OK) {
+        refuse(agent, record->slot, status);
+        return;
+    }
+    job->call = (uint8_t)assignment->call;
+    if (name != 0)
+        job->name = name;
+    arrivals->jobs[arrivals->count] = job;
+    arrivals->slots[arrivals->count++] = record->slot;
+}
+
+/* Newest first: the workers take the oldest, and the coordinator puts each at the front of its
+ * queue. */
+static void return_tasks(struct covey__rank_agent *agent)
+{
+    poll_tasks(agent);
+    int64_t now = covey__now();
+    while (!covey__list_empty(&agent->waiting)) {
+        struct covey__task_slot *task = task_of(agent->waiting.previous);
+        bool has_a_worker = agent->assigned <= agent->workers;
+        if ((has_a_worker && now - task->job->submitted_ns < RETURN_AFTER_NS) ||
+            covey_future_cancel(&task->job->future) != COVEY_OK)
+            break;
+        covey_future_free(clear_slot(agent, task));
+        send_report(agent, COVEY__RETURNED, slot_of(agent, task));
+    }
+    send_report(agent, COVEY__RECALLED, 0);
+}
+
+/* What became of the task goes first, so that the asker finds its future up to date. */
+static void cancel_or_stop(struct covey__rank_agent *agent, const struct covey__mpi_record *record)
+{
+    struct covey__task_slot *task = &agent->slots[record->slot];
+    uint32_t reply = COVEY__NOT_HERE;
+    if (task->job) {
+        covey_future *future = &task->job->future;
+        int status =
+            record->kind == COVEY__STOP ? covey_future_stop(future) : covey_future_cancel(future);
+        reply = status == COVEY_OK ? COVEY__GRANTED : COVEY__REFUSED;
+        if (!report_if_ended(agent, task, covey__now()))
+            poll_tasks(agent);
+    }
+    send_report(agent, COVEY__REPLY, reply);
+}
+
+static void send_stack(struct covey__rank_agent *agent, const struct covey__task_slot *task)
+{
+    char *text = covey__transport_calloc(agent->transport.comm, 1, COVEY__STACK_TEXT_SIZE);
+    size_t length =
+        task->job ? covey__host_stack(covey__pool_backend(agent->pool), task->job, text) : 0;
+    covey__transport_put(&agent->transport, 0, COVEY__REPLY, COVEY__GRANTED, 0,
+                         (struct covey__payload){text, length, free, text});
+}
+
+static void inspect(struct covey__rank_agent *agent, int index)
+{
+    covey_worker_report *report = covey__transport_put(
+        &agent->transport, 0, COVEY__REPLY, COVEY__GRANTED, sizeof *report, COVEY__NO_PAYLOAD);
+    *report = (covey_worker_report)COVEY_WORKER_REPORT_INIT;
+    covey_worker_stats(agent->pool, index, report);
+}
+
+static void give_up(struct covey__rank_agent *agent, const struct covey__mpi_record *record)
+{
+    if (record->slot == COVEY__BROKEN) {
+        agent->break_reported = true;
+        covey__pool_break(agent->pool, covey__mpi_record_text(record));
+    } else {
+        covey_pool_shutdown(agent->pool, (int)record->slot - COVEY__DRAINING, 0);
+    }
+}
+
+static void note_name(struct covey__rank_agent *agent, const char *text)
+{
+    struct covey__trace *trace = covey__pool_trace(agent->pool);
+    agent->next_name = trace ? covey__trace_import_name(trace, text) : 0;
+}
+
+static void handle_order(struct covey__rank_agent *agent, const struct covey__mpi_record *record)
+{
+    switch (record->kind) {
+    case COVEY__NAME:
+        note_name(agent, covey__mpi_record_text(record));
+        break;
+    case COVEY__RECALL:
+        return_tasks(agent);
+        break;
+    case COVEY__CANCEL:
+    case COVEY__STOP:
+        cancel_or_stop(agent, record);
+        break;
+    case COVEY__STACK:
+        send_stack(agent, &agent->slots[record->slot]);
+        break;
+    case COVEY__INSPECT:
+        inspect(agent, (int)record->slot);
+        break;
+    case COVEY__GIVE_UP:
+        give_up(agent, record);
+        break;
+    case COVEY__CLOSE:
+        agent->closing = true;
+        break;
+    case COVEY__QUIT:
+        agent->has_quit = true;
+        agent->status = -(int)record->slot;
+        if (agent->status != COVEY_OK)
+            covey__set_error("%s", covey__mpi_record_text(record));
+        break;
+    default:
+        covey__data_cache_update(&agent->cache, &agent->transport, record, agent->pool);
+    }
+}
+
+static void read_orders(struct covey__rank_agent *agent)
+{
+    struct arrivals arrivals;
+    arrivals.count = 0;
+    for (const struct covey__mpi_record *record;
+         (record = covey__transport_next(&agent->transport));) {
+        bool is_small_task =
+            record->kind == COVEY__RUN && record->payload_size <= COVEY__SMALL_PAYLOAD;
+        if (!is_small_task || arrivals.count == LONGEST_RUN)
+            enqueue(agent, &arrivals);
+        if (record->kind == COVEY__RUN)
+            admit(agent, record, &arrivals);
+        else
+            handle_order(agent, record);
+    }
+    enqueue(agent, &arrivals);
+}
+
+static void watch_pool(struct covey__rank_agent *agent)
+{
+    poll_tasks(agent);
+    agent->closed =
+        agent->closing && covey_pool_shutdown(agent->pool, COVEY_SHUTDOWN_DRAIN, 0) == COVEY_OK;
+    if (agent->closed || covey__passed(agent->check_health_at))
+        check_health(agent);
+    if (agent->closed)
+        send_report(agent, COVEY__CLOSED, 0);
+}
+
+bool covey__rank_agent_step(struct covey__rank_agent *agent)
+{
+    bool received = !agent->has_quit && covey__transport_receive(&agent->transport);
+    if (received)
+        read_orders(agent);
+    if (!agent->closed && !agent->has_quit)
+        watch_pool(agent);
+    return covey__transport_flush(&agent->transport) || received;
+}
+
+void covey__rank_agent_open(struct covey__rank_agent *agent, MPI_Comm comm, covey_pool *pool)
+{
+    *agent = (struct covey__rank_agent){.pool = pool, .closed = !pool};
+    agent->workers = pool ? (size_t)covey__pool_backend(pool)->workers : 0;
+    agent->slots = covey__transport_calloc(comm, agent->workers * COVEY__SLOTS_PER_WORKER,
+                                           sizeof *agent->slots);
+    covey__list_init(&agent->waiting);
+    covey__list_init(&agent->running);
+    covey__transport_open(&agent->transport, comm, COVEY__REPORTS, 1);
+}
+
+void covey__rank_agent_close(struct covey__rank_agent *agent)
+{
+    covey__transport_close(&agent->transport);
+    covey__data_cache_close(&agent->cache);
+    if (!agent->closed)
+        covey_pool_shutdown(agent->pool, COVEY_SHUTDOWN_STOP, 0);
+    free(agent->slots);
+}

@@ -1,0 +1,184 @@
+/*
+ * Who gets which task, and who must give tasks back.
+ *
+ * An agent is assigned some tasks in advance, so that its workers do not wait for the network: two
+ * more for each worker, or as many as take a few milliseconds. Those are recalled when they wait
+ * while another rank has an idle worker, or while many later tasks pass them by.
+ */
+#include "backend/mpi/coordinator.h"
+
+#include "base/clock.h"
+
+#define FEWEST_PER_WORKER 3
+#define ADVANCE_NS COVEY_MS(4)
+#define ADVANCE_BYTES_PER_WORKER ((size_t)4 << 20)
+
+/* Tasks are left where they are for this long after an assignment, since most will have run by
+ * then. */
+#define RECALL_DELAY_NS COVEY_MS(2)
+/* Tasks that have not moved up for this long are stuck. */
+#define STUCK_NS COVEY_MS(20)
+/* Stuck tasks are recalled once so many later ones, for each worker of the pool, have been
+ * assigned.
+ */
+#define OVERTAKERS_PER_WORKER 4
+#define STALL_NS COVEY_MS(250)
+
+void covey__schedule_end(struct covey__coordinator *coordinator, struct covey__job *job, int status)
+{
+    covey__set_stage(job, COVEY__STAGE_ENDED);
+    coordinator->base.events->ended(coordinator->base.pool, job, status);
+}
+
+void covey__schedule_end_queued(struct covey__coordinator *coordinator)
+{
+    int mode = atomic_load(&coordinator->base.mode);
+    while (mode >= COVEY__CANCELLING && !covey__list_empty(&coordinator->queue)) {
+        struct covey__job *job = covey__first_queued(coordinator);
+        covey__list_remove(&job->link);
+        covey__schedule_end(coordinator, job, covey__shutdown_status(mode, false));
+    }
+}
+
+struct covey__job *covey__schedule_unassign(struct covey__agent_state *agent, uint32_t slot)
+{
+    struct covey__job *job = agent->jobs[slot];
+    agent->free_slots[agent->free_count++] = slot;
+    agent->assigned--;
+    agent->running -= atomic_load(&job->stage) == COVEY__STAGE_RUNNING;
+    agent->bytes -= job->arg_size;
+    return job;
+}
+
+static void restart_clock(struct covey__coordinator *coordinator, struct covey__agent_state *agent,
+                          int64_t now)
+{
+    agent->progressed_at = now;
+    agent->assignments_by_then = coordinator->assignments;
+}
+
+void covey__schedule_progressed(struct covey__coordinator *coordinator,
+                                struct covey__agent_state *agent, int64_t run_ns, int64_t now)
+{
+    restart_clock(coordinator, agent, now);
+    agent->stalled_until = 0;
+    if (run_ns >= 0)
+        agent->run_ns =
+            1 + (agent->run_ns == 0 ? run_ns : agent->run_ns + (run_ns - agent->run_ns) / 8);
+}
+
+void covey__schedule_stall(struct covey__agent_state *agent, int64_t now)
+{
+    agent->stalled_until = now + STALL_NS;
+}
+
+static bool is_stalled(const struct covey__agent_state *agent, int64_t now)
+{
+    return now < agent->stalled_until;
+}
+
+/* How many tasks the agent may be assigned for each worker. */
+static size_t depth_of(const struct covey__agent_state *agent, int64_t now)
+{
+    if (is_stalled(agent, now))
+        return 1;
+    int64_t depth = FEWEST_PER_WORKER + (agent->run_ns > 0 ? ADVANCE_NS / agent->run_ns : 0);
+    return depth < COVEY__SLOTS_PER_WORKER ? (size_t)depth : COVEY__SLOTS_PER_WORKER;
+}
+
+static void assign_one(struct covey__coordinator *coordinator, int rank, int64_t now)
+{
+    struct covey__agent_state *agent = &coordinator->agents[rank];
+    struct covey__job *job = covey__first_queued(coordinator);
+    uint32_t slot =
+        agent->free_count > 0 ? agent->free_slots[--agent->free_count] : (uint32_t)agent->assigned;
+    covey__list_remove(&job->link);
+    covey__set_stage(job, COVEY__STAGE_ASSIGNED);
+    job->holder = (uint32_t)rank;
+    job->position = slot;
+    if (agent->assigned == agent->running)
+        restart_clock(coordinator, agent, now);
+    agent->jobs[slot] = job;
+    agent->assigned++;
+    agent->bytes += job->arg_size;
+    agent->assigned_at = now;
+    coordinator->assignments++;
+    covey__data_store_send(coordinator, job, rank, slot);
+}
+
+/* Tops an agent up to `level` tasks for each worker. Returns whether it could take more. */
+static bool fill(struct covey__coordinator *coordinator, int rank, size_t level, int64_t now)
+{
+    const struct covey__agent_state *agent = &coordinator->agents[rank];
+    size_t depth = depth_of(agent, now);
+    size_t wanted = agent->workers * (level < depth ? level : depth);
+    while (agent->assigned < wanted && !covey__list_empty(&coordinator->queue)) {
+        if (agent->assigned >= agent->workers &&
+            agent->bytes + covey__first_queued(coordinator)->arg_size >
+                agent->workers * ADVANCE_BYTES_PER_WORKER)
+            return false;
+        assign_one(coordinator, rank, now);
+    }
+    return level < depth && agent->workers > 0;
+}
+
+/* Idle workers come first. Then all agents are filled level by level, so that a short queue is
+ * spread evenly. */
+static void assign_queued(struct covey__coordinator *coordinator, int64_t now)
+{
+    for (int rank = 0; rank < coordinator->ranks && !covey__list_empty(&coordinator->queue);
+         rank++) {
+        if (!is_stalled(&coordinator->agents[rank], now))
+            fill(coordinator, rank, 1, now);
+    }
+    bool room = true;
+    for (size_t level = 1; room && !covey__list_empty(&coordinator->queue);
+         level += 1 + level / 4) {
+        room = false;
+        for (int rank = 0; rank < coordinator->ranks; rank++)
+            room |= fill(coordinator, rank, level, now);
+    }
+}
+
+static bool has_idle_worker(const struct covey__agent_state *agent, int64_t now)
+{
+    return agent->assigned < agent->workers && !is_stalled(agent, now);
+}
+
+static bool should_recall(const struct covey__coordinator *coordinator,
+                          const struct covey__agent_state *agent, bool idle_elsewhere, int64_t now)
+{
+    if (agent->assigned == agent->running || agent->recalling ||
+        now - agent->assigned_at < RECALL_DELAY_NS)
+        return false;
+    bool stuck = now - agent->progressed_at > STUCK_NS;
+    if (idle_elsewhere)
+        return stuck || agent->assigned > agent->workers;
+    return stuck && coordinator->assignments - agent->assignments_by_then >
+                        OVERTAKERS_PER_WORKER * (uint64_t)coordinator->base.workers;
+}
+
+/* From the only rank that has workers, a recall could do nothing but change the order. */
+static void recall(struct covey__coordinator *coordinator, int64_t now)
+{
+    if (coordinator->open_agents < 2)
+        return;
+    int idle = 0;
+    for (int rank = 0; rank < coordinator->ranks; rank++)
+        idle += has_idle_worker(&coordinator->agents[rank], now);
+    for (int rank = 0; rank < coordinator->ranks; rank++) {
+        struct covey__agent_state *agent = &coordinator->agents[rank];
+        if (should_recall(coordinator, agent, idle > has_idle_worker(agent, now), now)) {
+            agent->recalling = true;
+            restart_clock(coordinator, agent, now);
+            covey__transport_put(&coordinator->rank->orders, rank, COVEY__RECALL, 0, 0,
+                                 COVEY__NO_PAYLOAD);
+        }
+    }
+}
+
+void covey__schedule(struct covey__coordinator *coordinator, int64_t now)
+{
+    assign_queued(coordinator, now);
+    recall(coordinator, now);
+}

@@ -1,0 +1,29 @@
+/* The owner's side of releasing snapshots: see releases.h. */
+#include "backend/process/owner/releases.h"
+
+static void announce_release(struct covey__snapshot_reader *reader)
+{
+    struct covey__owner *owner = COVEY__CONTAINER(reader, struct covey__owner, snapshot_reader);
+    atomic_fetch_add(&owner->header->releases, 1);
+    covey__wake_all(&owner->wakeup);
+}
+
+int covey__owner_open_snapshots(struct covey__owner *owner)
+{
+    owner->snapshot_reader.released = announce_release;
+    owner->store_fd = covey__snapshots_add_reader(&owner->snapshot_reader);
+    return owner->store_fd < 0 ? owner->store_fd : COVEY_OK;
+}
+
+void covey__owner_close_snapshots(struct covey__owner *owner)
+{
+    covey__snapshot_cache_close(&owner->base.snapshot_cache);
+    if (owner->store_fd >= 0)
+        covey__snapshots_remove_reader(&owner->snapshot_reader);
+}
+
+void covey__owner_collect_snapshots(struct covey__owner *owner)
+{
+    if (atomic_load(&owner->board->unmapped) && atomic_exchange(&owner->board->unmapped, 0))
+        covey__snapshots_collect();
+}

@@ -1,0 +1,164 @@
+/* A worker's end of its channel: the ring for records, and the spill for large results. */
+#include "backend/process/worker/channel.h"
+
+#include "base/clock.h"
+#include "base/kill_point.h"
+#include "linux/descriptor.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Results pile up in the spill to this size before the worker waits for them to be collected. */
+#define SPILL_BUDGET ((size_t)8 << 20)
+#define REPEAT_WAKE_NS COVEY_MS(100)
+/* How long a worker whose word is KILLING waits to be killed before it exits by itself. */
+#define AWAIT_KILL_NS COVEY_SECONDS(30)
+
+int covey__channel_writer_open(struct covey__channel_writer *writer, int channel_fd,
+                               int supervisor_fd)
+{
+    *writer = (struct covey__channel_writer){
+        .fd = channel_fd, .supervisor_fd = supervisor_fd, .trim_at = COVEY_FOREVER};
+    return covey__map((void **)&writer->channel, channel_fd, 0, sizeof *writer->channel,
+                      COVEY__WRITABLE);
+}
+
+/* Whether at most `allowed` bytes of the records before `head` are still to be collected. */
+static bool is_collected(struct covey__channel_writer *writer, uint32_t allowed)
+{
+    if (writer->head - writer->consumed > allowed)
+        writer->consumed = atomic_load(&writer->channel->consumed);
+    return writer->head - writer->consumed <= allowed;
+}
+
+/* Wakes the supervisor, since nobody else need be waiting for these results, and sleeps once. */
+static bool await_collection(struct covey__channel_writer *writer, uint32_t allowed)
+{
+    struct covey__channel *channel = writer->channel;
+    atomic_store(&channel->writer_waiting, 1);
+    if (!is_collected(writer, allowed)) {
+        covey__flag_raise(writer->supervisor_fd);
+        COVEY__KILL_POINT("worker: waiting for room");
+        covey__futex_wait(&channel->consumed, writer->consumed, covey__deadline(REPEAT_WAKE_NS),
+                          COVEY__SHARED);
+    }
+    atomic_store(&channel->writer_waiting, 0);
+    return is_collected(writer, allowed);
+}
+
+bool covey__channel_writer_has_room(struct covey__channel_writer *writer, bool wait)
+{
+    const uint32_t allowed = COVEY__RING - COVEY__LONGEST_RECORD;
+    return is_collected(writer, allowed) || (wait && await_collection(writer, allowed));
+}
+
+/* The spill is used from its start again whenever all that was in it has been collected. */
+static bool is_spill_free(struct covey__channel_writer *writer)
+{
+    if (writer->spill_used > 0 && is_collected(writer, writer->head - writer->spill_head))
+        writer->spill_used = 0;
+    return writer->spill_used == 0;
+}
+
+static int extend_spill(struct covey__channel_writer *writer, size_t size)
+{
+    int status = covey__memfd_grow(writer->fd, COVEY__SPILL_OFFSET + size);
+    return status == COVEY_OK ? covey__spill_map(&writer->spill, writer->fd, size, COVEY__WRITABLE)
+                              : status;
+}
+
+static int grow_spill(struct covey__channel_writer *writer, size_t end)
+{
+    int status = COVEY_OK;
+    /* Doubling keeps the remaps few; near a limit, only what is needed will have to do. */
+    size_t doubled = 2 * writer->spill.size;
+    if (end > writer->spill.size && (doubled < end || extend_spill(writer, doubled) != COVEY_OK))
+        status = extend_spill(writer, end);
+    if (status != COVEY_OK || end <= writer->spill_committed)
+        return status;
+    uint64_t offset = COVEY__SPILL_OFFSET + writer->spill_committed;
+    status = covey__memfd_commit(writer->fd, offset, end - writer->spill_committed);
+    if (status == COVEY_OK)
+        writer->spill_committed = end;
+    else
+        covey__memfd_discard(writer->fd, offset, end - writer->spill_committed);
+    return status;
+}
+
+static struct covey__record *next_record(const struct covey__channel_writer *writer)
+{
+    return (void *)(writer->channel->ring + writer->head % COVEY__RING);
+}
+
+void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size)
+{
+    writer->spilled = false;
+    if (size <= COVEY__INLINE_RESULT)
+        return next_record(writer) + 1;
+    while (!is_spill_free(writer) && writer->spill_used + size > SPILL_BUDGET)
+        await_collection(writer, writer->head - writer->spill_head);
+    size_t end = covey__round_up(writer->spill_used + size, COVEY__PAGE);
+    if (writer->trim_at == COVEY_FOREVER)
+        writer->trim_at = covey__deadline(COVEY__TRIM_NS);
+    if (grow_spill(writer, end) != COVEY_OK)
+        return NULL;
+    if (end > writer->spill_peak)
+        writer->spill_peak = end;
+    writer->spilled = true;
+    return writer->spill.data + writer->spill_used;
+}
+
+void covey__channel_writer_publish(struct covey__channel_writer *writer,
+                                   struct covey__record record, size_t size)
+{
+    struct covey__record *place = next_record(writer);
+    record.spilled = writer->spilled && size > 0;
+    record.size = (uint16_t)(record.spilled ? sizeof(struct covey__span) : size);
+    /* A copy of the whole would read the fields back, and wait for every earlier store. */
+    place->position = record.position;
+    place->started_ns = record.started_ns;
+    place->run_ns = record.run_ns;
+    place->items = record.items;
+    place->code = record.code;
+    place->size = record.size;
+    place->failed = record.failed;
+    place->spilled = record.spilled;
+    writer->head += covey__record_length(record.size);
+    if (record.spilled) {
+        memcpy(place + 1, &(struct covey__span){writer->spill_used, size}, record.size);
+        writer->spill_used += covey__round_up(size, 64);
+        writer->spill_head = writer->head;
+    }
+    writer->spilled = false;
+    COVEY__KILL_POINT("worker: wrote the record");
+    atomic_store(&writer->channel->head, writer->head);
+}
+
+void covey__channel_writer_trim(struct covey__channel_writer *writer)
+{
+    size_t keep = is_spill_free(writer) ? 0 : covey__round_up(writer->spill_used, COVEY__PAGE);
+    if (keep < writer->spill_peak)
+        keep = writer->spill_peak;
+    if (keep < writer->spill_committed) {
+        covey__memfd_discard(writer->fd, COVEY__SPILL_OFFSET + keep,
+                             writer->spill_committed - keep);
+        writer->spill_committed = keep;
+    }
+    writer->spill_peak = 0;
+    writer->trim_at = writer->spill_committed > 0 ? covey__deadline(COVEY__TRIM_NS) : COVEY_FOREVER;
+}
+
+/*
+ * B4. It waits, since the programs that the task started are surest to be found while it lives. But
+ * the task's future should not wait out a grace that is no longer needed.
+ */
+_Noreturn void covey__channel_await_kill(struct covey__channel *channel, bool is_requested)
+{
+    COVEY__KILL_POINT("worker: awaiting its kill");
+    covey__stack_dump_decline();
+    int64_t deadline = covey__deadline(is_requested ? AWAIT_KILL_NS : 0);
+    while (!atomic_load(&channel->terminating) && !covey__passed(deadline))
+        covey__futex_wait(&channel->terminating, 0, deadline, COVEY__SHARED);
+    _exit(EXIT_FAILURE);
+}

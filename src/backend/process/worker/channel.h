@@ -1,0 +1,42 @@
+/* A worker's end of its channel: the ring for records, and the spill for large results. */
+#ifndef COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
+#define COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
+
+#include "backend/process/board.h"
+
+/* The worker's own copies of the counts are the ones that it trusts. */
+struct covey__channel_writer {
+    struct covey__channel *channel;
+    int fd;
+    int supervisor_fd;
+    uint32_t head;
+    uint32_t consumed; /* when it last looked */
+    struct covey__spill spill;
+    size_t spill_used;      /* by records that may not have been collected */
+    size_t spill_committed; /* the bytes that have their pages */
+    uint32_t spill_head;    /* `head` after the last such record */
+    size_t spill_peak;      /* since the last trim */
+    int64_t trim_at;
+    bool spilled; /* the present payload is at `spill_used` */
+};
+
+int covey__channel_writer_open(struct covey__channel_writer *writer, int channel_fd,
+                               int supervisor_fd);
+
+/* Whether the ring has room for any record. With `wait`, it sleeps once for that. */
+bool covey__channel_writer_has_room(struct covey__channel_writer *writer, bool wait);
+
+/* Memory for the next record's payload, or NULL with covey_last_error() set. */
+void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size);
+
+/* Publishes a record whose payload is the first `size` bytes of those last reserved. */
+void covey__channel_writer_publish(struct covey__channel_writer *writer,
+                                   struct covey__record record, size_t size);
+
+/* Gives back the spill's pages that have not been needed lately. It is due at `trim_at`. */
+void covey__channel_writer_trim(struct covey__channel_writer *writer);
+
+/* B4. Unless the kill `is_requested`, the worker exits at once. */
+_Noreturn void covey__channel_await_kill(struct covey__channel *channel, bool is_requested);
+
+#endif

@@ -1,0 +1,209 @@
+/* The slots of worker threads: how threads come, go and are joined. */
+#include "backend/thread/threads.h"
+
+#include "base/inlining.h"
+#include "linux/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Called with the lock held, as are all up to start_threads(). */
+static int add_slots(struct covey__threads *threads, int count)
+{
+    if (count <= threads->base.workers)
+        return COVEY_OK;
+    void *slots = realloc(threads->workers, (size_t)count * sizeof(struct covey__thread_worker *));
+    if (slots)
+        threads->workers = slots;
+    for (int index; slots && (index = threads->base.workers) < count; threads->base.workers++) {
+        struct covey__thread_worker *worker = covey__new_aligned(1, sizeof *worker);
+        if (!worker)
+            break;
+        worker->index = index;
+        worker->frame.threads = threads;
+        threads->workers[index] = worker;
+    }
+    return threads->base.workers == count ? COVEY_OK : covey__system_error(ENOMEM, "add a worker");
+}
+
+/* NULL if none from `index` on is free, or if no more work will come. */
+static struct covey__thread_worker *take_slot(struct covey__threads *threads, int index)
+{
+    while (index < threads->base.size && threads->workers[index]->taken)
+        index++;
+    if (index >= threads->base.size || covey__threads_are_drained(threads))
+        return NULL;
+    struct covey__thread_worker *worker = threads->workers[index];
+    worker->taken = true;
+    worker->was_idle = true;
+    worker->leave_at = 0;
+    covey__threads_prepare_frame(worker);
+    atomic_store(&worker->tasks, 0);
+    threads->present++;
+    return worker;
+}
+
+static void free_slot(struct covey__thread_worker *worker)
+{
+    worker->taken = false;
+    worker->tid = 0;
+    worker->frame.threads->present--;
+    covey__event_signal(&worker->frame.threads->slots_changed);
+}
+
+static void report_if_finished(struct covey__threads *threads)
+{
+    if (threads->present > 0 || !covey__threads_are_drained(threads))
+        return;
+    /* A cancel ends its job under one of these locks, and may be just about to return. */
+    for (int i = 0; i < threads->queue_count; i++) {
+        covey__lock(&threads->queues[i].lock);
+        covey__unlock(&threads->queues[i].lock);
+    }
+    covey__threads_stop_timer(threads);
+    threads->base.events->finished(threads->base.pool);
+}
+
+static void *run_thread(void *slot);
+
+/* Fills all free slots from `index` on or, `on_demand`, only while the threads are too few. */
+static int start_threads(struct covey__threads *threads, int index, bool on_demand)
+{
+    for (struct covey__thread_worker *worker;
+         atomic_load(&threads->base.mode) < COVEY__CANCELLING &&
+         (!on_demand || covey__threads_are_too_few(threads)) &&
+         (worker = take_slot(threads, index));
+         index = worker->index + 1) {
+        pthread_t thread;
+        int status = covey__thread_start(&thread, run_thread, worker, threads->stack_size);
+        if (status != COVEY_OK) {
+            free_slot(worker);
+            return status;
+        }
+    }
+    return COVEY_OK;
+}
+
+COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
+{
+    covey__lock(&threads->lock);
+    bool is_stuck = start_threads(threads, 0, true) != COVEY_OK && threads->present == 0;
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
+    if (is_stuck) {
+        char message[256];
+        snprintf(message, sizeof message, "the pool is broken: it has no worker, and %.200s",
+                 covey_last_error());
+        threads->base.events->broken(threads->base.pool, message);
+        threads->base.ops->shut_down(&threads->base);
+        covey__run_deferred();
+    }
+}
+
+static void register_thread(struct covey__thread_worker *worker)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    covey__lock(&threads->lock);
+    worker->tid = covey__thread_id();
+    pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
+    covey__unlock(&threads->lock);
+    covey__event_signal(&threads->slots_changed);
+}
+
+int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker)
+{
+    struct covey__threads *threads = covey__threads_of(backend);
+    covey__lock(&threads->lock);
+    *worker = take_slot(threads, 0);
+    covey__unlock(&threads->lock);
+    if (!*worker)
+        return covey__error(COVEY_ECLOSED, "the pool wants no more workers");
+    register_thread(*worker);
+    return COVEY_OK;
+}
+
+/* A thread of the back end's own is joined by the next to leave, or else with the pool. */
+void covey__thread_leave(struct covey__thread_worker *worker)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    bool hosted = threads->hosted;
+    /* The next to wake does the same, so that all hear of the end, or of work left behind. */
+    covey__wakeup_stop_searching(&threads->wakeup, worker->index);
+    covey__wake_one(&threads->wakeup);
+    covey__lock(&threads->lock);
+    bool must_join = threads->has_left;
+    pthread_t before = threads->last_to_leave;
+    threads->has_left = !hosted;
+    threads->last_to_leave = pthread_self();
+    free_slot(worker);
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
+    if (!hosted && covey__threads_are_too_few(threads))
+        covey__threads_grow(threads);
+    if (must_join)
+        pthread_join(before, NULL);
+}
+
+static void *run_thread(void *slot)
+{
+    struct covey__thread_worker *worker = slot;
+    covey__worker_name(worker->frame.threads->name, worker->index);
+    register_thread(worker);
+    covey__threads_serve(worker);
+    covey__thread_leave(worker);
+    return NULL;
+}
+
+/* Called with the lock held, which it lets go meanwhile. */
+static void await_change(struct covey__threads *threads)
+{
+    struct covey__wait wait = covey__event_wait(&threads->slots_changed, COVEY_FOREVER);
+    covey__unlock(&threads->lock);
+    covey__wait_asleep(&wait);
+    covey__lock(&threads->lock);
+}
+
+/* Each thread registers before its initializer runs, so this never waits for the user's code. */
+int covey__threads_resize(struct covey__backend *backend, int size)
+{
+    struct covey__threads *threads = covey__threads_of(backend);
+    covey__lock(&threads->lock);
+    int before = backend->size;
+    int status = add_slots(threads, size);
+    if (status == COVEY_OK)
+        backend->size = size;
+    if (status == COVEY_OK && !threads->hosted)
+        status = start_threads(threads, before, false);
+    if (status != COVEY_OK)
+        backend->size = before;
+    for (int i = before; i < backend->size; i++) {
+        while (threads->workers[i]->taken && threads->workers[i]->tid == 0)
+            await_change(threads);
+    }
+    covey__unlock(&threads->lock);
+    if (size < before || status != COVEY_OK)
+        covey__wake_all(&threads->wakeup);
+    return status;
+}
+
+void covey__threads_check_finished(struct covey__threads *threads)
+{
+    if (!covey__threads_are_drained(threads))
+        return;
+    covey__wake_all(&threads->wakeup);
+    covey__lock(&threads->lock);
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
+}
+
+/* The last of a host's threads reports the finish under the lock, and then is gone. */
+void covey__threads_join(struct covey__backend *backend)
+{
+    struct covey__threads *threads = covey__threads_of(backend);
+    covey__lock(&threads->lock);
+    while (threads->present > 0)
+        await_change(threads);
+    covey__unlock(&threads->lock);
+    if (threads->has_left)
+        pthread_join(threads->last_to_leave, NULL);
+}

@@ -1,0 +1,115 @@
+/* What Linux can do with, and tell about, the pages of a mapped memory file. */
+#include "linux/pages.h"
+
+#include "base/error.h"
+#include "linux/descriptor.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1; an older one refuses it */
+#endif
+
+/* Bits of an entry in /proc/PID/pagemap. */
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+#define PAGE_SWAPPED (UINT64_C(1) << 62)
+#define PAGE_OF_FILE (UINT64_C(1) << 61)
+
+#define ENTRIES_PER_READ 1024
+
+/* Reserves `size` bytes of addresses that start on a huge page, or gives NULL. */
+static char *reserve_aligned(size_t size)
+{
+    char *start =
+        mmap(NULL, size + COVEY__HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t skipped = -(uintptr_t)start % COVEY__HUGE_PAGE;
+    if (skipped > 0)
+        munmap(start, skipped);
+    munmap(start + skipped + size, COVEY__HUGE_PAGE - skipped);
+    return start + skipped;
+}
+
+int covey__pages_map(void **address, size_t size, int protection, int flags, int fd,
+                     uint64_t offset)
+{
+    char *reserved = size >= COVEY__HUGE_PAGE ? reserve_aligned(size) : NULL;
+    void *mapped =
+        mmap(reserved, size, protection, reserved ? flags | MAP_FIXED : flags, fd, (off_t)offset);
+    if (mapped != MAP_FAILED) {
+        *address = mapped;
+        return COVEY_OK;
+    }
+    int status = covey__system_error(errno, "map shared memory");
+    if (reserved)
+        munmap(reserved, size);
+    return status;
+}
+
+/* The kernel collapses only a range that has a page, and does so whatever shmem_enabled says. */
+bool covey__pages_make_huge(void *address, int fd, uint64_t offset)
+{
+    return pwrite(fd, "", 1, (off_t)offset) == 1 &&
+           madvise(address, COVEY__HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
+bool covey__pages_populate(void *address, size_t size)
+{
+    return madvise(address, size, MADV_POPULATE_WRITE) == 0;
+}
+
+void covey__pages_prefer_huge(void *address, size_t size)
+{
+    madvise(address, size, MADV_HUGEPAGE);
+}
+
+void covey__pages_keep_from_forks(void *address, size_t size)
+{
+    madvise(address, size, MADV_DONTFORK);
+}
+
+uint64_t covey__page_faults(void)
+{
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) != 0)
+        return 0;
+    return (uint64_t)usage.ru_minflt + (uint64_t)usage.ru_majflt;
+}
+
+static bool has_own_page(const uint64_t *entries, size_t count)
+{
+    bool found = false;
+    for (size_t i = 0; i < count; i++)
+        found |= (entries[i] & (PAGE_PRESENT | PAGE_SWAPPED)) && !(entries[i] & PAGE_OF_FILE);
+    return found;
+}
+
+bool covey__pages_are_dirty(const void *address, size_t size)
+{
+    int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t next = (uintptr_t)address / page;
+    size_t end = ((uintptr_t)address + size + page - 1) / page;
+    bool dirty = fd < 0;
+    for (size_t count; !dirty && next < end; next += count) {
+        uint64_t entries[ENTRIES_PER_READ];
+        count = end - next < ENTRIES_PER_READ ? end - next : ENTRIES_PER_READ;
+        size_t bytes = count * sizeof *entries;
+        dirty = pread(fd, entries, bytes, (off_t)(next * sizeof *entries)) != (ssize_t)bytes ||
+                has_own_page(entries, count);
+    }
+    covey__close(&fd);
+    return dirty;
+}
+
+bool covey__pages_revert(void *address, size_t size)
+{
+    return madvise(address, size, MADV_DONTNEED) == 0;
+}

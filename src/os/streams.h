@@ -1,8 +1,0 @@
-/* The process's stdio streams. */
-#ifndef COVEY_OS_STREAMS_H
-#define COVEY_OS_STREAMS_H
-
-/* Writes out what any stream has buffered. It takes nanoseconds when none has anything. */
-void covey__flush_streams(void);
-
-#endif

@@ -1,0 +1,122 @@
+/*
+ * Snapshots: counted blocks of shared memory that belong to a process and to no pool.
+ *
+ * All of a process's snapshots are extents of one sparse file, the store, so they cost one
+ * descriptor together, and a worker that has the store can reach those made after its start.
+ *
+ * A view (snapshot/view.h) may outlive its snapshot: a task can keep one in a global variable,
+ * or fork. Its extent must then be neither emptied nor used again. The kernel keeps the count:
+ *
+ *   1. A view is mapped through an open file description of its own, which has a read lock on the
+ *      snapshot's first byte. The lock lasts as long as the mapping, in whichever processes, and
+ *      no death can leave it behind.
+ *   2. A view takes its lock and then reads the header. The owner clears `live` in the header and
+ *      then looks for a lock. So either the view is refused, or the extent is kept.
+ *   3. An extent that is kept is looked at again by covey__snapshots_collect().
+ *
+ * gVisor has no such locks. There a view is a copy, and the extent of a snapshot that `is_written`
+ * is kept for as long as the store.
+ */
+#ifndef COVEY_SNAPSHOT_SNAPSHOT_H
+#define COVEY_SNAPSHOT_SNAPSHOT_H
+
+#include "base/error.h"
+#include "base/extents.h"
+#include "base/list.h"
+#include "linux/memory.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+/* From this size up, mapping bytes is cheaper than copying them. */
+#define COVEY__LEAST_SNAPSHOT ((size_t)64 << 10)
+
+/* Each is a mapping, of which Linux allows a process 65,530 by default. */
+#define COVEY__MOST_SNAPSHOTS 30000
+
+/* What another process needs to find a snapshot. Plain data, with no padding. */
+struct covey__snapshot_locator {
+    uint64_t serial; /* counts up from a random start, so it tells stores apart too; never 0 */
+    uint64_t offset; /* of the header */
+    uint64_t size;   /* of the data */
+    uint64_t inode;  /* of the store, which process `pid` has as `fd` */
+    int32_t pid;
+    int32_t fd;
+};
+
+/* What precedes the data. Only the owner writes it. */
+struct covey__snapshot_header {
+    alignas(64) uint64_t serial;
+    _Atomic uint64_t live;
+};
+
+static inline size_t covey__snapshot_length(const struct covey__snapshot_locator *locator)
+{
+    return covey__round_up(sizeof(struct covey__snapshot_header) + locator->size, COVEY__PAGE);
+}
+
+/* A reference to a snapshot that some bytes name, and where they have its locator. */
+struct covey__snapshot_use {
+    struct covey__snapshot *snapshot;
+    size_t offset;
+};
+
+/* One block from malloc(). */
+struct covey__snapshot_list {
+    size_t count;
+    struct covey__snapshot_use items[];
+};
+
+/* Constant once it is written, but for `references` and for `link`, which the store's lock guards.
+ */
+struct covey__snapshot {
+    struct covey__snapshot_locator locator;
+    void *data; /* aligned to 64 bytes; a forked child has no such mapping */
+    atomic_size_t references;
+    struct covey__snapshot_list *uses; /* those that its data refers to, or NULL */
+    struct covey__extent extent;
+    struct covey__link link;
+    uint16_t fork_depth;
+    bool is_written; /* through shared views; its maker says so before there is one */
+};
+
+/* Makes one with `size` unset bytes, all of which the caller writes before anybody reads them. */
+int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size);
+
+/*
+ * Writes part of a new snapshot; zeros if `data` is NULL. A lack of memory is a status here, and
+ * would be a fault on a store through `snapshot->data`.
+ */
+int covey__snapshot_write(struct covey__snapshot *snapshot, size_t offset, const void *data,
+                          size_t size);
+
+/* Makes one with a copy of `data`, or with zeros if that is NULL. */
+int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size_t size);
+
+static inline struct covey__snapshot *covey__snapshot_ref(struct covey__snapshot *snapshot)
+{
+    atomic_fetch_add(&snapshot->references, 1);
+    return snapshot;
+}
+
+/* Does nothing for NULL, or in a forked child. */
+void covey__snapshot_release(struct covey__snapshot *snapshot);
+
+/* Releases each, and frees the list. Does nothing for NULL. */
+void covey__snapshot_list_free(struct covey__snapshot_list *list);
+
+/* A pool whose workers have the store, and may keep views between tasks. */
+struct covey__snapshot_reader {
+    struct covey__link link;
+    /* A snapshot has been released. Called in any thread, under the store's lock. */
+    void (*released)(struct covey__snapshot_reader *reader);
+};
+
+/* Returns the store's descriptor, which is valid until the reader is removed, or a status. */
+int covey__snapshots_add_reader(struct covey__snapshot_reader *reader);
+void covey__snapshots_remove_reader(struct covey__snapshot_reader *reader);
+
+/* Frees the memory of released snapshots whose last view has gone since. */
+void covey__snapshots_collect(void);
+
+#endif
