@@ -210,3 +210,17 @@ def test_tensors_outlast_crashes_and_stay_shared(script, strategy, tmp_path):
         """,
     )
     assert program.output() == ["[2.0, 2.0] [6, 6, 6] [3, 3]"]
+
+
+@on(["Pool"], FORK)
+def test_a_tensor_in_a_result_costs_the_owner_one_descriptor(script):
+    pytest.importorskip("torch")
+    program = script(
+        """
+        with make(1) as pool:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+            print(len(pool.map(torch.ones, [1] * 200, chunksize=200)))
+        """,
+        "import resource, torch",
+    )
+    assert program.output() == ["200"]

@@ -38,16 +38,23 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class Held(NamedTuple):
-    """One entry of a lease. `keeper` is what holds the descriptor open or the memory in being."""
+    """One entry of a lease."""
 
-    fd: int  # -1 for memory that has a name
-    keeper: object
-    reopening: tuple[Any, ...] = ()  # for such memory, the arguments of _open_named()
+    keeper: Any  # what holds it open: a storage of PyTorch's, or see _own()
+    reopening: tuple[Any, ...] = ()  # if the storage has a name, the arguments of _open_named()
+
+    @property
+    def fd(self) -> int:
+        """A storage is asked each time, since it closes its descriptor if it is shared anew."""
+        if self.reopening:
+            return -1
+        is_own = isinstance(self.keeper, select.epoll)
+        return int(self.keeper.fileno() if is_own else self.keeper._get_shared_fd())
 
 
 def _own(fd: int) -> Held:
     """This wrapper only closes it. A finalizer in Python could swallow Ctrl-C."""
-    return Held(fd, select.epoll.fromfd(fd))
+    return Held(select.epoll.fromfd(fd))
 
 
 class Lease(list[Held | None]):
@@ -110,10 +117,19 @@ def lease_storage(storage: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
         return reduced
     if is_named:
         storage._shared_decref()  # PyTorch has counted a reference for exactly one load
-        lease.add(Held(-1, storage, reduced))
+        lease.add(Held(storage, reduced))
         return _open_named, reduced
     _take_from_sharer(args[1])
-    return rebuild, (args[0], lease.add(Held(storage._get_shared_fd(), storage)), *args[2:])
+    handle = lease.add(Held(storage))
+    return _open_unnamed, (rebuild, args[0], handle, *args[2:])
+
+
+def _open_unnamed(rebuild: Any, kind: type, handle: _Handle, *rest: Any) -> Any:
+    """In the owner the lease changes to the storage's own descriptor, or each would cost two."""
+    storage = rebuild(kind, handle, *rest)
+    if lease := _find(handle.key):
+        lease[handle.position] = Held(storage)
+    return storage
 
 
 def _open_named(rebuild: Any, args: tuple[Any, ...]) -> Any:
@@ -256,7 +272,7 @@ def _accept_deposit(key: int, fd: int | None, pool: int, reopening: tuple[Any, .
     if (lease := _find(key)) is None:
         lease = _covey.leases[key] = Lease(key)
         lease.pool = pool
-    lease.append(Held(-1, _open_named(*reopening)) if reopening else _own(fd))
+    lease.append(Held(_open_named(*reopening), reopening) if reopening else _own(fd))
 
 
 _server = _Server()
@@ -285,7 +301,7 @@ def _start_afresh() -> None:
     _server = _Server()
     for key in list(_live):
         if lease := _find(key):
-            lease[:] = [held if held and held.fd < 0 else None for held in lease]
+            lease[:] = [held if held and held.reopening else None for held in lease]
     _live.clear()
 
 
