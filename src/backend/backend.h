@@ -219,8 +219,7 @@ struct covey__backend {
     atomic_int size;    /* the number of workers that it is to have; 0 while it is paused */
     atomic_int workers; /* the largest size so far, and so the number of slots */
     bool has_priorities;
-    bool takes_runs; /* of entries */
-    bool takes_chunks;
+    bool takes_runs;      /* of entries */
     bool maps_snapshots;  /* whether workers can open views of the owner's snapshots */
     bool shares_memory;   /* whether workers can follow the owner's pointers */
     bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */

@@ -88,6 +88,15 @@ struct covey__run {
     uint32_t finished;     /* the items before the one reached: see the `progressed` event */
     int64_t time_limit_ns; /* the job's, for the worker to read */
     int64_t unpacking_ns;  /* the longest that a worker has taken to decode the arguments */
+    bool has_long_rest;    /* at the latest look, another worker could have helped with it */
+    bool is_recalled;      /* a cancel leaves it alone if it has started */
+};
+
+/* The fields of a chunk that change while it runs. */
+struct covey__chunk_progress {
+    uint32_t finished;
+    uint32_t count;
+    uint32_t has_long_rest;
 };
 
 /* NULL for any other job. */
@@ -101,6 +110,13 @@ static inline struct covey__run *covey__job_chunk(struct covey__job *job)
 {
     struct covey__run *run = covey__job_run(job);
     return run && run->kind != COVEY__ENTRIES ? run : NULL;
+}
+
+/* Where a job's argument is, unless that is in the job. A run's is that of all its pieces. */
+static inline struct covey__blob *covey__job_arguments(struct covey__job *job)
+{
+    struct covey__run *run = covey__job_run(job);
+    return run ? &run->arguments->blob : covey__job_blob(job);
 }
 
 /* How many tasks a job counts as. */

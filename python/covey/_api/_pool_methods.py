@@ -132,9 +132,7 @@ class PoolMethods:
         # Nor has one with a memory limit, which is each item's.
         limits = self._limits
         has_chunks = share > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
-        if has_chunks and core.has_processes and not core.takes_chunks:
-            chunksize, share = share, 1
-        has_chunks &= core.takes_chunks
+        has_chunks &= core.has_processes  # threads copy nothing
         if not (has_chunks and waits):
             items = _maps.snapshot(items)
         calls = _maps.Calls(

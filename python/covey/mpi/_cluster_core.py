@@ -52,8 +52,6 @@ class RemoteWorker:
 class ClusterCore(ProcessCore):
     """It runs from the start. `part` has rank 0's own workers."""
 
-    takes_chunks = False
-
     def __init__(
         self,
         size: int,

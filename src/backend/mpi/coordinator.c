@@ -47,7 +47,8 @@ static bool withdraw(struct covey__coordinator *coordinator, struct covey__job *
             covey__schedule_end(coordinator, job, COVEY_ECANCELLED);
             reply = COVEY__GRANTED;
         } else if (stage == COVEY__STAGE_ENDED ||
-                   (stage == COVEY__STAGE_RUNNING && kind == COVEY__CANCEL)) {
+                   (stage == COVEY__STAGE_RUNNING && kind == COVEY__CANCEL &&
+                    !covey__chunk_has_rest(job))) {
             reply = COVEY__REFUSED;
         } else {
             reply = await_reply(coordinator, &(struct covey__request){.kind = kind, .job = job});
@@ -242,6 +243,7 @@ int covey__coordinator_new(struct covey__backend **backend, const struct covey__
     coordinator->is_hosted = coordinator->rank->is_hosted;
     covey__data_store_open(&coordinator->store, coordinator->rank->count);
     covey__list_init(&coordinator->queue);
+    covey__list_init(&coordinator->long_chunks);
     covey__list_init(&coordinator->requests);
     *backend = &coordinator->base;
     int status = open_agents(coordinator);

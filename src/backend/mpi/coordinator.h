@@ -94,7 +94,8 @@ struct covey__coordinator {
 
     alignas(COVEY__LINE) covey__mutex lock;
     struct covey__link queue;
-    struct covey__link requests; /* that have yet to be sent */
+    struct covey__link long_chunks; /* running ones with `has_long_rest`, through their `link` */
+    struct covey__link requests;    /* that have yet to be sent */
     size_t unanswered;
     uint64_t assignments;
     int mode_sent;
@@ -129,6 +130,12 @@ static inline void covey__set_stage(struct covey__job *job, uint8_t stage)
     atomic_store_explicit(&job->stage, stage, memory_order_relaxed);
 }
 
+static inline bool covey__chunk_has_rest(struct covey__job *job)
+{
+    const struct covey__run *chunk = covey__job_chunk(job);
+    return chunk && chunk->finished + 1 < chunk->count;
+}
+
 /* progress_thread.c */
 
 void *covey__progress_thread_run(void *context);
@@ -147,6 +154,10 @@ void covey__schedule(struct covey__coordinator *coordinator, int64_t now);
 
 /* Takes a job out of its slot. */
 struct covey__job *covey__schedule_unassign(struct covey__agent_state *agent, uint32_t slot);
+
+/* Takes in a report on a chunk. The items that it has lost are queued if they are `returned`. */
+void covey__schedule_note_chunk(struct covey__coordinator *coordinator, struct covey__job *job,
+                                const struct covey__chunk_progress *progress, bool returned);
 
 /* A task has started or ended there, after `run_ns` if that is known and otherwise -1. */
 void covey__schedule_progressed(struct covey__coordinator *coordinator,

@@ -132,7 +132,7 @@ void covey__data_store_send(struct covey__coordinator *coordinator, struct covey
         send_name(coordinator, job->name, rank);
     if (job->shared)
         send_shared(coordinator, job->shared, rank);
-    const struct covey__blob *blob = covey__job_blob(job);
+    const struct covey__blob *blob = covey__job_arguments(job);
     if (blob)
         covey__sent_snapshots_send(coordinator, blob->snapshots, rank);
     struct covey__assignment *assignment = covey__transport_put(
@@ -145,6 +145,9 @@ void covey__data_store_send(struct covey__coordinator *coordinator, struct covey
                                              .memory_limit = covey__job_limits(job).memory_limit,
                                              .retries = job->retries,
                                              .call = job->call};
+    const struct covey__run *chunk = covey__job_chunk(job);
+    assignment->first = chunk ? chunk->first : 0;
+    assignment->count = chunk ? chunk->count : 0;
 }
 
 void covey__data_store_unshare(struct covey__coordinator *coordinator)

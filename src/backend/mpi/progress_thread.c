@@ -118,6 +118,12 @@ static void take_report(struct covey__coordinator *coordinator, struct covey__ag
     case COVEY__ENDED:
         end_job(coordinator, agent, record, now);
         break;
+    case COVEY__PROGRESSED:
+    case COVEY__REST_RETURNED:
+        covey__schedule_note_chunk(coordinator, agent->jobs[record->slot],
+                                   covey__mpi_record_body(record),
+                                   record->kind == COVEY__REST_RETURNED);
+        break;
     case COVEY__RETURNED:
         requeue(coordinator, agent, record->slot, now);
         break;

@@ -9,6 +9,7 @@
 #define COVEY_BACKEND_MPI_PROTOCOL_H
 
 #include "backend/mpi/transport.h"
+#include "backend/run.h"
 
 #include <covey.h>
 
@@ -17,16 +18,17 @@
 
 /* From the coordinator. The body and the payload, where there are any, are in brackets. */
 enum covey__order_kind {
-    COVEY__RUN,      /* [covey__assignment, the argument] */
-    COVEY__FUNCTION, /* [its key, a covey__symbol] before the first task that needs it */
-    COVEY__SHARE,    /* [its key, the data] likewise */
-    COVEY__UNSHARE,  /* [its key] */
-    COVEY__SNAPSHOT, /* [its key, the data] before the first LOCATOR that needs it */
-    COVEY__RELEASE,  /* [the key of a snapshot] */
-    COVEY__LOCATOR,  /* [covey__locator_place] in the payload of the next RUN, SHARE or SNAPSHOT */
-    COVEY__NAME,     /* [none, text] of the next RUN, for the trace of a host's pool */
-    COVEY__RECALL,   /* give back what has not started; then RECALLED */
-    COVEY__CANCEL,   /* these four get a REPLY each */
+    COVEY__RUN,       /* [covey__assignment, the argument] */
+    COVEY__FUNCTION,  /* [its key, a covey__symbol] before the first task that needs it */
+    COVEY__SHARE,     /* [its key, the data] likewise */
+    COVEY__UNSHARE,   /* [its key] */
+    COVEY__SNAPSHOT,  /* [its key, the data] before the first LOCATOR that needs it */
+    COVEY__RELEASE,   /* [the key of a snapshot] */
+    COVEY__LOCATOR,   /* [covey__locator_place] in the payload of the next RUN, SHARE or SNAPSHOT */
+    COVEY__NAME,      /* [none, text] of the next RUN, for the trace of a host's pool */
+    COVEY__RECALL,    /* give back what has not started; then RECALLED */
+    COVEY__CUT_CHUNK, /* give back the rest of a chunk; then RECALLED */
+    COVEY__CANCEL,    /* these four get a REPLY each */
     COVEY__STOP,
     COVEY__STACK,   /* only for a host's workers */
     COVEY__INSPECT, /* the slot is the index of a worker */
@@ -37,8 +39,10 @@ enum covey__order_kind {
 
 /* From an agent. After CLOSED it only replies. */
 enum covey__report_kind {
-    COVEY__STARTED, /* left out for a task that has ended by the time it is seen */
-    COVEY__ENDED,   /* [covey__task_outcome, the result or message] */
+    COVEY__STARTED,       /* left out for a task that has ended by the time it is seen */
+    COVEY__ENDED,         /* [covey__task_outcome, the result or message] */
+    COVEY__PROGRESSED,    /* [covey__chunk_progress] items past its count are cancelled */
+    COVEY__REST_RETURNED, /* the same, but those are to run elsewhere */
     COVEY__RETURNED,
     COVEY__RECALLED,
     COVEY__REPLY,      /* [covey_worker_report or none, a stack] the slot is a covey__reply */
@@ -61,6 +65,8 @@ struct covey__assignment {
     uint64_t memory_limit;
     uint32_t retries;
     uint32_t call;
+    uint32_t first; /* these two are a chunk's: its items among those of the argument */
+    uint32_t count;
 };
 
 /* Where the agent is to write the locator of its own copy of a snapshot. */

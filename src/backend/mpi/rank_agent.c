@@ -1,9 +1,11 @@
 /* A rank's side of the pool: following its tasks, and carrying out the coordinator's orders. */
 #include "backend/mpi/rank_agent.h"
 
+#include "backend/process/owner/stalls.h"
 #include "backend/process/process.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "pool/run.h"
 #include "pool/trace.h"
 
 #include <stdlib.h>
@@ -15,11 +17,16 @@
 #define RETURN_AFTER_NS COVEY_MS(50)
 /* Tasks go to the workers in runs, each with one wake-up. */
 #define LONGEST_RUN 128
+/* About what it takes to send the rest of a chunk to another rank. */
+#define RESEND_NS COVEY_MS(2)
+#define RESEND_NS_PER_BYTE 4
 
 /* A slot, and the task in it. */
 struct covey__task_slot {
-    struct covey__link link; /* in `waiting` or `running` */
-    struct covey__job *job;  /* NULL if there is none */
+    struct covey__link link;               /* in `waiting` or `running` */
+    struct covey__job *job;                /* NULL if there is none */
+    struct covey__chunk_progress reported; /* these two are a chunk's */
+    int64_t resend_ns;
 };
 
 /* Tasks that have arrived and are not yet in the pool. */
@@ -103,12 +110,31 @@ static void free_future(void *future)
     covey_future_free(future);
 }
 
+/* Reports any news of a task that is a chunk. */
+static void report_progress(struct covey__rank_agent *agent, struct covey__task_slot *task,
+                            int kind, bool is_over)
+{
+    struct covey__job *job = task->job;
+    if (!covey__job_chunk(job))
+        return;
+    struct covey__chunk_progress progress =
+        covey__host_chunk_progress(covey__pool_backend(agent->pool), job);
+    progress.has_long_rest &= !is_over && covey__now() - job->submitted_ns > task->resend_ns;
+    if (memcmp(&progress, &task->reported, sizeof progress) == 0)
+        return;
+    task->reported = progress;
+    memcpy(covey__transport_put(&agent->transport, 0, kind, slot_of(agent, task), sizeof progress,
+                                COVEY__NO_PAYLOAD),
+           &progress, sizeof progress);
+}
+
 /* Reports the task if it has ended, as seen at `now` or later. */
 static bool report_if_ended(struct covey__rank_agent *agent, struct covey__task_slot *task,
                             int64_t now)
 {
     if (!covey__future_ended(&task->job->future))
         return false;
+    report_progress(agent, task, COVEY__PROGRESSED, true);
     int64_t age_ns = now - task->job->submitted_ns - task->job->future.queued_ns;
     covey_future *future = clear_slot(agent, task);
     struct covey__task_outcome outcome = {.age_ns =
@@ -154,6 +180,8 @@ static void poll_tasks(struct covey__rank_agent *agent)
         covey__list_insert(&agent->running, &task->link);
         send_report(agent, COVEY__STARTED, slot_of(agent, task));
     }
+    for (struct covey__link *link = agent->running.next; link != &agent->running; link = link->next)
+        report_progress(agent, task_of(link), COVEY__PROGRESSED, false);
 }
 
 static void enqueue(struct covey__rank_agent *agent, struct arrivals *arrivals)
@@ -176,15 +204,35 @@ static void enqueue(struct covey__rank_agent *agent, struct arrivals *arrivals)
 static int receive_argument(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
                             struct covey__job *job)
 {
-    void *place = job ? covey__job_arg(job) : NULL;
+    struct covey__blob *blob = job ? covey__job_arguments(job) : NULL;
+    void *place = blob ? blob->data : job ? job->arg : NULL;
     covey__transport_take(&agent->transport, record, place);
     struct covey__snapshot_list *snapshots;
     int status = covey__data_cache_locate(&agent->cache, place, &snapshots);
     if (status != COVEY_OK)
         covey__job_abandon(agent->pool, job);
+    else if (snapshots && covey__job_chunk(job))
+        blob->snapshots = snapshots;
     else if (snapshots)
         covey__job_hold_snapshots(agent->pool, job, snapshots, 0);
     return status;
+}
+
+/* The local pool takes it as whole, so that it is cut only to lose its rest. */
+static int make_chunk(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
+                      const covey_submit_options *options, struct covey__job **job)
+{
+    const struct covey__assignment *assignment = covey__mpi_record_body(record);
+    struct covey__job_spec spec = {
+        .arg_size = (size_t)record->payload_size, .options = options, .group = agent->chunks};
+    int status = covey__chunk_make(job, agent->pool, spec, assignment->count, false);
+    if (status != COVEY_OK)
+        return status;
+    covey__job_chunk(*job)->first = assignment->first;
+    struct covey__task_slot *task = &agent->slots[record->slot];
+    task->reported = (struct covey__chunk_progress){.count = assignment->count};
+    task->resend_ns = RESEND_NS + (int64_t)record->payload_size * RESEND_NS_PER_BYTE;
+    return COVEY_OK;
 }
 
 static void admit(struct covey__rank_agent *agent, const struct covey__mpi_record *record,
@@ -201,22 +249,55 @@ static void admit(struct covey__rank_agent *agent, const struct covey__mpi_recor
     covey_fn *fn = NULL;
     struct covey__job *job = NULL;
     int status = covey__data_cache_find(&agent->cache, assignment, &fn, &options.shared);
-    if (status == COVEY_OK)
+    bool is_chunk = assignment->call == COVEY__CALL_RUN;
+    if (status == COVEY_OK && is_chunk)
+        status = make_chunk(agent, record, &options, &job);
+    else if (status == COVEY_OK)
         status = covey__job_new(&job, agent->pool, fn, (size_t)record->payload_size, &options,
                                 COVEY_FOREVER);
     if (status == COVEY_OK)
         status = receive_argument(agent, record, job);
     else
         receive_argument(agent, record, NULL);
-    if (status != COVEY_OK) {
+    if (status == COVEY__EFULL)
+        send_report(agent, COVEY__RETURNED, record->slot);
+    else if (status != COVEY_OK)
         refuse(agent, record->slot, status);
+    if (status != COVEY_OK)
         return;
-    }
     job->call = (uint8_t)assignment->call;
     if (name != 0)
         job->name = name;
+    if (is_chunk) { /* it goes alone, since its group is its own */
+        covey_future_ref(&job->future);
+        enqueue(agent, arrivals);
+    }
     arrivals->jobs[arrivals->count] = job;
     arrivals->slots[arrivals->count++] = record->slot;
+    if (is_chunk)
+        enqueue(agent, arrivals);
+}
+
+static bool cancel_if_unstarted(struct covey__job *job)
+{
+    struct covey__run *chunk = covey__job_chunk(job);
+    if (chunk)
+        chunk->is_recalled = true;
+    bool is_cancelled = covey_future_cancel(&job->future) == COVEY_OK;
+    if (chunk)
+        chunk->is_recalled = false;
+    return is_cancelled;
+}
+
+/* The chunk has started, so the cancel meets only its rest. */
+static void return_rest(struct covey__rank_agent *agent, struct covey__task_slot *task)
+{
+    if (task->job) {
+        report_progress(agent, task, COVEY__PROGRESSED, false);
+        covey_future_cancel(&task->job->future);
+        report_progress(agent, task, COVEY__REST_RETURNED, false);
+    }
+    send_report(agent, COVEY__RECALLED, 0);
 }
 
 /* Newest first: the workers take the oldest, and the coordinator puts each at the front of its
@@ -229,7 +310,7 @@ static void return_tasks(struct covey__rank_agent *agent)
         struct covey__task_slot *task = task_of(agent->waiting.previous);
         bool has_a_worker = agent->assigned <= agent->workers;
         if ((has_a_worker && now - task->job->submitted_ns < RETURN_AFTER_NS) ||
-            covey_future_cancel(&task->job->future) != COVEY_OK)
+            !cancel_if_unstarted(task->job))
             break;
         covey_future_free(clear_slot(agent, task));
         send_report(agent, COVEY__RETURNED, slot_of(agent, task));
@@ -294,6 +375,9 @@ static void handle_order(struct covey__rank_agent *agent, const struct covey__mp
         break;
     case COVEY__RECALL:
         return_tasks(agent);
+        break;
+    case COVEY__CUT_CHUNK:
+        return_rest(agent, &agent->slots[record->slot]);
         break;
     case COVEY__CANCEL:
     case COVEY__STOP:
@@ -361,12 +445,25 @@ bool covey__rank_agent_step(struct covey__rank_agent *agent)
     return covey__transport_flush(&agent->transport) || received;
 }
 
+static void keep_group(struct covey__group *group)
+{
+    (void)group;
+}
+
+static void free_group(struct covey__group *group)
+{
+    free(group);
+}
+
 void covey__rank_agent_open(struct covey__rank_agent *agent, MPI_Comm comm, covey_pool *pool)
 {
     *agent = (struct covey__rank_agent){.pool = pool, .closed = !pool};
     agent->workers = pool ? (size_t)covey__pool_backend(pool)->workers : 0;
     agent->slots = covey__transport_calloc(comm, agent->workers * COVEY__SLOTS_PER_WORKER,
                                            sizeof *agent->slots);
+    agent->chunks = covey__transport_calloc(comm, 1, sizeof *agent->chunks);
+    covey__group_init(agent->chunks);
+    covey__group_abandon(agent->chunks, keep_group);
     covey__list_init(&agent->waiting);
     covey__list_init(&agent->running);
     covey__transport_open(&agent->transport, comm, COVEY__REPORTS, 1);
@@ -378,5 +475,6 @@ void covey__rank_agent_close(struct covey__rank_agent *agent)
     covey__data_cache_close(&agent->cache);
     if (!agent->closed)
         covey_pool_shutdown(agent->pool, COVEY_SHUTDOWN_STOP, 0);
+    covey__group_abandon(agent->chunks, free_group);
     free(agent->slots);
 }

@@ -13,6 +13,7 @@
 
 #include "backend/mpi/catalog.h"
 #include "backend/mpi/protocol.h"
+#include "pool/group.h"
 #include "pool/pool.h"
 
 struct covey__data_cache {
@@ -33,6 +34,7 @@ struct covey__rank_agent {
     size_t assigned;
     struct covey__link waiting; /* in the order in which they start */
     struct covey__link running;
+    struct covey__group *chunks; /* a chunk must have a group; this one frees what ends */
 
     struct covey__agent_counts counts; /* as last reported */
     int64_t check_health_at;

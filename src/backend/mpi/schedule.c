@@ -3,7 +3,8 @@
  *
  * An agent is assigned some tasks in advance, so that its workers do not wait for the network: two
  * more for each worker, or as many as take a few milliseconds. Those are recalled when they wait
- * while another rank has an idle worker, or while many later tasks pass them by.
+ * while another rank has an idle worker, or while many later tasks pass them by. Once none
+ * waits, an idle worker gets a part of a running chunk.
  */
 #include "backend/mpi/coordinator.h"
 
@@ -23,6 +24,12 @@
  */
 #define OVERTAKERS_PER_WORKER 4
 #define STALL_NS COVEY_MS(250)
+
+static size_t argument_size(struct covey__job *job)
+{
+    const struct covey__blob *blob = covey__job_arguments(job);
+    return blob ? blob->size : job->arg_size;
+}
 
 void covey__schedule_end(struct covey__coordinator *coordinator, struct covey__job *job, int status)
 {
@@ -46,7 +53,7 @@ struct covey__job *covey__schedule_unassign(struct covey__agent_state *agent, ui
     agent->free_slots[agent->free_count++] = slot;
     agent->assigned--;
     agent->running -= atomic_load(&job->stage) == COVEY__STAGE_RUNNING;
-    agent->bytes -= job->arg_size;
+    agent->bytes -= argument_size(job);
     return job;
 }
 
@@ -100,7 +107,7 @@ static void assign_one(struct covey__coordinator *coordinator, int rank, int64_t
         restart_clock(coordinator, agent, now);
     agent->jobs[slot] = job;
     agent->assigned++;
-    agent->bytes += job->arg_size;
+    agent->bytes += argument_size(job);
     agent->assigned_at = now;
     coordinator->assignments++;
     covey__data_store_send(coordinator, job, rank, slot);
@@ -114,7 +121,7 @@ static bool fill(struct covey__coordinator *coordinator, int rank, size_t level,
     size_t wanted = agent->workers * (level < depth ? level : depth);
     while (agent->assigned < wanted && !covey__list_empty(&coordinator->queue)) {
         if (agent->assigned >= agent->workers &&
-            agent->bytes + covey__first_queued(coordinator)->arg_size >
+            agent->bytes + argument_size(covey__first_queued(coordinator)) >
                 agent->workers * ADVANCE_BYTES_PER_WORKER)
             return false;
         assign_one(coordinator, rank, now);
@@ -177,8 +184,82 @@ static void recall(struct covey__coordinator *coordinator, int64_t now)
     }
 }
 
+static size_t count_idle_workers(const struct covey__coordinator *coordinator)
+{
+    size_t idle = 0;
+    for (int rank = 0; rank < coordinator->ranks; rank++) {
+        const struct covey__agent_state *agent = &coordinator->agents[rank];
+        idle += agent->workers > agent->assigned ? agent->workers - agent->assigned : 0;
+    }
+    return idle;
+}
+
+static void set_long_rest(struct covey__coordinator *coordinator, struct covey__job *job,
+                          bool has_long_rest)
+{
+    struct covey__run *chunk = covey__job_chunk(job);
+    if (has_long_rest && !chunk->has_long_rest)
+        covey__list_insert(&coordinator->long_chunks, &job->link);
+    else if (!has_long_rest && chunk->has_long_rest)
+        covey__list_remove(&job->link);
+    chunk->has_long_rest = has_long_rest;
+}
+
+/* The agent has cut the chunk already. So if memory is short, this waits for some. */
+static struct covey__job *split_back(struct covey__coordinator *coordinator, struct covey__job *job,
+                                     size_t count)
+{
+    struct covey__job *piece;
+    while (!(piece = covey__piece_new(job)))
+        covey__sleep(RECALL_DELAY_NS);
+    coordinator->base.events->split(coordinator->base.pool, job, piece, count, COVEY__BACK);
+    covey__set_stage(piece, COVEY__STAGE_QUEUED);
+    covey__job_chunk(piece)->has_long_rest = false;
+    return piece;
+}
+
+void covey__schedule_note_chunk(struct covey__coordinator *coordinator, struct covey__job *job,
+                                const struct covey__chunk_progress *progress, bool returned)
+{
+    const struct covey__run *chunk = covey__job_chunk(job);
+    if (progress->finished > chunk->finished)
+        coordinator->base.events->progressed(coordinator->base.pool, job, progress->finished);
+    set_long_rest(coordinator, job, progress->has_long_rest && chunk->kind == COVEY__CHUNK);
+    size_t rest = chunk->count - progress->count;
+    if (rest > 0 && !returned) {
+        covey__schedule_end(coordinator, split_back(coordinator, job, rest),
+                            covey__shutdown_status(atomic_load(&coordinator->base.mode), false));
+        return;
+    }
+    /* One piece for each idle worker, and one for the chunk's own. */
+    for (size_t pieces = rest > 0 ? count_idle_workers(coordinator) + 1 : 0; rest > 0; pieces--) {
+        size_t count = (rest + pieces - 1) / pieces;
+        covey__list_insert(coordinator->queue.next, &split_back(coordinator, job, count)->link);
+        rest -= count;
+    }
+}
+
+/* One at a time, and only when no task waits that an idle worker could have instead. */
+static void cut_long_chunk(struct covey__coordinator *coordinator)
+{
+    if (covey__list_empty(&coordinator->long_chunks) || count_idle_workers(coordinator) == 0)
+        return;
+    for (int rank = 0; rank < coordinator->ranks; rank++) {
+        const struct covey__agent_state *agent = &coordinator->agents[rank];
+        if (agent->recalling || agent->assigned > agent->workers)
+            return;
+    }
+    struct covey__job *job =
+        COVEY__CONTAINER(coordinator->long_chunks.next, struct covey__job, link);
+    set_long_rest(coordinator, job, false);
+    coordinator->agents[job->holder].recalling = true;
+    covey__transport_put(&coordinator->rank->orders, (int)job->holder, COVEY__CUT_CHUNK,
+                         (uint32_t)job->position, 0, COVEY__NO_PAYLOAD);
+}
+
 void covey__schedule(struct covey__coordinator *coordinator, int64_t now)
 {
     assign_queued(coordinator, now);
     recall(coordinator, now);
+    cut_long_chunk(coordinator);
 }

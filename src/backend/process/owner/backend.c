@@ -241,7 +241,6 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->base.ops = &process_ops;
     owner->base.has_priorities = true;
     owner->base.takes_runs = options->max_tasks_per_worker == 0;
-    owner->base.takes_chunks = true;
     owner->base.maps_snapshots = true;
     owner->last_priority = COVEY_HIGH;
     owner->depth = COVEY__BOARD_SIZE;

@@ -424,7 +424,7 @@ bool covey__dispatch_cancel(struct covey__backend *backend, struct covey__job *j
     if (cancelled) {
         covey__dispatch_end(owner, job, COVEY_ECANCELLED);
         covey__dispatch_refill(owner);
-    } else {
+    } else if (covey__job_run(job) && !covey__job_run(job)->is_recalled) {
         covey__dispatch_cancel_rest(owner, job, COVEY__ANY_ITEM);
     }
     covey__owner_unlock(owner);

@@ -47,23 +47,36 @@ static void look_at_chunk(struct covey__owner *owner, struct covey__worker_slot 
     struct covey__chunk_sighting *seen = &slot->worker.chunk;
     size_t reached = covey__chunk_note_progress(owner, slot, job);
     int64_t unpacking_ns = atomic_load(&slot->channel->unpacking_ns);
-    if (chunk->kind == COVEY__WHOLE_CHUNK || unpacking_ns <= 0)
+    if (unpacking_ns <= 0)
         return;
     if (unpacking_ns > chunk->unpacking_ns)
         chunk->unpacking_ns = covey__sooner(unpacking_ns, LONGEST_UNPACKING_NS);
     if (seen->sampled_at != 0 && now - seen->sampled_at < COVEY__STALL_NS + chunk->unpacking_ns)
         return;
     size_t left = chunk->count - reached - 1;
-    bool is_worth_it = seen->sampled_at != 0 && left > 0 && left >= 2 * (reached - seen->reached);
+    chunk->has_long_rest =
+        seen->sampled_at != 0 && left > 0 && left >= 2 * (reached - seen->reached);
     seen->sampled_at = now;
     seen->reached = reached;
-    size_t idle = is_worth_it ? count_idle(owner) : 0;
+    size_t idle = chunk->has_long_rest && chunk->kind == COVEY__CHUNK ? count_idle(owner) : 0;
     if (idle == 0)
         return;
     struct covey__job *rest = covey__dispatch_cut(owner, slot, job);
     if (rest)
         covey__dispatch_divide(owner, rest, (covey__job_items(rest) + idle) / (idle + 1));
     covey__dispatch_refill(owner);
+}
+
+struct covey__chunk_progress covey__host_chunk_progress(struct covey__backend *backend,
+                                                        struct covey__job *job)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    covey__lock(&owner->lock);
+    const struct covey__run *chunk = covey__job_chunk(job);
+    struct covey__chunk_progress progress = {chunk->finished, chunk->count,
+                                             chunk->has_long_rest && !chunk->is_cut};
+    covey__unlock(&owner->lock);
+    return progress;
 }
 
 /* Returns the pause after which the slot needs another look, or COVEY_FOREVER. */
