@@ -136,13 +136,13 @@ JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float
         functools.partial(under_joblib, grid_search),
         "loky",
         "s",
-        {"warm": 1, "cold": 1},
+        {"warm": 1, "cold": 1.5},
     ),
     "cross_val_score": (
         functools.partial(under_joblib, cross_validation),
         "loky",
         "s",
-        {"warm": 1, "cold": 1},
+        {"warm": 1, "cold": 1.5},
     ),
     "256 MiB array, 64 tasks that each read a block": (
         functools.partial(under_joblib, functools.partial(on_large_array, 64, sum_of_block)),

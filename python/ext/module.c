@@ -109,6 +109,17 @@ static bool add_future_task(PyObject *module, PyTypeObject *base)
     return added;
 }
 
+static bool import_enum(struct state *state)
+{
+    PyObject *base;
+    if (!import("enum", "Enum", &base))
+        return false;
+    state->enum_type = Py_NewRef(Py_TYPE(base));
+    state->enum_reducer = PyObject_GetAttr(base, NAME(state, __reduce_ex__));
+    Py_DECREF(base);
+    return state->enum_reducer != NULL;
+}
+
 static bool add_reducer_tables(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
@@ -137,9 +148,10 @@ static bool add_reducer_tables(PyObject *module)
 static int execute(PyObject *module)
 {
     struct state *state = PyModule_GetState(module);
-    bool done = add_names(state) && add_constants(module) && add_pool_finalizer(module) &&
-                add_ipc(module) && add_locks(module) && add_snapshots(module) &&
-                add_snapshot_values(module) && add_type(module, &block_spec, &state->block_type) &&
+    bool done = add_names(state) && import_enum(state) && add_constants(module) &&
+                add_pool_finalizer(module) && add_ipc(module) && add_locks(module) &&
+                add_snapshots(module) && add_snapshot_values(module) &&
+                add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
                 add_type(module, &map_spec, &state->map_type) &&
@@ -166,6 +178,8 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     Py_VISIT(state->task_type);
     Py_VISIT(state->cancelled_error);
     Py_VISIT(state->condition_type);
+    Py_VISIT(state->enum_type);
+    Py_VISIT(state->enum_reducer);
     Py_VISIT(state->loads);
     Py_VISIT(state->pickler_type);
     Py_VISIT(state->sink_type);
@@ -190,6 +204,8 @@ static int clear(PyObject *module)
     Py_CLEAR(state->task_type);
     Py_CLEAR(state->cancelled_error);
     Py_CLEAR(state->condition_type);
+    Py_CLEAR(state->enum_type);
+    Py_CLEAR(state->enum_reducer);
     Py_CLEAR(state->loads);
     Py_CLEAR(state->pickler_type);
     Py_CLEAR(state->sink_type);

@@ -54,6 +54,9 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
 /* The strings that the extension looks things up by. */
 #define NAMES(X)                                                                                   \
     X(__module__)                                                                                  \
+    X(__reduce_ex__)                                                                               \
+    X(_member_map_)                                                                                \
+    X(_name_)                                                                                      \
     X(__spec__)                                                                                    \
     X(_initializing)                                                                               \
     X(__qualname__)                                                                                \
@@ -109,6 +112,8 @@ struct state {
     PyTypeObject *task_type;
     PyObject *cancelled_error;
     PyObject *condition_type;
+    PyObject *enum_type;    /* the class of all enums */
+    PyObject *enum_reducer; /* Enum.__reduce_ex__ */
     PyObject *loads;
     PyObject *primed;                 /* a tuple: see pickler.h */
     _Atomic(PyObject *) idle_pickler; /* see pickler.c; these two may be NULL */

@@ -1,6 +1,7 @@
 """What the direct codec writes arrives as it would from pickle, and exceptions as they were."""
 
 import dataclasses
+import enum
 import io
 import json
 import pickle
@@ -215,6 +216,27 @@ def test_the_programs_own_pickler_does_not_copy_a_shared_object(script):
         """,
     )
     assert program.output() == ["[1, 2, 3]"]
+
+
+class Access(enum.IntFlag):
+    READ = 1
+    WRITE = 2
+    LOOK = 1
+
+
+class Spelt(enum.Enum):
+    ONE = 1
+
+    def __reduce_ex__(self, protocol):
+        return str, ("one",)
+
+
+@like_standard(PROCESS_KINDS, FORK)
+def test_a_member_of_an_enum_arrives_as_itself(make):
+    members = [Access.LOOK, Access.READ | Access.WRITE, Access(0), signal.SIGINT]
+    *arrived, spelt = run(make(1), echo, [*members, Spelt.ONE])
+    assert list(map(id, arrived)) == list(map(id, members))
+    assert spelt == "one"
 
 
 class Locking:

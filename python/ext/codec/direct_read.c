@@ -125,13 +125,15 @@ static PyObject *read_object(struct decoder *decoder, unsigned tag, int depth)
     struct name_texts name;
     if (tag <= TAG_TRUE)
         return Py_NewRef(tag == TAG_NONE ? Py_None : tag == TAG_TRUE ? Py_True : Py_False);
-    if (tag < TAG_BYTES || tag > TAG_NAME || depth > DIRECT_DEPTH)
+    if (tag < TAG_BYTES || tag > TAG_MEMBER || depth > DIRECT_DEPTH)
         return reader_fail();
     if (tag == TAG_LIST || tag == TAG_DICT)
         return read_container(decoder, tag, keeps, depth + 1);
     if (tag == TAG_NAME)
         object = name_take(decoder->reader, &name) ? name_find(decoder->reader->state, name, true)
                                                    : NULL;
+    else if (tag == TAG_MEMBER)
+        object = member_read(decoder->reader);
     else if (tag >= TAG_SCALAR)
         object = numpy_read(decoder->reader, tag);
     else

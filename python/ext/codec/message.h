@@ -38,7 +38,8 @@ enum tag {
     TAG_SCALAR, /* these three are NumPy's */
     TAG_DTYPE,
     TAG_ARRAY,
-    TAG_NAME, /* a function or class, and only inside a pickle */
+    TAG_NAME,   /* a function or class; this and the next are only inside a pickle */
+    TAG_MEMBER, /* of an enum: the name of its class, and its own */
     TAG_PICKLE,
     TAG_KEEP = 0x80 /* a bit: the object may come again */
 };

@@ -154,6 +154,24 @@ bool name_write(struct message *message, unsigned byte, PyObject *object)
     return try_name(message->sender, object, message, byte);
 }
 
+bool member_write(struct message *message, PyObject *member)
+{
+    struct state *state = message->sender->state;
+    PyObject *type = (PyObject *)Py_TYPE(member);
+    PyObject *reducer = PyObject_GetAttr(type, NAME(state, __reduce_ex__));
+    PyObject *members =
+        reducer == state->enum_reducer ? PyObject_GetAttr(type, NAME(state, _member_map_)) : NULL;
+    PyObject *name = members ? PyObject_GetAttr(member, NAME(state, _name_)) : NULL;
+    PyErr_Clear();
+    bool is_written = is_short_ascii(name) && PyDict_Check(members) &&
+                      holds(members, name, member) && name_write(message, TAG_MEMBER, type) &&
+                      add_text(message, name);
+    Py_XDECREF(name);
+    Py_XDECREF(members);
+    Py_XDECREF(reducer);
+    return is_written;
+}
+
 static const unsigned char *take_text(struct reader *reader)
 {
     const unsigned char *text = reader_take(reader, 1);
@@ -234,4 +252,19 @@ PyObject *name_find(struct state *state, struct name_texts texts, bool awaits_im
     Py_XDECREF(name);
     Py_XDECREF(module_name);
     return found;
+}
+
+PyObject *member_read(struct reader *reader)
+{
+    struct state *state = reader->state;
+    struct name_texts type_name;
+    const unsigned char *text = name_take(reader, &type_name) ? take_text(reader) : NULL;
+    PyObject *type = text ? name_find(state, type_name, true) : NULL;
+    PyObject *members = type ? PyObject_GetAttr(type, NAME(state, _member_map_)) : NULL;
+    PyObject *name = members ? name_intern(state, text + 1, text[0]) : NULL;
+    PyObject *member = name ? PyObject_GetItem(members, name) : NULL;
+    Py_XDECREF(name);
+    Py_XDECREF(members);
+    Py_XDECREF(type);
+    return member;
 }

@@ -16,6 +16,12 @@ bool name_is_known(const struct sender *sender, PyObject *object);
 /* The same, but if so it adds a byte and then the name. It also fails if the head is full. */
 bool name_write(struct message *message, unsigned byte, PyObject *object);
 
+/* As name_write(), for a member of an enum that has no way of its own to be pickled. */
+bool member_write(struct message *message, PyObject *member);
+
+/* After the tag. */
+PyObject *member_read(struct reader *reader);
+
 bool name_take(struct reader *reader, struct name_texts *texts);
 
 /* The interned string for some ASCII, which is likely to come again. */

@@ -88,6 +88,8 @@ static bool write_leaf(struct message *leaf, PyObject *object)
     struct state *state = leaf->sender->state;
     if (PyFunction_Check(object) || PyCFunction_Check(object) || PyType_Check(object))
         return name_write(leaf, TAG_NAME, object);
+    if (PyObject_TypeCheck((PyObject *)Py_TYPE(object), (PyTypeObject *)state->enum_type))
+        return member_write(leaf, object);
     return (!numpy_is_lacking(state, object) || numpy_try_load(state)) &&
            numpy_write(leaf, object, 0);
 }
