@@ -59,7 +59,6 @@ def _is_measuring_coverage() -> bool:
 class ProcessCore(Core):
     broken_error = BrokenProcessPool
     exit_order = 1
-    takes_chunks = True
     runs_script = True  # under the start methods that do
 
     def __init__(

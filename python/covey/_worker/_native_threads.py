@@ -110,6 +110,7 @@ def limit_for(native_threads: int | None, workers: int, forks: bool) -> Limit | 
         return None
     if forks:
         with contextlib.suppress(Exception):  # a worker tries again, and reports it
+            _import_threadpoolctl()  # before the modules are counted, or each worker searches again
             _loaded_libraries(len(sys.modules))  # the workers inherit the answer
     return Limit(native_threads or share, bool(native_threads))
 
