@@ -110,3 +110,24 @@ def test_items_and_results_are_let_go():
     with covey.ThreadPool(1) as pool:
         assert len(pool.map(make, [make() for _ in range(LENGTH)])) == LENGTH
     assert not alive
+
+
+def test_a_failure_in_a_chunk_names_its_item_and_gives_up_the_rest():
+    with covey.ThreadPool(1) as pool:
+        with pytest.raises(ZeroDivisionError) as caught:
+            pool.map(lambda item: 1 / (item - PLACE), range(LENGTH))
+        stats = pool.stats()
+    assert caught.value.__notes__ == [f"in item {PLACE} of the map"]
+    assert (stats.succeeded, stats.failed, stats.cancelled) == (PLACE, 1, LENGTH - PLACE - 1)
+
+
+def test_the_rest_of_a_chunk_goes_to_other_workers():
+    barrier = threading.Barrier(4, timeout=PATIENCE)
+
+    def meet(item):
+        if PLACE <= item < PLACE + 4:
+            barrier.wait()
+        return item
+
+    with covey.ThreadPool(4) as pool:
+        assert pool.map(meet, range(LENGTH)) == list(range(LENGTH))

@@ -132,7 +132,6 @@ class PoolMethods:
         # Nor has one with a memory limit, which is each item's.
         limits = self._limits
         has_chunks = share > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
-        has_chunks &= core.has_processes  # threads copy nothing
         if not (has_chunks and waits):
             items = _maps.snapshot(items)
         calls = _maps.Calls(

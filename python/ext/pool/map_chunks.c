@@ -1,6 +1,6 @@
 /* Reading a map's items in chunks, each of which is one job and one message. */
 #include "ext/codec/leases.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map_kept.h"
 #include "ext/pool/signals.h"
 
 /* So many items of an iterator are read before it is known whether their chunk may be cut. */
@@ -139,6 +139,38 @@ static int make_chunk(struct reading *reading, uint16_t name, struct covey__job 
     return COVEY_EFAILED;
 }
 
+/* Threads need no message, and no task could tell where their chunk is cut. */
+static int make_chunk_for_threads(struct reading *reading, uint16_t name, struct covey__job **job)
+{
+    struct map *map = reading->map;
+    struct chunk_request request;
+    int status = find_items(map, true, &request);
+    if (status != COVEY_OK)
+        return status;
+    PyObject *items = PySequence_GetSlice(request.sequence, (Py_ssize_t)request.first,
+                                          (Py_ssize_t)(request.first + request.count));
+    if (items && !PyList_CheckExact(items))
+        Py_SETREF(items, PySequence_List(items));
+    struct kept *kept = items ? kept_new() : NULL;
+    if (!kept) {
+        Py_XDECREF(items);
+        return map_fail_input(map);
+    }
+    size_t count = (size_t)PyList_GET_SIZE(items);
+    kept_take(kept, items);
+    struct covey__job_spec spec = {
+        .options = &reading->settings.options, .group = reading->request.group, .tag = kept};
+    status =
+        count > 0 ? covey__chunk_make(job, map_core(map)->pool, spec, count, true) : COVEY_EEND;
+    if (status == COVEY_OK) {
+        kept_add(kept, count, NULL);
+        (*job)->name = name;
+        map->next_index += count;
+    }
+    kept_release(kept, 1);
+    return status;
+}
+
 /* A chunk that cannot be sent becomes a job for its first item, which fails. */
 static int make_job(struct reading *reading, struct covey__job **job)
 {
@@ -146,6 +178,8 @@ static int make_job(struct reading *reading, struct covey__job **job)
     struct next_call *next = &map->next;
     int name = job_trace_name(map_core(map), reading->request.call.function);
     int status = name < 0 ? COVEY__EINTERRUPTED : COVEY_OK;
+    if (status == COVEY_OK && !map_core(map)->processes)
+        return make_chunk_for_threads(reading, (uint16_t)name, job);
     if (status == COVEY_OK && next->state == NOT_YET_ENCODED)
         status = encode(reading, false);
     if (status != COVEY_OK)

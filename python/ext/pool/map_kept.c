@@ -30,6 +30,11 @@ PyObject *kept_objects(const struct kept *kept)
     return kept->objects;
 }
 
+void kept_take(struct kept *kept, PyObject *list)
+{
+    Py_XSETREF(kept->objects, list);
+}
+
 void kept_release(struct kept *kept, size_t users)
 {
     if (kept && users > 0 && count_add(&kept->users, -(uint64_t)users) == 0) {

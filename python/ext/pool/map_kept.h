@@ -4,7 +4,10 @@
 
 #include "ext/pool/map.h"
 
-/* The list of them, borrowed. An item's entry in the run is its index there, as a Py_ssize_t. */
+/* The list of them, borrowed. An item's argument is its index there, as a size_t. */
 PyObject *kept_objects(const struct kept *kept);
+
+/* For the maker: makes a list its objects, and takes the reference to that. */
+void kept_take(struct kept *kept, PyObject *list);
 
 #endif

@@ -45,7 +45,7 @@ static int add_for_thread(struct reading *reading, struct covey__run_writer *wri
     struct map *map = reading->map;
     if (!reading_prepare_item(reading) || kept_add(kept, 1, map->next.item) < 0)
         return map_fail_input(map);
-    Py_ssize_t index = (Py_ssize_t)covey__run_count(writer);
+    size_t index = covey__run_count(writer);
     memcpy(covey__run_add(writer, sizeof index), &index, sizeof index);
     covey__run_commit(writer);
     Py_CLEAR(map->next.item);
@@ -82,7 +82,7 @@ int map_read_run(void *context, struct covey__run_writer *writer)
     if (map->share > 0 && writer->most > map->share - map->next_index % map->share)
         writer->most = map->share - map->next_index % map->share;
     if (!core->processes)
-        writer->item_size = sizeof(Py_ssize_t);
+        writer->item_size = sizeof(size_t);
     struct kept *kept = kept_new();
     if (!kept)
         return map_fail_input(map);
@@ -141,9 +141,6 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
     activity_begin(&activity);
     struct covey__run *run = covey__job_run(job);
     size_t first = (size_t)run->first + run->collected;
-    /* On threads, an item that has run and is in no list has its job to itself. */
-    if (!core->processes && !list && job->future.attempts > 0 && !run->host_outcome)
-        run->host_outcome = take_from_thread(job, first);
     int status = COVEY_OK;
     for (int64_t deadline = 0; status == COVEY_OK && *done < count; ++*done) {
         struct covey__outcome *outcome = &outcomes[*done];

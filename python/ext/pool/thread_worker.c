@@ -29,7 +29,7 @@ static PyObject *run_call(const struct helpers *helpers, const struct call *call
     return value;
 }
 
-/* These two say whether the item has succeeded. */
+/* These two give the job its outcome, and say whether that is a success. */
 static bool run_lone_item(const struct helpers *helpers, struct map *map, struct covey__job *job)
 {
     struct call call = map_call(map, job);
@@ -39,15 +39,31 @@ static bool run_lone_item(const struct helpers *helpers, struct map *map, struct
     return value != NULL;
 }
 
-static bool run_listed_item(const struct helpers *helpers, struct map *map, struct covey__job *job,
-                            const covey_task *task)
+/* Each result takes its item's place. A chunk's outcome is the list of them, and a run's the last.
+ */
+static bool run_many_items(struct covey__thread_worker *worker, const struct helpers *helpers,
+                           struct map *map, const covey_task *task)
 {
+    struct covey__job *job = covey__thread_job(worker);
     PyObject *objects = kept_objects(covey__job_member(job)->tag);
-    Py_ssize_t index = *(const Py_ssize_t *)task->arg;
-    struct call call = {map->function, PySequence_GetItem(objects, index), NULL, !map->spread};
-    PyObject *value = run_call(helpers, &call);
-    PyList_SetItem(objects, index, value ? value : PyErr_GetRaisedException());
-    Py_DECREF(call.arguments);
+    struct call call = {.function = map->function, .single = !map->spread};
+    Py_ssize_t first = (Py_ssize_t) * (const size_t *)task->arg;
+    Py_ssize_t end = first;
+    PyObject *value;
+    do {
+        call.arguments = PySequence_GetItem(objects, end);
+        if (!call.single)
+            Py_SETREF(call.arguments, PySequence_Tuple(call.arguments));
+        value = call.arguments ? run_call(helpers, &call) : NULL;
+        Py_XDECREF(call.arguments);
+        if (value)
+            PyList_SetItem(objects, end++, value);
+    } while (value && covey__thread_next_item(worker));
+    covey__thread_leave_run(worker, !value);
+    if (value)
+        value = covey__job_chunk(job) ? PyList_GetSlice(objects, first, end)
+                                      : PySequence_GetItem(objects, end - 1);
+    *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
     return value != NULL;
 }
 
@@ -78,11 +94,8 @@ static bool run_items(struct covey__thread_worker *worker, const struct helpers 
     struct covey__job *job = covey__thread_job(worker);
     bool is_bytecode = PyFunction_Check(map->function);
     covey__thread_restart_clock(worker);
-    bool has_succeeded;
-    do
-        has_succeeded = covey__job_run(job) ? run_listed_item(helpers, map, job, task)
-                                            : run_lone_item(helpers, map, job);
-    while (has_succeeded && covey__thread_next_item(worker));
+    bool has_succeeded = covey__job_run(job) ? run_many_items(worker, helpers, map, task)
+                                             : run_lone_item(helpers, map, job);
     covey__thread_finish(worker, !has_succeeded);
     if (map_receive(map) < 0)
         PyErr_WriteUnraisable((PyObject *)map);

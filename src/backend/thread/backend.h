@@ -41,9 +41,13 @@ void covey__thread_restart_clock(struct covey__thread_worker *worker);
 
 /*
  * After a task that has succeeded: if its job is a run that goes on, makes the next item the task,
- * and returns true. The host then runs that, and finishes only the last.
+ * and returns true. The host then runs that, and finishes only the last. The argument of a
+ * chunk's item is its index, as a size_t.
  */
 bool covey__thread_next_item(struct covey__thread_worker *worker);
+
+/* After a run's last item. From here on the job's items are settled, and the job is the host's. */
+void covey__thread_leave_run(struct covey__thread_worker *worker, bool has_failed);
 
 /* Ends the task with what its function returned. */
 void covey__thread_finish(struct covey__thread_worker *worker, int returned);

@@ -1,4 +1,4 @@
-/* Runs of entries on threads: committing an item, cutting a run, and the timer that sees stalls. */
+/* Runs on threads: committing an item, cutting a run, and the timer that sees stalls. */
 #include "backend/thread/threads.h"
 
 #include "base/clock.h"
@@ -47,7 +47,7 @@ static void end_finished(struct covey__frame *frame, struct covey__job *piece)
 static void give_up_rest(struct covey__frame *frame, struct covey__job *piece, enum rest rest)
 {
     struct covey__threads *threads = frame->threads;
-    size_t count = covey__job_items(frame->job) - 1;
+    size_t count = frame->run.count - frame->run.finished - 1;
     split(threads, frame->job, piece, count, COVEY__BACK);
     int mode = atomic_load(&threads->base.mode);
     if (rest == CANCEL || mode >= COVEY__CANCELLING) {
@@ -73,16 +73,18 @@ static void cut(struct covey__frame *frame, enum rest rest)
     struct covey__job *front = covey__piece_new(job);
     struct covey__job *back = front ? covey__piece_new(job) : NULL;
     covey__lock(&run->lock);
-    bool has_front = back && run->finished > 0;
-    bool has_back = back && run->finished + 1 < covey__job_items(job);
+    bool has_front = back && run->finished > 0 && run->results;
+    bool has_back = back && run->finished + 1 < run->count;
     if (has_front)
         end_finished(frame, front);
+    else if (back && run->finished > 0)
+        frame->threads->base.events->progressed(frame->threads->base.pool, job, run->finished);
     else if (back)
         covey__buffer_free(run->results);
     if (has_back)
         give_up_rest(frame, back, rest);
     if (back) {
-        run->results = NULL;
+        run->may_go_on = false;
         covey__list_remove(&run->link);
         covey__list_init(&run->link);
     }
@@ -185,51 +187,69 @@ void covey__frame_claim_run(struct covey__frame *frame, struct covey__queue *que
     *run = (struct covey__frame_run){.is_active = claimed->count > 1,
                                      .next_argument = COVEY__FIRST_ENTRY,
                                      .results_size = COVEY__FIRST_ENTRY};
-    for (size_t size, i = 0; i < claimed->first; i++)
-        covey__entry_next(claimed->arguments->blob.data, &run->next_argument, &size);
-    run->arguments = claimed->arguments->blob.data;
+    if (claimed->kind == COVEY__ENTRIES)
+        run->arguments = claimed->arguments->blob.data;
+    else
+        run->next_argument = claimed->first;
+    for (size_t size, i = 0; run->arguments && i < claimed->first; i++)
+        covey__entry_next(run->arguments, &run->next_argument, &size);
     if (!run->is_active)
         return;
     covey__list_insert(&queue->runs, &run->link);
     run->count = claimed->count;
+    run->may_go_on = ask_for_watch(frame->threads);
+    if (!run->arguments)
+        return;
     run->results_capacity = COVEY__FIRST_ENTRY + run->count * covey__entry_length(USUAL_RESULT) +
                             covey__entry_length(COVEY__LARGEST_LISTED_RESULT);
-    if (ask_for_watch(frame->threads))
-        run->results = covey__buffer_new(frame->threads->base.buffer_cache, run->results_capacity);
+    run->results = covey__buffer_new(frame->threads->base.buffer_cache, run->results_capacity);
+    run->may_go_on &= run->results != NULL;
 }
 
 void covey__frame_load_item(struct covey__frame *frame)
 {
-    frame->task.arg =
-        covey__entry_next(frame->run.arguments, &frame->run.next_argument, &frame->task.size);
+    struct covey__frame_run *run = &frame->run;
+    if (run->arguments) {
+        frame->task.arg = covey__entry_next(run->arguments, &run->next_argument, &frame->task.size);
+    } else {
+        run->index = run->next_argument++;
+        frame->task.arg = &run->index;
+        frame->task.size = sizeof run->index;
+    }
+}
+
+static bool keep_result(struct covey__frame_run *run, const covey_task *task)
+{
+    size_t size = task->payload_size;
+    if (size > COVEY__LARGEST_LISTED_RESULT ||
+        run->results_size + covey__entry_length(size) > run->results_capacity)
+        return false;
+    void *entry = covey__entry_add(run->results, &run->results_size, size);
+    if (size > 0)
+        covey__copy(entry, task->payload, size);
+    return true;
 }
 
 bool covey__frame_commit(struct covey__frame *frame)
 {
     struct covey__frame_run *run = &frame->run;
-    size_t size = frame->task.payload_size;
     covey__lock(&run->lock);
-    bool goes_on = run->results && run->finished + 1 < run->count &&
-                   size <= COVEY__LARGEST_LISTED_RESULT &&
-                   run->results_size + covey__entry_length(size) <= run->results_capacity;
-    if (goes_on) {
-        void *entry = covey__entry_add(run->results, &run->results_size, size);
-        if (size > 0)
-            covey__copy(entry, frame->task.payload, size);
-        run->finished++;
-    }
+    bool goes_on = run->may_go_on && run->finished + 1 < run->count &&
+                   (!run->arguments || keep_result(run, &frame->task));
+    run->finished += goes_on;
     covey__unlock(&run->lock);
     return goes_on;
 }
 
 /* An item has run, and its outcome needs a job. So if memory is short, this waits for some. */
-void covey__frame_leave_run(struct covey__frame *frame)
+void covey__frame_leave_run(struct covey__frame *frame, bool has_failed)
 {
+    enum rest rest = has_failed && !frame->run.arguments ? CANCEL : QUEUE_WHOLE;
     struct covey__queue *queue = &frame->threads->queues[frame->job->position];
     while (frame->run.is_active) {
         covey__lock(&queue->lock);
         if (!covey__list_empty(&frame->run.link))
-            cut(frame, QUEUE_WHOLE);
+            cut(frame, rest);
         frame->run.is_active = !covey__list_empty(&frame->run.link);
         covey__unlock(&queue->lock);
         if (frame->run.is_active)

@@ -1,4 +1,4 @@
-/* Runs of entries on threads: backend/process/runs.md has the rules. */
+/* Runs on threads: backend/process/runs.md has the rules. */
 #ifndef COVEY_BACKEND_THREAD_RUNS_H
 #define COVEY_BACKEND_THREAD_RUNS_H
 
@@ -18,8 +18,9 @@ struct covey__frame_run {
     /* The worker's own. */
     bool is_active; /* it has several items, and the worker has not left it */
     size_t count;
-    const void *arguments;
-    size_t next_argument; /* an offset in that list */
+    const void *arguments; /* their list, or NULL for a chunk */
+    size_t next_argument;  /* an offset in that, or the index of a chunk's next item */
+    size_t index;          /* of a chunk's present item: that is its argument */
 
     /* Guarded by the lock of the job's queue. */
     struct covey__link link; /* in the queue's `runs` until it is cut */
@@ -27,7 +28,8 @@ struct covey__frame_run {
 
     covey__mutex lock;
     size_t finished;
-    void *results; /* their list. NULL if the worker may start no further item */
+    bool may_go_on;
+    void *results; /* their list, or NULL for a chunk */
     size_t results_size;
     size_t results_capacity;
 };
@@ -52,8 +54,8 @@ void covey__frame_load_item(struct covey__frame *frame);
 /* Keeps the task's result, and moves on. Returns false if the run must end with this item. */
 bool covey__frame_commit(struct covey__frame *frame);
 
-/* Cuts the run, unless that has been done, so that the frame's job is its present item alone. */
-void covey__frame_leave_run(struct covey__frame *frame);
+/* Cuts the run, unless that has been done, so that the frame's job ends with its present item. */
+void covey__frame_leave_run(struct covey__frame *frame, bool has_failed);
 
 /* With the queue's lock held: cuts a job that is a run, and cancels the rest. */
 void covey__queue_cancel_rest(struct covey__queue *queue, const struct covey__job *job);

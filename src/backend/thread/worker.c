@@ -87,12 +87,9 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     struct covey__job *job = frame->job;
     covey_future *future = &job->future;
     int status = covey__task_conclude(&frame->task, returned);
+    if (frame->run.is_active)
+        covey__frame_leave_run(frame, status != COVEY_OK);
     worker->now = covey__now();
-    if (frame->run.is_active) {
-        covey__frame_leave_run(frame);
-        if (frame->started > worker->now)
-            frame->started = worker->now;
-    }
     future->size = frame->task.payload_size;
     future->attempts = 1;
     future->pid = threads->pid;
@@ -274,6 +271,11 @@ void covey__thread_restart_clock(struct covey__thread_worker *worker)
 COVEY__FLATTEN bool covey__thread_next_item(struct covey__thread_worker *worker)
 {
     return next_item(worker, &worker->frame);
+}
+
+void covey__thread_leave_run(struct covey__thread_worker *worker, bool has_failed)
+{
+    covey__frame_leave_run(&worker->frame, has_failed);
 }
 
 void covey__thread_finish(struct covey__thread_worker *worker, int returned)
