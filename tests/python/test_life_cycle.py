@@ -131,7 +131,15 @@ def test_no_python_code_that_could_swallow_ctrl_c_runs_when_a_pool_or_map_is_dro
         sys.setprofile(None)
     # An executor's map is a generator, which runs as it closes, like the standard one.
     assert {code.co_name for code in functions} <= {"_results"}
-    eventually(lambda: not any(thread.name.startswith("covey") for thread in threading.enumerate()))
+    of_the_process = {
+        "covey-descriptors"
+    }  # it is no pool's, and an earlier test may have started it
+    eventually(
+        lambda: (
+            {each.name for each in threading.enumerate() if each.name.startswith("covey")}
+            <= of_the_process
+        )
+    )
 
 
 @on(["Pool", "ThreadPool"], FORK)

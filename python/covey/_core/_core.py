@@ -43,7 +43,6 @@ class Core(_covey.Core):
 
     broken_error: ClassVar[type[BrokenExecutor]] = BrokenExecutor
     exit_order: ClassVar[int] = 0
-    takes_chunks: ClassVar[bool] = False
 
     def __init__(
         self,

@@ -72,7 +72,7 @@ struct sender {
     struct state *state;
     PyObject *dumps;      /* a Pickler, or any function that gives a value's pickle as bytes */
     PyObject *main_names; /* the owner's verdicts on names (see names.c); NULL in a worker */
-    bool forgoes_leases;  /* its messages leave the machine */
+    bool forgoes_leases;  /* its messages leave the machine, or belong to no pool */
 };
 
 /* A message that has been encoded and measured, so that it is copied only once. It cannot move. */

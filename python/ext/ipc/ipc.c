@@ -321,17 +321,31 @@ static void deallocate(struct raw *self)
     Py_DECREF(type);
 }
 
-static PyObject *encode(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+static PyObject *encode_with(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                             bool forgoes_leases)
 {
     if (!has_arguments(count, 2, 2))
         return NULL;
-    struct sender sender = {.state = PyModule_GetState(module), .dumps = arguments[1]};
+    struct sender sender = {.state = PyModule_GetState(module),
+                            .dumps = arguments[1],
+                            .forgoes_leases = forgoes_leases};
     struct message message;
     message_init(&message, &sender);
     PyObject *bytes =
         message_add_value(&message, arguments[0]) == 0 ? message_to_bytes(&message) : NULL;
     message_free(&message);
     return bytes;
+}
+
+static PyObject *encode(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    return encode_with(module, arguments, count, true);
+}
+
+/* Nobody will load these bytes, so their descriptors go to a lease that ends at once. */
+static PyObject *try_encoding(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    return encode_with(module, arguments, count, false);
 }
 
 static PyObject *decode(PyObject *module, PyObject *object)
@@ -363,6 +377,7 @@ static PyMethodDef dict_methods[] = {
 };
 
 static PyMethodDef functions[] = {
+    {"try_encoding", METHOD(try_encoding), METH_FASTCALL, NULL},
     {"encode", METHOD(encode), METH_FASTCALL, NULL},
     {"decode", decode, METH_O, NULL},
     {0},

@@ -29,7 +29,8 @@ static bool ask(int64_t began_ns, const char *function, PyObject *first, PyObjec
 
 bool encoding_was_interrupted(const struct message *message, PyObject *value)
 {
-    return is_main_thread() && ask(message->pickled_at, "encode", value, message->sender->dumps);
+    return is_main_thread() &&
+           ask(message->pickled_at, "try_encoding", value, message->sender->dumps);
 }
 
 bool decoding_was_interrupted(const struct reader *reader, int64_t began_ns)
