@@ -260,5 +260,5 @@ bool direct_write(struct message *message, PyObject *value)
 
 bool direct_write_items(struct message *message, struct direct_items *items)
 {
-    return write_whole(message, NULL, items);
+    return write_whole(message, Py_None, items);
 }
