@@ -7,6 +7,8 @@
 #define TICK_NS COVEY_MS(1)
 /* A list has room for results of this size. With larger ones the run is cut when it is full. */
 #define USUAL_RESULT 24
+/* In a run's progress: its worker may start no further item. */
+#define CUT ((size_t)1 << 31)
 
 enum rest {
     QUEUE_WHOLE,
@@ -27,10 +29,10 @@ static void split(struct covey__threads *threads, struct covey__job *job, struct
 }
 
 /* No clock is read for an item, so each counts as having taken the average time. */
-static void end_finished(struct covey__frame *frame, struct covey__job *piece)
+static void end_finished(struct covey__frame *frame, struct covey__job *piece, size_t finished)
 {
     struct covey__frame_run *run = &frame->run;
-    split(frame->threads, frame->job, piece, run->finished, COVEY__FRONT);
+    split(frame->threads, frame->job, piece, finished, COVEY__FRONT);
     covey__job_run(piece)->has_list = true;
     covey_future *future = &piece->future;
     future->payload = run->results;
@@ -39,15 +41,15 @@ static void end_finished(struct covey__frame *frame, struct covey__job *piece)
     future->attempts = 1;
     future->pid = frame->threads->pid;
     future->queued_ns = frame->started - piece->submitted_ns;
-    future->run_ns = (covey__now() - frame->started) / (int64_t)(run->finished + 1);
-    frame->started += future->run_ns * (int64_t)run->finished;
+    future->run_ns = (covey__now() - frame->started) / (int64_t)(finished + 1);
+    frame->started += future->run_ns * (int64_t)finished;
     covey__threads_end_job(frame->threads, piece, COVEY_OK);
 }
 
-static void give_up_rest(struct covey__frame *frame, struct covey__job *piece, enum rest rest)
+static void give_up_rest(struct covey__frame *frame, struct covey__job *piece, size_t count,
+                         enum rest rest)
 {
     struct covey__threads *threads = frame->threads;
-    size_t count = frame->run.count - frame->run.finished - 1;
     split(threads, frame->job, piece, count, COVEY__BACK);
     int mode = atomic_load(&threads->base.mode);
     if (rest == CANCEL || mode >= COVEY__CANCELLING) {
@@ -72,27 +74,28 @@ static void cut(struct covey__frame *frame, enum rest rest)
     struct covey__job *job = frame->job;
     struct covey__job *front = covey__piece_new(job);
     struct covey__job *back = front ? covey__piece_new(job) : NULL;
-    covey__lock(&run->lock);
-    bool has_front = back && run->finished > 0 && run->results;
-    bool has_back = back && run->finished + 1 < run->count;
-    if (has_front)
-        end_finished(frame, front);
-    else if (back && run->finished > 0)
-        frame->threads->base.events->progressed(frame->threads->base.pool, job, run->finished);
-    else if (back)
-        covey__buffer_free(run->results);
-    if (has_back)
-        give_up_rest(frame, back, rest);
-    if (back) {
-        run->may_go_on = false;
-        covey__list_remove(&run->link);
-        covey__list_init(&run->link);
+    if (!back) {
+        if (front)
+            covey__piece_free(job, front);
+        return;
     }
-    covey__unlock(&run->lock);
-    if (front && !has_front)
+    covey__lock(&run->lock);
+    size_t finished = atomic_fetch_or(&run->progress, CUT) & ~CUT;
+    if (finished > 0 && run->arguments) {
+        end_finished(frame, front, finished);
+    } else {
+        if (finished > 0)
+            frame->threads->base.events->progressed(frame->threads->base.pool, job, finished);
+        covey__buffer_free(run->results);
         covey__piece_free(job, front);
-    if (back && !has_back)
+    }
+    if (finished + 1 < run->count)
+        give_up_rest(frame, back, run->count - finished - 1, rest);
+    else
         covey__piece_free(job, back);
+    covey__unlock(&run->lock);
+    covey__list_remove(&run->link);
+    covey__list_init(&run->link);
 }
 
 /* Cuts all runs, or those that it has seen before. Says whether there were any. */
@@ -197,13 +200,15 @@ void covey__frame_claim_run(struct covey__frame *frame, struct covey__queue *que
         return;
     covey__list_insert(&queue->runs, &run->link);
     run->count = claimed->count;
-    run->may_go_on = ask_for_watch(frame->threads);
+    if (!ask_for_watch(frame->threads))
+        atomic_store(&run->progress, CUT);
     if (!run->arguments)
         return;
     run->results_capacity = COVEY__FIRST_ENTRY + run->count * covey__entry_length(USUAL_RESULT) +
                             covey__entry_length(COVEY__LARGEST_LISTED_RESULT);
     run->results = covey__buffer_new(frame->threads->base.buffer_cache, run->results_capacity);
-    run->may_go_on &= run->results != NULL;
+    if (!run->results)
+        atomic_store(&run->progress, CUT);
 }
 
 void covey__frame_load_item(struct covey__frame *frame)
@@ -230,13 +235,19 @@ static bool keep_result(struct covey__frame_run *run, const covey_task *task)
     return true;
 }
 
+/* R2. A list changes hands at a cut, so an entry is committed under the lock. */
 bool covey__frame_commit(struct covey__frame *frame)
 {
     struct covey__frame_run *run = &frame->run;
+    size_t finished = atomic_load(&run->progress);
+    if (finished + 1 >= run->count) /* which holds with CUT too */
+        return false;
+    if (!run->arguments)
+        return atomic_compare_exchange_strong(&run->progress, &finished, finished + 1);
     covey__lock(&run->lock);
-    bool goes_on = run->may_go_on && run->finished + 1 < run->count &&
-                   (!run->arguments || keep_result(run, &frame->task));
-    run->finished += goes_on;
+    bool goes_on = atomic_load(&run->progress) == finished && keep_result(run, &frame->task);
+    if (goes_on) /* relaxed: the lock orders it */
+        atomic_store_explicit(&run->progress, finished + 1, memory_order_relaxed);
     covey__unlock(&run->lock);
     return goes_on;
 }

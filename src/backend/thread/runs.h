@@ -26,9 +26,9 @@ struct covey__frame_run {
     struct covey__link link; /* in the queue's `runs` until it is cut */
     bool was_seen;           /* by the timer */
 
+    atomic_size_t progress; /* the items that are finished, and a bit for a cut */
+
     covey__mutex lock;
-    size_t finished;
-    bool may_go_on;
     void *results; /* their list, or NULL for a chunk */
     size_t results_size;
     size_t results_capacity;
