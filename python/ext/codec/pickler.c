@@ -73,7 +73,9 @@ static PyObject *write_part(struct sink *sink, PyObject *part)
 static PyObject *stays_in_band(struct sink *sink, PyObject *buffer)
 {
     struct output *output = sink->output;
-    const Py_buffer *view = output ? PyPickleBuffer_GetBuffer(buffer) : (void *)refuse_idle_use();
+    if (!output)
+        return refuse_idle_use();
+    const Py_buffer *view = PyPickleBuffer_GetBuffer(buffer);
     if (!view)
         return NULL;
     if (view->len < LEAST_OUT_OF_BAND && !is_snapshot(view->obj))
