@@ -38,6 +38,7 @@ if(COVEY_MPI)
   string(REGEX REPLACE ";+" ";" names "${names}")
   set(script "${CMAKE_CURRENT_BINARY_DIR}/_covey.map")
   file(WRITE "${script}" "COVEY_PYTHON { global: PyInit__covey; ${names} local: *; };\n")
+  set_target_properties(_covey PROPERTIES LINK_DEPENDS "${script}")
   target_compile_options(_covey PRIVATE -fno-semantic-interposition)
   target_link_options(_covey PRIVATE "LINKER:--version-script=${script}" LINKER:-Bsymbolic-functions
                                      "LINKER:-soname,$<TARGET_FILE_NAME:_covey>")

@@ -295,12 +295,16 @@ int pickle_write_items(struct message *message, PyObject *items, PyObject *last,
 {
     PyObject *marker = PyTuple_GET_ITEM(message->sender->state->primed, MEMO_MARKER);
     Py_ssize_t count = PyList_GET_SIZE(items);
-    PyObject *marked = PyList_New(2 * (count + (last != NULL)));
+    PyObject *marked = PyList_New(2 * (last ? count + 1 : count));
     if (!marked)
         return -1;
-    for (Py_ssize_t i = 0; 2 * i < PyList_GET_SIZE(marked); i++) {
+    for (Py_ssize_t i = 0; i < count; i++) {
         PyList_SET_ITEM(marked, 2 * i, Py_NewRef(marker));
-        PyList_SET_ITEM(marked, 2 * i + 1, Py_NewRef(i < count ? PyList_GET_ITEM(items, i) : last));
+        PyList_SET_ITEM(marked, 2 * i + 1, Py_NewRef(PyList_GET_ITEM(items, i)));
+    }
+    if (last) {
+        PyList_SET_ITEM(marked, 2 * count, Py_NewRef(marker));
+        PyList_SET_ITEM(marked, 2 * count + 1, Py_NewRef(last));
     }
     struct sharing sharing = {0};
     int result = write_pickle(message, marked, &sharing, judge);
