@@ -4,7 +4,7 @@ import itertools
 import signal
 
 import pytest
-from support import EXECUTORS, on, result, run
+from support import EXECUTORS, FORK, POOLS, on, result, run
 from tasks import Gate, echo
 from test_life_cycle import at_step
 
@@ -45,3 +45,46 @@ def test_a_handler_may_raise_at_any_step(make, tmp_path, alarm, phase):
 
 def run_due_handlers():
     signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
+@on(POOLS, FORK)
+@pytest.mark.parametrize("items", ["range(5000)", "iter(range(5000))"])
+def test_a_handler_may_join_the_pool_while_a_map_gets_its_reader(script, items):
+    program = script(
+        f"""
+        pool, start = make(), threading.Thread.start
+        signal.signal(signal.SIGUSR1, lambda *_: drain(pool))
+
+        def start_after_a_signal(thread):
+            if thread.name == "covey-feeder":
+                signal.raise_signal(signal.SIGUSR1)
+            start(thread)
+
+        threading.Thread.start = start_after_a_signal
+        print(len(list(pool.imap(abs, {items}))))
+        """,
+        "import signal",
+    )
+    assert program.output() == ["5000"]
+
+
+@on(["ThreadPoolExecutor"])
+def test_ctrl_c_works_after_a_command_that_began_as_its_thread_did(script):
+    """system() puts back the signal's action that it has found, when the command ends."""
+    program = script(
+        """
+        heard, start = [], threading.Thread.start
+        signal.signal(signal.SIGINT, lambda *_: heard.append(True))
+        pool, path = make(), gate.path
+        pool.submit(gate.hold)
+        gate.arrivals()
+        threading.Thread.start = lambda thread: (start(thread), gate.arrivals(2))
+        pool.submit(os.system, f"echo 0 >> {path}; until [ -e {path}.open ]; do sleep 0.01; done")
+        gate.open()
+        drain(pool)
+        signal.raise_signal(signal.SIGINT)
+        print(heard)
+        """,
+        "import signal",
+    )
+    assert program.output() == ["[True]"]

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from .._covey import call_uninterrupted
 from .._errors import LOGGER
 
 # Seconds after which a call counts as blocked, and that a wait for calls may take in all.
@@ -94,7 +95,8 @@ class CallQueue:
     def _start(self) -> bool:
         thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
         try:
-            self._context.copy().run(thread.start)
+            # start() would turn a signal handler's exception into a KeyError.
+            call_uninterrupted(self._context.copy().run, thread.start)
         except RuntimeError:  # the system has no more threads, or the interpreter is exiting
             return False
         self._threads.append(thread)

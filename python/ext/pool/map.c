@@ -1,6 +1,7 @@
 /* The types Map and MapIterator. python/covey/_api/_maps.py chooses their settings. */
 #include "ext/pool/map.h"
 #include "ext/pool/start.h"
+#include "ext/worker/held_signals.h"
 
 #include "base/clock.h"
 
@@ -264,16 +265,22 @@ static void carry_on(struct map *map, PyObject *resume)
     struct core *core = map_core(map);
     if (!core_enter(core))
         return;
+    sigset_t held;
+    sigemptyset(&held);
     if (covey__window_status(map->window) == COVEY_OK &&
-        (covey__window_take_place(map->window) != COVEY_OK ||
+        (signals_hold(&held) < 0 || covey__window_take_place(map->window) != COVEY_OK ||
          discard(PyObject_CallNoArgs(resume)) < 0)) {
         PyErr_Clear();
         map_close(map, COVEY_ESTOPPED);
     }
+    signals_release(&held);
     core_leave(core);
 }
 
-/* No signal handler can come between taking a place in the pool and seeing to the rest. */
+/*
+ * The program's signal handlers are held from when the map has a place in the pool until it has a
+ * reader. One that joined the pool in between would wait for ever.
+ */
 static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"plan", "reading",   "input",       "as_completed", "buffersize",
@@ -320,15 +327,22 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
         settings.reading = COVEY__READ_AT_ONCE;
     settings.keeps_place = post != Py_None;
     int result = core->processes ? send_function(map, plan) : 0;
+    sigset_t held;
+    bool holds = result == 0 && post != Py_None;
+    if (holds)
+        result = signals_hold(&held);
     if (result == 0)
         result = open_window(map, &settings, on_complete, queued && settings.keeps_place);
     core_leave(core);
-    if (result < 0)
+    bool is_open = result == 0;
+    if (is_open && post != Py_None)
+        result = discard(PyObject_CallNoArgs(post));
+    if (holds)
+        signals_release(&held);
+    if (!is_open)
         return NULL;
 
-    if (post != Py_None)
-        result = discard(PyObject_CallNoArgs(post));
-    else
+    if (post == Py_None)
         result = waits ? feed_until_interrupted(map) : map_feed(map);
     bool has_reader = post != Py_None && result == 0;
     if (result == 0 && waits)

@@ -9,6 +9,7 @@
  */
 #include "ext/worker/held_signals.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -19,11 +20,17 @@ static struct {
     struct sigaction action;
 } signals[NSIG];
 
+/*
+ * It can outlast the hold: system() in another thread saves the action that it finds and restores
+ * it later, and some libraries chain to it. Sending the signal again would then loop for ever.
+ */
 static void note_signal(int number)
 {
+    int saved_errno = errno;
     signals[number].has_come = true;
     if (!signals[number].is_held && atomic_exchange(&signals[number].has_come, false))
-        kill(getpid(), number); /* it was released while this handler began */
+        PyErr_SetInterruptEx(number);
+    errno = saved_errno;
 }
 
 static void release(const sigset_t *held, bool resends)
@@ -64,8 +71,9 @@ static int hold(sigset_t *held, bool holds_ctrl_c)
             !signals[number].is_held && sigaction(number, NULL, &signals[number].action) == 0) {
             signals[number].is_held = true;
             sigaddset(held, number);
-            sigaction(number,
-                      &(struct sigaction){.sa_handler = note_signal, .sa_flags = SA_RESTART}, NULL);
+            int flags = signals[number].action.sa_flags & ~SA_SIGINFO;
+            sigaction(number, &(struct sigaction){.sa_handler = note_signal, .sa_flags = flags},
+                      &signals[number].action); /* again, since system() may have changed it */
         }
         Py_XDECREF(handler);
     }
