@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from support import EXECUTORS, FORK, POOLS, like_standard, on, result
-from tasks import PATIENCE, WontUnpickle, alive, die, eventually, recall, remember
+from tasks import PATIENCE, WontUnpickle, alive, die, eventually, recall, remember, throw
 
 import covey
 
@@ -88,6 +88,21 @@ def test_a_second_ctrl_c_cancels_the_work_of_outer_blocks_too(make, gate, caplog
     assert caplog.messages == [NOTICE.replace("5", "3")]
 
 
+@on(["ProcessPoolExecutor"], FORK)
+def test_the_ctrl_c_that_a_task_has_had_is_no_second_one(make, gate):
+    pool = make(1)
+    hit = pool.submit(throw, KeyboardInterrupt())
+    queued = [pool.submit(gate.hold, number) for number in range(3)]
+    pool.shutdown = lambda wait: throw(KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt), pool:
+        pass
+    del pool.shutdown
+    open_when_closed(pool, gate)
+    with pytest.raises(KeyboardInterrupt), pool:
+        hit.result()
+    assert list(map(result, queued)) == [0, 1, 2]
+
+
 @on(EXECUTORS, FORK)
 def test_ctrl_c_with_no_work_left_logs_nothing(make, caplog):
     with pytest.raises(KeyboardInterrupt), make() as pool:
@@ -107,7 +122,7 @@ class Retry(Exception):
 
 @on(["ProcessPoolExecutor"], FORK)
 @pytest.mark.parametrize("fault", [die, WontUnpickle])
-@pytest.mark.parametrize("way", ["plain", "translated", "async"])
+@pytest.mark.parametrize("way", ["plain", "translated", "grouped", "async"])
 def test_a_broken_pool_error_that_leaves_the_block_cancels_the_rest(make, gate, fault, way):
     pool, futures = make(1), []
     open_when_closed(pool, gate)
@@ -121,13 +136,15 @@ def test_a_broken_pool_error_that_leaves_the_block_cancels_the_rest(make, gate, 
         except covey.BrokenProcessPool as error:
             if way == "translated":
                 raise Retry from error
-            raise
+            if way != "grouped":
+                raise
+        raise ExceptionGroup("of all failures", [KeyError(), first.exception()])
 
     async def work_in_a_coroutine():
         async with pool:
             work()
 
-    with pytest.raises((covey.BrokenProcessPool, Retry)):
+    with pytest.raises((covey.BrokenProcessPool, Retry, ExceptionGroup)):
         if way == "async":
             asyncio.run(work_in_a_coroutine())
         with pool:

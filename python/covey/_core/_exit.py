@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures.process import BrokenProcessPool, _RemoteTraceback
 from typing import TYPE_CHECKING
 
 from .. import _covey
@@ -28,11 +28,15 @@ def register(core: "Core") -> None:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__context__ if error.__cause__ is None else error.__cause__
+    """The error, then the members of a group, then what led to it."""
+    seen, stack = set(), [error]
+    while stack:
+        if (error := stack.pop()) is not None and id(error) not in seen:
+            seen.add(id(error))
+            yield error
+            stack.append(error.__context__ if error.__cause__ is None else error.__cause__)
+            if isinstance(error, BaseExceptionGroup):
+                stack.extend(reversed(error.exceptions))
 
 
 def react_to(error: BaseException | None, cores: Sequence["Core"]) -> bool:
@@ -58,6 +62,8 @@ def react_to(error: BaseException | None, cores: Sequence["Core"]) -> bool:
 
 def _is_second(interrupt: KeyboardInterrupt, cores: Sequence["Core"]) -> bool:
     """The exception keeps the answer, since it goes on through outer blocks and to the exit."""
+    if isinstance(interrupt.__cause__, _RemoteTraceback):
+        return False  # a terminal's Ctrl-C also reaches the workers, and becomes a task's outcome
     has_warned = any(core.has_warned_of_ctrl_c and core.unended() for core in cores)
     return bool(vars(interrupt).setdefault("_covey_is_second", has_warned))
 
