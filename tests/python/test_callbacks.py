@@ -100,6 +100,35 @@ def test_terminate_lets_a_callback_that_runs_finish(make, monkeypatch):
     assert finished == [True]
 
 
+@like_standard(POOLS, FORK)
+def test_no_callback_follows_one_that_terminates_the_pool(make, gate):
+    pool, seen, may_end = make(1), [], threading.Event()
+
+    def take_first(outcome):
+        seen.append(outcome)
+        may_end.wait(PATIENCE)
+        pool.terminate()
+
+    for number in range(5):
+        pool.apply_async(echo, [number], callback=take_first)
+    pool.map_async(echo, [5], callback=seen.append)
+    pool.apply_async(gate.sign, error_callback=seen.append)
+    gate.arrivals()
+    pool.close()
+    may_end.set()
+    pool.join()
+    assert seen == [0]
+
+
+@on(POOLS, FORK)
+def test_a_result_whose_callback_terminate_has_dropped_can_still_be_read(make, gate):
+    pool, seen = make(1), []
+    pool.apply_async(int, callback=lambda _: (gate.arrivals(), pool.terminate()))
+    job = pool.apply_async(echo, [7], callback=seen.append)
+    pool.apply_async(gate.sign)
+    assert (job.get(PATIENCE), seen) == (7, [])
+
+
 def submit_with(pool, callback, function, *args):
     if is_pool(pool):
         pool.apply_async(function, args, callback=callback)
@@ -126,6 +155,30 @@ def test_no_task_starts_while_much_waits_for_a_callback(make, gate):
         eventually(lambda: pool.stats().queued < 20, 0.5)
     gate.open()
     drain(pool)
+    assert sizes == [2 * MIB] * 100
+
+
+@on(["Pool"], FORK)
+@pytest.mark.parametrize(
+    ("items", "options"),
+    [(1, {}), (16, {}), (128, {"chunksize": 4}), (128, {"return_exceptions": True})],
+)
+def test_the_results_of_maps_count_as_waiting_too(make, gate, items, options):
+    pool, sizes = make(1), []
+    pool.apply_async(int, callback=gate.hold)
+    for _ in range(100):
+        pool.map_async(
+            bytes,
+            [2 * MIB // items] * items,
+            callback=lambda parts: sizes.append(sum(map(len, parts))),
+            **options,
+        )
+    last = pool.apply_async(gate.sign)
+    eventually(lambda: pool.stats().succeeded > 16 and not pool.stats().running)
+    with pytest.raises(AssertionError, match="never held"):
+        eventually(lambda: len(gate.pids()) == 2, 1)
+    gate.open()
+    last.get(PATIENCE)
     assert sizes == [2 * MIB] * 100
 
 

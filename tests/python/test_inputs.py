@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 from support import EXECUTORS, FORK, on
-from tasks import PATIENCE, echo, eventually
+from tasks import PATIENCE, WontPickle, echo, eventually
 
 both = on(EXECUTORS, FORK)
 
@@ -53,6 +53,16 @@ def test_dependents_get_an_outcome_that_is_set_by_hand(make, gate, state, outcom
     dependents.append(pool.submit_after(echo, source))
     gate.open()
     assert [each.exception(PATIENCE) or each.result() for each in dependents] == [outcome] * 4
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_result_set_by_hand_that_will_not_pickle_fails_its_dependents(make, gate):
+    pool = make(1)
+    source = pool.submit(gate.hold)
+    first = pool.submit_after(echo, source)
+    second = pool.submit_after(echo, first)
+    source.set_result(WontPickle())
+    assert [str(each.exception(PATIENCE)) for each in (second, first)] == ["quince"] * 2
 
 
 @both

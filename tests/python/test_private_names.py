@@ -3,7 +3,7 @@
 import queue
 
 import pytest
-from support import EXECUTORS, FORK, like_standard, on, run
+from support import EXECUTORS, FORK, POOLS, like_standard, on, run
 from tasks import eventually
 
 
@@ -73,3 +73,36 @@ def test_the_work_queue_can_be_neither_replaced_nor_drained(make):
 def test_a_copy_of_the_pools_state_cannot_be_changed(make, name):
     with pytest.raises(AttributeError, match="clear"):
         getattr(make(), name).clear()
+
+
+@like_standard(POOLS, FORK)
+@pytest.mark.parametrize("method", ["apply_async", "map_async", "imap", "imap_unordered"])
+def test_the_cache_has_one_entry_for_a_call_until_it_ends(make, gate, method):
+    pool = make(1)
+    job = getattr(pool, method)(gate.hold, [1] if method == "apply_async" else [1, 2, 3])
+    assert len(pool._cache) == 1
+    gate.open()
+    eventually(lambda: not pool._cache)
+    assert job.ready() if hasattr(job, "ready") else list(job) == [1, 2, 3]
+
+
+@like_standard(POOLS, FORK)
+@pytest.mark.parametrize("method", ["apply_async", "map_async"])
+def test_the_cache_keeps_a_call_until_its_callback_has_returned(make, gate, method):
+    pool = make(1)
+    getattr(pool, method)(abs, [1], callback=gate.hold)
+    gate.arrivals()
+    assert len(pool._cache) == 1
+    gate.open()
+    eventually(lambda: not pool._cache)
+
+
+@like_standard(["ProcessPoolExecutor"], FORK)
+def test_the_items_of_a_map_are_pending_work_items(make, gate):
+    pool = make(1)
+    pool.submit(gate.hold)
+    results = pool.map(abs, range(20))
+    assert len(pool._pending_work_items) == 21
+    gate.open()
+    assert list(results) == list(range(20))
+    eventually(lambda: not pool._pending_work_items)

@@ -76,8 +76,7 @@ def test_views_and_dependents_are_wrapped_too(make, wrap):
     asked = as_request("c", pool.submit_after, current_request, source)
     source.set_result(7)
     assert (echoed.result(PATIENCE), type(failed.exception(PATIENCE))) == (7, ZeroDivisionError)
-    if make.kind == "ThreadPoolExecutor":
-        assert asked.result(PATIENCE) == "c"
+    assert asked.result(PATIENCE) == "c"
 
 
 @like_standard(EXECUTORS, FORK)

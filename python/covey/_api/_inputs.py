@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .. import _covey
-from .._core._future import AnyFuture
+from .._core._future import AnyFuture, PoolFuture
 from ._wrapped_submit import Send
 
 # For each index that leads to an input: its number, or the places inside that item.
@@ -125,6 +125,8 @@ class _Link:
             self.result = future._result
             self.error = self._submitter.keep_promise(self._promise, self.result)
             self.failed = self.error is not None
+            if self.failed and isinstance(future, PoolFuture):
+                future._error_for_dependents = self.error
         else:
             self.error, self.failed = future._exception, True
         if self.failed:
@@ -232,6 +234,30 @@ def _send_wrapped(submitter: Any, inputs: object, handles: object, *call: Any) -
     return submitter.submit_after(*call, inputs, handles)
 
 
+# In a worker process: the results for its present task, if that has gone through a wrapper.
+_results_of_task: list[Any] = []
+
+
+def _call_in_process(function: Callable[..., Any], packed: Any) -> Any:
+    args, kwargs = fill(packed, _results_of_task)
+    return function(*args, **kwargs)
+
+
+def _call_with_results(function: Callable[..., Any], args: Any, kwargs: Any, *results: Any) -> Any:
+    """A wrapper may hide the call's arguments anywhere, so the results are sent beside them."""
+    _results_of_task[:] = results
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _results_of_task.clear()
+
+
+def _send_beside_results(submitter: Any, inputs: Sequence[object], handles: Any, *call: Any) -> Any:
+    places = {len(call) + number: number for number in range(len(inputs))}
+    packed = (*call, *[None] * len(inputs)), (), places
+    return submitter.submit_after(_call_with_results, packed, {}, inputs, handles)
+
+
 def submit_after(
     submitter: _covey.Submitter,
     function: Callable[..., Any],
@@ -249,12 +275,14 @@ def submit_after(
         args, kwargs = fill(packed, ())
     elif on_threads:
         function, args, kwargs = _call_in_thread, (function, packed, inputs), {}
+    elif through_wrapper:
+        function, args, kwargs = _call_in_process, (function, packed), {}
     else:
         args, kwargs = packed, {}
 
-    # A worker process puts the results into the very arguments, which a wrapper may hide.
-    if through_wrapper and (on_threads or not places):
-        send = functools.partial(_send_wrapped, submitter, inputs, handles)
+    if through_wrapper:
+        sender = _send_beside_results if places and not on_threads else _send_wrapped
+        send = functools.partial(sender, submitter, inputs, handles)
         future = through_wrapper(send, function, args, kwargs)
     else:
         future = submitter.submit_after(function, args, kwargs, inputs, handles)

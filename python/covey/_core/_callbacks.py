@@ -30,6 +30,7 @@ class Chain:
 
     def __init__(self) -> None:
         self.latest: dict[int, Turn] = {}  # by priority; empty while no callbacks are in use
+        self.is_cut_off = False  # the pool has been terminated, and no further callback starts
         self._lock = threading.RLock()
 
     def append(self, turn: "Turn", priority: int) -> None:
@@ -47,6 +48,11 @@ class Chain:
             if latest and not turn and self.latest[priority] is latest:
                 del self.latest[priority]
             return turn
+
+    def unfinished_work(self) -> list[Task | Map]:
+        """The calls whose callbacks have yet to return."""
+        turns = (turn for latest in self.latest.copy().values() for turn in _unfinished(latest))
+        return [work for turn in turns if (work := turn._work)]
 
 
 class Turn:
@@ -126,6 +132,8 @@ class Turn:
             return
         try:
             self._submitter.begin_callback(self._work)
+            if self._submitter.core.turns.is_cut_off:
+                return
             error = result._error()
             if error is None and callback:
                 callback(result._get())

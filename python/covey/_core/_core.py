@@ -140,9 +140,15 @@ class Core(_covey.Core):
         """The number of tasks that are queued or running."""
         return 0 if self.foreign else sum(self.pool_counts()[1:3])
 
-    def unfinished(self) -> Mapping[int, _covey.Task]:
-        tasks = (task for task in self.pending_tasks() if not task._done())
-        return types.MappingProxyType(dict(enumerate(tasks)))
+    def unfinished(self) -> Mapping[int, object]:
+        """An entry for each call of a Pool until its callback has returned, or for each task."""
+        work: list[object] = [task for task in self.pending_tasks() if not task._done()]
+        maps = self.pending_maps()
+        if not self.is_executor:
+            work = list(dict.fromkeys([*work, *maps, *self.turns.unfinished_work()]))
+        elif maps:  # their items have no objects
+            work += [None] * (self.unended() - len(work))
+        return types.MappingProxyType(dict(enumerate(work)))
 
     @property
     def task_type(self) -> type[_covey.Task]:
@@ -231,8 +237,9 @@ class Core(_covey.Core):
             self.callbacks.join()
 
     def terminate_pool(self) -> None:
-        """Pool.terminate(), which leaves no callback half done."""
+        """Pool.terminate(), after which no callback starts, and none is half done."""
         self.terminate()
+        self.turns.is_cut_off = True
         if not (self.foreign or self.receiving or sys.is_finalizing()):
             self.callbacks.await_current_call()
 

@@ -36,6 +36,8 @@ class Future(concurrent.futures.Future[T]):
 class PoolFuture(FutureTask, Future[T]):
     """A future that a pool makes and ends."""
 
+    _error_for_dependents: BaseException | None = None  # why its result could not be passed on
+
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
         if self._add_callback(fn):
             return

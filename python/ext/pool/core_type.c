@@ -287,6 +287,11 @@ static PyObject *pending_tasks(struct core *core, PyObject *Py_UNUSED(unused))
     return tasks;
 }
 
+static PyObject *pending_maps(struct core *core, PyObject *Py_UNUSED(unused))
+{
+    return core_is_foreign(core) ? PyList_New(0) : maps_of(core);
+}
+
 static PyObject *tuple_of(const uint64_t *numbers, Py_ssize_t count)
 {
     PyObject *tuple = PyTuple_New(count);
@@ -495,6 +500,7 @@ static PyMethodDef methods[] = {
     {"feed_next", METHOD(feed_next), METH_NOARGS, NULL},
     {"receive", METHOD(receive), METH_NOARGS, NULL},
     {"pending_tasks", METHOD(pending_tasks), METH_NOARGS, NULL},
+    {"pending_maps", METHOD(pending_maps), METH_NOARGS, NULL},
     {"pool_counts", METHOD(pool_counts), METH_NOARGS, NULL},
     {"worker_counts", METHOD(worker_counts), METH_VARARGS, NULL},
     {"totals", METHOD(totals), METH_NOARGS, NULL},

@@ -65,6 +65,8 @@ struct map {
     uint64_t error_index;
     PyObject *input_error;
     bool has_told_end;
+    _Atomic size_t result_bytes;    /* as they were encoded */
+    _Atomic uint32_t throttled_kib; /* of those, while they wait for a callback */
 
     /* Outcomes that have left the window together, which saves taking its lock for each. */
     size_t waiters; /* threads that ask the window themselves, and would overlook these */

@@ -108,6 +108,7 @@ static int receive_item(struct map *map, struct covey__job *job, struct covey__o
         PyObject *value = map_value_of(map, job, NULL, outcome);
         if (!value)
             return COVEY__EINTERRUPTED;
+        map->result_bytes += job->future.size;
         if (map->share > 0)
             map_gather(map, *outcome, value);
         else

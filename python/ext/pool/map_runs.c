@@ -141,6 +141,7 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
     activity_begin(&activity);
     struct covey__run *run = covey__job_run(job);
     size_t first = (size_t)run->first + run->collected;
+    size_t first_offset = offset;
     int status = COVEY_OK;
     for (int64_t deadline = 0; status == COVEY_OK && *done < count; ++*done) {
         struct covey__outcome *outcome = &outcomes[*done];
@@ -162,6 +163,7 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
         else
             outcome->value = value;
     }
+    map->result_bytes += offset - first_offset;
     if (list && !core->processes)
         count_add(&core->busy_ns, (uint64_t)job->future.run_ns * *done);
     if (*done > 0)

@@ -35,6 +35,8 @@ static void complete(void *context)
     struct map *map = context;
     struct core *core = map_core(map);
     PyObject *error = PyErr_Occurred() ? PyErr_GetRaisedException() : NULL;
+    if (map->on_complete)
+        await_callback(core, &map->throttled_kib, map->result_bytes);
     if (map->on_complete && discard(PyObject_CallNoArgs(map->on_complete)) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     PyObject *function;

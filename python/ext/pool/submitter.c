@@ -184,8 +184,10 @@ static PyObject *submit_after(struct submitter *self, PyObject *const *args, Py_
 static PyObject *begin_callback_method(struct submitter *self, PyObject *work)
 {
     struct core *core = self->settings.core;
-    bool is_task = PyObject_TypeCheck(work, core->state->task_type);
-    begin_callback(core, is_task ? (struct task *)work : NULL);
+    if (PyObject_TypeCheck(work, core->state->task_type))
+        begin_callback(core, &((struct task *)work)->throttled_kib);
+    else if (PyObject_TypeCheck(work, core->state->map_type))
+        begin_callback(core, &((struct map *)work)->throttled_kib);
     Py_RETURN_NONE;
 }
 

@@ -157,7 +157,7 @@ static PyObject *has_ended(struct task *task, PyObject *Py_UNUSED(unused))
     return PyBool_FromLong(ended);
 }
 
-static PyObject *await_callback(struct task *task, PyObject *Py_UNUSED(unused))
+static PyObject *await_callback_method(struct task *task, PyObject *Py_UNUSED(unused))
 {
     task_await_callback(task);
     Py_RETURN_NONE;
@@ -409,7 +409,7 @@ static PyMethodDef methods[] = {
     {"_error", METHOD(exception), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_done", METHOD(done), METH_NOARGS, NULL},
     {"_has_ended", METHOD(has_ended), METH_NOARGS, NULL},
-    {"_await_callback", METHOD(await_callback), METH_NOARGS, NULL},
+    {"_await_callback", METHOD(await_callback_method), METH_NOARGS, NULL},
     {"_running", METHOD(running), METH_NOARGS, NULL},
     {"_locate", METHOD(locate), METH_NOARGS, NULL},
     {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},

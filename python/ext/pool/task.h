@@ -95,12 +95,17 @@ void task_listen(struct task *task);
  */
 int call_to_end(PyObject *function, PyObject *argument);
 
-/* Counts the result against the pool's throttle (backend/process/owner/throttle.h). For a task
- * being received. */
+/*
+ * Counts `size` bytes of results against the pool's throttle (backend/process/owner/throttle.h),
+ * until begin_callback(). `throttled_kib` is that of their task or map.
+ */
+void await_callback(struct core *core, _Atomic uint32_t *throttled_kib, size_t size);
+
+/* The same, for a task that is being received. */
 void task_await_callback(struct task *task);
 
-/* Tells the throttle that this thread is about to run a callback: of `task`, unless it is NULL. */
-void begin_callback(struct core *core, struct task *task);
+/* Tells the throttle that this thread is about to run the callback of a task or map. */
+void begin_callback(struct core *core, _Atomic uint32_t *throttled_kib);
 
 extern PyType_Spec task_spec;
 extern PyType_Spec future_task_spec;

@@ -127,27 +127,33 @@ static bool enter_throttled(struct core *core)
     return core->processes && core->host.wait == covey__host_wait && core_enter(core);
 }
 
-void task_await_callback(struct task *task)
+void await_callback(struct core *core, _Atomic uint32_t *throttled_kib, size_t size)
 {
-    struct core *core = task_core(task);
-    size_t kib;
-    Py_BEGIN_CRITICAL_SECTION(core);
-    kib = task->job && covey__future_ended(&task->job->future) ? task->job->future.size >> 10 : 0;
-    Py_END_CRITICAL_SECTION();
+    size_t kib = size >> 10;
     if (kib == 0 || !enter_throttled(core))
         return;
     uint32_t none = 0;
     uint32_t counted = kib < CALLBACK_HAS_BEGUN ? (uint32_t)kib : CALLBACK_HAS_BEGUN - 1;
-    if (atomic_compare_exchange_strong(&task->throttled_kib, &none, counted))
+    if (atomic_compare_exchange_strong(throttled_kib, &none, counted))
         covey__throttle_add(core->backend, (size_t)counted << 10);
     core_leave(core);
 }
 
-void begin_callback(struct core *core, struct task *task)
+void task_await_callback(struct task *task)
+{
+    struct core *core = task_core(task);
+    size_t size;
+    Py_BEGIN_CRITICAL_SECTION(core);
+    size = task->job && covey__future_ended(&task->job->future) ? task->job->future.size : 0;
+    Py_END_CRITICAL_SECTION();
+    await_callback(core, &task->throttled_kib, size);
+}
+
+void begin_callback(struct core *core, _Atomic uint32_t *throttled_kib)
 {
     if (!enter_throttled(core))
         return;
-    uint32_t kib = task ? atomic_exchange(&task->throttled_kib, CALLBACK_HAS_BEGUN) : 0;
+    uint32_t kib = atomic_exchange(throttled_kib, CALLBACK_HAS_BEGUN);
     covey__throttle_take(core->backend, kib == CALLBACK_HAS_BEGUN ? 0 : (size_t)kib << 10);
     core_leave(core);
 }
@@ -283,6 +289,14 @@ static PyObject *find_cause(struct task *task)
     return cause;
 }
 
+/* A result that was set by hand fails its dependents only if it cannot be sent to a worker. */
+static PyObject *error_of_input(struct task *input)
+{
+    if (input->outcome != OUTCOME_RESULT)
+        return Py_NewRef(input->outcome == OUTCOME_EXCEPTION ? input->value : Py_None);
+    return PyObject_GetAttrString((PyObject *)input, "_error_for_dependents");
+}
+
 static enum outcome inherit(struct task *task, PyObject **value)
 {
     PyObject *cause = find_cause(task);
@@ -292,7 +306,7 @@ static enum outcome inherit(struct task *task, PyObject **value)
     else if (task_wait(input, COVEY_FOREVER) < 0)
         *value = NULL;
     else
-        *value = Py_NewRef(input->outcome == OUTCOME_EXCEPTION ? input->value : Py_None);
+        *value = error_of_input(input);
     Py_DECREF(cause);
     if (!*value)
         return OUTCOME_NONE;
