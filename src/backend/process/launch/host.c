@@ -114,7 +114,7 @@ static bool orphans_have_grace_unlocking(struct covey__owner *owner,
 static void stop_watching(struct covey__owner *owner, struct hosted_process *process)
 {
     if (process->sentinel >= 0)
-        covey__poller_remove(owner->poller, process->sentinel);
+        covey__poller_remove(owner->supervisor.poller, process->sentinel);
     process->sentinel = -1;
 }
 
@@ -266,15 +266,15 @@ int covey__host_reserve(struct covey__backend *backend, struct covey__worker_par
     struct covey__worker_slot *slot = slot_to_fill(owner);
     if (slot) {
         covey__slot_reserve(owner, slot);
-        *params =
-            (struct covey__worker_params){.fds = {[COVEY__ARENA_FD] = owner->arena.fd,
-                                                  [COVEY__BOARD_FD] = owner->board_fd,
-                                                  [COVEY__SUPERVISOR_FD] = owner->supervisor_fd,
-                                                  [COVEY__STORE_FD] = owner->store_fd,
-                                                  [COVEY__CHANNEL_FD] = slot->channel_fd},
-                                          .index = slot->index,
-                                          .owner = owner->header->owner_pid,
-                                          .mark = slot->worker.mark};
+        *params = (struct covey__worker_params){
+            .fds = {[COVEY__ARENA_FD] = owner->arena.fd,
+                    [COVEY__BOARD_FD] = owner->board_fd,
+                    [COVEY__SUPERVISOR_FD] = owner->supervisor.wake_fd,
+                    [COVEY__STORE_FD] = owner->snapshots.store_fd,
+                    [COVEY__CHANNEL_FD] = slot->channel_fd},
+            .index = slot->index,
+            .owner = owner->header->owner_pid,
+            .mark = slot->worker.mark};
     }
     covey__unlock(&owner->lock);
     return slot ? COVEY_OK : covey__error(COVEY_ECLOSED, "the pool wants no more workers");
@@ -288,7 +288,8 @@ void covey__host_adopt(struct covey__backend *backend, int index, pid_t pid, int
     process.proc = sentinel >= 0 ? covey__proc_identify(pid) : covey__proc_open(pid);
     process.sentinel = sentinel >= 0 ? sentinel : process.proc.fd;
     covey__lock(&owner->lock);
-    if (process.sentinel >= 0 && covey__poller_add(owner->poller, process.sentinel) != COVEY_OK)
+    if (process.sentinel >= 0 &&
+        covey__poller_add(owner->supervisor.poller, process.sentinel) != COVEY_OK)
         process.sentinel = -1;
     host->processes[index] = process;
     covey__slot_occupy(owner, &owner->worker_slots[index], pid);
@@ -347,7 +348,7 @@ void covey__host_keep_state(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    owner->workers_hold_state = true;
+    owner->state_loss.workers_hold_state = true;
     covey__unlock(&owner->lock);
 }
 

@@ -124,8 +124,8 @@ static bool read_reports(struct covey__owner *owner)
 static struct covey__exit end_server(struct covey__owner *owner, int64_t timeout)
 {
     struct launch *launch = owner->launcher_state;
-    covey__poller_remove(owner->poller, launch->socket);
-    covey__poller_remove(owner->poller, launch->server.fd);
+    covey__poller_remove(owner->supervisor.poller, launch->socket);
+    covey__poller_remove(owner->supervisor.poller, launch->server.fd);
     send_request(launch, (struct covey__server_request){.kind = COVEY__REQUEST_QUIT});
     covey__close(&launch->socket);
     if (!covey__proc_await(&launch->server, covey__deadline(timeout))) {
@@ -257,9 +257,9 @@ static int connect_server(struct covey__owner *owner, bool exec, struct covey__f
     if (pid < 0)
         return pid;
     launch->server = covey__proc_open(pid);
-    int status = covey__poller_add(owner->poller, launch->socket);
+    int status = covey__poller_add(owner->supervisor.poller, launch->socket);
     if (status == COVEY_OK && launch->server.fd >= 0)
-        status = covey__poller_add(owner->poller, launch->server.fd);
+        status = covey__poller_add(owner->supervisor.poller, launch->server.fd);
     return status;
 }
 
@@ -271,8 +271,8 @@ static int start_server(struct covey__owner *owner, const covey_pool_options *op
         return covey__system_error(ENOMEM, "make a pool");
     fds[COVEY__ARENA_FD] = owner->arena.fd;
     fds[COVEY__BOARD_FD] = owner->board_fd;
-    fds[COVEY__SUPERVISOR_FD] = owner->supervisor_fd;
-    fds[COVEY__STORE_FD] = owner->store_fd;
+    fds[COVEY__SUPERVISOR_FD] = owner->supervisor.wake_fd;
+    fds[COVEY__STORE_FD] = owner->snapshots.store_fd;
     for (int i = 0; i < owner->base.workers; i++)
         fds[COVEY__CHANNEL_FD + i] = owner->worker_slots[i].channel_fd;
     struct covey__fds own = {fds, count};

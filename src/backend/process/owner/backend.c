@@ -31,7 +31,8 @@ static void discard(struct covey__backend *backend, struct covey__blob *blob)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__arena_discard(&owner->arena, blob);
-    if (atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false))
+    if (atomic_load(&owner->supervisor.dormant) &&
+        atomic_exchange(&owner->supervisor.dormant, false))
         covey__owner_wake_supervisor(owner);
 }
 
@@ -53,7 +54,7 @@ static int prepare(struct covey__backend *backend, struct covey__job *job)
 COVEY__OUT_OF_LINE static void abandon_jobs(struct covey__owner *owner)
 {
     covey__dispatch_apply_mode(owner);
-    if (owner->jobs == 0)
+    if (owner->dispatch.jobs == 0)
         return;
     covey__dispatch_break(owner, "the pool is broken: it was shut down before it had started");
     for (int i = 0; i < owner->base.workers; i++) {
@@ -73,7 +74,7 @@ COVEY__OUT_OF_LINE static void abandon_jobs(struct covey__owner *owner)
 /* Whether a first job needs the supervisor. One may be admitted just before a shutdown begins. */
 static bool is_awaited(struct covey__owner *owner)
 {
-    return owner->followers > 0 || atomic_load(&owner->base.mode) != COVEY__OPEN;
+    return owner->collection.followers > 0 || atomic_load(&owner->base.mode) != COVEY__OPEN;
 }
 
 COVEY__FLATTEN static void submit(struct covey__backend *backend, struct covey__job *const *jobs,
@@ -81,12 +82,13 @@ COVEY__FLATTEN static void submit(struct covey__backend *backend, struct covey__
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    bool was_dormant = atomic_load(&owner->dormant) && atomic_exchange(&owner->dormant, false);
+    bool was_dormant = atomic_load(&owner->supervisor.dormant) &&
+                       atomic_exchange(&owner->supervisor.dormant, false);
     bool had_backlog = covey__first_of_backlog(owner);
     bool was_listened = atomic_load(&owner->listened);
-    bool had_jobs = owner->jobs > 0;
+    bool had_jobs = owner->dispatch.jobs > 0;
     size_t to_wake = covey__dispatch_add(owner, jobs, count);
-    owner->submits += (unsigned)count;
+    owner->collection.submits += (unsigned)count;
     if (owner->closed) {
         abandon_jobs(owner);
     } else if ((!had_backlog && covey__first_of_backlog(owner)) ||
@@ -94,7 +96,7 @@ COVEY__FLATTEN static void submit(struct covey__backend *backend, struct covey__
                (!had_jobs && is_awaited(owner))) {
         covey__subscribe_supervisor(owner);
         covey__collect_small(owner);
-    } else if (owner->submits >= SUBMITS_PER_COLLECTION) {
+    } else if (owner->collection.submits >= SUBMITS_PER_COLLECTION) {
         covey__collect_small(owner);
     }
     bool has_demand = covey__start_has_demand(owner);
@@ -113,7 +115,7 @@ static void shut_down(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    bool supervised = owner->supervised;
+    bool supervised = owner->supervisor.has_started;
     if (supervised) {
         covey__dispatch_apply_mode(owner);
     } else {
@@ -147,7 +149,7 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
         if (slot->worker.state == COVEY__RESERVED && covey__slot_pid(slot) != 0)
             covey__slot_count_restart(owner, slot);
     }
-    report->restarts = owner->restarts;
+    report->restarts = owner->starts.restarts;
     covey__owner_unlock(owner);
 }
 
@@ -173,8 +175,8 @@ static void worker_stats(struct covey__backend *backend, int index, covey_worker
 static void join(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
-    if (owner->supervised)
-        pthread_join(owner->supervisor, NULL);
+    if (owner->supervisor.has_started)
+        pthread_join(owner->supervisor.thread, NULL);
 }
 
 static void destroy(struct covey__backend *backend)
@@ -188,8 +190,8 @@ static void destroy(struct covey__backend *backend)
     covey__arena_close(&owner->arena);
     covey__unmap(owner->board, sizeof *owner->board);
     covey__close(&owner->board_fd);
-    covey__close(&owner->supervisor_fd);
-    covey__close(&owner->poller);
+    covey__close(&owner->supervisor.wake_fd);
+    covey__close(&owner->supervisor.poller);
     free(owner);
 }
 
@@ -219,13 +221,13 @@ static int open_files(struct covey__owner *owner)
                                 &owner->board_fd, (void **)&owner->board);
     if (status != COVEY_OK)
         return status;
-    owner->supervisor_fd = covey__flag_new();
-    if (owner->supervisor_fd < 0)
-        return owner->supervisor_fd;
-    owner->poller = covey__poller_new();
-    if (owner->poller < 0)
-        return owner->poller;
-    status = covey__poller_add(owner->poller, owner->supervisor_fd);
+    owner->supervisor.wake_fd = covey__flag_new();
+    if (owner->supervisor.wake_fd < 0)
+        return owner->supervisor.wake_fd;
+    owner->supervisor.poller = covey__poller_new();
+    if (owner->supervisor.poller < 0)
+        return owner->supervisor.poller;
+    status = covey__poller_add(owner->supervisor.poller, owner->supervisor.wake_fd);
     return status == COVEY_OK ? covey__slots_open(owner) : status;
 }
 
@@ -242,20 +244,20 @@ int covey__owner_new(struct covey__backend **backend, const struct covey__backen
     owner->base.has_priorities = true;
     owner->base.takes_runs = options->max_tasks_per_worker == 0;
     owner->base.maps_snapshots = true;
-    owner->last_priority = COVEY_HIGH;
-    owner->depth = COVEY__BOARD_SIZE;
+    owner->dispatch.last_priority = COVEY_HIGH;
+    owner->dispatch.depth = COVEY__BOARD_SIZE;
     owner->functions.name = name_function;
     owner->board_fd = -1;
-    owner->supervisor_fd = -1;
-    owner->poller = -1;
-    owner->store_fd = -1;
+    owner->supervisor.wake_fd = -1;
+    owner->supervisor.poller = -1;
+    owner->snapshots.store_fd = -1;
     owner->cpus = covey__usable_cpus();
-    owner->spare_slots = base->workers;
-    owner->shortest_limit = COVEY_FOREVER;
-    owner->check_limits_at = COVEY_FOREVER;
-    owner->check_memory_at = COVEY_FOREVER;
+    owner->starts.spare_slots = base->workers;
+    owner->limits.shortest_time_ns = COVEY_FOREVER;
+    owner->limits.check_time_at = COVEY_FOREVER;
+    owner->limits.check_memory_at = COVEY_FOREVER;
     for (int level = 0; level < COVEY__LEVELS; level++)
-        covey__list_init(&owner->backlogs[level]);
+        covey__list_init(&owner->dispatch.backlogs[level]);
     snprintf(owner->name, sizeof owner->name, "%s", options->name);
     int status = open_files(owner);
     if (status == COVEY_OK) {

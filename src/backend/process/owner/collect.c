@@ -126,7 +126,7 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
             slot->copying = false;
         }
     }
-    owner->collected++;
+    owner->collection.collected++;
     slot->worker.has_worked = true;
     covey__dispatch_end(owner, job, status);
 }
@@ -303,7 +303,7 @@ void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__
 
 COVEY__OUT_OF_LINE static void collect_all(struct covey__owner *owner, struct allowance allowance)
 {
-    owner->submits = 0;
+    owner->collection.submits = 0;
     struct covey__scan scan = covey__scan_new(owner);
     for (uint64_t step = scan.first; step < scan.end; step++)
         collect_channel(owner, covey__scan_slot(owner, scan, step), &allowance);
@@ -332,16 +332,16 @@ void covey__subscribe(struct covey__owner *owner, uint32_t notify)
 
 static uint32_t supervisors_interest(struct covey__owner *owner)
 {
-    bool awaited = owner->followers > 0 || atomic_load(&owner->listened) ||
+    bool awaited = owner->collection.followers > 0 || atomic_load(&owner->listened) ||
                    atomic_load(&owner->base.mode) != COVEY__OPEN;
-    if (awaited && owner->jobs > 0)
-        return COVEY__NOTIFY_ON_EMPTY | (owner->napping ? 0 : COVEY__NOTIFY_ON_RESULT);
+    if (awaited && owner->dispatch.jobs > 0)
+        return COVEY__NOTIFY_ON_EMPTY | (owner->collection.napping ? 0 : COVEY__NOTIFY_ON_RESULT);
     return covey__first_of_backlog(owner) ? COVEY__NOTIFY_ON_EMPTY : 0;
 }
 
 bool covey__subscribe_supervisor(struct covey__owner *owner)
 {
-    if (owner->leader)
+    if (owner->collection.leader)
         return false;
     uint32_t notify = supervisors_interest(owner);
     covey__subscribe(owner, notify);

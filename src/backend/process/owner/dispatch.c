@@ -36,11 +36,11 @@ static bool is_ready(struct covey__owner *owner, uint64_t position)
 
 void covey__dispatch_raise_floor(struct covey__owner *owner)
 {
-    uint64_t floor = owner->floor;
-    while (floor < owner->tail && !is_ready(owner, floor))
+    uint64_t floor = owner->dispatch.floor;
+    while (floor < owner->dispatch.tail && !is_ready(owner, floor))
         floor++;
-    if (floor != owner->floor) {
-        owner->floor = floor;
+    if (floor != owner->dispatch.floor) {
+        owner->dispatch.floor = floor;
         /* Release pairs with the worker's load; it is a hint, and needs no more. */
         atomic_store_explicit(&owner->header->floor, floor, memory_order_release);
     }
@@ -49,19 +49,19 @@ void covey__dispatch_raise_floor(struct covey__owner *owner)
 bool covey__dispatch_is_deep(struct covey__owner *owner)
 {
     covey__dispatch_raise_floor(owner);
-    return owner->tail - owner->floor > (uint64_t)owner->base.workers;
+    return owner->dispatch.tail - owner->dispatch.floor > (uint64_t)owner->base.workers;
 }
 
 /* Moves the tail to a free entry, if there is one. */
 static bool find_room(struct covey__owner *owner)
 {
-    for (int skipped = 0; skipped < COVEY__BOARD_SIZE; skipped++, owner->tail++) {
-        if (owner->tail - owner->floor >= owner->depth) {
+    for (int skipped = 0; skipped < COVEY__BOARD_SIZE; skipped++, owner->dispatch.tail++) {
+        if (owner->dispatch.tail - owner->dispatch.floor >= owner->dispatch.depth) {
             covey__dispatch_raise_floor(owner);
-            if (owner->tail - owner->floor >= owner->depth)
+            if (owner->dispatch.tail - owner->dispatch.floor >= owner->dispatch.depth)
                 return false;
         }
-        if (!owner->board_jobs[owner->tail % COVEY__BOARD_SIZE])
+        if (!owner->board_jobs[owner->dispatch.tail % COVEY__BOARD_SIZE])
             return true;
     }
     return false;
@@ -69,7 +69,7 @@ static bool find_room(struct covey__owner *owner)
 
 static void post(struct covey__owner *owner, struct covey__job *job)
 {
-    uint64_t position = owner->tail++;
+    uint64_t position = owner->dispatch.tail++;
     struct covey__descriptor *descriptor =
         &owner->header->descriptors[position % COVEY__BOARD_SIZE];
     covey__prefetch(&owner->header->descriptors[(position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
@@ -95,7 +95,7 @@ static void post(struct covey__owner *owner, struct covey__job *job)
 
 static struct covey__link *backlog_of(struct covey__owner *owner, const struct covey__job *job)
 {
-    return &owner->backlogs[covey__level(job->priority)];
+    return &owner->dispatch.backlogs[covey__level(job->priority)];
 }
 
 static void return_to_backlog(struct covey__owner *owner, struct covey__job *job)
@@ -116,27 +116,27 @@ static bool take_if_ready(struct covey__owner *owner, struct covey__job *job)
 
 static void set_depth(struct covey__owner *owner, uint64_t depth)
 {
-    owner->depth = depth < COVEY__BOARD_SIZE ? depth : COVEY__BOARD_SIZE;
+    owner->dispatch.depth = depth < COVEY__BOARD_SIZE ? depth : COVEY__BOARD_SIZE;
 }
 
 static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
-    owner->jobs++;
+    owner->dispatch.jobs++;
     /* It may have got its listener while it was held, and the back end had no job. */
     if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
         atomic_store(&owner->listened, true);
     bool has_memory_limit = covey__job_limits(job).memory_limit != 0;
-    owner->memory_limited_jobs += has_memory_limit;
-    if (has_memory_limit && owner->check_memory_at == COVEY_FOREVER) {
-        owner->check_memory_at = 0;
+    owner->limits.memory_limited_jobs += has_memory_limit;
+    if (has_memory_limit && owner->limits.check_memory_at == COVEY_FOREVER) {
+        owner->limits.check_memory_at = 0;
         covey__owner_wake_supervisor(owner);
     }
     if (job->time_limit_ns == COVEY_FOREVER)
         return;
-    owner->limited_jobs++;
-    if (job->time_limit_ns < owner->shortest_limit) {
-        owner->shortest_limit = job->time_limit_ns;
-        owner->check_limits_at = 0;
+    owner->limits.time_limited_jobs++;
+    if (job->time_limit_ns < owner->limits.shortest_time_ns) {
+        owner->limits.shortest_time_ns = job->time_limit_ns;
+        owner->limits.check_time_at = 0;
         covey__owner_wake_supervisor(owner);
     }
 }
@@ -146,7 +146,7 @@ COVEY__OUT_OF_LINE static bool recall_below(struct covey__owner *owner, int prio
 {
     bool any = false;
     covey__dispatch_raise_floor(owner);
-    for (uint64_t position = owner->tail; position-- > owner->floor;) {
+    for (uint64_t position = owner->dispatch.tail; position-- > owner->dispatch.floor;) {
         struct covey__job *job = covey__job_at(owner, position);
         if (job && job->priority < priority && atomic_load(&job->stage) == COVEY__ON_BOARD &&
             take_if_ready(owner, job)) {
@@ -188,7 +188,7 @@ static struct covey__job *cut(struct covey__owner *owner, struct covey__worker_s
     size_t started = covey__run_halt(owner, slot, job, only_at);
     size_t left = started > 0 ? (size_t)run->collected + run->count - started : 0;
     if (job->time_limit_ns != COVEY_FOREVER) {
-        owner->check_limits_at = 0;
+        owner->limits.check_time_at = 0;
         covey__owner_wake_supervisor(owner);
     }
     if (left == 0) {
@@ -258,15 +258,15 @@ static bool make_room(struct covey__owner *owner, const struct covey__job *job)
 {
     if (owner->throttle.is_on && atomic_load(&owner->base.mode) < COVEY__CANCELLING)
         return false;
-    if (job->priority > owner->last_priority) {
+    if (job->priority > owner->dispatch.last_priority) {
         if (recall_below(owner, job->priority))
             set_depth(owner, (uint64_t)owner->base.workers + SHALLOW);
         cut_below(owner, job->priority, false);
-        owner->last_priority = job->priority;
+        owner->dispatch.last_priority = job->priority;
     }
     if (!find_room(owner))
         return false;
-    owner->last_priority = job->priority;
+    owner->dispatch.last_priority = job->priority;
     return true;
 }
 
@@ -274,7 +274,7 @@ static bool make_room(struct covey__owner *owner, const struct covey__job *job)
 static size_t publish(struct covey__owner *owner, size_t posted)
 {
     if (posted > 0)
-        atomic_store(&owner->header->tail, owner->tail);
+        atomic_store(&owner->header->tail, owner->dispatch.tail);
     return posted < (size_t)owner->cpus ? posted : (size_t)owner->cpus;
 }
 
@@ -294,8 +294,8 @@ COVEY__OUT_OF_LINE static void report_death_to_next(struct covey__owner *owner)
     }
     char exit[64];
     char cause[128];
-    struct covey__death death = owner->unreported_death;
-    owner->unreported_death.pid = 0;
+    struct covey__death death = owner->state_loss.unreported_death;
+    owner->state_loss.unreported_death.pid = 0;
     covey__describe_exit(death.exit, exit, sizeof exit);
     snprintf(cause, sizeof cause, "%s before this task, and the state that it held is lost", exit);
     death.cause = cause;
@@ -305,19 +305,20 @@ COVEY__OUT_OF_LINE static void report_death_to_next(struct covey__owner *owner)
 
 void covey__dispatch_fail_next(struct covey__owner *owner, const struct covey__death *death)
 {
-    owner->unreported_death = (struct covey__death){.pid = death->pid, .exit = death->exit};
+    owner->state_loss.unreported_death =
+        (struct covey__death){.pid = death->pid, .exit = death->exit};
     recall_below(owner, COVEY_HIGH + 1);
 }
 
 COVEY__FLATTEN COVEY__OUT_OF_LINE void covey__dispatch_refill(struct covey__owner *owner)
 {
-    if (owner->unreported_death.pid != 0)
+    if (owner->state_loss.unreported_death.pid != 0)
         report_death_to_next(owner);
     size_t posted = 0;
-    if (owner->depth < COVEY__BOARD_SIZE && covey__first_of_backlog(owner)) {
+    if (owner->dispatch.depth < COVEY__BOARD_SIZE && covey__first_of_backlog(owner)) {
         covey__dispatch_raise_floor(owner);
-        if (owner->floor == owner->tail)
-            set_depth(owner, 2 * owner->depth);
+        if (owner->dispatch.floor == owner->dispatch.tail)
+            set_depth(owner, 2 * owner->dispatch.depth);
     }
     for (struct covey__job *job; (job = covey__first_of_backlog(owner)) && make_room(owner, job);
          posted++) {
@@ -335,7 +336,7 @@ size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const 
 {
     const struct covey__job *first = covey__first_of_backlog(owner);
     bool is_next = !first || first->priority < jobs[0]->priority;
-    bool may_post = is_next && owner->unreported_death.pid == 0;
+    bool may_post = is_next && owner->state_loss.unreported_death.pid == 0;
     size_t posted = 0;
     for (size_t i = 0; i < count; i++) {
         count_in(owner, jobs[i]);
@@ -360,11 +361,11 @@ void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job)
 
 static void count_out(struct covey__owner *owner, int64_t time_limit_ns, uint64_t memory_limit)
 {
-    owner->limited_jobs -= time_limit_ns != COVEY_FOREVER;
-    owner->memory_limited_jobs -= memory_limit != 0;
-    if (--owner->jobs > 0)
+    owner->limits.time_limited_jobs -= time_limit_ns != COVEY_FOREVER;
+    owner->limits.memory_limited_jobs -= memory_limit != 0;
+    if (--owner->dispatch.jobs > 0)
         return;
-    owner->failing_since = 0;
+    owner->starts.failing_since = 0;
     if (atomic_load(&owner->listened))
         atomic_store(&owner->listened, false);
     if (atomic_load(&owner->base.mode) != COVEY__OPEN)
@@ -498,7 +499,7 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
     if (mode < COVEY__CANCELLING)
         return;
     /* What is READY goes before what runs, so that no worker that finishes claims more. */
-    for (uint64_t position = owner->floor; position < owner->tail; position++) {
+    for (uint64_t position = owner->dispatch.floor; position < owner->dispatch.tail; position++) {
         if (is_ready(owner, position))
             apply_mode_to(owner, covey__job_at(owner, position), mode);
     }
@@ -508,7 +509,7 @@ void covey__dispatch_apply_mode(struct covey__owner *owner)
             apply_mode_to(owner, owner->board_jobs[entry], mode);
     }
     for (int level = 0; level < COVEY__LEVELS; level++) {
-        struct covey__link *backlog = &owner->backlogs[level];
+        struct covey__link *backlog = &owner->dispatch.backlogs[level];
         for (struct covey__link *next, *link = backlog->next; link != backlog; link = next) {
             next = link->next;
             apply_mode_to(owner, job_of_link(link), mode);

@@ -54,13 +54,13 @@ static int64_t check_time_limit(struct covey__owner *owner, struct covey__worker
 
 static void check_time_limits(struct covey__owner *owner, int64_t now)
 {
-    if (owner->limited_jobs == 0 && owner->check_limits_at != 0)
-        owner->shortest_limit = COVEY_FOREVER;
-    int64_t shortest = owner->shortest_limit;
+    if (owner->limits.time_limited_jobs == 0 && owner->limits.check_time_at != 0)
+        owner->limits.shortest_time_ns = COVEY_FOREVER;
+    int64_t shortest = owner->limits.shortest_time_ns;
     int64_t next = covey__after(now, shortest > FINEST_LIMIT_NS ? shortest : FINEST_LIMIT_NS);
     for (int i = 0; i < owner->base.workers; i++)
         next = covey__sooner(next, check_time_limit(owner, &owner->worker_slots[i], now));
-    owner->check_limits_at = next;
+    owner->limits.check_time_at = next;
 }
 
 /* A task in its grace still runs, though its outcome is settled. */
@@ -98,16 +98,16 @@ static void check_memory_unlocking(struct covey__owner *owner, struct covey__wor
 
 void covey__limits_check_unlocking(struct covey__owner *owner, int64_t now)
 {
-    if (now >= owner->check_memory_at) {
+    if (now >= owner->limits.check_memory_at) {
         for (int i = 0; i < owner->base.workers; i++)
             check_memory_unlocking(owner, &owner->worker_slots[i]);
         /* Checks that take long, as of many workers, are made less often. */
         int64_t pause = 10 * (covey__now() - now);
         pause = pause < CHECK_MEMORY_EVERY_NS ? CHECK_MEMORY_EVERY_NS
                                               : covey__sooner(pause, LONGEST_MEMORY_PAUSE_NS);
-        owner->check_memory_at =
-            owner->memory_limited_jobs > 0 ? covey__deadline(pause) : COVEY_FOREVER;
+        owner->limits.check_memory_at =
+            owner->limits.memory_limited_jobs > 0 ? covey__deadline(pause) : COVEY_FOREVER;
     }
-    if (now >= owner->check_limits_at)
+    if (now >= owner->limits.check_time_at)
         check_time_limits(owner, now);
 }

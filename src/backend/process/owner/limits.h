@@ -4,7 +4,7 @@
 
 #include "backend/process/owner/owner.h"
 
-/* For the supervisor, with the lock. It sets `check_limits_at` and `check_memory_at` anew. */
+/* For the supervisor, with the lock. It sets the times of the next checks. */
 void covey__limits_check_unlocking(struct covey__owner *owner, int64_t now);
 
 #endif

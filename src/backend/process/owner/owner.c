@@ -8,13 +8,13 @@
 
 COVEY__OUT_OF_LINE void covey__owner_wake_supervisor(struct covey__owner *owner)
 {
-    covey__flag_raise(owner->supervisor_fd);
+    covey__flag_raise(owner->supervisor.wake_fd);
 }
 
 COVEY__OUT_OF_LINE void covey__owner_wake_leader(struct covey__owner *owner)
 {
-    if (owner->leader_asleep) {
-        owner->leader_asleep = false;
+    if (owner->collection.leader_asleep) {
+        owner->collection.leader_asleep = false;
         atomic_store(&owner->board->notify, 0);
         covey__futex_wake(&owner->board->notify, INT_MAX, COVEY__SHARED);
     }
@@ -22,7 +22,7 @@ COVEY__OUT_OF_LINE void covey__owner_wake_leader(struct covey__owner *owner)
 
 void covey__owner_unlock(struct covey__owner *owner)
 {
-    if (owner->leader_asleep && covey__wait_over(owner->leader))
+    if (owner->collection.leader_asleep && covey__wait_over(owner->collection.leader))
         covey__owner_wake_leader(owner);
     covey__unlock(&owner->lock);
     covey__run_deferred();

@@ -5,17 +5,18 @@
  *   termination.c    the steps by which a worker is ended for its task
  *   runs.c           reads and halts a worker's progress through a run
  *   dispatch.c       posts jobs on the board, and takes them off again
+ *   throttle.c       keeps jobs off the board while results wait for slow callbacks
  *   collect.c        takes results from the channels
  *   wait.c           has a thread that waits for a future do the collecting
  *   start_policy.c   when a worker is wanted, and when failed starts break the pool
  *   recovery.c       cleans up after a worker's death or its stray writes
- *   snapshots.c      has the workers let go of snapshots that have been released
+ *   releases.c       has the workers let go of snapshots that have been released
  *   limits.c         keeps the limits on time and memory
  *   pool_size.c      makes the slots, and changes how many of them have workers
  *   stalls.c         cuts the runs that take too long
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
  *   backend.c        the operations that the pool calls
- *   launch.c         starts and kills workers through the fork server; host.c, through the host
+ *   ../launch/       starts and kills workers, through the fork server or through the host
  *
  * One lock guards the state, and no worker can hold it. A function that is called with it held
  * keeps it throughout, unless its name ends in `_unlocking`: such a one may release it around
@@ -126,8 +127,66 @@ struct covey__launcher {
     void (*destroy)(struct covey__owner *owner);
 };
 
+/* dispatch.c: the jobs that wait for the board, and the part of the board that is in use. */
+struct covey__dispatch {
+    uint64_t tail;                              /* the next position to be posted */
+    uint64_t floor;                             /* no position below it is READY */
+    uint64_t oldest;                            /* no job on the board has a lower position */
+    size_t jobs;                                /* that have not ended */
+    struct covey__link backlogs[COVEY__LEVELS]; /* those that wait for the board, oldest first */
+    int last_priority;                          /* no READY job has a lower one */
+    uint64_t depth;                             /* how far the tail may be ahead of the floor */
+};
+
+/* collect.c and wait.c: which thread collects the results. backend/wakeup.md has the protocol. */
+struct covey__collection {
+    unsigned submits;                 /* since results were last collected */
+    uint64_t collected;               /* counts the results, to tell whether a nap brought any */
+    const struct covey__wait *leader; /* the wait of the thread that is collecting for all */
+    bool leader_asleep;
+    bool napping;  /* the supervisor is napping: see COVEY__NAP_NS */
+    int followers; /* threads that sleep and leave the collecting to others */
+};
+
+/* worker_slot.c and start_policy.c: whether more workers are wanted, and how starts have gone. */
+struct covey__starts {
+    int spare_slots;       /* empty, within the size, and not `keep_filled` */
+    int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
+    uint64_t restarts;
+};
+
+/* limits.c: when the supervisor next checks the running tasks. dispatch.c counts the jobs. */
+struct covey__limit_checks {
+    size_t memory_limited_jobs;
+    int64_t check_memory_at; /* COVEY_FOREVER while no job has a memory limit */
+    size_t time_limited_jobs;
+    int64_t shortest_time_ns; /* the shortest time limit since that count was last 0 */
+    int64_t check_time_at;
+};
+
+/* recovery.c: if the only worker dies between tasks and had state, the next task fails for it. */
+struct covey__state_loss {
+    bool workers_hold_state;
+    struct covey__death unreported_death; /* its pid is 0 if there is none */
+};
+
+/* supervisor.c: the thread, and how to wake it. */
+struct covey__supervisor {
+    int wake_fd;         /* constant */
+    int poller;          /* constant: watches `wake_fd` and the launcher's descriptors */
+    atomic_bool dormant; /* it has no timer running, so new work must wake it */
+    bool has_started;    /* these two are written once, under the owner's lock */
+    pthread_t thread;
+};
+
+/* releases.c: the pool's registration with the process's store of snapshots. */
+struct covey__snapshot_access {
+    int store_fd; /* borrowed, for as long as `reader` is registered */
+    struct covey__snapshot_reader reader;
+};
+
 struct covey__owner {
-    /* Constant once the pool is made, or guarded by locks of their own. */
+    /* Constant once the pool is made, unless their own types say otherwise. */
     struct covey__backend base;
     const struct covey__launcher *launcher;
     void *launcher_state;
@@ -136,50 +195,28 @@ struct covey__owner {
     struct covey__wakeup wakeup;
     struct covey__worker_slot *worker_slots; /* room for the most; only `workers` are touched */
     int board_fd;
-    int supervisor_fd;
-    int store_fd; /* borrowed, for as long as `snapshot_reader` is listed */
-    struct covey__snapshot_reader snapshot_reader;
-    int poller; /* has `supervisor_fd` and the launcher's descriptors */
     int cpus;
     bool is_hosted; /* see covey__hosted_processes_new() */
     char name[COVEY__NAME_SIZE];
-    pthread_t supervisor;
+    struct covey__snapshot_access snapshots;
     struct covey__functions functions;
+    struct covey__supervisor supervisor;
 
     covey__futex slots_changed; /* an event: a slot may need something of the host */
-    atomic_bool dormant;        /* the supervisor keeps no time until it is woken */
     atomic_bool listened; /* written under the lock: some job must end without being waited for */
 
+    /* The lock guards all that follows, but for the arena, which has its own. */
     alignas(COVEY__LINE) covey__mutex lock;
-    uint64_t tail;
-    uint64_t floor;
-    uint64_t oldest;                            /* no job on the board has a lower position */
-    size_t jobs;                                /* that have not ended */
-    struct covey__link backlogs[COVEY__LEVELS]; /* those that wait for the board, oldest first */
-    int last_priority;                          /* no READY job has a lower one */
-    uint64_t depth;                             /* how far the tail may be ahead of the floor */
-    unsigned submits;                           /* since results were last collected */
-    uint64_t collected;
-    const struct covey__wait *leader; /* the wait of the thread that is collecting for all */
-    bool leader_asleep;
-    bool napping;          /* the supervisor is; see COVEY__NAP_NS */
-    int followers;         /* threads that sleep and leave the collecting to others */
-    bool launcher_due;     /* the launcher has something to do */
-    bool supervised;       /* the supervisor has been started */
-    bool closed;           /* no worker is to start or to stay */
-    int spare_slots;       /* empty, within the size, and not `keep_filled` */
-    int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
-    bool is_terminating;   /* some slot may have a `step` */
-    size_t memory_limited_jobs;
-    int64_t check_memory_at; /* COVEY_FOREVER while there are none */
-    size_t limited_jobs;     /* in time */
-    int64_t shortest_limit;  /* among them, since there were none */
-    int64_t check_limits_at;
-    uint64_t restarts;
+    struct covey__dispatch dispatch;
+    struct covey__collection collection;
+    bool launcher_due;   /* the launcher has something to do */
+    bool closed;         /* no worker is to start or to stay */
+    bool is_terminating; /* some slot may have a `step` */
+    struct covey__starts starts;
+    struct covey__limit_checks limits;
     struct covey__throttle throttle;
-    bool workers_hold_state;
-    struct covey__death unreported_death; /* for the next job to hear of, unless its pid is 0 */
-    struct covey__job *board_jobs[COVEY__BOARD_SIZE];
+    struct covey__state_loss state_loss;
+    struct covey__job *board_jobs[COVEY__BOARD_SIZE]; /* by entry; NULL for a free one */
 
     struct covey__arena arena;
 };
@@ -205,8 +242,8 @@ static inline struct covey__job *covey__job_at(struct covey__owner *owner, uint6
 static inline struct covey__job *covey__first_of_backlog(struct covey__owner *owner)
 {
     for (int level = 0; level < COVEY__LEVELS; level++) {
-        if (!covey__list_empty(&owner->backlogs[level]))
-            return COVEY__CONTAINER(owner->backlogs[level].next, struct covey__job, link);
+        if (!covey__list_empty(&owner->dispatch.backlogs[level]))
+            return COVEY__CONTAINER(owner->dispatch.backlogs[level].next, struct covey__job, link);
     }
     return NULL;
 }

@@ -78,7 +78,7 @@ static bool is_valid_unlocking(struct covey__owner *owner, uint64_t position)
     _Atomic uint64_t *shared = covey__word_at(owner, position);
     uint64_t word = atomic_load(shared);
     if (word == covey__word(position, 0, COVEY__READY))
-        return position >= owner->floor;
+        return position >= owner->dispatch.floor;
     int index = covey__word_worker(word);
     if (index >= owner->base.workers || !covey__slot_has_worker(&owner->worker_slots[index]))
         return false;
@@ -200,7 +200,8 @@ static void report(struct covey__owner *owner, struct covey__worker_slot *slot,
         report_loss(owner, slot, death);
         covey__start_note_death(owner, slot, death, phase != COVEY__STARTING);
         slot->worker.died_idle = !had_task && phase != COVEY__STARTING;
-        if (slot->worker.died_idle && owner->workers_hold_state && owner->base.workers == 1)
+        if (slot->worker.died_idle && owner->state_loss.workers_hold_state &&
+            owner->base.workers == 1)
             covey__dispatch_fail_next(owner, death);
     }
 }

@@ -3,23 +3,23 @@
 
 static void announce_release(struct covey__snapshot_reader *reader)
 {
-    struct covey__owner *owner = COVEY__CONTAINER(reader, struct covey__owner, snapshot_reader);
+    struct covey__owner *owner = COVEY__CONTAINER(reader, struct covey__owner, snapshots.reader);
     atomic_fetch_add(&owner->header->releases, 1);
     covey__wake_all(&owner->wakeup);
 }
 
 int covey__owner_open_snapshots(struct covey__owner *owner)
 {
-    owner->snapshot_reader.released = announce_release;
-    owner->store_fd = covey__snapshots_add_reader(&owner->snapshot_reader);
-    return owner->store_fd < 0 ? owner->store_fd : COVEY_OK;
+    owner->snapshots.reader.released = announce_release;
+    owner->snapshots.store_fd = covey__snapshots_add_reader(&owner->snapshots.reader);
+    return owner->snapshots.store_fd < 0 ? owner->snapshots.store_fd : COVEY_OK;
 }
 
 void covey__owner_close_snapshots(struct covey__owner *owner)
 {
     covey__snapshot_cache_close(&owner->base.snapshot_cache);
-    if (owner->store_fd >= 0)
-        covey__snapshots_remove_reader(&owner->snapshot_reader);
+    if (owner->snapshots.store_fd >= 0)
+        covey__snapshots_remove_reader(&owner->snapshots.reader);
 }
 
 void covey__owner_collect_snapshots(struct covey__owner *owner)

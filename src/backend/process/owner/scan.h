@@ -21,15 +21,16 @@ struct covey__scan {
 static inline struct covey__scan covey__scan_new(struct covey__owner *owner)
 {
     uint64_t workers = (uint64_t)owner->base.workers;
-    if (2 * ((uint64_t)owner->jobs + 1) < workers) {
-        if (owner->jobs == 0)
-            owner->oldest = owner->tail;
-        for (uint64_t steps = 0; steps < COVEY__BOARD_SIZE && owner->oldest < owner->tail &&
-                                 !covey__job_at(owner, owner->oldest);
+    if (2 * ((uint64_t)owner->dispatch.jobs + 1) < workers) {
+        if (owner->dispatch.jobs == 0)
+            owner->dispatch.oldest = owner->dispatch.tail;
+        for (uint64_t steps = 0;
+             steps < COVEY__BOARD_SIZE && owner->dispatch.oldest < owner->dispatch.tail &&
+             !covey__job_at(owner, owner->dispatch.oldest);
              steps++)
-            owner->oldest++;
-        if (2 * (owner->tail - owner->oldest) < workers)
-            return (struct covey__scan){owner->oldest, owner->tail, true};
+            owner->dispatch.oldest++;
+        if (2 * (owner->dispatch.tail - owner->dispatch.oldest) < workers)
+            return (struct covey__scan){owner->dispatch.oldest, owner->dispatch.tail, true};
     }
     return (struct covey__scan){0, workers, false};
 }

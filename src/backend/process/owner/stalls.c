@@ -28,7 +28,7 @@ static void cut_entries(struct covey__owner *owner, struct covey__worker_slot *s
 static size_t count_idle(struct covey__owner *owner)
 {
     covey__dispatch_raise_floor(owner);
-    if (owner->floor != owner->tail || covey__first_of_backlog(owner))
+    if (owner->dispatch.floor != owner->dispatch.tail || covey__first_of_backlog(owner))
         return 0;
     size_t idle = 0;
     for (int i = 0; i < owner->base.size; i++)

@@ -29,7 +29,7 @@ int64_t covey__start_allowed_at(struct covey__owner *owner, const struct covey__
 {
     if (slot->worker.state != COVEY__EMPTY || slot->index >= owner->base.size || owner->closed ||
         atomic_load(&owner->base.mode) >= COVEY__STOPPING ||
-        (owner->jobs == 0 && owner->base.events->drained(owner->base.pool)))
+        (owner->dispatch.jobs == 0 && owner->base.events->drained(owner->base.pool)))
         return COVEY_FOREVER;
     return slot->start_after;
 }
@@ -57,11 +57,11 @@ void covey__start_failed(struct covey__owner *owner, struct covey__worker_slot *
     slot->start_after = now + FAILED_START_PAUSE_NS;
     covey__slot_keep_filled(owner, slot);
     covey__slot_clear(owner, slot);
-    if (owner->jobs == 0 || has_any_worker(owner))
+    if (owner->dispatch.jobs == 0 || has_any_worker(owner))
         return;
-    if (owner->failing_since == 0)
-        owner->failing_since = now;
-    if (now - owner->failing_since > PATIENCE_NS) {
+    if (owner->starts.failing_since == 0)
+        owner->starts.failing_since = now;
+    if (now - owner->starts.failing_since > PATIENCE_NS) {
         char message[1024];
         snprintf(message, sizeof message, "the pool is broken: it has no worker, and %s", why);
         covey__dispatch_break(owner, message);
@@ -92,8 +92,8 @@ void covey__start_check_replacements(struct covey__owner *owner)
             covey__slot_request_kill(owner, slot, false);
         overdue += i < owner->base.size && is_overdue(slot, PATIENCE_NS);
     }
-    if (owner->jobs > 0 && overdue > 0 && overdue + owner->spare_slots == owner->base.size &&
-        !covey__start_has_demand(owner))
+    if (owner->dispatch.jobs > 0 && overdue > 0 &&
+        overdue + owner->starts.spare_slots == owner->base.size && !covey__start_has_demand(owner))
         covey__dispatch_break(owner, "the pool is broken: its workers died, and their replacements "
                                      "do not get through the initializer, which may be waiting for "
                                      "something that the dead ones had claimed");

@@ -16,7 +16,8 @@ int64_t covey__start_wanted_at(struct covey__owner *owner, const struct covey__w
 /* Whether there are more jobs than workers, and a spare slot for another. */
 static inline bool covey__start_has_demand(const struct covey__owner *owner)
 {
-    return owner->spare_slots > 0 && owner->jobs > (size_t)(owner->base.size - owner->spare_slots);
+    return owner->starts.spare_slots > 0 &&
+           owner->dispatch.jobs > (size_t)(owner->base.size - owner->starts.spare_slots);
 }
 
 /* Empties a slot whose process could not be started. It may break the pool, with `why`. */

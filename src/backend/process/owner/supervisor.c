@@ -45,20 +45,21 @@ static void check_board_unlocking(struct covey__owner *owner, struct timers *tim
             covey__slot_end_killed_job(owner, slot);
     }
     covey__dispatch_raise_floor(owner);
-    bool stuck = owner->floor < owner->tail && owner->floor == timers->floor_at_tick;
+    bool stuck = owner->dispatch.floor < owner->dispatch.tail &&
+                 owner->dispatch.floor == timers->floor_at_tick;
     if (stuck)
         atomic_fetch_add(&owner->header->rescans, 1);
     if (stuck || owner->closed)
         covey__wake_all(&owner->wakeup);
-    timers->floor_at_tick = owner->floor;
+    timers->floor_at_tick = owner->dispatch.floor;
     /* A leader misses its wake-up if a stray write restores the word as it goes to sleep. */
-    owner->leader_asleep = owner->leader != NULL;
+    owner->collection.leader_asleep = owner->collection.leader != NULL;
     covey__owner_wake_leader(owner);
 }
 
 static bool is_idle(struct covey__owner *owner)
 {
-    return owner->jobs == 0 && !owner->leader && !owner->closed &&
+    return owner->dispatch.jobs == 0 && !owner->collection.leader && !owner->closed &&
            !covey__backend_keeps_memory(&owner->base) && !covey__arena_is_warm(&owner->arena);
 }
 
@@ -73,19 +74,20 @@ static void tick_unlocking(struct covey__owner *owner, struct timers *timers, in
     covey__lock(&owner->lock);
 
     /* Set before the look, since a block may be freed at any moment without the lock. */
-    atomic_store(&owner->dormant, true);
+    atomic_store(&owner->supervisor.dormant, true);
     if (!is_idle(owner))
-        atomic_store(&owner->dormant, false);
+        atomic_store(&owner->supervisor.dormant, false);
     timers->tick_at = COVEY_FOREVER;
 }
 
 /* The supervisor's part in COVEY__NAP_NS: it naps while that brings results. */
 static void collect_unlocking(struct covey__owner *owner, struct timers *timers, int64_t now)
 {
-    uint64_t before = owner->collected;
+    uint64_t before = owner->collection.collected;
     covey__collect_unlocking(owner);
-    owner->napping = owner->collected != before && !owner->leader && covey__dispatch_is_deep(owner);
-    timers->nap_until = owner->napping ? now + COVEY__NAP_NS : COVEY_FOREVER;
+    owner->collection.napping = owner->collection.collected != before &&
+                                !owner->collection.leader && covey__dispatch_is_deep(owner);
+    timers->nap_until = owner->collection.napping ? now + COVEY__NAP_NS : COVEY_FOREVER;
     covey__subscribe_supervisor(owner);
     covey__collect_unlocking(owner);
 }
@@ -93,7 +95,8 @@ static void collect_unlocking(struct covey__owner *owner, struct timers *timers,
 /* Returns whether the last worker has left. */
 static bool close_if_drained(struct covey__owner *owner)
 {
-    if (!owner->closed && owner->jobs == 0 && owner->base.events->drained(owner->base.pool)) {
+    if (!owner->closed && owner->dispatch.jobs == 0 &&
+        owner->base.events->drained(owner->base.pool)) {
         owner->closed = true;
         atomic_store(&owner->header->closed, 1);
         covey__wake_all(&owner->wakeup);
@@ -124,12 +127,13 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
     }
     collect_unlocking(owner, timers, now);
     bool finished = close_if_drained(owner);
-    if (timers->tick_at == COVEY_FOREVER && (owner->closed || !atomic_load(&owner->dormant)))
+    if (timers->tick_at == COVEY_FOREVER &&
+        (owner->closed || !atomic_load(&owner->supervisor.dormant)))
         timers->tick_at = now + TICK_NS;
-    next = covey__sooner(next, covey__sooner(owner->check_memory_at, timers->look_at));
-    next = covey__sooner(next,
-                         covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
-                                       covey__sooner(timers->nap_until, owner->check_limits_at)));
+    next = covey__sooner(next, covey__sooner(owner->limits.check_memory_at, timers->look_at));
+    next = covey__sooner(
+        next, covey__sooner(covey__sooner(timers->tick_at, timers->update_at),
+                            covey__sooner(timers->nap_until, owner->limits.check_time_at)));
     covey__owner_unlock(owner);
     return finished ? 0 : next > 0 ? next : now;
 }
@@ -138,11 +142,11 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
 static bool sleep_until(struct covey__owner *owner, int64_t deadline)
 {
     int ready[COVEY__POLLER_BATCH];
-    int count = covey__poller_wait(owner->poller, deadline, ready);
+    int count = covey__poller_wait(owner->supervisor.poller, deadline, ready);
     bool readable = false;
     for (int i = 0; i < count; i++) {
-        if (ready[i] == owner->supervisor_fd)
-            covey__flag_clear(owner->supervisor_fd);
+        if (ready[i] == owner->supervisor.wake_fd)
+            covey__flag_clear(owner->supervisor.wake_fd);
         else
             readable = true;
     }
@@ -170,10 +174,11 @@ int covey__supervisor_start(struct covey__owner *owner)
 {
     int status = COVEY_OK;
     covey__lock(&owner->lock);
-    if (!owner->supervised) {
-        status = owner->closed ? covey__error(COVEY_ECLOSED, "the pool has been shut down")
-                               : covey__thread_start(&owner->supervisor, supervise, owner, 0);
-        owner->supervised = status == COVEY_OK;
+    if (!owner->supervisor.has_started) {
+        status = owner->closed
+                     ? covey__error(COVEY_ECLOSED, "the pool has been shut down")
+                     : covey__thread_start(&owner->supervisor.thread, supervise, owner, 0);
+        owner->supervisor.has_started = status == COVEY_OK;
     }
     covey__unlock(&owner->lock);
     return status;

@@ -19,7 +19,7 @@ void covey__owner_listened(struct covey__backend *backend)
     if (atomic_load(&owner->listened))
         return;
     covey__lock(&owner->lock);
-    if (owner->jobs > 0) {
+    if (owner->dispatch.jobs > 0) {
         atomic_store(&owner->listened, true);
         covey__subscribe_supervisor(owner);
         covey__collect_small(owner);
@@ -59,14 +59,14 @@ static void sleep_unlocking(struct covey__owner *owner, uint32_t when, int64_t d
     covey__subscribe(owner, notify);
     covey__collect_unlocking(owner);
     /* A nap counts on the board emptying later: it is pointless if that has just happened. */
-    if (covey__wait_over(owner->leader) ||
+    if (covey__wait_over(owner->collection.leader) ||
         (when == COVEY__NOTIFY_ON_EMPTY && !covey__dispatch_is_deep(owner)))
         return;
-    owner->leader_asleep = true;
+    owner->collection.leader_asleep = true;
     covey__unlock(&owner->lock);
     covey__futex_wait(&owner->board->notify, notify, deadline, COVEY__SHARED);
     covey__lock(&owner->lock);
-    owner->leader_asleep = false;
+    owner->collection.leader_asleep = false;
     covey__collect_unlocking(owner);
 }
 
@@ -74,11 +74,11 @@ static void sleep_unlocking(struct covey__owner *owner, uint32_t when, int64_t d
 static void lead_unlocking(struct covey__owner *owner, const struct covey__wait *wait,
                            bool exclusive)
 {
-    owner->leader = wait;
+    owner->collection.leader = wait;
     covey__subscribe(owner, 0);
     spin_unlocking(owner, wait);
     for (bool may_nap = true; !covey__wait_over(wait) && !covey__passed(wait->deadline);) {
-        uint64_t before = owner->collected;
+        uint64_t before = owner->collection.collected;
         if (may_nap && covey__dispatch_is_deep(owner))
             sleep_unlocking(owner, COVEY__NOTIFY_ON_EMPTY,
                             covey__sooner(wait->deadline, covey__deadline(COVEY__NAP_NS)));
@@ -87,22 +87,22 @@ static void lead_unlocking(struct covey__owner *owner, const struct covey__wait 
                             wait->deadline);
         else
             break;
-        may_nap = owner->collected != before;
+        may_nap = owner->collection.collected != before;
     }
-    owner->leader = NULL;
+    owner->collection.leader = NULL;
     if (covey__subscribe_supervisor(owner)) /* N3 */
         covey__collect_unlocking(owner);
 }
 
 static void follow_unlocking(struct covey__owner *owner, const struct covey__wait *wait)
 {
-    owner->followers++;
+    owner->collection.followers++;
     covey__subscribe_supervisor(owner);
     covey__collect_unlocking(owner);
     covey__owner_unlock(owner);
     covey__wait_asleep(wait);
     covey__lock(&owner->lock);
-    owner->followers--;
+    owner->collection.followers--;
 }
 
 /* Only a wait that the back end alone can end may sleep on the notify word for long. */
@@ -114,7 +114,7 @@ void covey__owner_wait(struct covey__backend *backend, const struct covey__wait 
     covey__collect_unlocking(owner);
     if (wait->deadline != 0 && !covey__wait_over(wait)) {
         covey__throttle_note_wait(backend);
-        if (owner->leader)
+        if (owner->collection.leader)
             spin_unlocking(owner, wait);
         else
             lead_unlocking(owner, wait, exclusive);

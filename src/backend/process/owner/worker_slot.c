@@ -6,10 +6,10 @@
 
 void covey__slots_count_spare(struct covey__owner *owner)
 {
-    owner->spare_slots = 0;
+    owner->starts.spare_slots = 0;
     for (int i = 0; i < owner->base.size; i++) {
         const struct covey__worker_slot *slot = &owner->worker_slots[i];
-        owner->spare_slots += !slot->keep_filled && slot->worker.state == COVEY__EMPTY;
+        owner->starts.spare_slots += !slot->keep_filled && slot->worker.state == COVEY__EMPTY;
     }
 }
 
@@ -37,7 +37,7 @@ pid_t covey__slot_pid(const struct covey__worker_slot *slot)
 
 void covey__slot_count_restart(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
-    owner->restarts += slot->is_replacing;
+    owner->starts.restarts += slot->is_replacing;
     slot->is_replacing = false;
 }
 
@@ -54,7 +54,7 @@ void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *s
     slot->keep_filled = true;
     covey__slot_count_restart(owner, slot);
     slot->is_replacing = slot->has_been_used = true;
-    owner->failing_since = 0;
+    owner->starts.failing_since = 0;
     owner->launcher_due |= slot->worker.kill_requested;
 }
 
