@@ -12,7 +12,7 @@ if(COVEY_WERROR)
 endif()
 if(COVEY_SANITIZE)
   add_compile_options(-fsanitize=${COVEY_SANITIZE} -fno-sanitize-recover=all -O1
-                      -fno-omit-frame-pointer)
+                      -fno-omit-frame-pointer -UNDEBUG)
   add_link_options(-fsanitize=${COVEY_SANITIZE})
 endif()
 if(COVEY_COVERAGE)

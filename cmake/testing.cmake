@@ -7,6 +7,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 add_library(covey_kill_points STATIC EXCLUDE_FROM_ALL ${COVEY_SOURCES})
 set_target_properties(covey_kill_points PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(covey_kill_points PUBLIC COVEY_KILL_POINTS)
+target_compile_options(covey_kill_points PRIVATE -UNDEBUG)
 covey_use_internals(covey_kill_points)
 covey_library_interface(covey_kill_points)
 

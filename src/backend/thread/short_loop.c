@@ -5,6 +5,8 @@
 #include "base/inlining.h"
 #include "linux/borrowed_thread.h"
 
+#include <assert.h>
+
 /* How long a caller may keep its signals blocked before the idle lender takes them in its place. */
 #define SIGNAL_DELAY_NS COVEY_MS(20)
 /* Looks at the other ranges before the caller first yields, which takes as long as a range. */
@@ -210,6 +212,7 @@ static bool borrow_place(struct covey__threads *threads, int size)
 
 static void return_place(struct covey__thread_worker *lender)
 {
+    assert(atomic_load(&lender->place) == COVEY__PLACE_LENT); /* W7 */
     covey__note_release(&lender->place);
     atomic_store(&lender->place, COVEY__PLACE_RETURNED);
     if (covey__worker_is_wanted(lender))

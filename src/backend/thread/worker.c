@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "base/inlining.h"
 
+#include <assert.h>
+
 /* A worker moves on to the next queue after so many claims, so that no submitter starves. */
 #define LONGEST_STREAK 32
 
@@ -215,6 +217,7 @@ COVEY__OUT_OF_LINE static void idle(struct covey__thread_worker *worker)
         (worker->must_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
     int64_t deadline = worker->must_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
+    assert(atomic_load(&worker->place) == COVEY__PLACE_BUSY); /* W7: none is lent while it works */
     covey__note_release(&worker->place);
     /* Release pairs with the swap of a caller that borrows the place. */
     atomic_store_explicit(&worker->place, COVEY__PLACE_IDLE, memory_order_release);

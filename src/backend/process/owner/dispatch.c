@@ -16,6 +16,7 @@
 #include "base/copy.h"
 #include "base/inlining.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 /* Entries this far ahead are taken back from the caches of the workers who last read them. */
@@ -70,6 +71,8 @@ static bool find_room(struct covey__owner *owner)
 static void post(struct covey__owner *owner, struct covey__job *job)
 {
     uint64_t position = owner->dispatch.tail++;
+    assert(!owner->board_jobs[position % COVEY__BOARD_SIZE]);     /* B2 */
+    assert(position - owner->dispatch.floor < COVEY__BOARD_SIZE); /* B2 */
     struct covey__descriptor *descriptor =
         &owner->header->descriptors[position % COVEY__BOARD_SIZE];
     covey__prefetch(&owner->header->descriptors[(position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
@@ -160,6 +163,7 @@ COVEY__OUT_OF_LINE static bool recall_below(struct covey__owner *owner, int prio
 static void split(struct covey__owner *owner, struct covey__job *job, struct covey__job *piece,
                   size_t count, enum covey__side side)
 {
+    assert(count > 0 && count < covey__job_items(job)); /* R1: the item reached stays */
     owner->base.events->split(owner->base.pool, job, piece, count, side);
     covey__run_reset(piece);
     covey__set_stage(piece, side == COVEY__FRONT ? COVEY__OFF_BOARD : COVEY__IN_BACKLOG);
@@ -355,12 +359,14 @@ size_t covey__dispatch_add(struct covey__owner *owner, struct covey__job *const 
 
 void covey__dispatch_take(struct covey__owner *owner, struct covey__job *job)
 {
+    assert(covey__job_at(owner, job->position) == job); /* B1: one party takes it off */
     owner->board_jobs[job->position % COVEY__BOARD_SIZE] = NULL;
     covey__set_stage(job, COVEY__OFF_BOARD);
 }
 
 static void count_out(struct covey__owner *owner, int64_t time_limit_ns, uint64_t memory_limit)
 {
+    assert(owner->dispatch.jobs > 0); /* B1: each job ends once */
     owner->limits.time_limited_jobs -= time_limit_ns != COVEY_FOREVER;
     owner->limits.memory_limited_jobs -= memory_limit != 0;
     if (--owner->dispatch.jobs > 0)
@@ -374,6 +380,7 @@ static void count_out(struct covey__owner *owner, int64_t time_limit_ns, uint64_
 
 void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int status)
 {
+    assert(atomic_load(&job->stage) == COVEY__OFF_BOARD); /* B2: this frees its argument */
     count_out(owner, job->time_limit_ns, covey__job_limits(job).memory_limit);
     owner->base.events->ended(owner->base.pool, job, status);
 }
@@ -381,7 +388,8 @@ void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int
 void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
                           const struct covey__death *death)
 {
-    int64_t time_limit_ns = job->time_limit_ns; /* the event may free the job */
+    assert(atomic_load(&job->stage) == COVEY__OFF_BOARD); /* B2, B6 */
+    int64_t time_limit_ns = job->time_limit_ns;           /* the event may free the job */
     uint64_t memory_limit = covey__job_limits(job).memory_limit;
     if (covey__job_run(job))
         covey__run_reset(job);

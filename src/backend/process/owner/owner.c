@@ -4,6 +4,7 @@
 #include "base/inlining.h"
 #include "linux/descriptor.h"
 
+#include <assert.h>
 #include <limits.h>
 
 COVEY__OUT_OF_LINE void covey__owner_wake_supervisor(struct covey__owner *owner)
@@ -22,6 +23,7 @@ COVEY__OUT_OF_LINE void covey__owner_wake_leader(struct covey__owner *owner)
 
 void covey__owner_unlock(struct covey__owner *owner)
 {
+    assert(owner->collection.leader || !owner->collection.leader_asleep); /* N4 */
     if (owner->collection.leader_asleep && covey__wait_over(owner->collection.leader))
         covey__owner_wake_leader(owner);
     covey__unlock(&owner->lock);

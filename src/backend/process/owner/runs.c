@@ -3,6 +3,8 @@
 
 #include "backend/process/owner/worker_slot.h"
 
+#include <assert.h>
+
 bool covey__run_follows(struct covey__job *job, struct covey__job *other)
 {
     const struct covey__run *run = covey__job_run(job);
@@ -37,6 +39,7 @@ size_t covey__run_halt(struct covey__owner *owner, struct covey__worker_slot *sl
 {
     struct covey__run *run = covey__job_run(job);
     uint64_t start = covey__progress(job->position, 0);
+    assert(!run->is_cut); /* R2: once for each claim */
     uint64_t progress = atomic_load(&slot->channel->progress);
     for (uint64_t least = (uint64_t)run->collected + run->finished, reached;
          (reached = progress - start) >= least && reached < (uint64_t)run->collected + run->count;

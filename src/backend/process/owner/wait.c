@@ -13,6 +13,8 @@
 #include "backend/process/owner/scan.h"
 #include "base/clock.h"
 
+#include <assert.h>
+
 void covey__owner_listened(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
@@ -74,6 +76,7 @@ static void sleep_unlocking(struct covey__owner *owner, uint32_t when, int64_t d
 static void lead_unlocking(struct covey__owner *owner, const struct covey__wait *wait,
                            bool exclusive)
 {
+    assert(!owner->collection.leader); /* N3: the last one has left */
     owner->collection.leader = wait;
     covey__subscribe(owner, 0);
     spin_unlocking(owner, wait);

@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "base/inlining.h"
 
+#include <assert.h>
+
 void covey__slots_count_spare(struct covey__owner *owner)
 {
     owner->starts.spare_slots = 0;
@@ -21,6 +23,7 @@ void covey__slot_keep_filled(struct covey__owner *owner, struct covey__worker_sl
 
 void covey__slot_reserve(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
+    assert(slot->worker.state == COVEY__EMPTY); /* B8 */
     slot->worker.state = COVEY__RESERVED;
     covey__slots_count_spare(owner);
     slot->worker.mark = covey__process_tree_new_mark();
@@ -49,6 +52,7 @@ pid_t covey__slot_revoke(struct covey__worker_slot *slot)
 
 void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *slot, pid_t pid)
 {
+    assert(slot->worker.state == COVEY__RESERVED); /* B8 */
     slot->worker.state = COVEY__OCCUPIED;
     slot->worker.pid = pid;
     slot->keep_filled = true;
@@ -60,6 +64,8 @@ void covey__slot_occupy(struct covey__owner *owner, struct covey__worker_slot *s
 
 void covey__slot_clear(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
+    /* B6: a worker that has been adopted may have claimed jobs. */
+    assert(slot->worker.state == COVEY__RESERVED || slot->worker.state == COVEY__CLEANED_UP);
     slot->worker = (struct covey__worker_process){0};
     covey__slots_count_spare(owner);
     owner->launcher_due = true;

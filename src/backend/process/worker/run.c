@@ -6,6 +6,8 @@
 #include "base/kill_point.h"
 #include "linux/descriptor.h"
 
+#include <assert.h>
+
 /* Under a time limit, an item that takes longer gets a record with its own time. */
 #define LONGEST_LISTED_NS COVEY_MS(1)
 #define AWAIT_CUT_NS COVEY_MS(100)
@@ -124,6 +126,7 @@ static bool commit(struct covey__worker *worker, int64_t now)
     struct covey__worker_run *run = &worker->run;
     struct covey__channel *channel = worker->writer.channel;
     uint64_t progress = covey__progress(worker->position, run->reached);
+    assert(run->reached + 1 < run->count); /* R4: the last item counts by its DONE */
     COVEY__KILL_POINT("run: about to commit");
     if (now != 0)
         atomic_store_explicit(&channel->busy_since, now, memory_order_relaxed);

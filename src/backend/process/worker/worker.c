@@ -6,6 +6,7 @@
 #include "base/kill_point.h"
 #include "linux/descriptor.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -220,6 +221,7 @@ static bool is_surplus(const struct covey__worker *worker)
  */
 static bool claim(struct covey__worker *worker)
 {
+    assert(worker->run.count == 0); /* R1: a claim would overwrite the run's progress */
     struct covey__channel *channel = worker->writer.channel;
     bool tried = false;
     for (; find_ready(worker) && !is_surplus(worker); tried = true) {
@@ -294,6 +296,7 @@ static void stop_searching(struct covey__worker *worker)
 
 static int load_task(struct covey__worker *worker)
 {
+    assert(!worker->was_idle); /* W3: it has passed the search on */
     const struct covey__descriptor *descriptor = worker->descriptor =
         &worker->header->descriptors[worker->position % COVEY__BOARD_SIZE];
     if (worker->position + LOOK_AHEAD < worker->tail)
