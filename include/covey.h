@@ -166,9 +166,9 @@ const void *covey_task_shared(const covey_task *task, size_t *size);
 const void *covey_task_input(const covey_task *task, size_t index, size_t *size);
 
 /**
- * The place of the worker that runs the task, as covey_worker_stats() counts it. No other worker
+ * The slot of the worker that runs the task, as covey_worker_stats() counts it. No other worker
  * has it meanwhile, and it is below the largest size that the pool has had. An initializer may ask
- * too; on MPI it alone gets the place within its rank.
+ * too; on MPI it alone gets the slot within its rank.
  */
 int covey_task_worker(const covey_task *task);
 
@@ -264,7 +264,7 @@ int covey_future_on_done(covey_future *future, covey_done_fn *done, void *contex
 /** Adds an owner, who must call covey_future_free() too. Returns `future`. */
 covey_future *covey_future_ref(covey_future *future);
 
-/** Gives up the caller's share of the future, at any time. Its task still runs. */
+/** Gives up the caller's reference to the future, at any time. Its task still runs. */
 void covey_future_free(covey_future *future);
 
 /** @} */
@@ -312,7 +312,7 @@ enum covey_until {
 /** Makes an empty set. The caller frees it. */
 int covey_set_new(covey_set **set);
 
-/** Adds a future with a tag of the caller's choice. The set takes a share of its own. */
+/** Adds a future with a tag of the caller's choice. The set takes a reference of its own. */
 int covey_set_add(covey_set *set, covey_future *future, void *tag);
 
 /**
@@ -333,7 +333,7 @@ int covey_set_wait(covey_set *set, int until, int64_t timeout_ns);
  */
 int covey_set_fd(covey_set *set);
 
-/** Frees the set and its shares of its members. Their tasks still run. */
+/** Frees the set and its references to its members. Their tasks still run. */
 void covey_set_free(covey_set *set);
 
 /** @} */
@@ -479,13 +479,13 @@ typedef struct covey_pool_report {
     uint64_t overtime;  /**< Ended with COVEY_EOVERTIME. */
     uint64_t broken;    /**< Ended with COVEY_EBROKEN. */
     uint64_t retries;   /**< Attempts that were repeated after a crash. */
-    uint64_t restarts;  /**< Workers started in the place of another. */
+    uint64_t restarts;  /**< Workers started to replace another. */
 } covey_pool_report;
 
 /** The initial value of a covey_pool_report. */
 #define COVEY_POOL_REPORT_INIT COVEY__SIZED(covey_pool_report)
 
-/** One worker's figures, since it started. All are zero while its place is empty. */
+/** One worker's figures, since it started. All are zero while its slot is empty. */
 typedef struct covey_worker_report {
     uint64_t size;   /**< The size of this struct. */
     int32_t pid;     /**< Its process id, which for a thread is the program's. */
@@ -543,7 +543,7 @@ int covey_pool_wait(covey_pool *pool, int64_t timeout_ns);
 
 /**
  * Changes the number of workers, up to 4,096; not on MPI. New ones start at once, and those in
- * places from `workers` on leave when they have no task. Zero pauses the pool: it takes tasks and
+ * slots from `workers` on leave when they have no task. Zero pauses the pool: it takes tasks and
  * starts none, until it is resized or shut down. A shutdown gives it back its last size.
  */
 int covey_pool_resize(covey_pool *pool, int workers);
@@ -551,7 +551,7 @@ int covey_pool_resize(covey_pool *pool, int workers);
 /** Fills in `report`. */
 int covey_pool_stats(covey_pool *pool, covey_pool_report *report);
 
-/** Fills in `report` for the worker in place `index`, counted from 0. */
+/** Fills in `report` for the worker in slot `index`, counted from 0. */
 int covey_worker_stats(covey_pool *pool, int index, covey_worker_report *report);
 
 /**
@@ -647,7 +647,7 @@ typedef struct covey_for_options {
  * `in` and `out` are arrays of `count` items, the same or apart; either may be NULL with an item
  * size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
  *
- * On threads, if `fn` has lately been quick, the caller may run ranges in the place of an idle
+ * On threads, if `fn` has lately been quick, the caller may run ranges in the slot of an idle
  * worker, with a worker's signals blocked. It never does in a pool with an `init`, a `fini`, a
  * bound or an idle time-out, under a time limit, or if its own stack is short of a worker's.
  *

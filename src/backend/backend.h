@@ -62,7 +62,7 @@ enum covey__call {
 struct covey__blob {
     void *data; /* aligned for any type */
     size_t size;
-    uint64_t place; /* the back end's own name for them */
+    uint64_t id; /* by which the back end finds them */
 
     /* The pool's. */
     struct covey__snapshot_list *snapshots; /* those that the bytes name, or NULL */
@@ -87,7 +87,7 @@ struct covey__job {
     covey_future future;
     union {
         covey_fn *fn;                     /* NULL if the host runs the workers */
-        struct covey__function *function; /* what `prepare` may put in its place */
+        struct covey__function *function; /* `prepare` may replace `fn` by this */
     };
     covey_shared *shared;
     int64_t submitted_ns;

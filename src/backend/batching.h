@@ -9,7 +9,7 @@
 #include "linux/sync.h"
 
 #define COVEY__TINY_TASK_NS 1000
-#define COVEY__TINY_RUN 4
+#define COVEY__TINY_STREAK 4
 #define COVEY__BATCHING_DELAY_NS 4000
 
 /* One worker's own. Zero it when the worker finds no task. */
@@ -24,7 +24,7 @@ static inline void covey__batching_note(struct covey__batching *batching, int64_
 
 static inline bool covey__batching_is_due(const struct covey__batching *batching)
 {
-    return batching->tiny_tasks >= COVEY__TINY_RUN;
+    return batching->tiny_tasks >= COVEY__TINY_STREAK;
 }
 
 static inline void covey__batching_delay(struct covey__batching *batching)

@@ -73,9 +73,9 @@ struct covey__run {
     void *
         host_outcome; /* for a host on threads, which has this at the start of any job's argument */
     struct covey__run_arguments *arguments;
-    uint64_t place; /* of their blob */
-    uint32_t first; /* among them */
-    uint32_t count; /* never 0 until it has ended */
+    uint64_t blob_id; /* of those arguments */
+    uint32_t first;   /* among them */
+    uint32_t count;   /* never 0 until it has ended */
     uint8_t kind;
     bool is_cut; /* its worker will start no further item of it */
 

@@ -53,7 +53,7 @@ static inline void covey__task_reset(covey_task *task)
 }
 
 /* Shows the task shared data in its own process, or none. */
-static inline void covey__task_share(covey_task *task, const covey_shared *shared)
+static inline void covey__task_set_shared(covey_task *task, const covey_shared *shared)
 {
     task->shared = shared ? shared->blob.data : NULL;
     task->shared_size = shared ? shared->blob.size : 0;

@@ -26,13 +26,13 @@ static inline bool covey__list_empty(const struct covey__link *list)
     return list->next == list;
 }
 
-/* Puts `link` before `place`, which is at the end if `place` is the head. */
-static inline void covey__list_insert(struct covey__link *place, struct covey__link *link)
+/* Puts `link` before `next`, which is at the end if `next` is the head. */
+static inline void covey__list_insert(struct covey__link *next, struct covey__link *link)
 {
-    link->next = place;
-    link->previous = place->previous;
-    place->previous->next = link;
-    place->previous = link;
+    link->next = next;
+    link->previous = next->previous;
+    next->previous->next = link;
+    next->previous = link;
 }
 
 static inline void covey__list_remove(struct covey__link *link)

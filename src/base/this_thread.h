@@ -1,5 +1,5 @@
 /*
- * The thread-local state that a small task needs, in one place. In a shared library each use of a
+ * The thread-local state that a small task needs, in one struct. In a shared library each use of a
  * thread-local variable is a call, and a task would make over a dozen.
  */
 #ifndef COVEY_BASE_THIS_THREAD_H

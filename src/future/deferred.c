@@ -25,7 +25,7 @@ bool covey__has_deferred(void)
     return queue->first && queue->pauses == 0;
 }
 
-void covey__run_deferred(void)
+void covey__deferred_flush(void)
 {
     if (!covey__has_deferred())
         return;
@@ -63,11 +63,11 @@ static void run_each(struct covey__listener *listener)
     }
 }
 
-void covey__run_listeners(struct covey__listener *first)
+void covey__call_listeners(struct covey__listener *first)
 {
     if (!first)
         return;
-    covey__run_deferred(); /* a listener may wait for it */
+    covey__deferred_flush(); /* a listener may wait for it */
     if (deferred.depth == DEEPEST) {
         defer(first);
         return;

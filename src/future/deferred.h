@@ -9,12 +9,12 @@
  * list waits until the innermost list that is running is through. So a chain of any length,
  * in which each ends the next future, needs a bounded stack.
  */
-void covey__run_listeners(struct covey__listener *first);
+void covey__call_listeners(struct covey__listener *first);
 
 /*
  * Work that the end of a future gives rise to, and that cannot be done under the locks that are
  * held there. It waits for nothing and calls no code of the user's. Whoever may have ended a future
- * calls covey__run_deferred() once it holds no lock, and before it sleeps.
+ * calls covey__deferred_flush() once it holds no lock, and before it sleeps.
  */
 struct covey__deferred {
     struct covey__deferred *next;
@@ -24,7 +24,7 @@ struct covey__deferred {
 void covey__defer(struct covey__deferred *work);
 
 /* Runs this thread's work in order, with all that this adds. During that, it does nothing. */
-void covey__run_deferred(void);
+void covey__deferred_flush(void);
 
 /* Whether that would do anything now. */
 bool covey__has_deferred(void);

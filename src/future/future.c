@@ -191,7 +191,7 @@ COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
     wake_sleepers(future, atomic_exchange(&future->word, COVEY__FUTURE_ENDED));
     if (to_wake)
         covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
-    covey__run_listeners(to_run);
+    covey__call_listeners(to_run);
 }
 
 static void destroy(covey_future *future)

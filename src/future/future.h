@@ -41,7 +41,7 @@ struct covey__source_ops {
     bool (*run_here)(struct covey__source *source, covey_future *future);
 
     /*
-     * Optional: waits in the place of covey__wait_asleep(), lending the thread to the source. It
+     * Optional: waits instead of covey__wait_asleep(), lending the thread to the source. It
      * may return early. A deadline of 0 asks it only to catch up. With `exclusive`, nothing but
      * the source itself can end the wait.
      */

@@ -32,7 +32,7 @@ static covey_promise *promise_of(struct covey__source *source)
 static void end(covey_future *future, int status)
 {
     covey__future_end(future, status);
-    covey__run_deferred();
+    covey__deferred_flush();
 }
 
 /* The loser of a race to end the future waits for the winner, so that its answer is true at once.

@@ -116,8 +116,8 @@ int covey_set_add(covey_set *set, covey_future *future, void *tag)
 /* Called with the lock held. */
 static void forget_tries(covey_set *set)
 {
-    for (struct covey__link *place = set->fresh.next; !covey__list_empty(&set->tried);)
-        covey__list_insert(place, covey__list_pop(&set->tried));
+    for (struct covey__link *next = set->fresh.next; !covey__list_empty(&set->tried);)
+        covey__list_insert(next, covey__list_pop(&set->tried));
     set->must_try_again = false;
 }
 

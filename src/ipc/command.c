@@ -2,8 +2,8 @@
 #include "ipc/command.h"
 
 #include "ipc/program.h"
-#include "ipc/run.h"
 #include "ipc/sink.h"
+#include "ipc/subprocess.h"
 #include "linux/sizes.h"
 
 #include <string.h>
@@ -57,7 +57,7 @@ int covey_command_start(const covey_command *command, covey_future **future)
     if (full.max_output == 0)
         full.max_output = DEFAULT_MAX_OUTPUT;
     struct covey__process_spec spec = {.program = program, .time_limit_ns = full.time_limit_ns};
-    status = covey__run_start(&spec, &full, future);
+    status = covey__subprocess_start(&spec, &full, future);
     free(program);
     return status;
 }

@@ -230,7 +230,7 @@ static int build_entry(covey_dict *dict, const struct covey__edit *edit, uint64_
     return COVEY_OK;
 }
 
-/* Puts the entry `made` in the place of the one that `link` holds. Either may be 0. */
+/* Replaces the entry that `link` holds by `made`. Either may be 0. */
 static void exchange(covey_dict *dict, uint64_t *link, uint64_t made)
 {
     struct dict_header *header = header_of(dict);

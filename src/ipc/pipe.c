@@ -121,7 +121,7 @@ static int read_packet(int end, struct packet *packet, int flags, int *file)
     *file = -1;
     ssize_t length;
     /* A peer that left with messages unread causes one reset, ahead of those that it sent. Under
-     * gVisor resets come after them, and take the place of the end. */
+     * gVisor resets come after them, instead of the end of file. */
     int resets = 0;
     do
         length = recvmsg(end, &packet->message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);

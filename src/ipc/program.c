@@ -74,11 +74,11 @@ int covey__program_new(struct covey__program **program, const covey_command *com
     const char *const *env = command->env ? command->env : (const char *const *)environ;
     const char *const folder[] = {command->cwd, NULL};
     const char *path = search_path(command);
-    size_t places = 1;
+    size_t folders = 1;
     for (const char *at = path; *at; at++)
-        places += *at == ':';
-    size_t slots = places + 1;
-    size_t text = strlen(path) + places * (strlen(command->argv[0]) + 2);
+        folders += *at == ':';
+    size_t slots = folders + 1;
+    size_t text = strlen(path) + folders * (strlen(command->argv[0]) + 2);
     measure(command->argv, &slots, &text);
     measure(env, &slots, &text);
     measure(folder, &slots, &text);

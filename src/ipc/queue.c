@@ -40,7 +40,7 @@ enum role {
 /* Written under `lock`. The other side reads `count` without it and sleeps on `event`. */
 struct side {
     alignas(COVEY__LINE) struct covey__robust lock;
-    uint64_t places[2]; /* where the next item starts: the one that the parity of `count` picks */
+    uint64_t offsets[2]; /* where the next item starts: the one that the parity of `count` picks */
     covey__futex event;
     alignas(COVEY__LINE) _Atomic uint64_t count; /* items put, or taken, so far */
 };
@@ -64,11 +64,11 @@ struct covey_queue {
     struct covey__file_view views[2]; /* each guarded by its side's lock */
 };
 
-/* A side's way through the ring. `place` is past a block's start, and at most at its end. */
+/* A side's way through the ring. `offset` is past a block's start, and at most at its end. */
 struct cursor {
     covey_queue *queue;
     enum role role;
-    uint64_t place;
+    uint64_t offset;
 };
 
 static struct queue_header *header_of(const covey_queue *queue)
@@ -76,9 +76,9 @@ static struct queue_header *header_of(const covey_queue *queue)
     return queue->file.header;
 }
 
-static uint64_t block_of(uint64_t place)
+static uint64_t block_of(uint64_t offset)
 {
-    return (place - 1) / BLOCK * BLOCK;
+    return (offset - 1) / BLOCK * BLOCK;
 }
 
 static _Atomic uint64_t *link_of(const struct covey__file_view *view, uint64_t block)
@@ -117,7 +117,7 @@ static int insert_block(const struct cursor *cursor, uint64_t block)
 static int step(struct cursor *cursor)
 {
     const struct covey__file_view *view = &cursor->queue->views[cursor->role];
-    uint64_t block = block_of(cursor->place);
+    uint64_t block = block_of(cursor->offset);
     if (cursor->role == PRODUCER &&
         atomic_load(link_of(view, block)) == atomic_load(&header_of(cursor->queue)->reading)) {
         int status = insert_block(cursor, block);
@@ -125,7 +125,7 @@ static int step(struct cursor *cursor)
             return status;
     }
     uint64_t next = atomic_load(link_of(view, block));
-    cursor->place = next + LINK_SIZE;
+    cursor->offset = next + LINK_SIZE;
     return cover(cursor, next);
 }
 
@@ -133,18 +133,18 @@ static int step(struct cursor *cursor)
 static int copy(struct cursor *cursor, void *data, size_t size)
 {
     for (unsigned char *outside = data; size > 0;) {
-        int status = cursor->place % BLOCK == 0 ? step(cursor) : COVEY_OK;
+        int status = cursor->offset % BLOCK == 0 ? step(cursor) : COVEY_OK;
         if (status != COVEY_OK)
             return status;
-        size_t room = (size_t)(BLOCK - cursor->place % BLOCK);
+        size_t room = (size_t)(BLOCK - cursor->offset % BLOCK);
         size_t part = size < room ? size : room;
-        unsigned char *inside = cursor->queue->views[cursor->role].base + cursor->place;
+        unsigned char *inside = cursor->queue->views[cursor->role].base + cursor->offset;
         if (cursor->role == PRODUCER)
             memcpy(inside, outside, part);
         else
             memcpy(outside, inside, part);
         COVEY__KILL_POINT("queue.copied");
-        cursor->place += part;
+        cursor->offset += part;
         outside += part;
         size -= part;
     }
@@ -154,8 +154,8 @@ static int copy(struct cursor *cursor, void *data, size_t size)
 static int start_cursor(struct cursor *cursor, covey_queue *queue, enum role role)
 {
     struct side *side = &header_of(queue)->sides[role];
-    *cursor = (struct cursor){queue, role, side->places[atomic_load(&side->count) % 2]};
-    return cover(cursor, block_of(cursor->place));
+    *cursor = (struct cursor){queue, role, side->offsets[atomic_load(&side->count) % 2]};
+    return cover(cursor, block_of(cursor->offset));
 }
 
 /* The mark of sleepers goes last, so that the next holder of the lock makes up for a death. */
@@ -175,7 +175,7 @@ static void finish_item(const struct cursor *cursor)
 {
     struct side *side = &header_of(cursor->queue)->sides[cursor->role];
     uint64_t count = atomic_load(&side->count) + 1;
-    side->places[count % 2] = cursor->place;
+    side->offsets[count % 2] = cursor->offset;
     wake_sleepers(side);
     COVEY__KILL_POINT("queue.committing");
     covey__commit(&side->count, count);
@@ -320,7 +320,7 @@ static int read_item(covey_queue *queue, struct covey__sink *sink)
         status = copy(&cursor, sink->data, sink->size);
     if (status == COVEY_OK) {
         finish_item(&cursor);
-        release_blocks(queue, block_of(cursor.place));
+        release_blocks(queue, block_of(cursor.offset));
     }
     return status;
 }
@@ -352,7 +352,7 @@ static int lay_out(covey_queue *queue, size_t capacity)
     if (status == COVEY_OK)
         atomic_init(link_of(&queue->views[PRODUCER], FIRST_BLOCK), FIRST_BLOCK);
     for (int role = PRODUCER; role <= CONSUMER && status == COVEY_OK; role++) {
-        header->sides[role].places[0] = FIRST_BLOCK + LINK_SIZE;
+        header->sides[role].offsets[0] = FIRST_BLOCK + LINK_SIZE;
         status = covey__robust_init(&header->sides[role].lock);
     }
     return status;

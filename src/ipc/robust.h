@@ -48,7 +48,7 @@ int covey__robust_lock(struct covey__robust *lock, const struct covey__wait_limi
 void covey__robust_unlock(struct covey__robust *lock);
 
 /*
- * A store that stays in its place among the stores around it. Whenever the process is killed, the
+ * A store that keeps its order among the stores around it. Whenever the process is killed, the
  * next holder of the lock sees all that came before it, or nothing that came after.
  */
 static inline void covey__commit(_Atomic uint64_t *word, uint64_t value)

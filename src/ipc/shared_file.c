@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define MAP_FLAGS (COVEY__WRITABLE | COVEY__INHERITED)
-#define INODE 0 /* its place in a locator's opaque words */
+#define INODE 0 /* its index in a locator's opaque words */
 
 /* Whether a descriptor could be the file. Nothing else is ever opened, read or closed. */
 static bool has_inode(int fd, const covey_locator *locator)
@@ -47,7 +47,7 @@ static int descriptor(const struct covey__shared_file *file)
                         (int)file->origin.fd);
 }
 
-/* Takes over a descriptor, or passes on the status that stands in its place. */
+/* Takes over a descriptor, or passes on the status that was given instead. */
 static int attach(struct covey__shared_file *file, int fd)
 {
     if (fd < 0)

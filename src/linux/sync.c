@@ -23,15 +23,15 @@
 #define UNYIELDING_SPIN_NS 3000
 /* A yield that takes this long has handed a whole time slice to a busy process. */
 #define SLOW_YIELD_NS 500000
-#define SHORTEST_ABSTINENCE_NS COVEY_MS(2)
-#define LONGEST_ABSTINENCE_NS COVEY_MS(250)
+#define SHORTEST_BACKOFF_NS COVEY_MS(2)
+#define LONGEST_BACKOFF_NS COVEY_MS(250)
 #define LOCK_SPINS 100
 
-/* Where every core is busy, each yield costs milliseconds: the thread then gives yielding up. */
+/* When every core is busy, a yield costs milliseconds. The thread then backs off from yielding. */
 static _Thread_local struct {
     int64_t until;
     int64_t length;
-} abstinence;
+} backoff;
 
 static int scoped(int operation, enum covey__scope scope)
 {
@@ -109,20 +109,20 @@ COVEY__OUT_OF_LINE void covey__event_signal(covey__futex *event)
         covey__futex_wake(event, INT_MAX, COVEY__PRIVATE);
 }
 
-/* Slow yields in quick succession lengthen the abstinence; a lone one starts it afresh. */
-static void abstain(int64_t began, int64_t now)
+/* A slow yield soon after the last back-off makes the next one four times as long. */
+static void back_off(int64_t began, int64_t now)
 {
-    bool relapse = began - abstinence.until < SHORTEST_ABSTINENCE_NS;
-    abstinence.length = relapse ? covey__sooner(4 * abstinence.length, LONGEST_ABSTINENCE_NS)
-                                : SHORTEST_ABSTINENCE_NS;
-    abstinence.until = now + abstinence.length;
+    bool is_repeat = began - backoff.until < SHORTEST_BACKOFF_NS;
+    backoff.length =
+        is_repeat ? covey__sooner(4 * backoff.length, LONGEST_BACKOFF_NS) : SHORTEST_BACKOFF_NS;
+    backoff.until = now + backoff.length;
 }
 
 COVEY__OUT_OF_LINE bool covey__spin(struct covey__spin *spin)
 {
     if (spin->until == 0) {
         spin->last = covey__now();
-        spin->yields = spin->last >= abstinence.until;
+        spin->yields = spin->last >= backoff.until;
         spin->until = spin->last + (spin->yields ? SPIN_NS : UNYIELDING_SPIN_NS);
     }
     if (spin->last >= spin->until)
@@ -133,7 +133,7 @@ COVEY__OUT_OF_LINE bool covey__spin(struct covey__spin *spin)
         covey__relax();
     int64_t now = covey__now();
     if (spin->yields && now - spin->last > SLOW_YIELD_NS)
-        abstain(spin->last, now);
+        back_off(spin->last, now);
     spin->last = now;
     return true;
 }

@@ -174,7 +174,7 @@ static bool withdraw_each(struct covey__group *group, uint64_t from_index, uint6
     }
 }
 
-/* The queued jobs go first, or they would start in the place of those that are stopped. */
+/* The queued jobs go first, or they would start on the workers of those that are stopped. */
 bool covey__group_cancel(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                          bool stop)
 {

@@ -48,7 +48,7 @@ static inline void covey__member_await_end(struct covey__job *job)
         covey__future_await_ending(&job->future);
 }
 
-/* For the pool: before it lets jobs run, and in the place of covey__future_end(). */
+/* For the pool: before it lets jobs run, and instead of covey__future_end(). */
 void covey__group_add(struct covey__group *group, struct covey__job *const *jobs, size_t count);
 void covey__group_end(struct covey__group *group, struct covey__job *job, int status,
                       covey__futex *host_event);

@@ -1,5 +1,5 @@
 /*
- * A pool's life cycle: the one place in which its state changes.
+ * A pool's life cycle: the only file in which its state changes.
  *
  *   state      a submit                   a shutdown                     a wait for the end
  *   NEW        starts the pool            closes it at once              -

@@ -42,7 +42,7 @@ static bool stop(struct covey__source *source, covey_future *future)
     struct covey__backend *backend = pool_of(source)->backend;
     bool stopped = covey__job_is_released(pool_of(source), covey__job_of(future)) &&
                    backend->ops->stop(backend, covey__job_of(future));
-    covey__run_deferred();
+    covey__deferred_flush();
     return stopped;
 }
 

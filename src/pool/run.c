@@ -39,9 +39,8 @@ static int make_run(struct covey__job **made, covey_pool *pool, struct covey__jo
     }
     struct covey__job *job = *made;
     job->call = COVEY__CALL_RUN;
-    *covey__job_run(job) = (struct covey__run){.arguments = arguments,
-                                               .place = arguments->blob.place,
-                                               .time_limit_ns = job->time_limit_ns};
+    *covey__job_run(job) = (struct covey__run){
+        .arguments = arguments, .blob_id = arguments->blob.id, .time_limit_ns = job->time_limit_ns};
     covey__budget_count_run(pool, job, 1);
     return COVEY_OK;
 }

@@ -80,7 +80,7 @@ int covey_worker_stats(covey_pool *pool, int index, covey_worker_report *report)
         return status;
     struct covey__backend *backend = pool->backend;
     if (index < 0 || index >= backend->workers)
-        return covey__error(COVEY_EINVAL, "a pool of %d workers has no place %d", backend->workers,
+        return covey__error(COVEY_EINVAL, "a pool of %d workers has no slot %d", backend->workers,
                             index);
     covey_worker_report full = {0};
     backend->ops->worker_stats(backend, index, &full);

@@ -40,7 +40,7 @@ COVEY__OUT_OF_LINE void covey__pool_recheck_backend(covey_pool *pool)
     if (atomic_load(&pool->backend->mode) != COVEY__OPEN &&
         atomic_load(&pool->starter) <= COVEY__UNSTARTED)
         pool->backend->ops->shut_down(pool->backend);
-    covey__run_deferred();
+    covey__deferred_flush();
 }
 
 const char *covey__pool_broken(covey_pool *pool)

@@ -96,15 +96,15 @@ static bool try_huge_page(struct work *work, size_t start)
 static int write_part(struct work *work, size_t start, size_t size, bool is_helper)
 {
     const char *data = work->data ? work->data + start : NULL;
-    char *place = work->mapped + start;
+    char *destination = work->mapped + start;
     bool has_pages = size == PART && (try_huge_page(work, start) ||
-                                      (is_helper && covey__pages_populate(place, size)));
+                                      (is_helper && covey__pages_populate(destination, size)));
     if (!has_pages)
         return write_all(work->fd, work->offset + start, data, size);
     if (data)
-        memcpy(place, data, size);
+        memcpy(destination, data, size);
     else
-        memset(place, 0, size);
+        memset(destination, 0, size);
     return 0;
 }
 

@@ -13,7 +13,7 @@
 #define MOST_GUESSES 2
 #define MOST_MISSES 6
 /* Snapshots that no task is using may take this part of the machine's memory. */
-#define IDLE_SHARE 8
+#define IDLE_DIVISOR 8
 
 struct covey__cached_buffer {
     const void *address; /* never followed */
@@ -56,7 +56,7 @@ static bool is_idle(const struct covey__cached_buffer *buffer)
 
 static void limit_idle_memory(struct covey__snapshot_cache *cache)
 {
-    for (size_t limit = covey__machine_memory() / IDLE_SHARE;;) {
+    for (size_t limit = covey__machine_memory() / IDLE_DIVISOR;;) {
         struct covey__cached_buffer *oldest = NULL;
         size_t total = 0;
         for (size_t i = 0; i < cache->count; i++) {
@@ -73,7 +73,7 @@ static void limit_idle_memory(struct covey__snapshot_cache *cache)
     }
 }
 
-/* Makes room for a buffer in the place of the one that has gone unused the longest. */
+/* Makes room for a buffer by dropping the one that has gone unused the longest. */
 static struct covey__cached_buffer *add_buffer(struct covey__snapshot_cache *cache,
                                                const struct covey__snapshot_request *request)
 {

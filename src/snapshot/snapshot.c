@@ -185,7 +185,7 @@ static int lengthen(uint64_t end)
 }
 
 /* Gives the snapshot its extent and its locator. Called by a user under the lock. */
-static int place(struct covey__snapshot *snapshot)
+static int allocate(struct covey__snapshot *snapshot)
 {
     if (store.snapshots == COVEY__MOST_SNAPSHOTS)
         return covey__error(COVEY_ETOOBIG, "a process can share at most %d objects at a time",
@@ -246,7 +246,7 @@ int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size)
     status = add_user();
     if (status == COVEY_OK) {
         collect_released();
-        status = place(made);
+        status = allocate(made);
         if (status != COVEY_OK)
             remove_user();
     }

@@ -63,8 +63,8 @@ covey_add_model(rejects_a_death_blamed_on_an_earlier_item "violated.*present"
                 DEATH CLEAN_UP_WITHOUT_LOOK)
 
 set(model loan.pml)
-covey_add_model(a_loan_of_a_place ${sound})
+covey_add_model(a_loan_of_a_slot ${sound})
 covey_add_model(a_loan_for_a_slow_range ${sound} SLOW_RANGE)
 covey_add_model(rejects_a_lender_who_wakes_nobody ${hangs} SLOW_RANGE LENDER_WAKES_NOBODY)
-covey_add_model(rejects_a_lender_who_reads_its_place_once ${hangs} LENDER_READS_ITS_PLACE_ONCE)
-covey_add_model(rejects_a_look_before_the_place_is_returned ${hangs} CALLER_LOOKS_BEFORE_RETURNING)
+covey_add_model(rejects_a_lender_who_reads_its_slot_once ${hangs} LENDER_READS_ITS_SLOT_ONCE)
+covey_add_model(rejects_a_look_before_the_slot_is_returned ${hangs} CALLER_LOOKS_BEFORE_RETURNING)

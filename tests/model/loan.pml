@@ -1,5 +1,5 @@
 /*
- * Rule W7 of src/backend/wakeup.md: a loop's caller borrows the place of an idle worker thread,
+ * Rule W7 of src/backend/wakeup.md: a loop's caller borrows the slot of an idle worker thread,
  * while another thread submits jobs. Inlines mirror src/backend/thread/short_loop.c and worker.c.
  *
  * There are no timers, so a lender sleeps until it is woken. With SLOW_RANGE, the caller's range in
@@ -22,12 +22,12 @@
 #define JOBS 2
 #endif
 
-mtype = { BUSY, IDLE, LENT, RETURNED }; /* a place */
+mtype = { BUSY, IDLE, LENT, RETURNED }; /* a slot */
 
 byte searcher;
 byte asleep;
 bool worker_sleeps[WORKERS];
-mtype place[WORKERS] = BUSY;
+mtype slot[WORKERS] = BUSY;
 byte submitted;
 byte claimed;
 bool has_range; /* `unclaimed` */
@@ -36,7 +36,7 @@ bool has_range; /* `unclaimed` */
 byte ended;
 
 #define HAS_WORK (has_range || claimed < submitted)
-#define SHOULD_WAKE (HAS_WORK || place[self] == LENT || place[self] == RETURNED)
+#define SHOULD_WAKE (HAS_WORK || slot[self] == LENT || slot[self] == RETURNED)
 #define OTHERS(who) (3 & ~BIT(who))
 
 #include "wakeup.pml"
@@ -76,7 +76,7 @@ inline sleep_as_lender()
     atomic { asleep = asleep | BIT(self); seen = asleep };
     clear_searcher(self);
     if
-    :: place[self] != LENT -> is_wanted = HAS_WORK
+    :: slot[self] != LENT -> is_wanted = HAS_WORK
     :: else ->
        if
 #ifndef LENDER_WAKES_NOBODY
@@ -84,9 +84,9 @@ inline sleep_as_lender()
 #endif
        :: else
        fi;
-#ifndef LENDER_READS_ITS_PLACE_ONCE
+#ifndef LENDER_READS_ITS_SLOT_ONCE
        if
-       :: place[self] != LENT -> is_wanted = HAS_WORK
+       :: slot[self] != LENT -> is_wanted = HAS_WORK
        :: else
        fi
 #endif
@@ -114,22 +114,22 @@ proctype worker(byte self)
        }
     :: atomic { has_range -> has_range = false };
        end_idleness()
-    :: atomic { !HAS_WORK -> was_idle = true; place[self] = IDLE };
+    :: atomic { !HAS_WORK -> was_idle = true; slot[self] = IDLE };
        idle();
        do
-       :: place[self] == LENT -> sleep_as_lender()
-       :: atomic { place[self] != LENT -> place[self] = BUSY; break }
+       :: slot[self] == LENT -> sleep_as_lender()
+       :: atomic { slot[self] != LENT -> slot[self] = BUSY; break }
        od
     od
 }
 
-inline return_place()
+inline return_slot()
 {
 #ifdef CALLER_LOOKS_BEFORE_RETURNING
     is_wanted = HAS_WORK;
-    place[LENDER] = RETURNED;
+    slot[LENDER] = RETURNED;
 #else
-    place[LENDER] = RETURNED;
+    slot[LENDER] = RETURNED;
     is_wanted = HAS_WORK;
 #endif
     if
@@ -138,7 +138,7 @@ inline return_place()
     fi
 }
 
-/* A second loop may borrow a place that has been returned. */
+/* A second loop may borrow a slot that has been returned. */
 proctype caller()
 {
     byte index;
@@ -148,9 +148,9 @@ proctype caller()
 end_no_loan:
     do
     :: atomic {
-           loops < LOOPS && place[LENDER] != BUSY;
-           before = place[LENDER];
-           place[LENDER] = LENT;
+           loops < LOOPS && slot[LENDER] != BUSY;
+           before = slot[LENDER];
+           slot[LENDER] = LENT;
            loops++
        };
        if
@@ -163,7 +163,7 @@ end_no_loan:
        loops < LOOPS || ended == JOBS;
 #endif
        has_range = false;
-       return_place()
+       return_slot()
     od
 }
 

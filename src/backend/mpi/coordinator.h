@@ -163,7 +163,7 @@ void covey__schedule_note_chunk(struct covey__coordinator *coordinator, struct c
 void covey__schedule_progressed(struct covey__coordinator *coordinator,
                                 struct covey__agent_state *agent, int64_t run_ns, int64_t now);
 
-/* A task has left the agent unstarted: one assigned in its place would be likely to follow. */
+/* A task has left the agent unstarted: one assigned instead would be likely to follow. */
 void covey__schedule_stall(struct covey__agent_state *agent, int64_t now);
 
 /* data_store.c: the back end's operations, and then the progress thread's calls. */

@@ -51,14 +51,14 @@ static void keep_function(struct covey__data_cache *cache, struct covey__transpo
 }
 
 static void note_locator(struct covey__data_cache *cache, MPI_Comm comm,
-                         const struct covey__locator_place *place)
+                         const struct covey__locator_site *site)
 {
     if (!cache->named)
         cache->named = covey__transport_calloc(
-            comm, 1, sizeof *cache->named + (size_t)place->count * sizeof *cache->named->items);
-    const struct snapshot_copy *copy = covey__catalog_find(&cache->snapshots, place->snapshot);
+            comm, 1, sizeof *cache->named + (size_t)site->count * sizeof *cache->named->items);
+    const struct snapshot_copy *copy = covey__catalog_find(&cache->snapshots, site->snapshot);
     cache->named->items[cache->named->count++] = (struct covey__snapshot_use){
-        copy ? covey__snapshot_ref(copy->snapshot) : NULL, (size_t)place->offset};
+        copy ? covey__snapshot_ref(copy->snapshot) : NULL, (size_t)site->offset};
 }
 
 int covey__data_cache_locate(struct covey__data_cache *cache, void *payload,

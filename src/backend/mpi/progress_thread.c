@@ -18,21 +18,22 @@ static int take_payload(struct covey__coordinator *coordinator,
     size_t size = (size_t)record->payload_size;
     if (size > COVEY__SMALL_PAYLOAD)
         covey__unlock(&coordinator->lock);
-    char *place = covey__future_reserve(&job->future, coordinator->base.buffer_cache,
-                                        size + (status != COVEY_OK));
-    covey__transport_take(transport, record, place);
+    char *destination = covey__future_reserve(&job->future, coordinator->base.buffer_cache,
+                                              size + (status != COVEY_OK));
+    covey__transport_take(transport, record, destination);
     if (size > COVEY__SMALL_PAYLOAD)
         covey__lock(&coordinator->lock);
 
-    if (place && status != COVEY_OK) {
-        place[size] = '\0';
+    if (destination && status != COVEY_OK) {
+        destination[size] = '\0';
         const struct covey__task_outcome *outcome = covey__mpi_record_body(record);
         job->future.has_backtrace = outcome->backtrace_size > 0;
         job->future.size = size - job->future.has_backtrace - (size_t)outcome->backtrace_size;
         /* A pid, or a failure to deliver the task, means little without its machine. */
         if (status == COVEY_ECRASHED || (status == COVEY_EFAILED && job->future.attempts == 0))
-            covey__future_format(&job->future, "%s: %s", name_of_sender(coordinator->rank), place);
-    } else if (!place && status == COVEY_OK) {
+            covey__future_format(&job->future, "%s: %s", name_of_sender(coordinator->rank),
+                                 destination);
+    } else if (!destination && status == COVEY_OK) {
         covey__future_format(&job->future, "there is no memory for the task's result of %zu bytes",
                              size);
         job->future.code = COVEY_ENOMEM;
@@ -233,9 +234,9 @@ void *covey__progress_thread_run(void *context)
     for (;;) {
         struct covey__wait wakeup = covey__event_wait(&coordinator->wakeup, COVEY_FOREVER);
         bool active = read_reports(coordinator);
-        covey__run_deferred();
+        covey__deferred_flush();
         bool more = give_orders(coordinator);
-        covey__run_deferred();
+        covey__deferred_flush();
         if (!more)
             break;
         covey__sent_snapshots_sweep(coordinator);

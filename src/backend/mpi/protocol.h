@@ -24,7 +24,7 @@ enum covey__order_kind {
     COVEY__UNSHARE,   /* [its key] */
     COVEY__SNAPSHOT,  /* [its key, the data] before the first LOCATOR that needs it */
     COVEY__RELEASE,   /* [the key of a snapshot] */
-    COVEY__LOCATOR,   /* [covey__locator_place] in the payload of the next RUN, SHARE or SNAPSHOT */
+    COVEY__LOCATOR,   /* [covey__locator_site] in the payload of the next RUN, SHARE or SNAPSHOT */
     COVEY__NAME,      /* [none, text] of the next RUN, for the trace of a host's pool */
     COVEY__RECALL,    /* give back what has not started; then RECALLED */
     COVEY__CUT_CHUNK, /* give back the rest of a chunk; then RECALLED */
@@ -70,10 +70,10 @@ struct covey__assignment {
 };
 
 /* Where the agent is to write the locator of its own copy of a snapshot. */
-struct covey__locator_place {
+struct covey__locator_site {
     uint64_t snapshot; /* its key */
     uint64_t offset;
-    uint64_t count; /* of the places in that payload */
+    uint64_t count; /* of the locators in that payload */
 };
 
 struct covey__task_outcome {

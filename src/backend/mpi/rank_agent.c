@@ -205,10 +205,10 @@ static int receive_argument(struct covey__rank_agent *agent, const struct covey_
                             struct covey__job *job)
 {
     struct covey__blob *blob = job ? covey__job_arguments(job) : NULL;
-    void *place = blob ? blob->data : job ? job->arg : NULL;
-    covey__transport_take(&agent->transport, record, place);
+    void *destination = blob ? blob->data : job ? job->arg : NULL;
+    covey__transport_take(&agent->transport, record, destination);
     struct covey__snapshot_list *snapshots;
-    int status = covey__data_cache_locate(&agent->cache, place, &snapshots);
+    int status = covey__data_cache_locate(&agent->cache, destination, &snapshots);
     if (status != COVEY_OK)
         covey__job_abandon(agent->pool, job);
     else if (snapshots && covey__job_chunk(job))

@@ -86,10 +86,10 @@ void covey__sent_snapshots_send(struct covey__coordinator *coordinator,
                         covey__snapshot_payload(snapshot));
     }
     for (size_t i = 0; list && i < list->count; i++) {
-        struct covey__locator_place *place =
-            covey__transport_put(orders, rank, COVEY__LOCATOR, 0, sizeof *place, COVEY__NO_PAYLOAD);
-        *place = (struct covey__locator_place){list->items[i].snapshot->locator.serial,
-                                               list->items[i].offset, list->count};
+        struct covey__locator_site *site =
+            covey__transport_put(orders, rank, COVEY__LOCATOR, 0, sizeof *site, COVEY__NO_PAYLOAD);
+        *site = (struct covey__locator_site){list->items[i].snapshot->locator.serial,
+                                             list->items[i].offset, list->count};
     }
 }
 

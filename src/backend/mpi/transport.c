@@ -196,16 +196,16 @@ const struct covey__mpi_record *covey__transport_next(struct covey__transport *t
 }
 
 void covey__transport_take(struct covey__transport *transport,
-                           const struct covey__mpi_record *record, void *place)
+                           const struct covey__mpi_record *record, void *destination)
 {
     size_t size = (size_t)record->payload_size;
     if (size <= COVEY__SMALL_PAYLOAD) {
-        if (place && size > 0)
-            memcpy(place, covey__mpi_record_text(record), size);
+        if (destination && size > 0)
+            memcpy(destination, covey__mpi_record_text(record), size);
         return;
     }
     for (size_t at = 0; at < size; at += PIECE_SIZE)
-        MPI_Recv(place ? (unsigned char *)place + at : transport->batch + BATCH_SIZE,
+        MPI_Recv(destination ? (unsigned char *)destination + at : transport->batch + BATCH_SIZE,
                  (int)next_piece(size - at), MPI_BYTE, transport->source,
                  tag(!transport->direction, true), transport->comm, MPI_STATUS_IGNORE);
 }

@@ -85,9 +85,10 @@ bool covey__transport_receive(struct covey__transport *transport);
 /* The batch's next record, or NULL. */
 const struct covey__mpi_record *covey__transport_next(struct covey__transport *transport);
 
-/* Moves the record's payload to `place`, or drops it if that is NULL. A large one must be taken. */
+/* Moves the record's payload to `destination`, or drops it if that is NULL. A large one must be
+ * taken. */
 void covey__transport_take(struct covey__transport *transport,
-                           const struct covey__mpi_record *record, void *place);
+                           const struct covey__mpi_record *record, void *destination);
 
 static inline const void *covey__mpi_record_body(const struct covey__mpi_record *record)
 {

@@ -52,20 +52,20 @@ static inline int covey__word_worker(uint64_t word)
     return (int)(word >> 4 & (COVEY__MOST_WORKERS - 1));
 }
 
-/* A place names a block of the arena: its segment plus 1, and its offset there. 0 is no block. */
-static inline uint64_t covey__place(unsigned segment, uint64_t offset)
+/* The id of a block of the arena: its segment plus 1, and its offset there. 0 is no block. */
+static inline uint64_t covey__block_id(unsigned segment, uint64_t offset)
 {
     return (uint64_t)(segment + 1) << 48 | offset;
 }
 
-static inline unsigned covey__place_segment(uint64_t place)
+static inline unsigned covey__block_segment(uint64_t block_id)
 {
-    return (unsigned)(place >> 48) - 1;
+    return (unsigned)(block_id >> 48) - 1;
 }
 
-static inline size_t covey__place_offset(uint64_t place)
+static inline size_t covey__block_offset(uint64_t block_id)
 {
-    return (size_t)(place & ((UINT64_C(1) << 48) - 1));
+    return (size_t)(block_id & ((UINT64_C(1) << 48) - 1));
 }
 
 /* The start of a block. */
@@ -77,15 +77,15 @@ struct covey__block {
 
 /* What to run. It is written before its word is READY, and constant until the task has ended. */
 struct covey__descriptor {
-    uint64_t function; /* the place of a struct covey__symbol */
-    uint64_t shared;   /* a place */
+    uint64_t function; /* the id of a block with a struct covey__symbol */
+    uint64_t shared;   /* the id of a block, or 0 */
     uint64_t arg_size;
     uint16_t call;
-    uint16_t shares_snapshot; /* the block at `shared` holds a locator */
+    uint16_t shared_is_snapshot; /* the block at `shared` holds a locator */
     uint32_t has_time_limit;
     union {
         alignas(max_align_t) unsigned char bytes[COVEY__INLINE_ARG];
-        uint64_t place;
+        uint64_t block_id;
     } arg;
 };
 
@@ -109,7 +109,7 @@ struct covey__arena_header {
     int64_t idle_timeout_ns; /* or COVEY_FOREVER */
     uint64_t max_tasks;
     uint64_t max_memory;
-    uint64_t init; /* places */
+    uint64_t init; /* these seven are ids of blocks */
     uint64_t fini;
     uint64_t init_arg;
     uint64_t keep_fds;
@@ -186,7 +186,7 @@ enum covey__phase {
     COVEY__SERVING = 0x5e5e5e01,
     COVEY__LOADING = 0x5e5e5e04, /* it loads a task's code, and `message` says which */
     COVEY__LEAVING = 0x5e5e5e02,
-    COVEY__LEAVING_IDLE = 0x5e5e5e05, /* and no worker is wanted in its place until there is work */
+    COVEY__LEAVING_IDLE = 0x5e5e5e05, /* and needs no replacement until there is work */
     COVEY__START_FAILED = 0x5e5e5e03  /* it could not start, and `message` says why */
 };
 
@@ -253,7 +253,7 @@ struct covey__spill {
     size_t size;
 };
 
-/* Maps `size` bytes of the spill in the place of those mapped so far. */
+/* Maps `size` bytes of the spill, and unmaps what was mapped before. */
 static inline int covey__spill_map(struct covey__spill *spill, int fd, size_t size, int flags)
 {
     covey__unmap(spill->data, spill->size);

@@ -29,12 +29,12 @@ static void empty_inbox(struct covey__queue *queue)
         return;
     if (!atomic_load(&queue->has_jobs))
         atomic_store(&queue->has_jobs, true);
-    struct covey__link *place = &queue->jobs;
+    struct covey__link *next = &queue->jobs;
     for (struct covey__link *older, *link = atomic_exchange(&queue->inbox, NULL); link;
          link = older) {
         older = link->next;
-        covey__list_insert(place, link);
-        place = link;
+        covey__list_insert(next, link);
+        next = link;
     }
     covey__note_acquire(queue);
 }
@@ -72,11 +72,10 @@ static bool is_ahead(struct covey__job *job, struct covey__job *rest)
 
 void covey__queue_put_back(struct covey__queue *queue, struct covey__job *rest)
 {
-    struct covey__link *place = queue->jobs.next;
-    while (place != &queue->jobs &&
-           is_ahead(COVEY__CONTAINER(place, struct covey__job, link), rest))
-        place = place->next;
-    covey__list_insert(place, &rest->link);
+    struct covey__link *next = queue->jobs.next;
+    while (next != &queue->jobs && is_ahead(COVEY__CONTAINER(next, struct covey__job, link), rest))
+        next = next->next;
+    covey__list_insert(next, &rest->link);
     atomic_store(&queue->has_jobs, true);
 }
 

@@ -33,7 +33,7 @@ static inline bool covey__queue_has_work(struct covey__queue *queue)
 struct covey__job *covey__queue_first(struct covey__queue *queue);
 void covey__queue_remove(struct covey__queue *queue, struct covey__job *job);
 
-/* With the lock held: queues the rest of a run at its place in the order. It keeps rule W1 too. */
+/* With the lock held: queues the rest of a run in its original order. It keeps rule W1 too. */
 void covey__queue_put_back(struct covey__queue *queue, struct covey__job *rest);
 
 #endif

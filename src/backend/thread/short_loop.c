@@ -7,7 +7,7 @@
 
 #include <assert.h>
 
-/* How long a caller may keep its signals blocked before the idle lender takes them in its place. */
+/* How long a caller may keep its signals blocked before the idle lender takes them instead. */
 #define SIGNAL_DELAY_NS COVEY_MS(20)
 /* Looks at the other ranges before the caller first yields, which takes as long as a range. */
 #define EAGER_LOOKS 64
@@ -103,7 +103,7 @@ static void run_range(struct covey__thread_worker *worker, uint32_t index)
     struct range_task range = {.task = worker->frame.task, .threads = threads};
     covey_task *task = &range.task;
     covey__task_reset(task);
-    covey__task_share(task, work->shared);
+    covey__task_set_shared(task, work->shared);
     task->input_count = 0;
     task->deadline = COVEY_FOREVER;
     task->reserve = reserve;
@@ -148,29 +148,30 @@ COVEY__OUT_OF_LINE bool covey__short_loop_help(struct covey__thread_worker *work
 
 /*
  * Whoever woke a lender may count on it to search, so it passes that on. It says that it sleeps
- * before it reads its place, and the caller returns the place before it looks for work (W7).
+ * before it reads its slot, and the caller returns the slot before it looks for work (W7).
  */
 static bool should_wake_lender(void *context)
 {
     struct covey__thread_worker *worker = context;
     struct covey__threads *threads = worker->frame.threads;
-    if (atomic_load(&worker->place) != COVEY__PLACE_LENT)
+    if (atomic_load(&worker->slot_state) != COVEY__SLOT_LENT)
         return covey__worker_is_wanted(worker);
     if (covey__threads_has_work(threads))
         covey__wake_another(&threads->wakeup, worker->index);
     /* That may have chosen a searcher and found it awake (W4), while a submitter counted on it. */
-    return atomic_load(&worker->place) != COVEY__PLACE_LENT && covey__worker_is_wanted(worker);
+    return atomic_load(&worker->slot_state) != COVEY__SLOT_LENT && covey__worker_is_wanted(worker);
 }
 
 /* A range that was expected to be short may never end, and Ctrl-C must still work. */
-void covey__short_loop_take_place(struct covey__thread_worker *worker)
+void covey__short_loop_reclaim_slot(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     struct covey__short_loop *loop = &threads->short_loop;
     uint32_t loan = 0;
     int64_t deadline = 0;
-    for (int place; (place = atomic_load(&worker->place)) == COVEY__PLACE_LENT ||
-                    !atomic_compare_exchange_strong(&worker->place, &place, COVEY__PLACE_BUSY);) {
+    for (int state;
+         (state = atomic_load(&worker->slot_state)) == COVEY__SLOT_LENT ||
+         !atomic_compare_exchange_strong(&worker->slot_state, &state, COVEY__SLOT_BUSY);) {
         if (covey__passed(deadline)) {
             if (deadline != 0 && loan == atomic_load(&loop->loans))
                 covey__take_signals_except(atomic_load(&loop->callers_signals));
@@ -179,42 +180,42 @@ void covey__short_loop_take_place(struct covey__thread_worker *worker)
         }
         covey__wakeup_sleep(&threads->wakeup, worker->index, should_wake_lender, worker, deadline);
     }
-    covey__note_acquire(&worker->place);
+    covey__note_acquire(&worker->slot_state);
 }
 
-/* Returns the state from which it has taken the place, or COVEY__PLACE_BUSY. */
+/* Returns the state from which it has taken the slot, or COVEY__SLOT_BUSY. */
 static int try_to_borrow(struct covey__thread_worker *worker)
 {
-    int place = atomic_load(&worker->place);
-    if (place == COVEY__PLACE_BUSY ||
-        !atomic_compare_exchange_strong(&worker->place, &place, COVEY__PLACE_LENT))
-        return COVEY__PLACE_BUSY;
-    covey__note_acquire(&worker->place);
-    return place;
+    int state = atomic_load(&worker->slot_state);
+    if (state == COVEY__SLOT_BUSY ||
+        !atomic_compare_exchange_strong(&worker->slot_state, &state, COVEY__SLOT_LENT))
+        return COVEY__SLOT_BUSY;
+    covey__note_acquire(&worker->slot_state);
+    return state;
 }
 
-/* The highest place is tried first, since its worker is the last to be woken for a task. */
-static bool borrow_place(struct covey__threads *threads, int size)
+/* The highest slot is tried first, since its worker is the last to be woken for a task. */
+static bool borrow_slot(struct covey__threads *threads, int size)
 {
     struct covey__short_loop *loop = &threads->short_loop;
     int before = loop->lender && loop->lender->index == size - 1 ? try_to_borrow(loop->lender)
-                                                                 : COVEY__PLACE_BUSY;
-    if (before == COVEY__PLACE_BUSY) {
+                                                                 : COVEY__SLOT_BUSY;
+    if (before == COVEY__SLOT_BUSY) {
         covey__lock(&threads->lock);
-        for (int i = size; i > 0 && before == COVEY__PLACE_BUSY; i--)
+        for (int i = size; i > 0 && before == COVEY__SLOT_BUSY; i--)
             before = try_to_borrow(loop->lender = threads->workers[i - 1]);
         covey__unlock(&threads->lock);
     }
-    if (before == COVEY__PLACE_IDLE) /* it may be asleep with no deadline */
+    if (before == COVEY__SLOT_IDLE) /* it may be asleep with no deadline */
         covey__wake_sleeper(&threads->wakeup, loop->lender->index);
-    return before != COVEY__PLACE_BUSY;
+    return before != COVEY__SLOT_BUSY;
 }
 
-static void return_place(struct covey__thread_worker *lender)
+static void return_slot(struct covey__thread_worker *lender)
 {
-    assert(atomic_load(&lender->place) == COVEY__PLACE_LENT); /* W7 */
-    covey__note_release(&lender->place);
-    atomic_store(&lender->place, COVEY__PLACE_RETURNED);
+    assert(atomic_load(&lender->slot_state) == COVEY__SLOT_LENT); /* W7 */
+    covey__note_release(&lender->slot_state);
+    atomic_store(&lender->slot_state, COVEY__SLOT_RETURNED);
     if (covey__worker_is_wanted(lender))
         covey__wake_sleeper(&lender->frame.threads->wakeup, lender->index);
 }
@@ -235,14 +236,14 @@ static bool begin(struct covey__threads *threads, size_t count)
         covey__threads_has_work(threads) || atomic_exchange(&loop->is_taken, true))
         return false;
     covey__note_acquire(&loop->is_taken);
-    if (borrow_place(threads, size)) {
+    if (borrow_slot(threads, size)) {
         uint32_t ranges = count < (size_t)size ? (uint32_t)count : (uint32_t)size;
         if (covey__worker_may_start(loop->lender, COVEY_NORMAL) &&
             threads->base.events->ranges_begin(threads->base.pool, ranges)) {
             loop->ranges = ranges;
             return true;
         }
-        return_place(loop->lender);
+        return_slot(loop->lender);
     }
     free_loop(loop);
     return false;
@@ -290,7 +291,7 @@ bool covey__short_loop_run(struct covey__backend *backend, const struct covey__l
         covey__loop_fail(failure, status, "");
     else if (unstarted > 0)
         *left = (struct covey__items){first_item(loop, 1), first_item(loop, unstarted + 1)};
-    return_place(loop->lender);
+    return_slot(loop->lender);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return true;
 }

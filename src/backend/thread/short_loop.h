@@ -1,7 +1,7 @@
 /*
  * Short loops on threads: one range for each worker, no jobs, and a caller that works.
  *
- * The caller borrows the place of an idle worker, which runs nothing until it has it back. So the
+ * The caller borrows the slot of an idle worker, which runs nothing until it has it back. So the
  * pool runs no more tasks at once than its size, and covey_task_worker() stays unique. A pool runs
  * one short loop at a time.
  */
@@ -13,13 +13,13 @@
 struct covey__threads;
 struct covey__thread_worker;
 
-/* Who has a worker's place. A caller takes it from either idle state, and the worker takes it back.
+/* Who has a worker's slot. A caller takes it from either idle state, and the worker takes it back.
  */
 enum {
-    COVEY__PLACE_BUSY,
-    COVEY__PLACE_IDLE,
-    COVEY__PLACE_LENT,
-    COVEY__PLACE_RETURNED /* idle, and the worker has been told of a loan since it last worked */
+    COVEY__SLOT_BUSY,
+    COVEY__SLOT_IDLE,
+    COVEY__SLOT_LENT,
+    COVEY__SLOT_RETURNED /* idle, and the worker has been told of a loan since it last worked */
 };
 
 /*
@@ -50,7 +50,7 @@ void covey__short_loop_end(struct covey__backend *backend);
 /* For a worker with no task: runs ranges, and returns whether it found one. */
 bool covey__short_loop_help(struct covey__thread_worker *worker);
 
-/* For a worker that stops idling: returns once it has its place back. */
-void covey__short_loop_take_place(struct covey__thread_worker *worker);
+/* For a worker that stops idling: returns once it has its slot back. */
+void covey__short_loop_reclaim_slot(struct covey__thread_worker *worker);
 
 #endif

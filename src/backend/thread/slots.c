@@ -96,7 +96,7 @@ COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
                  covey_last_error());
         threads->base.events->broken(threads->base.pool, message);
         threads->base.ops->shut_down(&threads->base);
-        covey__run_deferred();
+        covey__deferred_flush();
     }
 }
 

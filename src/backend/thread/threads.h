@@ -48,8 +48,8 @@ struct covey__thread_worker {
     bool must_trim;
     int64_t leave_at; /* if it is idle until then; 0 while it works */
     _Atomic uint64_t tasks;
-    atomic_int depth; /* tasks on its stack */
-    atomic_int place; /* see short_loop.h; a caller that borrows it may use all of the above */
+    atomic_int depth;      /* tasks on its stack */
+    atomic_int slot_state; /* see short_loop.h; a caller that borrows it may use all of the above */
 
     bool taken;
     pid_t tid; /* 0 until its thread runs */
@@ -111,7 +111,7 @@ void covey__worker_set_current(struct covey__thread_worker *worker);
 /* Whether a job or a range waits for a worker. */
 bool covey__threads_has_work(struct covey__threads *threads);
 
-/* Whether its place is past the pool's size. */
+/* Whether its slot is past the pool's size. */
 bool covey__worker_is_surplus(const struct covey__thread_worker *worker);
 
 /* Whether an idle worker has something to do: a task, or to leave. */
@@ -123,7 +123,7 @@ bool covey__worker_may_start(struct covey__thread_worker *worker, int priority);
 /* W3, for a worker that has claimed something. */
 void covey__worker_end_idleness(struct covey__thread_worker *worker);
 
-/* Only whoever has the place writes its counts, and they order nothing, so these are relaxed. */
+/* Only whoever has the slot writes its counts, and they order nothing, so these are relaxed. */
 static inline void covey__worker_add_depth(struct covey__thread_worker *worker, int change)
 {
     int depth = atomic_load_explicit(&worker->depth, memory_order_relaxed);

@@ -59,7 +59,7 @@ static void begin(struct covey__thread_worker *worker, struct covey__frame *fram
         task->arg = covey__job_arg(job);
         task->size = job->arg_size;
     }
-    covey__task_share(task, job->shared);
+    covey__task_set_shared(task, job->shared);
     task->deadline = covey__after(now, job->time_limit_ns);
     covey__task_reset(task);
     covey__worker_add_depth(worker, 1);
@@ -112,7 +112,7 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     covey__batching_note(&worker->batching, future->run_ns);
     covey__threads_end_job(threads, job, status);
     if (covey__has_deferred()) {
-        covey__run_deferred();
+        covey__deferred_flush();
         worker->now = 0;
     }
 }
@@ -186,7 +186,7 @@ static struct covey__job *claim(struct covey__thread_worker *worker)
 static bool should_wake(void *context)
 {
     struct covey__thread_worker *worker = context;
-    return covey__worker_is_wanted(worker) || atomic_load(&worker->place) >= COVEY__PLACE_LENT;
+    return covey__worker_is_wanted(worker) || atomic_load(&worker->slot_state) >= COVEY__SLOT_LENT;
 }
 
 /* For a worker that has found no task. */
@@ -217,13 +217,13 @@ COVEY__OUT_OF_LINE static void idle(struct covey__thread_worker *worker)
         (worker->must_trim || !worker->was_idle) && covey__backend_keeps_memory(&threads->base);
     worker->was_idle = true;
     int64_t deadline = worker->must_trim ? atomic_load(&threads->trim_at) : COVEY_FOREVER;
-    assert(atomic_load(&worker->place) == COVEY__PLACE_BUSY); /* W7: none is lent while it works */
-    covey__note_release(&worker->place);
-    /* Release pairs with the swap of a caller that borrows the place. */
-    atomic_store_explicit(&worker->place, COVEY__PLACE_IDLE, memory_order_release);
+    assert(atomic_load(&worker->slot_state) == COVEY__SLOT_BUSY); /* W7 */
+    covey__note_release(&worker->slot_state);
+    /* Release pairs with the swap of a caller that borrows the slot. */
+    atomic_store_explicit(&worker->slot_state, COVEY__SLOT_IDLE, memory_order_release);
     covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, worker,
                        covey__sooner(deadline, worker->leave_at));
-    covey__short_loop_take_place(worker);
+    covey__short_loop_reclaim_slot(worker);
     if (worker->must_trim && !covey__threads_has_work(threads))
         trim(threads, covey__now());
 }
@@ -317,6 +317,6 @@ void covey__threads_serve(struct covey__thread_worker *worker)
     } else {
         threads->base.events->broken(threads->base.pool, message);
         threads->base.ops->shut_down(&threads->base);
-        covey__run_deferred();
+        covey__deferred_flush();
     }
 }

@@ -209,7 +209,7 @@ static void unlock(covey_pool *pool, bool changed)
         covey__pool_announce(pool);
         covey__pool_recheck_backend(pool);
     }
-    covey__run_deferred();
+    covey__deferred_flush();
 }
 
 /* Removes a place whose time is up. Returns when to look again. */

@@ -64,7 +64,7 @@ static void end_turn(struct covey__dependent *dependent)
     covey__unlock(&dependent->lock);
     covey__source_release(&pool->source);
     covey__deferred_resume();
-    covey__run_deferred();
+    covey__deferred_flush();
 }
 
 /* The two that follow are called in a turn. */
@@ -156,7 +156,7 @@ COVEY__OUT_OF_LINE void covey__dependent_submit(covey_pool *pool, struct covey__
         end_if_waiting(dependent, covey__shutdown_status(mode, false));
     unblock(dependent);
     covey_future_free(&job->future);
-    covey__run_deferred();
+    covey__deferred_flush();
 }
 
 bool covey__dependent_was_waiting(struct covey__job *job, bool cancel)

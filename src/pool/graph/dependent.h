@@ -94,7 +94,7 @@ bool covey__dependent_was_waiting(struct covey__job *job, bool cancel);
 void covey__dependents_give_up(covey_pool *pool);
 
 /*
- * dependent_redirect.c: has the pool's dependents wait for `replacement` in the place of `input`.
+ * dependent_redirect.c: has the pool's dependents wait for `replacement` instead of `input`.
  * If `input` ends meanwhile, some may keep it. The caller holds a reference to both.
  */
 void covey__dependents_redirect(covey_pool *pool, covey_future *input, covey_future *replacement);

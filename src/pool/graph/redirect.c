@@ -51,5 +51,5 @@ void covey__dependents_redirect(covey_pool *pool, covey_future *input, covey_fut
         covey_future_free(&job->future);
     }
     covey__deferred_resume();
-    covey__run_deferred();
+    covey__deferred_flush();
 }

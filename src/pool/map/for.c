@@ -9,8 +9,8 @@
 #include <string.h>
 
 /*
- * Ranges start at an eighth of a worker's share, which evens out items of unequal cost, and shrink
- * towards the end, so that the workers finish together.
+ * Ranges start at an eighth of the items per worker, which evens out items of unequal cost, and
+ * shrink towards the end, so that the workers finish together.
  */
 #define LONGEST_PER_WORKER 8
 #define SHORTEST_PER_WORKER 128

@@ -10,9 +10,9 @@
  *   taken       covey__window_next() hands the value back, in the window's order
  *
  * One thread at a time reads. Any number may receive and take. Once items have proved tiny, many
- * share one job, a run, and `read_run` and `receive_run` take the place of `read` and `receive`.
- * A window may instead be one of chunks. Those go through `read` and `receive` as single jobs do,
- * and count for all of their items.
+ * share one job, a run, and `read_run` and `receive_run` are called instead of `read` and
+ * `receive`. A window may instead be one of chunks. Those go through `read` and `receive` as single
+ * jobs do, and count for all of their items.
  */
 #ifndef COVEY_POOL_MAP_WINDOW_H
 #define COVEY_POOL_MAP_WINDOW_H

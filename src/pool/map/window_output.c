@@ -4,7 +4,7 @@
 #include "base/clock.h"
 
 /* Before a slow input is asked again, an outcome gets this part of the time that the input took. */
-#define SLOW_READ_SHARE 8
+#define SLOW_READ_DIVISOR 8
 #define LONGEST_GRACE_NS COVEY_MS(10)
 
 /* Called with the lock held. */
@@ -98,7 +98,8 @@ int covey__window_next(struct covey__window *window, int64_t deadline,
            atomic_load(&window->status) == COVEY_OK) {
         int status = COVEY_ETIMEDOUT;
         if (window->slow_read_ns > 0 && has_items_out(window)) {
-            int64_t grace = covey__sooner(window->slow_read_ns / SLOW_READ_SHARE, LONGEST_GRACE_NS);
+            int64_t grace =
+                covey__sooner(window->slow_read_ns / SLOW_READ_DIVISOR, LONGEST_GRACE_NS);
             status =
                 await_outcome(window, covey__sooner(deadline, covey__deadline(grace)), outcome);
         }

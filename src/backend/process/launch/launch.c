@@ -103,7 +103,7 @@ static bool read_reports(struct covey__owner *owner)
     while ((size = recv(launch->socket, &report, sizeof report, MSG_DONTWAIT)) == sizeof report ||
            (size < 0 && errno == ECONNRESET)) {
         if (size < 0 && ++resets == 2)
-            return false; /* under gVisor, resets take the place of the end */
+            return false; /* under gVisor, a reset comes instead of the end of file */
         if (size < 0)
             continue; /* it left requests unread; what it said before is still to come */
         covey__lock(&owner->lock);
@@ -138,7 +138,7 @@ static struct covey__exit end_server(struct covey__owner *owner, int64_t timeout
 }
 
 /*
- * No other server can take its place: a fork of the owner as it is now, from this thread, would
+ * The server cannot be replaced: a fork of the owner as it is now, from this thread, would
  * not be safe. The kernel kills the workers with their parent, and their marks find their programs.
  */
 static void handle_server_death(struct covey__owner *owner)
@@ -204,17 +204,17 @@ static void destroy_launch(struct covey__owner *owner)
 
 static const struct covey__launcher fork_server = {update, close_launch, destroy_launch};
 
-static int store_function(struct covey__owner *owner, covey__code *code, uint64_t *place)
+static int store_function(struct covey__owner *owner, covey__code *code, uint64_t *block_id)
 {
     struct covey__function *function;
     int status = covey__function_find(&owner->functions, code, &function);
-    *place = function ? function->key : 0;
+    *block_id = function ? function->key : 0;
     return status;
 }
 
-static int store_string(struct covey__arena *arena, const char *text, uint64_t *place)
+static int store_string(struct covey__arena *arena, const char *text, uint64_t *block_id)
 {
-    return covey__arena_keep(arena, text, text ? strlen(text) + 1 : 0, place);
+    return covey__arena_keep(arena, text, text ? strlen(text) + 1 : 0, block_id);
 }
 
 /* Puts in the arena all that the server and the workers need to start. */

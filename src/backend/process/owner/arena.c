@@ -9,7 +9,7 @@
 #define SMALLEST_CLASS 8
 #define SMALLEST_SEGMENT ((uint64_t)256 << 10)
 #define SMALLEST_PAGE 4096
-#define CHUNK ((size_t)32 << 10)
+#define SMALL_BLOCKS_SIZE ((size_t)32 << 10)
 /* A merge sorts all the ranges, so it waits for one discard for every so many of them. */
 #define RANGES_PER_DISCARD 64
 
@@ -36,7 +36,7 @@ void covey__arena_close(struct covey__arena *arena)
     for (unsigned i = 0; i < arena->segments; i++)
         covey__unmap(arena->bases[i], (size_t)arena->header->segments[i].size);
     for (int i = 0; i < COVEY__SIZE_CLASSES; i++)
-        free(arena->classes[i].places);
+        free(arena->classes[i].ids);
     free(arena->ranges.spans);
     covey__unmap(arena->header, sizeof *arena->header);
     /* A forked child of the host may have the file open for a long time yet. */
@@ -51,34 +51,33 @@ static int class_of(size_t size)
     return bits < SMALLEST_CLASS ? SMALLEST_CLASS : bits;
 }
 
-static uint64_t file_offset(const struct covey__arena *arena, uint64_t place)
+static uint64_t file_offset(const struct covey__arena *arena, uint64_t id)
 {
-    return arena->header->segments[covey__place_segment(place)].offset + covey__place_offset(place);
+    return arena->header->segments[covey__block_segment(id)].offset + covey__block_offset(id);
 }
 
-static struct covey__block *block_at(const struct covey__arena *arena, uint64_t place)
+static struct covey__block *block_at(const struct covey__arena *arena, uint64_t id)
 {
-    return (void *)(arena->bases[covey__place_segment(place)] + covey__place_offset(place));
+    return (void *)(arena->bases[covey__block_segment(id)] + covey__block_offset(id));
 }
 
-static int compare_places(const void *one, const void *other)
+static int compare_numbers(const void *one, const void *other)
 {
     uint64_t left = *(const uint64_t *)one;
     uint64_t right = *(const uint64_t *)other;
     return (left > right) - (left < right);
 }
 
-/* Small blocks share pages, so they go back in runs of neighbours. */
-static void discard_pages(struct covey__arena *arena, uint64_t *places, size_t count, uint64_t size)
+/* Small blocks share pages, so they go back in groups of neighbours. */
+static void discard_pages(struct covey__arena *arena, uint64_t *ids, size_t count, uint64_t size)
 {
     arena->committed_page = 0;
-    qsort(places, count, sizeof *places, compare_places);
+    qsort(ids, count, sizeof *ids, compare_numbers);
     for (size_t first = 0, next; first < count; first = next) {
-        for (next = first + 1; next < count && places[next] == places[next - 1] + size;)
+        for (next = first + 1; next < count && ids[next] == ids[next - 1] + size;)
             next++;
         if ((next - first) * size >= SMALLEST_PAGE)
-            covey__memfd_discard(arena->fd, file_offset(arena, places[first]),
-                                 (next - first) * size);
+            covey__memfd_discard(arena->fd, file_offset(arena, ids[first]), (next - first) * size);
     }
 }
 
@@ -139,8 +138,8 @@ static int add_segment(struct covey__arena *arena, uint64_t offset, uint64_t end
 
 static int compare_ranges(const void *one, const void *other)
 {
-    return compare_places(&((const struct covey__span *)one)->offset,
-                          &((const struct covey__span *)other)->offset);
+    return compare_numbers(&((const struct covey__span *)one)->offset,
+                           &((const struct covey__span *)other)->offset);
 }
 
 static void join_neighbours(struct covey__free_ranges *ranges)
@@ -149,10 +148,10 @@ static void join_neighbours(struct covey__free_ranges *ranges)
     size_t count = ranges->count;
     *ranges = (struct covey__free_ranges){.spans = ranges->spans, .room = ranges->room};
     for (size_t i = 0; i < count;) {
-        struct covey__span run = ranges->spans[i++];
-        while (i < count && ranges->spans[i].offset == run.offset + run.size)
-            run.size += ranges->spans[i++].size;
-        add_range(ranges, run.offset, run.size);
+        struct covey__span joined = ranges->spans[i++];
+        while (i < count && ranges->spans[i].offset == joined.offset + joined.size)
+            joined.size += ranges->spans[i++].size;
+        add_range(ranges, joined.offset, joined.size);
     }
 }
 
@@ -169,9 +168,9 @@ static int merge_free_blocks(struct covey__arena *arena)
         struct covey__size_class *class = &arena->classes[bits];
         uint64_t size = UINT64_C(1) << bits;
         if (class->count > class->cold)
-            discard_pages(arena, class->places + class->cold, class->count - class->cold, size);
+            discard_pages(arena, class->ids + class->cold, class->count - class->cold, size);
         for (size_t i = 0; i < class->count; i++)
-            add_range(&arena->ranges, file_offset(arena, class->places[i]), size);
+            add_range(&arena->ranges, file_offset(arena, class->ids[i]), size);
         class->made -= class->count;
         class->count = class->cold = class->low = 0;
     }
@@ -180,7 +179,7 @@ static int merge_free_blocks(struct covey__arena *arena)
 }
 
 /* Cuts a block from the next range that is long enough. The last segment maps the whole file. */
-static bool cut_from_range(struct covey__arena *arena, uint64_t size, uint64_t *place)
+static bool cut_from_range(struct covey__arena *arena, uint64_t size, uint64_t *id)
 {
     struct covey__free_ranges *ranges = &arena->ranges;
     if (ranges->longest < size)
@@ -188,7 +187,7 @@ static bool cut_from_range(struct covey__arena *arena, uint64_t size, uint64_t *
     for (size_t tried = 0; tried < ranges->count; tried++) {
         struct covey__span *range = &ranges->spans[ranges->next];
         if (range->size >= size) {
-            *place = covey__place(arena->segments - 1, range->offset - header_size());
+            *id = covey__block_id(arena->segments - 1, range->offset - header_size());
             range->offset += size;
             range->size -= size;
             return true;
@@ -200,7 +199,7 @@ static bool cut_from_range(struct covey__arena *arena, uint64_t size, uint64_t *
 }
 
 /* For a file that may be no longer than `end`. There must be room for two ranges. */
-static int carve_at_limit(struct covey__arena *arena, uint64_t size, uint64_t end, uint64_t *place)
+static int carve_at_limit(struct covey__arena *arena, uint64_t size, uint64_t end, uint64_t *id)
 {
     struct covey__span last = last_segment(arena);
     bool maps_all = last.offset == header_size() && last.offset + last.size == end;
@@ -210,19 +209,19 @@ static int carve_at_limit(struct covey__arena *arena, uint64_t size, uint64_t en
     if (status != COVEY_OK)
         return status;
     skip_to(arena, last_segment(arena).size);
-    if (cut_from_range(arena, size, place))
+    if (cut_from_range(arena, size, id))
         return COVEY_OK;
     if (!maps_all || arena->blobs == 0 ||
         arena->ranges.discards >= arena->ranges.count / RANGES_PER_DISCARD)
         status = merge_free_blocks(arena);
-    if (status != COVEY_OK || cut_from_range(arena, size, place))
+    if (status != COVEY_OK || cut_from_range(arena, size, id))
         return status;
     status = covey__system_error(EFBIG, "grow shared memory");
     return size <= end - arena->kept_end ? COVEY__EFULL : status;
 }
 
 /* Segments double, so that there are few; where memory is short, one is as large as it must be. */
-static int carve(struct covey__arena *arena, uint64_t size, uint64_t *place)
+static int carve(struct covey__arena *arena, uint64_t size, uint64_t *id)
 {
     int status = reserve_ranges(&arena->ranges, 2);
     if (status != COVEY_OK)
@@ -236,37 +235,37 @@ static int carve(struct covey__arena *arena, uint64_t size, uint64_t *place)
         uint64_t least = size > SMALLEST_SEGMENT ? size : SMALLEST_SEGMENT;
         uint64_t limit = covey__file_size_limit() / COVEY__PAGE * COVEY__PAGE;
         if (end + (end > least ? end : least) > limit)
-            return carve_at_limit(arena, size, limit > end ? limit : end, place);
+            return carve_at_limit(arena, size, limit > end ? limit : end, id);
         if (end <= least || add_segment(arena, end, 2 * end) != COVEY_OK)
             status = add_segment(arena, end, end + least);
         if (status != COVEY_OK)
             return status;
     }
-    *place = covey__place(arena->segments - 1, arena->used);
+    *id = covey__block_id(arena->segments - 1, arena->used);
     arena->used += size;
     return COVEY_OK;
 }
 
-static int make_block(struct covey__arena *arena, int bits, uint64_t *place)
+static int make_block(struct covey__arena *arena, int bits, uint64_t *id)
 {
     struct covey__size_class *class = &arena->classes[bits];
     if (class->made == class->room) {
         size_t room = class->room ? 2 * class->room : 16;
-        uint64_t *places = realloc(class->places, room * sizeof *places);
-        if (!places)
+        uint64_t *ids = realloc(class->ids, room * sizeof *ids);
+        if (!ids)
             return covey__system_error(ENOMEM, "grow shared memory");
-        class->places = places;
+        class->ids = ids;
         class->room = room;
     }
-    int status = carve(arena, UINT64_C(1) << bits, place);
+    int status = carve(arena, UINT64_C(1) << bits, id);
     class->made += status == COVEY_OK;
     return status;
 }
 
 /* Returns whether the block still has its pages. */
-static bool reuse_block(struct covey__size_class *class, uint64_t *place)
+static bool reuse_block(struct covey__size_class *class, uint64_t *id)
 {
-    *place = class->places[--class->count];
+    *id = class->ids[--class->count];
     if (class->low > class->count)
         class->low = class->count;
     if (class->cold <= class->count)
@@ -276,18 +275,18 @@ static bool reuse_block(struct covey__size_class *class, uint64_t *place)
 }
 
 /* The page after the last one that a block needs for `size` bytes. */
-static uint64_t end_page(const struct covey__arena *arena, uint64_t place, uint64_t size)
+static uint64_t end_page(const struct covey__arena *arena, uint64_t id, uint64_t size)
 {
-    uint64_t end = file_offset(arena, place) + sizeof(struct covey__block) + size;
+    uint64_t end = file_offset(arena, id) + sizeof(struct covey__block) + size;
     return (end + SMALLEST_PAGE - 1) / SMALLEST_PAGE;
 }
 
 /* A warm block has the pages that its last blob needed. */
-static uint64_t first_missing_page(const struct covey__arena *arena, uint64_t place, bool warm)
+static uint64_t first_missing_page(const struct covey__arena *arena, uint64_t id, bool warm)
 {
     if (warm)
-        return end_page(arena, place, block_at(arena, place)->size);
-    uint64_t page = file_offset(arena, place) / SMALLEST_PAGE;
+        return end_page(arena, id, block_at(arena, id)->size);
+    uint64_t page = file_offset(arena, id) / SMALLEST_PAGE;
     return page + (page == arena->committed_page);
 }
 
@@ -299,13 +298,13 @@ static int commit_pages(const struct covey__arena *arena, uint64_t first, uint64
 }
 
 /* Frees a block that could not get its pages, as a cold one. */
-static void give_up_block(struct covey__arena *arena, int bits, uint64_t place)
+static void give_up_block(struct covey__arena *arena, int bits, uint64_t id)
 {
     struct covey__size_class *class = &arena->classes[bits];
     covey__lock(&arena->lock);
-    discard_pages(arena, &place, 1, UINT64_C(1) << bits);
-    class->places[class->count++] = class->places[class->cold];
-    class->places[class->cold++] = place;
+    discard_pages(arena, &id, 1, UINT64_C(1) << bits);
+    class->ids[class->count++] = class->ids[class->cold];
+    class->ids[class->cold++] = id;
     arena->blobs--;
     covey__unlock(&arena->lock);
 }
@@ -320,17 +319,17 @@ int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob)
     bool warm = false;
     covey__lock(&arena->lock);
     if (arena->classes[bits].count > 0)
-        warm = reuse_block(&arena->classes[bits], &blob->place);
+        warm = reuse_block(&arena->classes[bits], &blob->id);
     else
-        status = make_block(arena, bits, &blob->place);
+        status = make_block(arena, bits, &blob->id);
     uint64_t serial = ++arena->serial;
     if (status != COVEY_OK) {
         covey__unlock(&arena->lock);
         return status;
     }
     arena->blobs++;
-    uint64_t first = first_missing_page(arena, blob->place, warm);
-    uint64_t end = end_page(arena, blob->place, blob->size);
+    uint64_t first = first_missing_page(arena, blob->id, warm);
+    uint64_t end = end_page(arena, blob->id, blob->size);
     /* Small blocks share pages, so one system call under the lock serves several of them. */
     if (small && first < end) {
         status = commit_pages(arena, first, end);
@@ -340,10 +339,10 @@ int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob)
     if (!small)
         status = commit_pages(arena, first, end);
     if (status != COVEY_OK) {
-        give_up_block(arena, bits, blob->place);
+        give_up_block(arena, bits, blob->id);
         return status;
     }
-    struct covey__block *block = block_at(arena, blob->place);
+    struct covey__block *block = block_at(arena, blob->id);
     block->size = blob->size;
     block->serial = serial;
     blob->data = block->data;
@@ -354,46 +353,47 @@ void covey__arena_discard(struct covey__arena *arena, const struct covey__blob *
 {
     struct covey__size_class *class = &arena->classes[class_of(blob->size)];
     covey__lock(&arena->lock);
-    class->places[class->count++] = blob->place;
+    class->ids[class->count++] = blob->id;
     arena->blobs--;
     arena->ranges.discards++;
     covey__unlock(&arena->lock);
 }
 
 /* Takes a block that will never be freed. Called with the lock held. */
-static int carve_for_good(struct covey__arena *arena, uint64_t size, uint64_t *place)
+static int carve_for_good(struct covey__arena *arena, uint64_t size, uint64_t *id)
 {
-    int status = carve(arena, size, place);
-    if (status == COVEY_OK && arena->kept_end < file_offset(arena, *place) + size)
-        arena->kept_end = file_offset(arena, *place) + size;
+    int status = carve(arena, size, id);
+    if (status == COVEY_OK && arena->kept_end < file_offset(arena, *id) + size)
+        arena->kept_end = file_offset(arena, *id) + size;
     return status == COVEY__EFULL ? COVEY_ESYSTEM : status;
 }
 
-static int carve_from_chunk(struct covey__arena *arena, size_t size, uint64_t *place)
+static int carve_small_for_good(struct covey__arena *arena, size_t size, uint64_t *id)
 {
-    if (arena->chunk_left < size) {
-        int status = carve_for_good(arena, CHUNK, &arena->chunk_place);
+    if (arena->small_blocks_left < size) {
+        int status = carve_for_good(arena, SMALL_BLOCKS_SIZE, &arena->small_blocks_id);
         if (status != COVEY_OK)
             return status;
-        arena->chunk_left = CHUNK;
+        arena->small_blocks_left = SMALL_BLOCKS_SIZE;
     }
-    *place = arena->chunk_place + CHUNK - arena->chunk_left;
-    arena->chunk_left -= size;
+    *id = arena->small_blocks_id + SMALL_BLOCKS_SIZE - arena->small_blocks_left;
+    arena->small_blocks_left -= size;
     return COVEY_OK;
 }
 
-int covey__arena_keep(struct covey__arena *arena, const void *data, size_t size, uint64_t *place)
+int covey__arena_keep(struct covey__arena *arena, const void *data, size_t size, uint64_t *id)
 {
     size_t length = covey__round_up(sizeof(struct covey__block) + size, 64);
     covey__lock(&arena->lock);
-    int status = length <= CHUNK ? carve_from_chunk(arena, length, place)
-                                 : carve_for_good(arena, UINT64_C(1) << class_of(size), place);
+    int status = length <= SMALL_BLOCKS_SIZE
+                     ? carve_small_for_good(arena, length, id)
+                     : carve_for_good(arena, UINT64_C(1) << class_of(size), id);
     covey__unlock(&arena->lock);
     if (status == COVEY_OK)
-        status = covey__memfd_commit(arena->fd, file_offset(arena, *place), length);
+        status = covey__memfd_commit(arena->fd, file_offset(arena, *id), length);
     if (status != COVEY_OK)
         return status;
-    struct covey__block *block = block_at(arena, *place);
+    struct covey__block *block = block_at(arena, *id);
     block->size = size;
     if (size > 0)
         memcpy(block->data, data, size);
@@ -406,9 +406,9 @@ void covey__arena_trim(struct covey__arena *arena)
     for (int bits = SMALLEST_CLASS; bits < COVEY__SIZE_CLASSES; bits++) {
         struct covey__size_class *class = &arena->classes[bits];
         if (class->low > class->cold) {
-            /* Earlier ones may complete a run, and are worth sorting again if they are few. */
+            /* Earlier ones may complete a page, and are worth sorting again if they are few. */
             size_t first = class->cold / 8 <= class->low - class->cold ? 0 : class->cold;
-            discard_pages(arena, class->places + first, class->low - first, UINT64_C(1) << bits);
+            discard_pages(arena, class->ids + first, class->low - first, UINT64_C(1) << bits);
             class->cold = class->low;
         }
         class->low = class->count;

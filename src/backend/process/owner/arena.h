@@ -21,7 +21,7 @@
 
 /* The free blocks of one size, as a stack. It has room for all that were ever made. */
 struct covey__size_class {
-    uint64_t *places;
+    uint64_t *ids;
     size_t count;
     size_t made;
     size_t room;
@@ -52,9 +52,9 @@ struct covey__arena {
     uint64_t committed_page; /* the last that a small block was given, or 0 */
     size_t blobs;            /* stored and not discarded */
     struct covey__free_ranges ranges;
-    uint64_t kept_end;    /* no block that stays for good lies past this offset */
-    uint64_t chunk_place; /* small ones share a chunk, so that they split no free range */
-    size_t chunk_left;
+    uint64_t kept_end;        /* no block that stays for good lies past this offset */
+    uint64_t small_blocks_id; /* small ones are packed in one, and split no free range */
+    size_t small_blocks_left;
     struct covey__size_class classes[COVEY__SIZE_CLASSES];
 };
 
@@ -67,7 +67,7 @@ int covey__arena_store(struct covey__arena *arena, struct covey__blob *blob);
 void covey__arena_discard(struct covey__arena *arena, const struct covey__blob *blob);
 
 /* Stores a copy for the rest of the arena's life. */
-int covey__arena_keep(struct covey__arena *arena, const void *data, size_t size, uint64_t *place);
+int covey__arena_keep(struct covey__arena *arena, const void *data, size_t size, uint64_t *id);
 
 /* Returns to the system what has been free since the last call. */
 void covey__arena_trim(struct covey__arena *arena);

@@ -36,7 +36,7 @@ static void discard(struct covey__backend *backend, struct covey__blob *blob)
         covey__owner_wake_supervisor(owner);
 }
 
-/* Its key is the place of its description. */
+/* Its key is the id of the block that describes it. */
 static int name_function(struct covey__functions *functions, struct covey__function *function)
 {
     struct covey__owner *owner = COVEY__CONTAINER(functions, struct covey__owner, functions);

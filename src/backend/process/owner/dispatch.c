@@ -78,14 +78,14 @@ static void post(struct covey__owner *owner, struct covey__job *job)
     covey__prefetch(&owner->header->descriptors[(position + LOOK_AHEAD) % COVEY__BOARD_SIZE]);
     covey__prefetch(covey__word_at(owner, position + 4 * LOOK_AHEAD));
     descriptor->function = job->function ? job->function->key : 0;
-    descriptor->shared = job->shared ? job->shared->blob.place : 0;
-    descriptor->shares_snapshot = job->shared && job->shared->snapshot;
+    descriptor->shared = job->shared ? job->shared->blob.id : 0;
+    descriptor->shared_is_snapshot = job->shared && job->shared->snapshot;
     descriptor->arg_size = job->arg_size;
     descriptor->call = job->call;
     descriptor->has_time_limit = job->time_limit_ns != COVEY_FOREVER;
     const struct covey__blob *blob = covey__job_blob(job);
     if (blob)
-        descriptor->arg.place = blob->place;
+        descriptor->arg.block_id = blob->id;
     else
         covey__copy(descriptor->arg.bytes, job->arg, job->arg_size);
     job->position = position;
@@ -170,7 +170,7 @@ static void split(struct covey__owner *owner, struct covey__job *job, struct cov
     count_in(owner, piece);
 }
 
-/* Puts what is left of a run in the backlog, at its place in the order. */
+/* Puts what is left of a run in the backlog, in its original order. */
 static void return_rest(struct covey__owner *owner, struct covey__job *rest)
 {
     struct covey__link *backlog = backlog_of(owner, rest);

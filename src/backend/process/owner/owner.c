@@ -27,5 +27,5 @@ void covey__owner_unlock(struct covey__owner *owner)
     if (owner->collection.leader_asleep && covey__wait_over(owner->collection.leader))
         covey__owner_wake_leader(owner);
     covey__unlock(&owner->lock);
-    covey__run_deferred();
+    covey__deferred_flush();
 }

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 
 /* The rest of a stalled run of entries goes back in runs of this part of the items started. */
-#define STALLED_SHARE 4
+#define STALLED_DIVISOR 4
 /* The pause between two looks at a chunk is this part of its age, up to the longest. */
-#define PAUSE_SHARE 16
+#define PAUSE_DIVISOR 16
 #define LONGEST_PAUSE_NS COVEY_MS(20)
 /* What a worker says of its time to unpack counts up to this. */
 #define LONGEST_UNPACKING_NS COVEY_SECONDS(1)
@@ -20,7 +20,7 @@ static void cut_entries(struct covey__owner *owner, struct covey__worker_slot *s
     struct covey__job *rest = covey__dispatch_cut(owner, slot, job);
     const struct covey__run *run = covey__job_run(job);
     if (rest)
-        covey__dispatch_divide(owner, rest, (run->collected + run->count) / STALLED_SHARE + 1);
+        covey__dispatch_divide(owner, rest, (run->collected + run->count) / STALLED_DIVISOR + 1);
     covey__dispatch_refill(owner);
 }
 
@@ -96,7 +96,7 @@ static int64_t look(struct covey__owner *owner, struct covey__worker_slot *slot,
     if (is_new)
         slot->worker.chunk = (struct covey__chunk_sighting){.first_at = now};
     look_at_chunk(owner, slot, job, now);
-    int64_t pause = (now - slot->worker.chunk.first_at) / PAUSE_SHARE;
+    int64_t pause = (now - slot->worker.chunk.first_at) / PAUSE_DIVISOR;
     return pause < COVEY__STALL_NS ? COVEY__STALL_NS : covey__sooner(pause, LONGEST_PAUSE_NS);
 }
 

@@ -54,28 +54,28 @@ static int map_alone(struct covey__arena_view *view, uint64_t offset,
     return status;
 }
 
-COVEY__OUT_OF_LINE static int map_block(struct covey__arena_view *view, uint64_t place,
+COVEY__OUT_OF_LINE static int map_block(struct covey__arena_view *view, uint64_t block_id,
                                         const struct covey__block **block)
 {
-    unsigned index = covey__place_segment(place);
+    unsigned index = covey__block_segment(block_id);
     struct covey__span segment = view->header->segments[index];
     bool may_be_alone = view->has_task && view->lone_count < COVEY__TASK_BLOCKS;
     if (!may_be_alone || segment.size <= covey__address_space_limit() / SEGMENTS_PER_LIMIT) {
         int status = map_part(view, segment.offset, segment.size, (void **)&view->bases[index]);
         if (status == COVEY_OK)
-            *block = (const void *)(view->bases[index] + covey__place_offset(place));
+            *block = (const void *)(view->bases[index] + covey__block_offset(block_id));
         if (status == COVEY_OK || !may_be_alone)
             return status;
     }
-    return map_alone(view, segment.offset + covey__place_offset(place), block);
+    return map_alone(view, segment.offset + covey__block_offset(block_id), block);
 }
 
-int covey__arena_view_block(struct covey__arena_view *view, uint64_t place,
+int covey__arena_view_block(struct covey__arena_view *view, uint64_t block_id,
                             const struct covey__block **block)
 {
-    const unsigned char *base = view->bases[covey__place_segment(place)];
+    const unsigned char *base = view->bases[covey__block_segment(block_id)];
     if (!base)
-        return map_block(view, place, block);
-    *block = (const void *)(base + covey__place_offset(place));
+        return map_block(view, block_id, block);
+    *block = (const void *)(base + covey__block_offset(block_id));
     return COVEY_OK;
 }

@@ -31,8 +31,8 @@ void covey__arena_view_close(struct covey__arena_view *view);
 /* Ends the use of the previous task's blocks. Those from before the first task last for good. */
 void covey__arena_view_begin_task(struct covey__arena_view *view);
 
-/* The block at a place. */
-int covey__arena_view_block(struct covey__arena_view *view, uint64_t place,
+/* The block with that id. */
+int covey__arena_view_block(struct covey__arena_view *view, uint64_t block_id,
                             const struct covey__block **block);
 
 #endif

@@ -112,21 +112,21 @@ void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t
 void covey__channel_writer_publish(struct covey__channel_writer *writer,
                                    struct covey__record record, size_t size)
 {
-    struct covey__record *place = next_record(writer);
+    struct covey__record *in_ring = next_record(writer);
     record.spilled = writer->spilled && size > 0;
     record.size = (uint16_t)(record.spilled ? sizeof(struct covey__span) : size);
     /* A copy of the whole would read the fields back, and wait for every earlier store. */
-    place->position = record.position;
-    place->started_ns = record.started_ns;
-    place->run_ns = record.run_ns;
-    place->items = record.items;
-    place->code = record.code;
-    place->size = record.size;
-    place->failed = record.failed;
-    place->spilled = record.spilled;
+    in_ring->position = record.position;
+    in_ring->started_ns = record.started_ns;
+    in_ring->run_ns = record.run_ns;
+    in_ring->items = record.items;
+    in_ring->code = record.code;
+    in_ring->size = record.size;
+    in_ring->failed = record.failed;
+    in_ring->spilled = record.spilled;
     writer->head += covey__record_length(record.size);
     if (record.spilled) {
-        memcpy(place + 1, &(struct covey__span){writer->spill_used, size}, record.size);
+        memcpy(in_ring + 1, &(struct covey__span){writer->spill_used, size}, record.size);
         writer->spill_used += covey__round_up(size, 64);
         writer->spill_head = writer->head;
     }

@@ -11,7 +11,7 @@ int covey__worker_chunk_begin(struct covey__worker *worker)
     chunk->claimed_at = worker->started;
     covey__worker_ask_for_watch(worker);
     const struct covey__block *block;
-    int status = covey__arena_view_block(&worker->view, chunk->posted->place, &block);
+    int status = covey__arena_view_block(&worker->view, chunk->posted->blob_id, &block);
     if (status != COVEY_OK)
         return status;
     chunk->serial = block->serial;

@@ -44,7 +44,7 @@ int covey__worker_run_begin(struct covey__worker *worker)
     const struct covey__run *posted = worker->task.arg;
     covey__worker_ask_for_watch(worker);
     const struct covey__block *block = NULL;
-    int status = covey__arena_view_block(&worker->view, posted->place, &block);
+    int status = covey__arena_view_block(&worker->view, posted->blob_id, &block);
     run->count = posted->count;
     run->reached = 0;
     run->arguments = status == COVEY_OK ? block->data : NULL;

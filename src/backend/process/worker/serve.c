@@ -11,18 +11,18 @@
 #define KNOWN_FUNCTIONS 61
 
 struct known_function {
-    uint64_t place;
+    uint64_t block_id;
     covey__code *code;
 };
 
-/* Gives NULL for the place 0. */
-static int find_function(struct covey__worker *worker, uint64_t place, covey__code **code)
+/* Gives NULL for the id 0. */
+static int find_function(struct covey__worker *worker, uint64_t block_id, covey__code **code)
 {
     *code = NULL;
-    if (place == 0)
+    if (block_id == 0)
         return COVEY_OK;
     const struct covey__block *block = NULL;
-    int status = covey__arena_view_block(&worker->view, place, &block);
+    int status = covey__arena_view_block(&worker->view, block_id, &block);
     return status == COVEY_OK ? covey__symbol_find((const void *)block->data, code) : status;
 }
 
@@ -45,9 +45,9 @@ static int run(struct covey__worker *worker, struct known_function known[KNOWN_F
 {
     const struct covey__descriptor *descriptor = worker->descriptor;
     struct known_function *function = &known[descriptor->function % KNOWN_FUNCTIONS];
-    if (function->place != descriptor->function) {
+    if (function->block_id != descriptor->function) {
         int status = find_function(worker, descriptor->function, &function->code);
-        function->place = status == COVEY_OK ? descriptor->function : 0;
+        function->block_id = status == COVEY_OK ? descriptor->function : 0;
         if (status != COVEY_OK)
             return covey_fail(&worker->task, status, "%s", covey_last_error());
     }

@@ -316,7 +316,7 @@ static int load_task(struct covey__worker *worker)
     const struct covey__block *shared = NULL;
     int status = COVEY_OK;
     if (descriptor->arg_size > COVEY__INLINE_ARG)
-        status = covey__arena_view_block(&worker->view, descriptor->arg.place, &arg);
+        status = covey__arena_view_block(&worker->view, descriptor->arg.block_id, &arg);
     if (status == COVEY_OK && descriptor->shared != 0)
         status = covey__arena_view_block(&worker->view, descriptor->shared, &shared);
     task->arg = arg ? arg->data : descriptor->arg.bytes;
@@ -324,7 +324,7 @@ static int load_task(struct covey__worker *worker)
     task->shared = shared ? shared->data : NULL;
     task->shared_size = shared ? (size_t)shared->size : 0;
     task->shared_serial = shared ? shared->serial : 0;
-    if (shared && descriptor->shares_snapshot)
+    if (shared && descriptor->shared_is_snapshot)
         status = covey__worker_views_load(&worker->views, shared, task);
     if (descriptor->call == COVEY__CALL_RUN) {
         bool is_chunk = ((const struct covey__run *)task->arg)->kind != COVEY__ENTRIES;
