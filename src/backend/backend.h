@@ -1,11 +1,13 @@
 /*
- * What a pool and its back end know of each other.
+ * The interface between a pool and its back end.
  *
- * The pool admits jobs and hands them over. From then on the back end alone decides how each job
- * ends, and reports it through exactly one `ended` event, or a `lost` that returns false. The
- * events call nothing in the back end but `discard`, so they may be reported under its locks. They
- * may leave deferred work, which a thread of the back end's, or one that waits in it, must then
- * run.
+ * The pool admits jobs and hands them over through struct covey__backend_ops. From then on the back
+ * end alone decides how each job ends, and reports that through struct covey__events: exactly one
+ * `ended`, or a `lost` that returns false.
+ *
+ * The back end may report an event while it holds its locks, since the pool then calls back nothing
+ * but `discard`. An event may leave deferred work (future/deferred.h), so the thread that reported
+ * it must call covey__deferred_flush() once it has released them.
  */
 #ifndef COVEY_BACKEND_BACKEND_H
 #define COVEY_BACKEND_BACKEND_H
@@ -38,7 +40,7 @@ static inline int covey__level(int priority)
 /* How often memory that is kept for reuse, and has not been needed, goes back to the system. */
 #define COVEY__TRIM_NS COVEY_SECONDS(1)
 
-/* A status of `store` alone, which no user sees: there is no room until other blobs have gone. */
+/* Returned only by `store`, and never to a user: there is no room until other blobs are freed. */
 #define COVEY__EFULL (-100)
 
 /* How far a pool's shutdown has gone. It only ever rises. */
@@ -124,7 +126,7 @@ static inline void covey__job_prefetch(const struct covey__job *job)
         covey__prefetch((const char *)job + offset);
 }
 
-/* Few jobs have either. Those that do keep them after the room for the largest inline argument. */
+/* Limits that few jobs have. They are stored after the largest inline argument, if at all. */
 struct covey__limits {
     int64_t grace_ns;      /* between SIGTERM and SIGKILL; 0 for no SIGTERM */
     uint64_t memory_limit; /* 0 for none */
@@ -165,8 +167,9 @@ enum covey__side {
 /* What a back end reports. */
 struct covey__events {
     /*
-     * The job has ended. With COVEY_OK the future's payload is the result. With any other status
-     * it is a message or empty; the pool words it for those from COVEY_ECANCELLED on.
+     * The job has ended. With COVEY_OK the future's payload is the result. With any other status it
+     * is a message or empty. For COVEY_ECANCELLED and the statuses after it, the pool writes the
+     * message.
      */
     void (*ended)(covey_pool *pool, struct covey__job *job, int status);
 
@@ -180,8 +183,9 @@ struct covey__events {
     void (*worker_lost)(covey_pool *pool, const struct covey__death *death);
 
     /*
-     * The ranges of a short loop count as tasks. The first asks whether the pool takes so many with
-     * no jobs for them. The second gives their outcome, or COVEY_ETIMEDOUT to take them back.
+     * A short loop has no jobs, but its ranges count as tasks. `ranges_begin` asks whether the pool
+     * admits `count` of them. `ranges_ended` reports their outcome; COVEY_ETIMEDOUT means that they
+     * did not run and are not to be counted.
      */
     bool (*ranges_begin)(covey_pool *pool, size_t count);
     void (*ranges_ended)(covey_pool *pool, size_t count, int status);
@@ -209,7 +213,7 @@ struct covey__events {
     void (*finished)(covey_pool *pool);
 };
 
-/* The start of every back end's own struct. What is not atomic or the cache is constant. */
+/* The start of every back end's own struct. Only the atomics and `snapshot_cache` ever change. */
 struct covey__backend {
     const struct covey__backend_ops *ops;
     covey_pool *pool;
@@ -222,7 +226,7 @@ struct covey__backend {
     bool takes_runs;      /* of entries */
     bool maps_snapshots;  /* whether workers can open views of the owner's snapshots */
     bool shares_memory;   /* whether workers can follow the owner's pointers */
-    bool has_inner_pools; /* which run the jobs, and so are the ones to trace them */
+    bool has_inner_pools; /* other pools run its jobs, and write their trace */
     atomic_int mode;      /* written by the pool */
     struct covey__snapshot_cache snapshot_cache; /* for arguments; the back end closes it */
 };
@@ -235,7 +239,7 @@ struct covey__backend {
  */
 struct covey__backend_ops {
     /*
-     * Makes room for `blob->size` bytes, which the pool then fills in, and gives it up again.
+     * `store` allocates `blob->size` bytes for the pool to fill in, and `discard` frees them.
      * `store` sets covey_last_error() for COVEY__EFULL as for any other failure.
      */
     int (*store)(struct covey__backend *backend, struct covey__blob *blob);
@@ -317,7 +321,7 @@ static inline void covey__backend_trim(struct covey__backend *backend)
     covey__snapshot_cache_trim(&backend->snapshot_cache);
 }
 
-/* The status for a job that the mode ends, by whether it has ever started. */
+/* The status of a job that a shutdown ends. It depends on whether the job has ever started. */
 static inline int covey__shutdown_status(int mode, bool has_started)
 {
     if (mode == COVEY__BROKEN)

@@ -1,7 +1,9 @@
 /*
- * A worker that takes tiny tasks as fast as they are submitted takes cache lines from the
- * submitter with each one, which slows both. So at the end of a run of them it pauses for a few
- * microseconds, and lets a batch build up. A lone task never waits for this.
+ * A short pause that lets tiny tasks gather into a batch.
+ *
+ * A worker that claims each task as soon as it is submitted keeps taking the queue's cache lines
+ * from the submitter, which slows both. So a worker that has emptied the queue after several tiny
+ * tasks in a row waits a few microseconds before it looks again. A lone task never waits for this.
  */
 #ifndef COVEY_BACKEND_BATCHING_H
 #define COVEY_BACKEND_BATCHING_H

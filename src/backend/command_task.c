@@ -21,7 +21,10 @@ static void await_command(covey_task *task, covey_future *future, const sigset_t
     }
 }
 
-/* The command dies with its worker, which so must outlive the SIGTERM that begins a grace. */
+/*
+ * A command dies with its worker. So the worker blocks the SIGTERM that begins a grace, and the
+ * command gets its time to finish.
+ */
 int covey_command_task(covey_task *task, const void *arg, size_t size)
 {
     covey_future *future = NULL;

@@ -18,7 +18,7 @@ struct covey__function {
     struct covey__function *next;
     covey__code *code;
     _Atomic uint64_t unloads; /* covey__library_unloads() when `code` was last seen to mean it */
-    struct covey__symbol *symbol; /* only as long as it must be */
+    struct covey__symbol *symbol; /* allocated with covey__symbol_size() bytes */
     uint64_t key;                 /* the back end's own name for it */
     unsigned char extra[];        /* the back end's, and zero at first */
 };

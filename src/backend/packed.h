@@ -46,7 +46,7 @@ void covey__task_unpack(covey_task *task);
 enum covey__item_kind covey__task_packed_input(const covey_task *task, size_t index,
                                                struct covey__item *item);
 
-/* Unpacks a task and maps its snapshots. The second call follows even if the first fails. */
+/* Unpacks a task and maps its snapshots. Close them afterwards, even if opening failed. */
 int covey__task_open_inputs(covey_task *task);
 void covey__task_close_inputs(covey_task *task);
 

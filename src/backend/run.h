@@ -70,8 +70,7 @@ enum covey__run_kind {
  * guards this; `count` is also written under the lock of the job's group.
  */
 struct covey__run {
-    void *
-        host_outcome; /* for a host on threads, which has this at the start of any job's argument */
+    void *host_outcome; /* a host on threads keeps this first in every job's argument */
     struct covey__run_arguments *arguments;
     uint64_t blob_id; /* of those arguments */
     uint32_t first;   /* among them */

@@ -1,5 +1,4 @@
-/* A loop that a back end runs with no job for a range, and with its caller as one of the workers.
- */
+/* A short loop: one that a back end runs without jobs, with its caller as one of the workers. */
 #ifndef COVEY_BACKEND_SHORT_LOOP_H
 #define COVEY_BACKEND_SHORT_LOOP_H
 

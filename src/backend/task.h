@@ -52,7 +52,7 @@ static inline void covey__task_reset(covey_task *task)
     task->failed = false;
 }
 
-/* Shows the task shared data in its own process, or none. */
+/* Gives the task shared data that is in its own process. `shared` may be NULL. */
 static inline void covey__task_set_shared(covey_task *task, const covey_shared *shared)
 {
     task->shared = shared ? shared->blob.data : NULL;
@@ -63,7 +63,7 @@ static inline void covey__task_set_shared(covey_task *task, const covey_shared *
 /* Calls a job's function, and returns what it returns. */
 int covey__task_call(covey_task *task, covey_fn *fn, int call);
 
-/* Takes in what the function returned. Gives COVEY_OK or COVEY_EFAILED. */
+/* Settles the task's outcome from its function's return value: COVEY_OK or COVEY_EFAILED. */
 int covey__task_conclude(covey_task *task, int returned);
 
 /*

@@ -9,7 +9,7 @@
 
 #include "backend/backend.h"
 
-/* Anybody writes both. Nothing here is trusted: the worst value costs a wake-up. */
+/* Any worker or submitter writes these, so they are not trusted. A wrong value only delays work. */
 struct covey__wakeup_state {
     alignas(COVEY__LINE) _Atomic uint32_t searcher; /* a worker's index plus 1, or 0 */
     alignas(COVEY__LINE) covey__futex asleep[COVEY__MOST_WORKERS / 32]; /* a bit for each */
@@ -25,7 +25,7 @@ struct covey__wakeup {
 /* Having published work, makes sure that some idle worker, if there is one, will look for it. */
 void covey__wake_one(const struct covey__wakeup *wakeup);
 
-/* The same for several tasks at once: it wakes up to `count` without waiting for the chain. */
+/* For several tasks: wakes up to `count` workers now, rather than each waking the next. */
 void covey__wake_some(const struct covey__wakeup *wakeup, size_t count);
 
 /* As covey__wake_one(), but it does not wake the worker at `index`. */
@@ -37,7 +37,7 @@ void covey__wake_sleeper(const struct covey__wakeup *wakeup, int index);
 /* Wakes every sleeper, whatever the state says, and forgets the searcher. */
 void covey__wake_all(const struct covey__wakeup *wakeup);
 
-/* The same after a worker's death, which may have used up a wake-up. */
+/* covey__wake_all() for after a worker's death: that worker may have used up a wake-up (W5). */
 void covey__wakeup_forget(const struct covey__wakeup *wakeup, int index);
 
 /* Wakes one worker if it sleeps, whatever the state says, and changes nothing there. */

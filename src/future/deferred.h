@@ -1,20 +1,20 @@
-/* Work that a thread puts off until it is in a better place for it, such as higher up its stack. */
+/* Work that a thread puts off until it holds no lock, or until its stack is shallower. */
 #ifndef COVEY_FUTURE_DEFERRED_H
 #define COVEY_FUTURE_DEFERRED_H
 
 #include "future/future.h"
 
 /*
- * Calls `run` for a list of listeners, in order. Calls nest only to a small depth: past that, the
- * list waits until the innermost list that is running is through. So a chain of any length,
- * in which each ends the next future, needs a bounded stack.
+ * Calls each listener's `run`, in order. A listener may end another future, whose listeners are
+ * then called from inside it. To keep a long chain from overflowing the stack, a list that would
+ * nest too deeply is queued, and called when the list in progress has finished.
  */
 void covey__call_listeners(struct covey__listener *first);
 
 /*
- * Work that the end of a future gives rise to, and that cannot be done under the locks that are
- * held there. It waits for nothing and calls no code of the user's. Whoever may have ended a future
- * calls covey__deferred_flush() once it holds no lock, and before it sleeps.
+ * Work that becomes due when a future ends, such as queueing a dependent, and that would deadlock
+ * under the locks held at that moment. It must not block or call the user's code. A thread that may
+ * have ended a future calls covey__deferred_flush() once it holds no lock, and before it sleeps.
  */
 struct covey__deferred {
     struct covey__deferred *next;
@@ -23,13 +23,13 @@ struct covey__deferred {
 
 void covey__defer(struct covey__deferred *work);
 
-/* Runs this thread's work in order, with all that this adds. During that, it does nothing. */
+/* Does this thread's deferred work in order, and any that it adds. A nested call does nothing. */
 void covey__deferred_flush(void);
 
-/* Whether that would do anything now. */
+/* Whether covey__deferred_flush() has anything to do now. */
 bool covey__has_deferred(void);
 
-/* Nor does it do anything between these two, which are for calls that are made under a lock. */
+/* Between these two calls a flush does nothing. They bracket code that is called under a lock. */
 void covey__deferred_pause(void);
 void covey__deferred_resume(void);
 

@@ -164,8 +164,9 @@ static void unlock(covey_future *future)
 }
 
 /*
- * Listeners hear before the end shows, and covey__future_ended() waits out the gap. So whoever
- * finds the future ended also finds it in its sets, and the other way round.
+ * Listeners are told before the future is marked as ended, and covey__future_ended() waits during
+ * that gap. So a thread that sees the future ended also sees it among the ended of its sets, and
+ * the other way round.
  */
 COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
 {
@@ -201,7 +202,7 @@ static void destroy(covey_future *future)
     covey__job_cache_put(future, future->size_class);
 }
 
-/* After the swap the future may be gone, and a wake-up does not touch it. */
+/* Another thread may free the future after the swap. A futex wake-up uses only its address. */
 void covey__future_end(covey_future *future, int status)
 {
     future->status = (int8_t)status;

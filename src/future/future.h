@@ -2,8 +2,9 @@
  * A future's state machine, as seen by whatever produces one.
  *
  * A producer embeds a covey_future at the start of a block from malloc(), and names a source: the
- * object that can cancel the work, stop it, or hurry it along. The producer alone ends the future,
- * exactly once; racing causes (a result, a cancel, a crash) are settled before that call.
+ * object that can cancel the work, stop it, or run it in a waiting thread. Only the producer ends
+ * the future, and exactly once. If a result, a cancel and a crash race, the producer picks the
+ * winner before it calls covey__future_end().
  *
  * Lock order: a producer's lock, then a future's, then a set's or a notifier's.
  */
@@ -23,7 +24,7 @@ struct covey__source;
 struct covey__notifier;
 struct covey__snapshot;
 
-/* How often a thread tries again after `run_here` has asked for that. */
+/* How long a waiter sleeps before it calls `run_here` again, after that has returned false. */
 #define COVEY__RUN_AGAIN_NS INT64_C(1000000)
 
 /* What a source does for its futures. Each may be called for a future that has just ended. */
@@ -35,22 +36,25 @@ struct covey__source_ops {
     bool (*started)(struct covey__source *source, covey_future *future);
 
     /*
-     * Optional: runs the work in the calling thread, if that is the source's to use. Returns false
-     * if the work is not ready: a thread that waits for it must then try again now and then.
+     * Optional: runs the work in the calling thread, if that is one of the source's workers.
+     * Returns false if the work cannot start yet; the waiter then retries every
+     * COVEY__RUN_AGAIN_NS.
      */
     bool (*run_here)(struct covey__source *source, covey_future *future);
 
     /*
-     * Optional: waits instead of covey__wait_asleep(), lending the thread to the source. It
-     * may return early. A deadline of 0 asks it only to catch up. With `exclusive`, nothing but
-     * the source itself can end the wait.
+     * Optional: replaces covey__wait_asleep(), so that the source can use the waiting thread, for
+     * example to collect results. It may return early. With a deadline of 0 it only takes in what
+     * has already finished. `exclusive` means that only this source can end the wait.
      */
     void (*wait)(struct covey__source *source, const struct covey__wait *wait, bool exclusive);
 
     /* Optional: a future has gained a listener, so it must end without anybody waiting for it. */
     void (*listened)(struct covey__source *source);
 
-    /* Optional: the thread for callbacks. Without it they run in the thread that ends the future.
+    /*
+     * Optional: gives the thread that runs callbacks. Without it, they run in whichever thread ends
+     * the future.
      */
     int (*notifier)(struct covey__source *source, struct covey__notifier **notifier);
 
@@ -84,8 +88,8 @@ enum {
 };
 
 /*
- * `word` and `references` are anybody's. `listeners` is guarded by the lock bit. Everything from
- * `payload` on is the producer's until the future ends, and then constant.
+ * Any thread may update `word` and `references`. COVEY__FUTURE_LOCKED guards `listeners`. Only the
+ * producer may touch the fields from `payload` on until the future ends; they are then constant.
  */
 struct covey_future {
     union {
@@ -100,7 +104,7 @@ struct covey_future {
     void *payload; /* the result, or a message and its terminator: `small`, or a buffer */
     union {
         alignas(max_align_t) unsigned char small[16];
-        _Atomic(struct covey__snapshot *) snapshot; /* anybody's: a copy of the buffer, or NULL */
+        _Atomic(struct covey__snapshot *) snapshot; /* see covey__future_snapshot() */
     };
     size_t size; /* of the payload, without a terminator */
     int64_t queued_ns;
@@ -131,7 +135,7 @@ struct covey__listener {
     void (*run)(struct covey__listener *listener);
 };
 
-/* True in a thread for which some source's `run_here` may do something. */
+/* Whether the calling thread is a worker, so that a source's `run_here` may use it. */
 static inline bool covey__thread_runs_tasks(void)
 {
     return covey__this_thread()->source != NULL;
@@ -148,22 +152,22 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
 void covey__future_set_message(covey_future *future, const char *text, size_t length);
 void covey__future_format(covey_future *future, const char *format, ...) COVEY__PRINTF(2, 3);
 
-/* Replaces the backtrace. It outlasts a change of message, but no other change of the payload. */
+/* Replaces the backtrace. Setting a message keeps it; reserving a new payload drops it. */
 void covey__future_set_backtrace(covey_future *future, const char *text, size_t length);
 
 /* A copy of a large result, made once and valid as long as the future; NULL if there is no room. */
 struct covey__snapshot *covey__future_snapshot(covey_future *future);
 
-/* Ends the future, wakes and tells everybody, and drops the producer's reference. */
+/* Ends the future, wakes its waiters, calls its listeners, and drops the producer's reference. */
 void covey__future_end(covey_future *future, int status);
 
 /*
- * A new future that has ended as `model` has, or NULL if memory is short. If that succeeded, this
- * one has the given result.
+ * Makes an ended future with the status, times and message of `model`. If `model` succeeded, the
+ * new future has `result` instead. Returns NULL if memory is short.
  */
 covey_future *covey__future_like(const covey_future *model, const void *result, size_t size);
 
-/* Waits out the moment in which listeners already know of the end. */
+/* Listeners are told just before a future is marked as ended. This waits for that mark. */
 bool covey__future_await_ending(const covey_future *future);
 
 /* Whether it has ended, as far as its source has noticed. If so, the outcome may be read. */
@@ -183,7 +187,7 @@ struct covey__source *covey__future_source(covey_future *future);
 /* covey_future_cancel() for a future known to be good, which leaves covey_last_error() alone. */
 bool covey__future_try_cancel(covey_future *future);
 
-/* Waits, through the source if that wants the thread. `source` may be NULL. */
+/* Waits through the source's `wait` if it has one, and otherwise sleeps. `source` may be NULL. */
 void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
                         bool exclusive);
 
@@ -193,7 +197,7 @@ int covey__promise_give(covey_promise *promise, void *buffer, size_t size);
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);
 
-/* Takes a listener off, so that its `notify` is never called. If that has finished, gives false. */
+/* Removes a listener before it is called. Returns false if the future has already ended. */
 bool covey__future_unlisten(covey_future *future, struct covey__listener *listener);
 
 #endif

@@ -122,8 +122,9 @@ static void forget_tries(covey_set *set)
 }
 
 /*
- * Spends one wait on the set's behalf: it runs a member here if it may, and otherwise lends the
- * thread to the source of the oldest. Called with the lock held, which it lets go meanwhile.
+ * Waits once for the set. A worker thread runs a member itself if it can. Otherwise the thread
+ * waits through the source of the oldest member. Called with the lock held, which it releases
+ * meanwhile.
  */
 static void wait_once(covey_set *set, int64_t deadline)
 {

@@ -1,4 +1,7 @@
-/* The library's own threads, and telling a forked child from the process that made a handle. */
+/*
+ * The library's own threads, and telling a forked child from the process that made a handle.
+ * signals.md and fork.md explain the two.
+ */
 #ifndef COVEY_LINUX_THREAD_H
 #define COVEY_LINUX_THREAD_H
 

@@ -41,7 +41,7 @@ static void wake(covey__futex *event)
     covey__futex_wake(event, INT_MAX, COVEY__PRIVATE);
 }
 
-/* The group may be gone as soon as its lock is free, and a wake-up does not touch it. */
+/* Another thread may free the group once it is unlocked. A futex wake-up uses only its address. */
 void covey__group_end(struct covey__group *group, struct covey__job *job, int status,
                       covey__futex *host_event)
 {
@@ -162,7 +162,7 @@ static uint64_t count_cuts(struct covey__group *group)
     return cuts;
 }
 
-/* A cut makes jobs of items that have not started, which a listing may have missed. */
+/* Cutting a run makes new jobs of its unstarted items, which an earlier listing has missed. */
 static bool withdraw_each(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                           enum withdrawal how)
 {

@@ -1,15 +1,19 @@
 /*
  * A group: jobs of one pool that one party follows, such as a map's items.
  *
- * It does a set's work for jobs that join it as they are made, and needs no allocation or listener
- * for each. The group holds the submitter's reference to each job until that is taken out.
+ * Like a covey_set, it lists jobs in the order in which they end. A set takes any future at any
+ * time, and so needs an allocation and a listener for each. A job joins a group as it is made, and
+ * has the list's link in its own block. The group holds the submitter's reference to each job until
+ * the job is removed.
  */
 #ifndef COVEY_POOL_GROUP_H
 #define COVEY_POOL_GROUP_H
 
 #include "pool/job.h"
 
-/* `lock` guards all but the events. Nothing is called under it. Start it with covey__group_init().
+/*
+ * `lock` guards all but the events, and no callback runs under it. covey__group_init() sets the
+ * group up.
  */
 struct covey__group {
     void *context; /* its user's; constant */
@@ -22,7 +26,7 @@ struct covey__group {
     uint64_t finished_early; /* items of chunks that have finished, and have not been received */
     uint64_t cuts; /* counts the times that items of a run have gone back as a job of their own */
 
-    /* Events, for waiters who want to be woken seldom. */
+    /* Events. They are signalled at thresholds, so that a waiter does not wake for each job. */
     covey__futex arrived; /* `ended` has got a first member, or `pending` has lost its last */
     covey__futex thinned; /* `pending_count` has fallen to `low_water` */
     size_t low_water;
@@ -41,21 +45,22 @@ static inline struct covey__job *covey__member_job(struct covey__link *link)
     return COVEY__CONTAINER((unsigned char *)member - member->offset, struct covey__job, arg);
 }
 
-/* A job is among the ended a moment before its future says so. */
+/* A job moves to `ended` just before its future ends. This waits until the future has. */
 static inline void covey__member_await_end(struct covey__job *job)
 {
     if (!covey__future_ended(&job->future))
         covey__future_await_ending(&job->future);
 }
 
-/* For the pool: before it lets jobs run, and instead of covey__future_end(). */
+/* The pool adds jobs before they can start, and ends them here instead of covey__future_end(). */
 void covey__group_add(struct covey__group *group, struct covey__job *const *jobs, size_t count);
 void covey__group_end(struct covey__group *group, struct covey__job *job, int status,
                       covey__futex *host_event);
 
 /*
- * These two give jobs in their list's order, each with a new reference. A job is listed before it
- * can be cancelled, so the group's user must keep the first from running during one of its submits.
+ * These two return jobs in their list's order, each with a new reference. A job is listed before
+ * the back end has it, and cannot be cancelled in between. So do not call covey__group_pending()
+ * while one of the group's submits is in progress.
  */
 size_t covey__group_pending(struct covey__group *group, uint64_t from_index,
                             struct covey__job **jobs, size_t most);

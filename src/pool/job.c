@@ -20,7 +20,10 @@ COVEY__OUT_OF_LINE static int store_privately(struct covey__job *job)
     return blob->data ? COVEY_OK : covey__system_error(ENOMEM, "copy the argument of a task");
 }
 
-/* No job takes storage ahead of one that waits for it, and would then run only after that one. */
+/*
+ * While a held job waits for storage, later jobs take none. They start after it, so they could
+ * never free what it is waiting for.
+ */
 COVEY__OUT_OF_LINE static int store_argument(covey_pool *pool, struct covey__job *job)
 {
     struct covey__blob *blob = covey__job_blob(job);

@@ -18,8 +18,7 @@ enum covey__hold {
     COVEY__ENDED_WHILE_HELD
 };
 
-/* The code of a job that ended because of COVEY__HELD_TO_FAIL. Its argument is the host's reason.
- */
+/* The code of a job that COVEY__HELD_TO_FAIL ended. Its argument holds the host's error. */
 #define COVEY__CODE_UNSENT INT32_MIN
 
 /* What follows the argument, and any limits, of a job that belongs to a group. */
@@ -49,15 +48,18 @@ struct covey__job_spec {
 };
 
 /*
- * A right to submit later, for a map that is still reading its input. It keeps a draining pool
- * open. With a `place` it also has a position in the order, behind which later jobs are held.
+ * A map's right to submit more jobs while it reads its input. A draining pool stays open until
+ * every reservation has ended.
+ *
+ * A reservation may also have a place: a marker in the queue of held jobs. The map's own jobs go in
+ * before the marker and later submits wait behind it, so they cannot overtake the map.
  */
 struct covey__reservation {
     atomic_bool active;
     int priority;             /* constant: that of its jobs */
     struct covey__job *place; /* guarded by the lock of the held jobs */
 
-    /* Why a place may lose its turn: see held.c. The flags are constant. */
+    /* With either flag, the place is dropped if the input stalls: see expire() in held.c. */
     bool may_block;
     bool may_be_endless;
     _Atomic int64_t reading_since; /* when a read that may block began, or 0 */
@@ -82,19 +84,19 @@ static inline void covey__job_set_priority(struct covey__job *job, int64_t prior
         job->priority = priority < COVEY_NORMAL ? COVEY_LOW : COVEY_NORMAL;
 }
 
-/* Checks a caller's submit options against a pool, and makes them full-sized. */
+/* Checks a caller's submit options against a pool, and fills in the fields that it left out. */
 int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                           const covey_submit_options *given);
 
 /*
- * Waits for room for one job in a bounded pool, and refuses a pool that is closed. `reservation`
- * may be NULL. The room goes to a job or back to the pool. A caller that keeps jobs back must not
- * wait meanwhile.
+ * Waits until a bounded pool has room for one job, and takes it. Fails if the pool is closed.
+ * `reservation` may be NULL. The caller must use the room for a job or return it. It must first
+ * submit any jobs that it has made, or it could wait for room that only they can free.
  */
 int covey__room_take(covey_pool *pool, const struct covey__reservation *reservation, int priority,
                      size_t arg_size, int64_t timeout_ns);
 
-/* Takes room past the bound, for a thread that would be waiting for room that it has itself. */
+/* Exceeds `max_pending` for a re-entrant submit, since waiting would deadlock. */
 void covey__room_exceed(covey_pool *pool, int priority);
 bool covey__pool_is_bounded(const covey_pool *pool);
 
@@ -104,9 +106,9 @@ void covey__room_return(covey_pool *pool, int priority, size_t arg_size);
 int covey__job_make(struct covey__job **made, covey_pool *pool, const struct covey__job_spec *spec);
 
 /*
- * Gives a job that has not been submitted the snapshots that its argument names, which it holds
- * until it ends. The argument must be larger than COVEY__INLINE_ARG. What was read to make or to
- * check them counts in the budget.
+ * Attaches the snapshots that a job's argument refers to, before the job is submitted. The job
+ * keeps them alive until it ends. The argument must be larger than COVEY__INLINE_ARG. `bytes_read`
+ * is how much was copied or compared for them, and counts against the budget.
  */
 void covey__job_hold_snapshots(covey_pool *pool, struct covey__job *job,
                                struct covey__snapshot_list *snapshots, size_t bytes_read);
@@ -115,7 +117,7 @@ void covey__job_hold_snapshots(covey_pool *pool, struct covey__job *job,
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
                    const covey_submit_options *options, int64_t room_timeout_ns);
 
-/* Frees a job that was never submitted. Only the second gives room back. */
+/* Both free a job that was never submitted. covey__job_abandon() also returns its room. */
 void covey__job_destroy(covey_pool *pool, struct covey__job *job);
 void covey__job_abandon(covey_pool *pool, struct covey__job *job);
 
@@ -127,12 +129,13 @@ void covey__job_abandon(covey_pool *pool, struct covey__job *job);
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
 
-/* The same with no reservation, and it abandons the jobs if they are refused. */
+/* covey__pool_submit() with no reservation. It abandons the jobs if they are refused. */
 int covey__pool_enqueue(covey_pool *pool, struct covey__job *const *jobs, size_t count);
 
 /*
- * A host whose arguments are costly to hold keeps to a budget of bytes and descriptors. While this
- * is false it submits jobs as COVEY__HELD_FOR_ARGUMENT. Each priority has a budget of its own.
+ * Whether a host should encode the next argument now. Encoded arguments take memory and
+ * descriptors, so each priority has a budget for them. While this is false, the host submits jobs
+ * as COVEY__HELD_FOR_ARGUMENT, and encodes each when covey__held_next_due() returns it.
  */
 bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservation *reservation,
                                  int priority);
@@ -141,8 +144,8 @@ bool covey__pool_wants_arguments(covey_pool *pool, const struct covey__reservati
 struct covey__job *covey__held_next_due(covey_pool *pool);
 
 /*
- * Gives a held job the argument of `source`, which has no group, and frees that. Returns false, and
- * does neither, if the job has ended.
+ * Moves the argument of `source`, a job of no group, to a held job, and frees `source`. If the held
+ * job has ended meanwhile, it returns false and changes nothing.
  */
 bool covey__held_give_argument(covey_pool *pool, struct covey__job *job, struct covey__job *source);
 

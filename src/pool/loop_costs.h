@@ -1,5 +1,4 @@
-/* What an item has lately cost in the loops of each function, so that a short loop is known as one.
- */
+/* The recent cost of an item in each function's loops, by which covey_for() spots a short loop. */
 #ifndef COVEY_POOL_LOOP_COSTS_H
 #define COVEY_POOL_LOOP_COSTS_H
 
@@ -11,7 +10,7 @@
 
 #define COVEY__LOOP_COSTS 64
 
-/* Anybody reads and writes these, in no order: a wrong cost makes one loop slower, and no more. */
+/* Any thread reads and writes these without a lock. A wrong cost only makes one loop slower. */
 struct covey__loop_costs {
     alignas(COVEY__LINE) _Atomic uint64_t entries[COVEY__LOOP_COSTS];
 };
@@ -19,8 +18,10 @@ struct covey__loop_costs {
 /* How long so many items should take, or COVEY_FOREVER if that is not known. */
 int64_t covey__loop_expected_ns(struct covey__loop_costs *costs, covey_range_fn *fn, size_t count);
 
-/* The cost rises at once and falls by steps, so that one cheap loop among dear ones misleads
- * nobody. */
+/*
+ * Records a loop's time. The estimate rises at once but falls gradually, so that one quick loop
+ * does not make the next slow one pass for short.
+ */
 void covey__loop_record(struct covey__loop_costs *costs, covey_range_fn *fn, size_t count,
                         int64_t ns);
 

@@ -38,9 +38,9 @@ enum covey__pool_state {
 enum covey__pool_state covey__pool_state(covey_pool *pool);
 
 /*
- * Makes a pool that was just made NEW, for a host that starts the workers. The pool signals
- * `host_event` when an argument is due, when a job with `wakes_host` ends, and at each step of a
- * shutdown.
+ * Puts a pool that has just been made in the state NEW, for a host that starts the workers itself.
+ * The pool signals `host_event` when an argument is due, when a job with `wakes_host` ends, and at
+ * each step of a shutdown.
  */
 void covey__pool_set_host(covey_pool *pool, covey__futex *host_event);
 
@@ -57,7 +57,7 @@ int covey__pool_begin_start(covey_pool *pool, int64_t timeout_ns);
 /* Without `started`, the pool is NEW again. */
 void covey__pool_end_start(covey_pool *pool, bool started);
 
-/* Whether a thread is between those two calls, as it may still be in a pool that has finished. */
+/* Whether a thread has begun a start and not ended it. That can outlast the pool's finish. */
 bool covey__pool_is_starting(covey_pool *pool);
 
 /* Breaks the pool, unless it is broken already. */

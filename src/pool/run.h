@@ -16,7 +16,7 @@ struct covey__run_writer {
     size_t capacity;
     size_t end;
     atomic_size_t count; /* of the entries that are whole */
-    size_t taken;        /* of those, by covey__run_take(), whose callers share a lock */
+    size_t taken;        /* entries that covey__run_take() has taken; its callers hold one lock */
     atomic_bool is_late; /* the filling is to end with the next item */
 };
 
@@ -62,8 +62,8 @@ static inline void covey__run_commit(struct covey__run_writer *writer)
 }
 
 /*
- * A job for the items that have been committed and not taken, or NULL. Unless the caller then adds
- * its items to `taken`, it must destroy the job.
+ * Makes a job of the items that have been committed and not yet taken, or returns NULL. The caller
+ * either submits it and adds its items to `taken`, or destroys it.
  */
 struct covey__job *covey__run_take(struct covey__run_writer *writer, covey_pool *pool);
 
@@ -71,9 +71,8 @@ struct covey__job *covey__run_take(struct covey__run_writer *writer, covey_pool 
 struct covey__job *covey__run_finish(struct covey__run_writer *writer, covey_pool *pool);
 
 /*
- * Makes a chunk of a group, whose `spec.arg_size` bytes at covey__chunk_blob() the caller fills in.
- * It takes no room, but must be given that of one job. COVEY__EFULL means to try again when another
- * job has ended.
+ * Makes a chunk of a group. The caller fills in `spec.arg_size` bytes at covey__chunk_blob(), and
+ * must take room for one job itself. After COVEY__EFULL, try again when another job has ended.
  */
 int covey__chunk_make(struct covey__job **made, covey_pool *pool, struct covey__job_spec spec,
                       size_t count, bool may_cut);
@@ -83,7 +82,7 @@ static inline struct covey__blob *covey__chunk_blob(struct covey__job *job)
     return &covey__job_run(job)->arguments->blob;
 }
 
-/* The back end's event. */
+/* The `split` callback of struct covey__events. */
 void covey__run_split(covey_pool *pool, struct covey__job *job, struct covey__job *piece,
                       size_t count, enum covey__side side);
 

@@ -24,11 +24,11 @@ enum covey__ending {
     COVEY__OUTCOMES
 };
 
-/* The counts of the threads that share it, so that submitters and workers share no cache line. */
+/* One shard of the pool's counts. Threads use different shards, to avoid false sharing. */
 struct covey__counters {
     alignas(COVEY__LINE) _Atomic uint64_t submitted;
     _Atomic uint64_t ended[COVEY__OUTCOMES]; /* counted before the future ends */
-    _Atomic uint64_t published;              /* and after that */
+    _Atomic uint64_t published;              /* counted after the future has ended */
 };
 
 /* The bounds on pending work. `lock` guards the two counts. */
@@ -40,14 +40,14 @@ struct covey__room {
     uint64_t bytes[COVEY__LEVELS];
 };
 
-/* What the arguments of a host's jobs of one priority hold. */
+/* The memory and descriptors that a host's encoded arguments hold, for one priority. */
 struct covey__budget {
     _Atomic uint64_t bytes;
     _Atomic uint64_t descriptors;
     _Atomic uint64_t released; /* the jobs that the back end has; not counted for COVEY_NORMAL */
 };
 
-/* What comes before `source` is constant, or seldom written. */
+/* Every submit reads the fields before `held`, so those are constant or seldom written. */
 struct covey_pool {
     uint16_t fork_depth;
     bool bounded;
@@ -116,7 +116,9 @@ static inline void covey__pool_announce(covey_pool *pool)
         covey__event_signal(pool->host_event);
 }
 
-/* A wait for `changed` and, with `ends`, for any job's end. Each needs its covey__pool_unwatch().
+/*
+ * Prepares a wait for `changed`. With `ends`, the end of any job signals that event too. Call
+ * covey__pool_unwatch() with the same `ends` afterwards.
  */
 static inline struct covey__wait covey__pool_watch(covey_pool *pool, bool ends)
 {
@@ -137,7 +139,7 @@ int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *re
 /* Has the back end act on a shutdown that is under way. */
 void covey__pool_recheck_backend(covey_pool *pool);
 
-/* An event of the back end's. */
+/* The `drained` callback of struct covey__events. */
 bool covey__pool_is_drained(covey_pool *pool);
 
 /* life_cycle.c */
@@ -145,10 +147,10 @@ bool covey__pool_is_drained(covey_pool *pool);
 /* Raises the mode, and wakes whoever waits for a change. It calls nothing in the back end. */
 void covey__pool_raise_mode(covey_pool *pool, int mode);
 
-/* Acts everywhere on a shutdown that is under way. */
+/* Applies a shutdown that is under way to the back end and to the jobs that the pool holds. */
 void covey__pool_recheck(covey_pool *pool);
 
-/* These two are events of the back end's. */
+/* The `broken` and `finished` callbacks of struct covey__events. */
 void covey__pool_on_broken(covey_pool *pool, const char *message);
 void covey__pool_on_finished(covey_pool *pool);
 
@@ -158,7 +160,7 @@ extern const struct covey__source_ops covey__pool_source_ops;
 
 /* job.c */
 
-/* A dependent's argument as it was. The caller frees `buffer`, which has it unless that is NULL. */
+/* A dependent's argument before packing: in `buffer`, which the caller frees, or else `bytes`. */
 struct covey__old_argument {
     void *buffer;
     unsigned char bytes[COVEY__INLINE_ARG];
@@ -199,7 +201,7 @@ static inline void covey__budget_count_released(covey_pool *pool, int priority, 
 /* Whether the back end has the job, or has had it. */
 bool covey__job_is_released(covey_pool *pool, struct covey__job *job);
 
-/* The back end's `run_here`, if it has that and the job. */
+/* Calls the back end's `run_here`, if it has one and the job has been handed to it. */
 void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
 
 /* held.c */
@@ -208,10 +210,13 @@ void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
 void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
 
-/* submit.c: an event of the back end's. */
+/* submit.c: the `ranges_begin` callback of struct covey__events. */
 bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count);
 
-/* outcome.c: events of the back end's. The pool calls the first for a job that never got there. */
+/*
+ * outcome.c: the callbacks `ended`, `lost`, `ranges_ended` and `progressed`. The pool also calls
+ * covey__job_end() itself, for a job that never reached the back end.
+ */
 
 void covey__job_end(covey_pool *pool, struct covey__job *job, int status);
 bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct covey__death *death);

@@ -15,12 +15,12 @@ struct covey__trace;
 /* Gives NULL if no trace is wanted. */
 int covey__trace_open(struct covey__trace **opened, const char *pool_name);
 
-/* These allow NULL. Each does as the one before, and then ends the thread, or frees the rest. */
+/* Each accepts NULL and writes the buffer. `finish` also ends the thread, and `close` frees all. */
 void covey__trace_flush(struct covey__trace *trace);
 void covey__trace_finish(struct covey__trace *trace);
 void covey__trace_close(struct covey__trace *trace);
 
-/* A job's `name` for a text, or for a C function. Past 16,383 of them it is 0, which is "task". */
+/* The number for a job's `name`, from a text or a function. Past 16,383 names it is 0: "task". */
 uint16_t covey__trace_name(struct covey__trace *trace, const char *text);
 uint16_t covey__trace_function(struct covey__trace *trace, covey__code *code);
 

@@ -232,7 +232,7 @@ static inline int64_t covey__loading_allowance(const struct covey__channel *chan
 
 #define COVEY__PID_BITS 22
 
-/* What a worker swaps its mark for. The rest of the mark is there to show up a stray write. */
+/* What a worker swaps its mark for. It keeps the mark's high bits, to detect a stray write. */
 static inline uint64_t covey__registered(uint64_t mark, pid_t pid)
 {
     return ~mark >> COVEY__PID_BITS << COVEY__PID_BITS | (uint64_t)pid;

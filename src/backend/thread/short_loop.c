@@ -158,7 +158,9 @@ static bool should_wake_lender(void *context)
         return covey__worker_is_wanted(worker);
     if (covey__threads_has_work(threads))
         covey__wake_another(&threads->wakeup, worker->index);
-    /* That may have chosen a searcher and found it awake (W4), while a submitter counted on it. */
+    /*
+     * A submitter may have skipped its wake-up meanwhile (W4). Check again, or its job is stranded.
+     */
     return atomic_load(&worker->slot_state) != COVEY__SLOT_LENT && covey__worker_is_wanted(worker);
 }
 

@@ -13,7 +13,9 @@
 struct covey__threads;
 struct covey__thread_worker;
 
-/* Who has a worker's slot. A caller takes it from either idle state, and the worker takes it back.
+/*
+ * A worker's `slot_state`. A loop's caller may borrow a slot that is IDLE or RETURNED. The worker
+ * sets it to BUSY again when it stops idling, but not while it is LENT.
  */
 enum {
     COVEY__SLOT_BUSY,

@@ -1,4 +1,4 @@
-/* What a forked child does to shed the parts of its host that are no business of its own. */
+/* Forking, and what the child does to drop the state of its host: see child.h. */
 #include "linux/process/child.h"
 
 #include "base/error.h"

@@ -375,7 +375,7 @@ int covey__reservation_take_place(covey_pool *pool, struct covey__reservation *r
     return COVEY_OK;
 }
 
-/* As with a job, it is counted before the mode is read. */
+/* It is counted before the mode is read, so a shutdown either refuses it or waits for it. */
 int covey__reservation_begin(covey_pool *pool, struct covey__reservation *reservation,
                              bool in_order)
 {

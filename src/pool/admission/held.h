@@ -15,8 +15,9 @@
 #include <pthread.h>
 
 /*
- * `lock` guards all writing, and the `hold` of each entry. An entry is counted out only after the
- * back end has it or it has ended, so whoever reads `count` as 0 needs no lock.
+ * `lock` guards every write, and the `hold` of each entry. `count` falls only after the back end
+ * has the job or it has ended. So a submitter that reads 0 can skip the lock, and overtakes
+ * nothing.
  */
 struct covey__held {
     atomic_size_t count;        /* entries: jobs and places */
@@ -60,10 +61,10 @@ void covey__held_add(covey_pool *pool, const struct covey__reservation *reservat
 /* Hands over the jobs that are ready, or ends all if the mode says so. */
 void covey__held_advance(covey_pool *pool);
 
-/* Whether the back end has the job. If not, and with `cancel`, it has ended on return. */
+/* Whether the job was handed to the back end. If it is still held, `cancel` ends it. */
 bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool cancel);
 
-/* Whether no entry comes before the place at which such a job would be added. */
+/* Whether a job of this reservation and priority would go to the front of the queue. */
 bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
                          int priority);
 
@@ -73,14 +74,14 @@ int covey__held_start_thread(covey_pool *pool);
 /* Ends that thread. The pool must have finished. */
 void covey__held_close(covey_pool *pool);
 
-/* With `in_order` it takes a place. It must be ended, by whichever thread, if this succeeds. */
+/* With `in_order` the reservation takes a place. After success, some thread must end it. */
 int covey__reservation_begin(covey_pool *pool, struct covey__reservation *reservation,
                              bool in_order);
 
 /* Takes a place at the end of the order, for a reservation that has begun without one. */
 int covey__reservation_take_place(covey_pool *pool, struct covey__reservation *reservation);
 
-/* Gives up the place, so that later jobs go ahead, or the whole reservation. */
+/* The first drops only the place, so that later jobs go ahead. The second ends the reservation. */
 void covey__reservation_give_way(covey_pool *pool, struct covey__reservation *reservation);
 void covey__reservation_end(covey_pool *pool, struct covey__reservation *reservation);
 

@@ -30,8 +30,8 @@ enum claim {
 };
 
 /*
- * A task of the pool itself might be waiting for its own room. So might a map, if the jobs behind
- * its place have taken all.
+ * Two callers may exceed the bound, since waiting could deadlock: a task of this pool, which holds
+ * room itself; and a map, when the jobs that wait behind its place hold all of the room.
  */
 static enum claim claim_of(covey_pool *pool, const struct covey__reservation *reservation,
                            int priority, uint64_t held)

@@ -79,7 +79,7 @@ uint64_t covey__pool_waiting(covey_pool *pool);
 /* Checks the options `after` and `after_count`. */
 int covey__check_inputs(const covey_submit_options *options);
 
-/* For a job that is being made, and one that gives back its argument. */
+/* The first is called as a job is made, and the second as it gives up its argument. */
 void covey__dependent_init(covey_pool *pool, struct covey__job *job,
                            const covey_submit_options *options);
 void covey__dependent_drop_inputs(struct covey__job *job);
@@ -90,21 +90,22 @@ void covey__dependent_submit(covey_pool *pool, struct covey__job *job);
 /* Whether it still waits for its inputs. With `cancel`, it ends if so. */
 bool covey__dependent_was_waiting(struct covey__job *job, bool cancel);
 
-/* The mode has just come to give up on queued jobs: ends all that wait, as deferred work. */
+/* For a shutdown that cancels queued jobs: ends every waiting dependent, as deferred work. */
 void covey__dependents_give_up(covey_pool *pool);
 
 /*
- * dependent_redirect.c: has the pool's dependents wait for `replacement` instead of `input`.
+ * redirect.c: has the pool's dependents wait for `replacement` instead of `input`.
  * If `input` ends meanwhile, some may keep it. The caller holds a reference to both.
  */
 void covey__dependents_redirect(covey_pool *pool, covey_future *input, covey_future *replacement);
 
-/* dependent_argument.c: replaces the argument with a packed one, or leaves it and fails. */
+/* argument.c: replaces the argument with a packed one, or leaves it and fails. */
 int covey__dependent_pack(covey_pool *pool, struct covey__job *job);
 
 /*
- * dependent_walk.c: runs in this thread, inputs first, whatever a dependent needs that is the
- * thread's to run. Returns whether it has stopped waiting for its inputs.
+ * walk.c: for a worker thread that waits for a dependent. Runs in this thread, inputs first, those
+ * of the jobs that it depends on that the thread may run. Returns whether the dependent has stopped
+ * waiting for its inputs.
  */
 bool covey__dependent_run_here(struct covey__job *job);
 

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* No outcome waits for more than this much of others to be received with it. */
+/* The most bytes that are received in one batch, so that the first outcome is not held up. */
 #define RECEIVE_BYTES ((size_t)64 << 10)
 
 int covey__window_new(struct covey__window **window, covey_pool *pool,
@@ -275,7 +275,7 @@ static covey_future *pending_future(struct covey__window *window, bool untried)
     return future;
 }
 
-/* Only a pending job can vouch for the pool, which may otherwise be gone. */
+/* The pool may have been freed, so the wait reaches it only through a job that is pending. */
 int covey__window_wait(struct covey__window *window, const struct covey__wait *wait, bool exclusive)
 {
     covey_future *to_run =

@@ -32,7 +32,7 @@ struct covey__window;
 struct covey__outcome {
     void *value;
     uint64_t index : 63; /* of the item */
-    uint64_t failed : 1; /* the user's own */
+    uint64_t failed : 1; /* set and read only by the window's user */
 };
 
 /* All are called with no lock held. */
@@ -52,8 +52,9 @@ struct covey__window_ops {
     void (*refused)(void *context, struct covey__job *job);
 
     /*
-     * Takes over the first `*done` of the jobs, one at least, and sets their outcomes' `value`.
-     * Gives COVEY_OK, COVEY_ETIMEDOUT if that has taken long, or COVEY__EINTERRUPTED.
+     * Turns the first `*done` jobs, at least one, into their outcomes' `value`, and takes over
+     * their references. Gives COVEY_OK, COVEY_ETIMEDOUT if that has taken long, or
+     * COVEY__EINTERRUPTED.
      */
     int (*receive)(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
                    size_t count, size_t *done);
@@ -82,7 +83,9 @@ struct covey__window_ops {
     int (*wait)(void *context, struct covey__source *source, const struct covey__wait *wait,
                 bool exclusive);
 
-    /* Optional: the input is closed and every item received. Called once, before the pool drains.
+    /*
+     * Optional: called once, when the input is closed and every item has been received. That is
+     * before the pool drains.
      */
     void (*complete)(void *context);
 };
@@ -145,8 +148,8 @@ int covey__window_next(struct covey__window *window, int64_t deadline,
                        struct covey__outcome *outcome);
 
 /*
- * For one consumer at a time: takes up to `most` outcomes that are there, but none whose taking
- * would have more of the input read. Returns how many.
+ * Takes up to `most` outcomes that are ready, without waiting, and returns how many. It leaves
+ * those whose removal would let more of the input be read. One consumer at a time may call it.
  */
 size_t covey__window_take_ready(struct covey__window *window, struct covey__outcome *outcomes,
                                 size_t most);

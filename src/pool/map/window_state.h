@@ -55,7 +55,7 @@ struct covey__window {
     bool discards;
     bool is_complete;
 
-    /* By the position of handing back, modulo a power of two. A NULL value has yet to come. */
+    /* A ring of outcomes in the order of taking. A NULL value has not been received yet. */
     struct covey__outcome *ring;
     size_t capacity;
 };
@@ -93,8 +93,8 @@ int covey__window_wait(struct covey__window *window, const struct covey__wait *w
 void covey__window_note_reads(struct covey__window *window, size_t items, int64_t taken_ns);
 
 /*
- * Between these two, the items of a run are submitted if it is long in filling. The first gives
- * false if each item is to have a job.
+ * Between these two calls, a timer submits a half-filled run if the input stalls. If the first
+ * returns false, make a job for each item instead.
  */
 bool covey__window_watch_run(struct covey__window *window, struct covey__run_writer *writer);
 void covey__window_unwatch_run(struct covey__window *window);

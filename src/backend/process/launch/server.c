@@ -83,7 +83,7 @@ static _Noreturn void become_worker(struct server *server, int index)
     close(server->socket);
     close(server->signals);
     covey__proc_close(&server->owner);
-    /* Ctrl-C reaches the whole process group, and what it means is the host's to say. */
+    /* Ctrl-C reaches the whole process group, and the host decides: see linux/signals.md. */
     signal(SIGINT, SIG_IGN);
     covey__child_unblock_signals();
     covey__worker_main(&params, server->pid);

@@ -15,7 +15,7 @@ void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__
 /* Sets the notify word. The caller must then collect (N1). */
 void covey__subscribe(struct covey__owner *owner, uint32_t notify);
 
-/* The same with what the supervisor needs, unless there is a leader. True if it set any bit. */
+/* Sets the notify word for the supervisor, unless there is a leader. True if it set any bit. */
 bool covey__subscribe_supervisor(struct covey__owner *owner);
 
 #endif

@@ -10,7 +10,7 @@
 /* The time from which a worker may start in the slot; COVEY_FOREVER if none may. */
 int64_t covey__start_allowed_at(struct covey__owner *owner, const struct covey__worker_slot *slot);
 
-/* The same for when one should. */
+/* The same, but COVEY_FOREVER also while nothing needs a worker there. */
 int64_t covey__start_wanted_at(struct covey__owner *owner, const struct covey__worker_slot *slot);
 
 /* Whether there are more jobs than workers, and a spare slot for another. */

@@ -1,8 +1,7 @@
 /*
  * The thread that keeps time, checks the board, and collects when nobody waits.
  *
- * With no work and no memory to give
- * back, it keeps no time at all.
+ * While the pool has no work and no memory to give back, it sleeps with no timer.
  */
 #include "backend/process/owner/supervisor.h"
 

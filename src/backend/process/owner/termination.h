@@ -8,7 +8,7 @@
 
 #include "backend/process/owner/owner.h"
 
-/* Starts them for the slot's `killed_job`. */
+/* Starts those steps for the slot's `killed_job`. */
 void covey__termination_begin(struct covey__owner *owner, struct covey__worker_slot *slot);
 
 /* For the supervisor: takes the steps that are due, and returns when the next is. */
@@ -17,7 +17,10 @@ int64_t covey__termination_advance(struct covey__owner *owner, int64_t now);
 /* Kills the worker for the pool's mode, unless that lets it go on with its steps. */
 void covey__termination_apply_mode(struct covey__owner *owner, struct covey__worker_slot *slot);
 
-/* Gives a job that has lost its worker the stack that this wrote for the occasion, or none. */
+/*
+ * Sets the backtrace of a job that has lost its worker: the stack that the worker wrote as it
+ * crashed or was killed, or none.
+ */
 void covey__termination_take_stack(const struct covey__worker_slot *slot, struct covey__job *job);
 
 /* Copies what the worker has written of its stack, and returns the length. */
