@@ -414,9 +414,9 @@ static size_t check_points_in(const char *path)
 TEST(every_kill_point_in_the_engine_is_tested)
 {
     glob_t files;
-    assert_int_equal(
-        glob(SOURCE_FOLDER "/{os,future,backend,process,thread,pool}/*", GLOB_BRACE, NULL, &files),
-        0);
+    const char *pattern =
+        SOURCE_FOLDER "/{base,linux,cache,debug,snapshot,future,backend,pool}/{,*/,*/*/}*.[ch]";
+    assert_int_equal(glob(pattern, GLOB_BRACE, NULL, &files), 0);
     size_t count = 0;
     for (size_t i = 0; i < files.gl_pathc; i++)
         count += check_points_in(files.gl_pathv[i]);
