@@ -1,6 +1,7 @@
 """The three rules that say whose globals a function sees, and whose code runs."""
 
 import collections
+import functools
 import sys
 import textwrap
 import types
@@ -119,6 +120,110 @@ def test_a_lambda_and_its_arguments_are_one_copy(script):
     assert program.output() == ["True", "True", "1"]
 
 
+@on(EXECUTOR)
+def test_a_lambda_sees_the_constants_of_its_helpers_and_no_later_call_does(script):
+    program = script(
+        """
+        with make(1) as pool:
+            submit(pool, int)()
+            job = Job()
+            for Base.rate in (2, 3):
+                Job.folder = describe.folder = pathlib.PurePath(str(Base.rate))
+                print(submit(pool, lambda: (job.rate, job.folder.name, describe()))())
+            print(submit(pool, as_defined)(), submit(pool, lambda: job.is_default())())
+        """,
+        """
+        import pathlib
+        class Base:
+            rate = 1
+        class Job(Base):
+            DEFAULT = (1, 2)
+            def is_default(self, size=DEFAULT): return size is self.DEFAULT
+        def describe(): return describe.folder.name
+        def as_defined(): return Job.rate, hasattr(Job, "folder"), hasattr(describe, "folder")
+        """,
+    )
+    assert program.output() == ["(2, '2', '2')", "(3, '3', '3')", "(1, False, False) True"]
+
+
+@on(EXECUTOR)
+def test_attributes_that_a_worker_has_set_stay_its_own(script):
+    program = script(
+        """
+        with make(1, initializer=State.prepare) as pool:
+            submit(pool, State.load)()
+            for _ in range(2):
+                print(submit(pool, lambda: (State.step(), State.mode, State.model))())
+        """,
+        """
+        class State:
+            calls, mode, model = 0, "unset", None
+            @classmethod
+            def prepare(cls): cls.mode = "ready"
+            @classmethod
+            def load(cls): cls.model = ["weights"]
+            @classmethod
+            def step(cls):
+                cls.calls += 1
+                return cls.calls
+        """,
+    )
+    assert program.output() == ["(1, 'ready', ['weights'])", "(2, 'ready', ['weights'])"]
+
+
+@on(EXECUTOR)
+def test_a_pool_forked_by_a_lambda_inherits_the_lambdas_globals(script):
+    program = script(
+        """
+        with make(1) as pool:
+            submit(pool, int)()
+            level = 2
+            print(submit(pool, lambda: nest())())
+        """,
+        """
+        import covey
+        level = 1
+        def look(): return level
+        def nest():
+            with covey.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as inner:
+                return inner.submit(look).result()
+        """,
+    )
+    assert program.output() == ["2"]
+
+
+@on(EXECUTOR)
+def test_the_decorators_of_functools_go_by_value(make):
+    view = {"key": "other"}.values()
+
+    @functools.singledispatch
+    def show(value, *, words=view):
+        return next(iter(words))
+
+    show.register(int, lambda value: "int")
+    show.register(list, lambda values: [show(each) for each in values])
+
+    class Report:
+        @functools.cached_property
+        def rows(self):
+            return show([1, "one"])
+
+        @functools.singledispatchmethod
+        def width(self, value):
+            return 0
+
+        @width.register
+        def _(self, value: str):
+            return len(value)
+
+    assert show(1) == "int"  # This fills its cache of types.
+    future = make(1).submit(
+        lambda each: (each.rows is each.rows, each.width("abc"), each), Report()
+    )
+    is_cached, width, report = future.result()
+    assert (is_cached, width, vars(report)) == (True, 3, {"rows": ["int", "other"]})
+
+
 @on(EXECUTOR, ["spawn"])
 def test_a_lambda_may_name_hundreds_of_globals(script):
     names = [f"number{index}" for index in range(600)]
@@ -228,6 +333,21 @@ def test_a_helper_keeps_what_cannot_be_copied(script):
         """,
     )
     assert program.output() == ["7 7", "cannot pickle '_thread.lock' object"]
+
+
+@on(EXECUTOR)
+def test_an_imported_object_that_hashes_by_its_id_is_the_workers(script, tmp_path):
+    (tmp_path / "store.py").write_text(
+        "class Weights:\n    def __hash__(self): return id(self)\nWEIGHTS = Weights()\n"
+    )
+    program = script(
+        """
+        with make(1) as pool:
+            print(submit(pool, lambda: WEIGHTS is store.WEIGHTS)())
+        """,
+        "import store; from store import WEIGHTS",
+    )
+    assert program.output() == ["True"]
 
 
 @on(EXECUTOR)

@@ -12,14 +12,20 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from .. import _covey
 from . import _globals
 from ._inspection import Namespace, Pickler, attributes_of
 
-# For each module: the values of its variables, and the names that the call's code assigns.
-Loans: TypeAlias = dict[str, tuple[Namespace, list[str]]]
+
+class Loans(NamedTuple):
+    """What a function that goes by value brings of the owner's state."""
+
+    # By the key of a module: the values of its variables, and the names that the call assigns.
+    variables: dict[str, tuple[Namespace, list[str]]]
+    constants: list[tuple[Any, str, Any]]  # a helper, the name of its attribute, and the value
+
 
 _LRU_CACHE = type(functools.cache(int))
 _SLOTS = "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"
@@ -65,7 +71,11 @@ def _cloudpickle() -> Any:
 
 
 def reduce_part(value: Any) -> Any:
-    """For what cloudpickle knows and pickle does not, such as a property or a built-in type."""
+    """For what pickle refuses and code is made of, such as a property or a built-in type."""
+    if type(value) is functools.cached_property:  # before Python 3.12 it holds a lock
+        return type(value), (value.func,), {"attrname": value.attrname}
+    if type(value) is weakref.WeakKeyDictionary:  # as in a singledispatch function
+        return type(value), (), None, None, iter(list(value.items()))
     if issubclass(type(value), type):
         return _cloudpickle()._class_reduce(value)
     if issubclass(type(value), ModuleType) and sys.modules.get(name := value.__name__) is value:
@@ -76,8 +86,9 @@ def reduce_part(value: Any) -> Any:
 
 def portable(value: Any) -> Any:
     """A function's variable may hold what an argument may not, such as sys.stdout."""
-    is_loose = type(value) is MethodType and getattr(value.__self__, value.__name__, 0) != value
-    reduced = reduce_part(value) if is_loose or not callable(value) else NotImplemented
+    is_method = type(value) is MethodType
+    is_bound_by_hand = is_method and getattr(value.__self__, value.__name__, None) != value
+    reduced = reduce_part(value) if is_bound_by_hand or not callable(value) else NotImplemented
     return value if reduced is NotImplemented else StandIn(*reduced)
 
 
@@ -96,17 +107,20 @@ def _receive(token: bytes | None, make: Callable[..., Any], *args: Any) -> Any:
 
 
 def reduce_function(function: FunctionType, key: str | None, loans: Loans) -> tuple[Any, ...]:
-    """With no `key` its globals are a private copy, which `loans[""]` fills."""
+    """With no `key` its globals are a private copy, which the loans under "" fill."""
     cells = function.__closure__ or ()
     slots = {name: getattr(function, name) for name in _SLOTS}
-    slots["__defaults__"] = function.__defaults__ and tuple(map(portable, function.__defaults__))
+    if defaults := function.__defaults__:
+        slots["__defaults__"] = tuple(map(portable, defaults))
+    if named := function.__kwdefaults__:
+        slots["__kwdefaults__"] = {name: portable(value) for name, value in named.items()}
     with contextlib.suppress(NameError):  # from Python 3.14, reading them evaluates them
         slots["__annotations__"] = function.__annotations__
     contents = {i: portable(v) for i, cell in enumerate(cells) for v in gc.get_referents(cell)}
     token = None if cells or not function.__qualname__.isidentifier() else _token_for(function)
     place = key or _empty_copy(function.__globals__)
     args = token, _new_function, marshal.dumps(function.__code__), place, *map(_empty_copy, cells)
-    return _receive, args, (slots, vars(function), contents, loans), None, None, _fill_function
+    return _receive, args, (slots, vars(function), contents, *loans), None, None, _fill_function
 
 
 def _new_function(code: bytes, place: str | Namespace, *cells: CellType) -> FunctionType:
@@ -114,20 +128,20 @@ def _new_function(code: bytes, place: str | Namespace, *cells: CellType) -> Func
     return FunctionType(marshal.loads(code), namespace, None, None, cells)
 
 
-def _fill_function(
-    function: Any, state: tuple[Namespace, Namespace, dict[int, Any], Loans]
-) -> None:
-    slots, attributes, contents, loans = state
+def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
+    slots, attributes, contents, variables, constants = state
     for name, value in slots.items():
         setattr(function, name, value)
     _fill(function, (lambda _, attributes: vars(function).update(attributes), attributes))
     for index, value in contents.items():
         function.__closure__[index].cell_contents = value
-    for key, (values, assigned) in loans.items():
+    for key, (values, assigned) in variables.items():
         if key:
             _globals.lend(key, values, assigned)
         else:
             function.__globals__.update(values)
+    for constant in constants:
+        _globals.lend_constant(*constant)
 
 
 def reduce_class(cls: type) -> tuple[Any, ...]:
@@ -137,7 +151,8 @@ def reduce_class(cls: type) -> tuple[Any, ...]:
 
 
 def _fill(holder: Any, state: tuple[Callable[[Any, Any], object], Any]) -> None:
-    initialized = _globals.initialized_attributes(holder.__module__, holder.__qualname__)
+    """Gives a function or class the owner's attributes, but for those that the initializer set."""
+    initialized = _globals.initialized_attributes(holder)
     state[0](holder, state[1])
     for name, value in initialized.items():
         setattr(holder, name, value)
@@ -160,14 +175,14 @@ def reduce_wrapper(value: Any) -> tuple[Any, ...]:
 
 
 def _receive_cache(name: str, token: bytes, function: Any, parameters: Namespace) -> Any:
-    """It lasts from call to call, as one that goes by name does, unless it has a closure."""
+    """An lru_cache keeps its contents from call to call, as by name, unless it is a local one."""
     if name not in _caches or _caches[name][0] != token or "<locals>" in name:
         _caches[name] = token, _receive(token, functools.lru_cache(**parameters), function)
     return _caches[name][1]
 
 
 def imported(module: str, name: str, *copy: Any) -> Any:
-    """The copy serves if only the owner's program has put an object in that module."""
+    """The worker's own `module.name`. If it has none, since the owner put it there, the copy."""
     if not copy:
         return getattr(importlib.import_module(module), name)
     with contextlib.suppress(ImportError):
@@ -177,7 +192,10 @@ def imported(module: str, name: str, *copy: Any) -> Any:
 
 
 def reduce_received(value: Any, whole: object = None) -> Any:
-    """Sends back what came by value; `whole` goes as a copy. The owner has its globals."""
+    """In a worker: sends back a function or class that came by value.
+
+    It goes as its token, unless it has none or is `whole`, the one that _copy_of() is copying.
+    """
     is_hashable = type(value) in (FunctionType, _LRU_CACHE) or issubclass(type(value), type)
     if not (is_hashable and received and value in received):
         return NotImplemented
@@ -187,7 +205,7 @@ def reduce_received(value: Any, whole: object = None) -> Any:
         return reduce_wrapper(value) if type(value) is _LRU_CACHE else reduce_class(value)
     namespace, key = value.__globals__, _globals.key_of(value.__globals__)
     private = {name: each for name, each in namespace.items() if name != "__builtins__"}
-    return reduce_function(value, key, {} if key else {"": (private, [])})
+    return reduce_function(value, key, Loans({} if key else {"": (private, [])}, []))
 
 
 def _copy_of(whole: Any) -> bytes | None:

@@ -2,13 +2,14 @@
 
 1. What a worker can find by name goes by name, unless it reaches code that the worker lacks.
 2. Any other function goes by value. It lends the worker, for one call, the globals that it and its
-   helpers in `__main__` name.
+   helpers in `__main__` name, and the constants among those helpers' attributes.
 3. What the initializer has set or changed, what was imported, what those functions assign, and
    what only a helper names and pickle cannot copy, stays the worker's.
 """
 
 import copyreg
 import dataclasses
+import functools
 import pickle
 import sys
 import types
@@ -31,8 +32,10 @@ from ._inspection import (
     Surveys,
     Variable,
     attributes_of,
+    data_of,
     distinct,
     held_by,
+    is_constant,
     is_definition,
     module_name,
     origin_of,
@@ -44,7 +47,8 @@ from ._main_module import InheritedNames
 # What functions and classes are made of, and pickle refuses. The reducers must see these too.
 PART_TYPES: frozenset[type] = frozenset(
     {classmethod, property, GetSetDescriptorType, MappingProxyType, ModuleType, typing.TypeVar}
-    | {dataclasses._FIELD_BASE, weakref.WeakSet}  # type: ignore[attr-defined]
+    | {functools.cached_property, weakref.WeakKeyDictionary, weakref.WeakSet}
+    | {dataclasses._FIELD_BASE}  # type: ignore[attr-defined]
 )
 _HEAP_TYPE = 1 << 9
 _LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15
@@ -61,8 +65,9 @@ class Definitions:
         # The verdicts for python/ext/codec/names.c, which describes them.
         self.main_names: dict[str, Any] = {"__main__": {}, "__mp_main__": {}}
         self.inherited = InheritedNames(forks=False, runs_script=False)
-        self._doubtful = {"__main__"}
-        self._initializer_assigns: dict[tuple[int, str], bool] = {}  # by each variable it names
+        self._doubtful = {"__main__"}  # the modules of which workers may lack something
+        # For each variable that the initializer names, whether it also assigns that.
+        self._initializer_assigns: dict[tuple[int, str], bool] = {}
 
     def note_workers(self, inherited: InheritedNames) -> None:
         self.inherited = inherited
@@ -117,6 +122,7 @@ class Definitions:
         return _has_name(definition) and self.inherited.includes(module, outer, outermost)
 
     def _is_found(self, definition: Any) -> bool:
+        """Whether a worker has it and all the code that it names. A yes is kept as a verdict."""
         module, name = module_name(definition.__module__), definition.__qualname__
         verdicts = self.main_names.get(module, {})
         known, *marks = verdicts.get(name, [None])
@@ -159,25 +165,40 @@ class Definitions:
                 namespace[name] = value.resolve()
         variables, surveys = variables_of(function), Surveys()
         own = {each.key for each in variables if each.namespace is function.__globals__}
+        helpers: dict[int, Any] = {}
         if key and self.inherited.partial["__main__"]:
-            variables += self._variables_of_helpers(function, variables, surveys)
-        loans: Loans = {}
+            variables += self._variables_of_helpers(function, variables, surveys, helpers)
+        loans = Loans({}, self._constants_of(helpers.values(), surveys))
         for variable in distinct(variables):
             is_own = variable.key in own
             if not (is_own or self._is_lent_for_others(variable, key is not None)):
                 continue
             place = key if is_own else _globals.key_of(variable.namespace)
-            values, assigned = loans.setdefault(place or "", ({}, []))
+            values, assigned = loans.variables.setdefault(place or "", ({}, []))
             assigned += [variable.name] * variable.is_assigned
             if variable.name in variable.namespace:
                 values.update(self._loan(variable, is_own, place is None, surveys))
         return loans
 
+    def _constants_of(self, helpers: Iterable[Any], surveys: Surveys) -> list[tuple[Any, str, Any]]:
+        """Such as `Config.rate`, set under the main guard. A class sent by value brings its own."""
+        return [
+            (helper, name, value)
+            for helper in helpers
+            if is_definition(helper) and helper.__module__ in ("__main__", "__mp_main__")
+            for name, value in data_of(helper).items()
+            if is_constant(value) and surveys.of(value).can_copy and self._is_found(helper)
+        ]
+
     def _variables_of_helpers(
-        self, function: FunctionType, variables: list[Variable], surveys: Surveys
+        self,
+        function: FunctionType,
+        variables: list[Variable],
+        surveys: Surveys,
+        seen: dict[int, Any],
     ) -> list[Variable]:
         def helpers_in(value: Any) -> list[Any]:
-            """A function that goes by value is none, since it brings its own globals."""
+            """It leaves out functions that go by value, since each brings its own globals."""
             inside = [value] if is_definition(value) else surveys.of(value).definitions
             return [f for f in inside if type(f) is not FunctionType or self._is_found(f)]
 
@@ -189,10 +210,12 @@ class Definitions:
 
         roots = [helper for each in held_by(function) for helper in helpers_in(each)]
         roots += [helper for each in variables for helper in helpers_behind(each)]
-        return list(reach(roots, "__main__".__eq__, helpers_behind, opens_containers=True))
+        return list(
+            reach(roots, "__main__".__eq__, helpers_behind, opens_containers=True, seen=seen)
+        )
 
     def _is_lent_for_others(self, variable: Variable, has_helpers: bool) -> bool:
-        """For a helper's global, or an attribute of a module."""
+        """Whether to lend what is not the function's own global, but a helper's or a module's."""
         module, value = variable.module, variable.value
         if has_helpers and module == "__main__":
             return not self._is_same(variable)
@@ -213,7 +236,7 @@ class Definitions:
             return {name: StandIn(_by_value.imported, (*origin, *[value] * needs_copy))}
         if is_private:
             return {name: portable(value)}
-        if is_assigned:  # the owner's value is only the first, for a worker that has none
+        if is_assigned:  # the owner's value serves only a worker that has none
             return {name: value} if not is_had and surveys.of(value).can_copy else {}
         if self._initializer_assigns.get(variable.key):
             return {}
@@ -244,5 +267,5 @@ def _has_name(definition: Any) -> bool:
 
 
 def _mark_of(value: object) -> object:
-    """While a variable keeps this, it leads to the same code. It keeps no data alive."""
+    """What a verdict remembers of a variable: its code or module, but of data only the type."""
     return value if is_definition(value) or isinstance(value, ModuleType) else type(value)

@@ -6,6 +6,7 @@ that travel by name. The owner's values are lent for one call, and then the work
 
 import functools
 import importlib
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
@@ -18,7 +19,9 @@ from ._inspection import (
     attributes_of,
     digest,
     distinct,
+    has_digest,
     held_by,
+    is_constant,
     is_definition,
     module_name,
     reach,
@@ -30,13 +33,28 @@ _ABSENT = object()
 undo: list[Callable[[], None]] = []
 
 _namespaces: dict[str, Namespace] = {}
-_initialized: set[tuple[int, str]] = set()  # by the id() of a namespace, and a name in it
-_assigned: set[tuple[int, str]] = set()  # by a helper of this call
-_initialized_attributes: dict[tuple[str, str], tuple[Any, list[str]]] = {}
+
+# Variables that take no loan, each as the id() of its namespace and its name.
+_initialized: set[tuple[int, str]] = set()  # the initializer has set or changed these
+_assigned: set[tuple[int, str]] = set()  # the code of the present call assigns these
+
+# For the functions and classes of `__main__`, by qualified name: the attributes that the
+# initializer has set or changed, and the object on which it did so.
+_initialized_attributes: dict[str, tuple[Any, list[str]]] = {}
+_assigned_attributes: set[tuple[Any, str]] = set()  # a call has assigned these while they were lent
+
+
+def _start_afresh() -> None:
+    """A task's own pool inherits the globals as that task sees them, and has no initializer yet."""
+    for each in undo, _initialized, _assigned, _initialized_attributes, _assigned_attributes:
+        each.clear()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
 
 
 def key_of(namespace: Namespace) -> str | None:
-    """Names these globals to another process. None if they are private, as those of exec() are."""
+    """The name by which another process knows these globals. None for private ones, as exec()'s."""
     name = str(namespace.get("__name__"))
     if name == "__mp_main__" or attributes_of(sys.modules.get(name)) is namespace:
         return module_name(name)
@@ -52,7 +70,8 @@ def namespace_for(key: str) -> Namespace:
             namespace = vars(importlib.import_module(key))
         except ImportError:
             namespace = {"__name__": key.partition(" ")[0]}
-        if namespace["__name__"] == "__mp_main__":  # a copy of the globals that the script ran in
+        if namespace["__name__"] == "__mp_main__":
+            # Under spawn the module holds only a copy of the globals that its functions use.
             found = (
                 each.__globals__ for each in members_of(namespace) if type(each) is FunctionType
             )
@@ -74,12 +93,16 @@ def members_of(namespace: Namespace) -> Iterator[Any]:
 
 
 def lend(key: str, values: Namespace, assigned: Iterable[str]) -> None:
-    """A variable that the call's code assigns takes the owner's value only as its first."""
+    """Puts the owner's values in a module's globals until the next call.
+
+    A variable that the call's code assigns stays the worker's. It takes the owner's value only if
+    it has none yet.
+    """
     namespace, copies = namespace_for(key), {}
     for name in assigned:
         _assigned.add((id(namespace), name))
         undo.append(_assigned.clear)
-        for step in undo[::-1]:  # another function of this call may have only read it
+        for step in undo[::-1]:  # it may be lent already, for a function that only reads it
             if type(step) is _Loan and step.namespace is namespace and step.name == name:
                 undo.remove(step)
                 step()
@@ -97,6 +120,8 @@ def lend(key: str, values: Namespace, assigned: Iterable[str]) -> None:
 
 
 class _Loan:
+    """Calling it puts the worker's value back, unless the task has assigned the variable."""
+
     def __init__(self, namespace: Namespace, name: str, lent: object, own: object) -> None:
         self.namespace, self.name, self._lent, self._own = namespace, name, lent, own
 
@@ -107,8 +132,38 @@ class _Loan:
                 del self.namespace[self.name]
 
 
+def lend_constant(holder: Any, name: str, value: object) -> None:
+    """Sets an attribute of a function or class until the next call.
+
+    It stays the worker's if the initializer or an earlier call has set it, or if it has come to
+    hold something other than a constant, such as a model.
+    """
+    own = vars(holder).get(name, _ABSENT)
+    if (holder, name) in _assigned_attributes or not (own is _ABSENT or is_constant(own)):
+        return
+    if name in initialized_attributes(holder):
+        return
+    if own is not value and has_digest(own, digest(value)):
+        value = own  # the program may compare it with `is`
+
+    def put_back() -> None:
+        if vars(holder).get(name, _ABSENT) is not value:
+            _assigned_attributes.add((holder, name))
+        elif own is _ABSENT:
+            delattr(holder, name)
+        elif own is not value:
+            setattr(holder, name, own)
+
+    undo.append(put_back)
+    if own is not value:
+        setattr(holder, name, value)
+
+
 def _replace_aliases(namespace: Namespace, copies: dict[int, Any]) -> None:
-    """A default or a class attribute that is a global's object, such as a sentinel, stays so."""
+    """Lends `copies`, by the id() of what they replace, to defaults and class attributes too.
+
+    Otherwise `def f(x=MISSING)` would no longer find that `x is MISSING`.
+    """
 
     def replace(holder: Any, name: str, own: Any, new: Any) -> None:
         undo.append(functools.partial(setattr, holder, name, own))
@@ -133,7 +188,11 @@ def keep_loans(since: int = 0) -> None:
 
 
 def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Variable]:
-    """It follows functions outside the standard library, and objects of its own program."""
+    """The variables that an initializer may use.
+
+    The search goes through any function outside the standard library, and through the classes and
+    objects of `__main__` and of the initializer's package.
+    """
     inner = getattr(function, "func", function)  # of a partial
     packages = {"__main__", module_name(getattr(inner, "__module__", None)).partition(".")[0]}
 
@@ -160,29 +219,38 @@ def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:
     namespaces = {id(each.namespace): each.namespace for each in reached}
     namespaces = {identity: each for identity, each in namespaces.items() if key_of(each)}
     namespaces[id(main)] = main
-    holders = [each.value for each in reached if is_definition(each.value)]
-    holders = [each for each in holders if module_name(each.__module__) == "__main__"]
+    bound_to = getattr(function, "__self__", None)
+    named_holders = _definitions_of_main([bound_to, *(each.value for each in reached)])
+    holders = [*_definitions_of_main(members_of(main)), *named_holders]
     mappings = [*namespaces.values(), *map(vars, holders)]
     before = [dict(each) for each in mappings]
     named = [each.value for each in reached if not each.is_assigned]
-    named += [getattr(function, "__self__", None), *(v for h in holders for v in vars(h).values())]
+    named += [bound_to, *(value for each in named_holders for value in vars(each).values())]
     watched = {id(v): v for v in named if type(v) not in ATOMS and not is_definition(v)}
     digests = {identity: digest(value) for identity, value in watched.items()}
 
     function(*args)
 
-    # The initializer may have stored a sentinel, which a copy would not match.
-    changed = {i for i, v in watched.items() if type(v) is object or digest(v) != digests[i]}
+    # A bare object() counts as changed: the initializer may have stored that sentinel somewhere,
+    # and a copy lent by the owner would not match it.
+    changed = {i for i, v in watched.items() if type(v) is object or not has_digest(v, digests[i])}
     names = [
         [n for n, v in dict(now).items() if v is not old.get(n, _ABSENT) or id(v) in changed]
         for now, old in zip(mappings, before, strict=True)
     ]
     _initialized.update((i, n) for i, some in zip(namespaces, names, strict=False) for n in some)
     for holder, some in zip(holders, names[len(namespaces) :], strict=True):
-        _initialized_attributes["__main__", holder.__qualname__] = holder, some
+        if some:
+            _initialized_attributes[holder.__qualname__] = holder, some
 
 
-def initialized_attributes(module: str, name: str) -> Namespace:
+def _definitions_of_main(values: Iterable[Any]) -> list[Any]:
+    return [v for v in values if is_definition(v) and module_name(v.__module__) == "__main__"]
+
+
+def initialized_attributes(definition: Any) -> Namespace:
     """What the initializer set on a function or class, or on an earlier copy of it."""
-    holder, names = _initialized_attributes.get((module_name(module), name), (None, []))
+    if module_name(definition.__module__) != "__main__":
+        return {}
+    holder, names = _initialized_attributes.get(definition.__qualname__, (None, []))
     return {n: vars(holder)[n] for n in names if n in vars(holder) and not n.startswith("__")}

@@ -1,5 +1,6 @@
 """Which global variables a function reaches, where they came from, and what they hold."""
 
+import abc
 import ast
 import collections
 import contextlib
@@ -8,6 +9,7 @@ import dis
 import functools
 import gc
 import hashlib
+import math
 import mmap
 import os
 import pickle
@@ -45,6 +47,27 @@ def is_definition(value: object) -> bool:
     if issubclass(kind := type(value), (FunctionType, type)):
         return True
     return callable(value) and kind is not staticmethod and attributes_of(value).keys() >= _NAMES
+
+
+def is_constant(value: object) -> bool:
+    """Whether it is hashed by its value, as a number or a path is, so that any copy will do."""
+    hash_method: object = type(value).__hash__
+    if type(value) in ATOMS or callable(value) or hash_method in (None, object.__hash__):
+        return type(value) in ATOMS
+    with contextlib.suppress(Exception):
+        return hash(value) != id(value)  # a tensor has a method of its own for that
+    return True
+
+
+def data_of(value: object) -> Namespace:
+    """The data attributes of a function or a plain class. Other metaclasses manage their own."""
+    if type(value) not in (FunctionType, type, abc.ABCMeta):
+        return {}
+    return {
+        name: each
+        for name, each in vars(value).copy().items()
+        if not (name.startswith("__") or callable(each) or hasattr(type(each), "__get__"))
+    }
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -99,7 +122,7 @@ def variables_of(function: FunctionType) -> list[Variable]:
 
 
 def distinct(variables: Iterable[Variable]) -> list[Variable]:
-    """Each once, and as assigned if any function assigns it."""
+    """Drops repeats. A variable counts as assigned if any of its repeats does."""
     in_order = sorted(variables, key=lambda each: each.is_assigned)
     return list({each.key: each for each in in_order}.values())
 
@@ -125,9 +148,13 @@ def reach(
     enters: Callable[[str], bool],
     leads_to: Callable[[Variable], Iterable[Any]] = lambda variable: [variable.value],
     opens_containers: bool = False,
+    seen: dict[int, Any] | None = None,
 ) -> Iterator[Variable]:
-    """The variables that the roots name, and their helpers in the modules that it `enters`."""
-    pending, seen = list(roots), {}
+    """The variables named by the roots, and by their helpers in the modules that it `enters`.
+
+    `leads_to` gives the objects to visit for a variable. `seen` collects all that are visited.
+    """
+    pending, seen = list(roots), {} if seen is None else seen
     while pending:
         value = pending.pop()
         if type(value) in ATOMS or id(value) in seen:
@@ -154,7 +181,10 @@ def is_over_shared_mapping(value: Any) -> bool:
 
 
 class Survey:
-    """A trial pickle of a value. It is never loaded, so it goes on past what it cannot copy."""
+    """A trial pickle, which finds the functions and classes in a value and whether it can be sent.
+
+    It is never loaded, so it puts a name in the place of code and of what cannot be copied.
+    """
 
     def __init__(self, value: object, write: Callable[[Any], object] = id) -> None:
         self.definitions: list[Any] = []
@@ -172,7 +202,7 @@ class Survey:
             pickler.dump(value)
         except _REFUSALS:
             self.can_copy = False
-            write(os.urandom(16))  # the rest is unknown, so it must equal nothing
+            write(os.urandom(16))  # the rest is unread, so its digest must match no other
 
     def _reduce(self, value: Any) -> Any:
         kind = type(value)
@@ -197,7 +227,7 @@ class Survey:
 
 
 class Surveys(dict[int, Survey]):
-    """Of objects that outlive it."""
+    """A cache by id(), so it must not outlive the objects that it is asked about."""
 
     def of(self, value: object) -> Survey:
         return self.get(id(value)) or self.setdefault(id(value), Survey(value))
@@ -207,14 +237,32 @@ class Pickler(pickle.Pickler):
     reducer_override: Callable[[Any], Any]
 
 
-def digest(value: object) -> bytes:
-    """It covers all that a copy of the value would carry."""
-    result = hashlib.sha256()
+class Digest(NamedTuple):
+    size: int
+    sha256: bytes
+
+
+def digest(value: object, longest: float = math.inf) -> Digest:
+    """Of the value's whole pickle. If that fails or passes `longest`, it equals no other digest."""
+    size, sha256 = 0, hashlib.sha256()
+
+    def write(data: Any) -> None:
+        nonlocal size
+        size += len(data)
+        if size > longest:
+            raise OverflowError
+        sha256.update(data)
+
     try:
-        Survey(value, result.update)
+        Survey(value, write)
     except Exception:
-        result.update(os.urandom(16))
-    return result.digest()
+        return Digest(size, os.urandom(32))
+    return Digest(size, sha256.digest())
+
+
+def has_digest(value: object, expected: Digest | None) -> bool:
+    """It stops reading a value that has grown, as one does that an initializer fills."""
+    return expected is not None and digest(value, expected.size) == expected
 
 
 @functools.lru_cache(maxsize=64)
@@ -226,11 +274,9 @@ def parse(path: str | None) -> ast.Module | None:
 
 
 def origin_of(variable: Variable) -> tuple[str, str] | None:
-    """The module and name from which its object was imported. A constant has no identity."""
+    """The module and name from which its object was imported, unless any copy will do."""
     namespace, name, value, _ = variable
-    hash_method: object = type(value).__hash__
-    is_constant = not callable(value) and hash_method not in (None, object.__hash__)
-    if value is None or is_constant or is_definition(value) or isinstance(value, ModuleType):
+    if is_constant(value) or is_definition(value) or isinstance(value, ModuleType):
         return None
     imports = _imports_in(namespace.get("__file__"), namespace.get("__package__"))
     if imports is None:

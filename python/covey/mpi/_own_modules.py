@@ -5,7 +5,6 @@ owner's. Where they differ it takes the owner's. One that differs and could not 
 deleted, so that a task that uses it fails with its name.
 """
 
-import abc
 import contextlib
 import functools
 import os
@@ -15,11 +14,20 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 from .._serialize import _by_value, _globals
-from .._serialize._inspection import Variable, attributes_of, digest, is_definition, origin_of
+from .._serialize._inspection import (
+    Digest,
+    Variable,
+    attributes_of,
+    data_of,
+    digest,
+    has_digest,
+    is_definition,
+    origin_of,
+)
 
 # The name of a class or function, or "" for the module itself; and the name of a variable of that.
 Key: TypeAlias = tuple[str, str]
@@ -29,7 +37,7 @@ Pickled: TypeAlias = tuple[bytes, list[Any]]
 class ModuleState(NamedTuple):
     """A module's variables in the owner."""
 
-    digests: dict[Key, bytes]  # empty for a value that is tied to the owner's machine
+    digests: dict[Key, Digest | None]  # None for a value that is tied to the owner's machine
     imported: dict[str, tuple[str, str]]  # the module and name that each came from
     stream: bytes  # the pickle of a dict of those that can be copied
     buffers: list[Any]
@@ -67,14 +75,8 @@ def _variables_of(module: ModuleType) -> dict[Key, Any]:
         is_own = is_definition(value) and value.__module__ == module.__name__
         if not is_own or value.__qualname__ != name:
             variables["", name] = value
-        elif type(value) in (
-            FunctionType,
-            type,
-            abc.ABCMeta,
-        ):  # any other metaclass manages its own
-            for attribute, each in vars(value).copy().items():
-                if not (callable(each) or hasattr(type(each), "__get__")):
-                    variables[name, attribute] = each
+        else:
+            variables.update({(name, key): each for key, each in data_of(value).items()})
     return {
         key: value
         for key, value in variables.items()
@@ -88,7 +90,7 @@ def _state_of(module: ModuleType, dumps: Callable[[Any], Pickled]) -> ModuleStat
         if not holder and (origin := origin_of(Variable(vars(module), name, value))):
             imported[name] = origin
             del values[holder, name]
-    digests = {key: digest(value) for key, value in values.items()}
+    digests: dict[Key, Digest | None] = {key: digest(value) for key, value in values.items()}
     with contextlib.suppress(Exception):
         return ModuleState(digests, imported, *dumps(values))
     for key, value in values.copy().items():
@@ -97,7 +99,7 @@ def _state_of(module: ModuleType, dumps: Callable[[Any], Pickled]) -> ModuleStat
         except Exception as error:
             del values[key]
             if isinstance(error, pickle.PicklingError):  # refused: a worker's own would not do
-                digests[key] = b""
+                digests[key] = None
     return ModuleState(digests, imported, *dumps(values))
 
 
@@ -106,7 +108,7 @@ def _apply(state: ModuleState, module: ModuleType) -> None:
         with contextlib.suppress(ImportError, AttributeError):
             setattr(module, name, _by_value.imported(*origin))
     own = _variables_of(module)
-    changed = [k for k in state.digests if k not in own or digest(own[k]) != state.digests[k]]
+    changed = [k for k, old in state.digests.items() if k not in own or not has_digest(own[k], old)]
     if not changed:
         return
     loans_of_the_call = len(_globals.undo)
