@@ -1,6 +1,7 @@
 """The three rules that say whose globals a function sees, and whose code runs."""
 
 import collections
+import dataclasses
 import functools
 import sys
 import textwrap
@@ -61,6 +62,32 @@ def test_the_callers_of_a_helper_that_is_defined_again_run_the_new_one(script):
         """,
     )
     assert program.output() == ["old old old old"] * 2 + ["new new new new"] * 2
+
+
+@on(EXECUTOR)
+def test_a_reload_reaches_a_function_that_imports_in_its_body(script, tmp_path):
+    (tmp_path / "model.py").write_text("def score(): return 0")
+    program = script(
+        """
+        import importlib, model as loaded
+        with make(1) as pool:
+            for version in (11, 222):
+                print(*[submit(pool, each)() for each in (whole, part, lambda: part())])
+                with open("model.py", "w") as file:
+                    file.write(f"def score(): return {version}")
+                importlib.reload(loaded)
+        """,
+        """
+        def whole():
+            import model
+            return model.score()
+        def part():
+            from model import score
+            return score()
+        """,
+        flags=["-B"],
+    )
+    assert program.output() == ["0 0 0", "11 11 11"]
 
 
 @on(EXECUTOR)
@@ -193,6 +220,26 @@ def test_a_pool_forked_by_a_lambda_inherits_the_lambdas_globals(script):
 
 
 @on(EXECUTOR)
+def test_an_object_with_slots_comes_back(make):
+    @dataclasses.dataclass(slots=True, weakref_slot=True)
+    class Point:
+        x: int = 0
+
+    class Labelled(Point):
+        __slots__ = ("__label",)
+
+        def label(self):
+            self.__label = f"at {self.x}"
+            return self
+
+        def __str__(self):
+            return self.__label
+
+    point, labelled = make(1).submit(lambda: (Point(1), Labelled(2).label())).result()
+    assert (point, str(labelled)) == (Point(1), "at 2")
+
+
+@on(EXECUTOR)
 def test_the_decorators_of_functools_go_by_value(make):
     view = {"key": "other"}.values()
 
@@ -288,6 +335,24 @@ def test_a_change_by_the_initializer_is_kept_wherever_it_is(script, tmp_path):
         """,
     )
     assert program.output() == ["(7, 7, 7)", "7 7"]
+
+
+@on(EXECUTOR)
+def test_a_change_by_a_hook_of_the_initializer_is_kept(script):
+    program = script(
+        """
+        with make(1, initializer=prepare) as pool:
+            print(submit(pool, lambda: LOADED)())
+        """,
+        """
+        LOADED = []
+        HOOKS = {"start": [lambda: LOADED.append("plugin")]}
+        HOOKS["all"] = HOOKS
+        def prepare():
+            for hook in HOOKS["start"]: hook()
+        """,
+    )
+    assert program.output() == ["['plugin']"]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,5 +1,6 @@
 """Taking apart, and putting together, the functions and classes that a worker cannot look up."""
 
+import abc
 import contextlib
 import functools
 import gc
@@ -11,7 +12,7 @@ import pickle
 import sys
 import weakref
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .. import _covey
@@ -146,6 +147,10 @@ def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
 
 def reduce_class(cls: type) -> tuple[Any, ...]:
     make, args, state, _, _, set_state = _cloudpickle()._dynamic_class_reduce(cls)
+    has_slots = not cls.__dictoffset__ or MemberDescriptorType in map(type, vars(cls).values())
+    if has_slots and type(cls) in (type, abc.ABCMeta) and "__slots__" in vars(cls):
+        # cloudpickle's copy would have a __dict__ instead, which the owner's class cannot load.
+        args[3]["__slots__"] = vars(cls)["__slots__"]  # the namespace that it is created with
     state[0]["__qualname__"] = cls.__qualname__
     return _receive, (_token_for(cls), make, *args), (set_state, state), None, None, _fill
 

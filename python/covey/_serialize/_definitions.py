@@ -160,10 +160,13 @@ class Definitions:
 
     def _loans(self, function: FunctionType, key: str | None) -> Loans:
         """With no `key` the function gets private globals, and nothing in them is the worker's."""
-        for namespace, name, value, _ in variables_of(function) if _LAZY_IMPORT else ():
+        is_doubtful = self._doubtful.__contains__
+        for namespace, name, value, _ in (
+            variables_of(function, is_doubtful) if _LAZY_IMPORT else ()
+        ):
             if type(value) is _LAZY_IMPORT:
                 namespace[name] = value.resolve()
-        variables, surveys = variables_of(function), Surveys()
+        variables, surveys = variables_of(function, is_doubtful), Surveys()
         own = {each.key for each in variables if each.namespace is function.__globals__}
         helpers: dict[int, Any] = {}
         if key and self.inherited.partial["__main__"]:

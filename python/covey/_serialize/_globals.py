@@ -5,6 +5,7 @@ that travel by name. The owner's values are lent for one call, and then the work
 """
 
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -190,8 +191,8 @@ def keep_loans(since: int = 0) -> None:
 def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Variable]:
     """The variables that an initializer may use.
 
-    The search goes through any function outside the standard library, and through the classes and
-    objects of `__main__` and of the initializer's package.
+    The search goes through any function outside the standard library, and through the classes,
+    objects and containers of `__main__` and of the initializer's package.
     """
     inner = getattr(function, "func", function)  # of a partial
     packages = {"__main__", module_name(getattr(inner, "__module__", None)).partition(".")[0]}
@@ -206,8 +207,23 @@ def variables_of_initializer(function: object, args: Iterable[Any]) -> list[Vari
     def enters(module: str) -> bool:
         return module.partition(".")[0] not in sys.stdlib_module_names
 
+    def leads_to(variable: Variable) -> Iterator[Any]:
+        is_own = variable.module.partition(".")[0] in packages
+        return followed(*_contents_of(variable.value) if is_own else [variable.value])
+
     roots = [function, *followed(*args if isinstance(args, tuple | list) else ())]
-    return distinct(reach(roots, enters, lambda variable: followed(variable.value)))
+    return distinct(reach(roots, enters, leads_to))
+
+
+def _contents_of(value: object) -> Iterator[Any]:
+    """The value, or if it is a built-in container, all the objects in it that could hold code."""
+    pending, seen = [value], set()
+    for each in pending:
+        if type(each) not in (dict, list, set, tuple):
+            yield each
+        elif id(each) not in seen:
+            seen.add(id(each))
+            pending += filter(gc.is_tracked, gc.get_referents(each))
 
 
 def initialize(function: Callable[..., object], args: Iterable[Any]) -> None:

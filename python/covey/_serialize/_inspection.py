@@ -25,6 +25,7 @@ ATOMS = {type(None), bool, int, float, complex, str, bytes}
 _NAME_OPCODES = {
     code for name, code in dis.opmap.items() if "GLOBAL" in name or name == "LOAD_NAME"
 }
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _NAMES = {"__module__", "__qualname__"}
 _REFUSALS = pickle.PicklingError, AttributeError, RuntimeError, TypeError, ValueError
 
@@ -78,10 +79,13 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[dict[str, bool], frozenset[str]]:
-    """The globals that it names, each with whether it assigns them; and all its names."""
+def _names_in(code: CodeType) -> tuple[dict[str, bool], frozenset[str], list[str]]:
+    """Its globals, each with whether it assigns that; all its names; and what it imports."""
     variables: dict[str, bool] = {}
+    imports = []
     for inner in codes_in(code):
+        if _IMPORT_NAME in inner.co_code[::2]:
+            imports += [i.argval for i in dis.get_instructions(inner) if i.opcode == _IMPORT_NAME]
         high_bits = 0
         for opcode, low_bits in zip(inner.co_code[::2], inner.co_code[1::2], strict=True):
             if opcode in _NAME_OPCODES:  # dis.get_instructions() takes twenty times as long
@@ -89,7 +93,11 @@ def _names_in(code: CodeType) -> tuple[dict[str, bool], frozenset[str]]:
                 name = inner.co_names[index >> 1 if operation == "LOAD_GLOBAL" else index]
                 variables[name] = variables.get(name) or "LOAD" not in operation
             high_bits = (high_bits | low_bits) << 8 if opcode == dis.EXTENDED_ARG else 0
-    return variables, frozenset(name for inner in codes_in(code) for name in inner.co_names)
+    return (
+        variables,
+        frozenset(name for inner in codes_in(code) for name in inner.co_names),
+        imports,
+    )
 
 
 class Variable(NamedTuple):
@@ -107,11 +115,15 @@ class Variable(NamedTuple):
         return id(self.namespace), self.name
 
 
-def variables_of(function: FunctionType) -> list[Variable]:
-    """The globals that it names, and then the attributes that it may take from modules."""
-    namespace, (names, attributes) = function.__globals__, _names_in(function.__code__)
+def variables_of(function: FunctionType, enters: Callable[[str], bool]) -> list[Variable]:
+    """The globals that it names, and then the attributes that it may take from modules.
+
+    Of the modules that it imports in its own body, only those count that it `enters`.
+    """
+    namespace, (names, attributes, imports) = function.__globals__, _names_in(function.__code__)
     found = [Variable(namespace, name, namespace.get(name), names[name]) for name in names]
     values, seen = [*(each.value for each in found), *held_by(function)], {id(namespace)}
+    values += map(sys.modules.get, filter(enters, imports))
     for value in values:
         if issubclass(type(value), ModuleType) and id(module := attributes_of(value)) not in seen:
             seen.add(id(module))
@@ -165,7 +177,7 @@ def reach(
         elif not issubclass(type(value), type) or enters(module_name(value.__module__)):
             pending += held_by(value)
         if type(value) is FunctionType and enters(module_name(value.__globals__.get("__name__"))):
-            for variable in variables_of(value):
+            for variable in variables_of(value, enters):
                 yield variable
                 pending += leads_to(variable)
 
