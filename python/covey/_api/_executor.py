@@ -18,7 +18,7 @@ from typing import Any, Literal, NoReturn, cast
 from .. import _covey
 from .._core import _exit, _options, _processes
 from .._core._core import Core
-from .._core._options import Limits, OnCrash, Priority
+from .._core._options import Limits, OnCrash, Priority, WithOptions
 from .._core._processes import ProcessCore
 from .._core._stats import PoolStats
 from .._core._threads import ThreadCore
@@ -28,7 +28,7 @@ from ._executor_methods import CoreExecutor
 
 
 def _check_trace() -> None:
-    """An executor makes its core at its first submit, which is late to learn of a bad file."""
+    """Raises now if COVEY_TRACE names a bad file. The first submit would be late for that."""
     if "COVEY_TRACE" in os.environ:
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
 
@@ -80,12 +80,12 @@ class _PoolExecutor(CoreExecutor):
         if submitter.core is core:
             core.close_with(self)
             self._initializer_loan = core.lend_initializer()
-        else:  # another thread was first
+        else:  # another thread has made this executor's core meanwhile
             core.close()
         return cast(_covey.Submitter, submitter)
 
     def _core_to_end(self) -> Core:
-        """An unused executor needs no workers or descriptors in order to be closed."""
+        """The core to shut down. An unused executor gets one with no workers or descriptors."""
         if self._submitter is None:
             closed = Core(is_executor=True, processes=False, size=1, max_pending=0)
             closed.close()
@@ -154,7 +154,7 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
         )
 
 
-class ExecutorView(CoreExecutor):
+class ExecutorView(CoreExecutor, WithOptions):
     """An executor with other options for its tasks. It has no workers of its own."""
 
     __module__ = "covey"
@@ -179,21 +179,11 @@ class ExecutorView(CoreExecutor):
         self._submitter = cast(Core, self._executor._core).submitter(self._limits)
         return self._submitter
 
-    def with_options(
-        self,
-        *,
-        time_limit: float | None = None,
-        retries: int | None = None,
-        memory_limit: float | None = None,
-        grace: float | None = None,
-        priority: Priority | None = None,
-    ) -> "ExecutorView":
-        return ExecutorView(
-            self._executor, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
-        )
+    def _view(self, limits: Limits) -> "ExecutorView":
+        return ExecutorView(self._executor, limits)
 
 
-class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
+class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
     """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.
 
     time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
@@ -306,19 +296,8 @@ class ProcessPoolExecutor(_PoolExecutor, concurrent.futures.ProcessPoolExecutor)
     def _shutdown_thread(self) -> bool:  # type: ignore[override]
         return bool(self._submitter and self._core.closed)
 
-    def with_options(
-        self,
-        *,
-        time_limit: float | None = None,
-        retries: int | None = None,
-        memory_limit: float | None = None,
-        grace: float | None = None,
-        priority: Priority | None = None,
-    ) -> ExecutorView:
-        """A view whose submit() and map() use these options. math.inf lifts a limit."""
-        return ExecutorView(
-            self, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
-        )
+    def _view(self, limits: Limits) -> ExecutorView:
+        return ExecutorView(self, limits)
 
     def terminate_workers(self) -> None:
         """Cancel what has not started, and send SIGTERM to every worker. Does not wait."""
@@ -419,7 +398,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
 
 
 class _Identity(weakref.ref[ThreadPoolExecutor]):
-    """A weak reference that asks nothing of its object, whose class may be the program's."""
+    """A weak reference hashed by identity, since a program's subclass may be unhashable."""
 
     __hash__ = object.__hash__
 

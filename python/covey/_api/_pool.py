@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _covey
 from .._core import _options, _processes
-from .._core._options import Limits, OnCrash, Priority
+from .._core._options import Limits, OnCrash, WithOptions
 from .._core._processes import ProcessCore
 from .._core._stats import PoolStats
 from .._core._threads import ThreadCore
@@ -22,7 +22,7 @@ from ._pool_methods import PoolMethods
 _NO_LIMITS = Limits()
 
 
-class PoolView(PoolMethods):
+class PoolView(PoolMethods, WithOptions):
     """A pool with other options for its tasks."""
 
     __module__ = "covey"
@@ -38,18 +38,8 @@ class PoolView(PoolMethods):
     def _check_running(self) -> None:
         self._owner._check_running()
 
-    def with_options(
-        self,
-        *,
-        time_limit: float | None = None,
-        retries: int | None = None,
-        memory_limit: float | None = None,
-        grace: float | None = None,
-        priority: Priority | None = None,
-    ) -> "PoolView":
-        return PoolView(
-            self._owner, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
-        )
+    def _view(self, limits: Limits) -> "PoolView":
+        return PoolView(self._owner, limits)
 
 
 def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments: Any) -> Any:
@@ -62,14 +52,18 @@ def _new_process(factory: Callable[..., Any], context: BaseContext, **arguments:
 def _start_thread(
     factory: Callable[..., Any], context: contextvars.Context, target: Callable[[], None], _: int
 ) -> threading.Thread:
-    """A tracer gives a thread its starter's context, and a late one starts in some request's."""
+    """Starts a worker in the context variables of the pool's maker.
+
+    Tracers copy the starter's context into a new thread. A replacement that starts during a submit
+    would otherwise keep the context of that one request.
+    """
     thread: threading.Thread = factory(None, target=target)
     thread.daemon = True
     context.copy().run(thread.start)
     return thread
 
 
-class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
+class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore[misc]
     """The standard Pool, except that a worker's death fails its task instead of hanging it.
 
     The keyword-only options are those of ProcessPoolExecutor.
@@ -168,19 +162,8 @@ class Pool(PoolMethods, multiprocessing.pool.Pool):  # type: ignore[misc]
         if self._state != RUN:
             raise ValueError("Pool not running")
 
-    def with_options(
-        self,
-        *,
-        time_limit: float | None = None,
-        retries: int | None = None,
-        memory_limit: float | None = None,
-        grace: float | None = None,
-        priority: Priority | None = None,
-    ) -> PoolView:
-        """A view whose methods submit with these options. math.inf lifts a limit."""
-        return PoolView(
-            self, self._limits.updated(time_limit, retries, memory_limit, grace, priority)
-        )
+    def _view(self, limits: Limits) -> PoolView:
+        return PoolView(self, limits)
 
     def resize(self, workers: int) -> None:
         """Change the number of workers, killing no task. 0 pauses until a resize or close()."""

@@ -4,10 +4,11 @@ import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 OnCrash: TypeAlias = Literal["isolate", "break"] | None
 Priority: TypeAlias = Literal["low", "normal", "high"]
+View = TypeVar("View", covariant=True)
 
 _PRIORITIES = {"low": -1, "normal": 0, "high": 1}
 _FOREVER = 2**63 - 1
@@ -40,8 +41,29 @@ class Limits(NamedTuple):
         )
 
 
-# Those of a process pool that sets none. The flags of python -m covey change them.
+# The limits of a process pool that sets none. The flags of python -m covey change them.
 default_limits = Limits()
+
+
+class _MakesViews(Protocol[View]):
+    _limits: Limits
+
+    def _view(self, limits: Limits) -> View: ...
+
+
+class WithOptions:
+    # Not Generic: `class Mine(Generic[T], Pool)` would then have no consistent order of bases.
+    def with_options(
+        self: _MakesViews[View],
+        *,
+        time_limit: float | None = None,
+        retries: int | None = None,
+        memory_limit: float | None = None,
+        grace: float | None = None,
+        priority: Priority | None = None,
+    ) -> View:
+        """A view whose methods submit with these options. math.inf lifts a limit."""
+        return self._view(self._limits.updated(time_limit, retries, memory_limit, grace, priority))
 
 
 def _priority(name: Priority) -> int:
@@ -63,7 +85,7 @@ def _nanoseconds(name: str, seconds: float) -> int:
 
 
 def _bytes(name: str, size: float) -> int:
-    """The engine's 0 for no limit."""
+    """A size for the engine, to which 0 means no limit."""
     _check_positive(name, size, "bytes")
     return 0 if size >= _FOREVER else max(1, int(size))
 
@@ -132,7 +154,7 @@ def cpu_count() -> int:
 
 
 def breaks_on_crash(on_crash: OnCrash) -> bool | None:
-    """None stands for "only if the worker holds a shared lock": see _locks.py."""
+    """Whether a crash breaks the pool. None: only if the worker holds a lock (see _locks.py)."""
     if on_crash not in (None, "isolate", "break"):
         raise ValueError(f"on_crash must be 'isolate', 'break' or None, not {on_crash!r}")
     return None if on_crash is None else on_crash == "break"
