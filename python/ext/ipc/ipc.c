@@ -2,8 +2,8 @@
 #include "ext/ipc/ipc.h"
 
 #include "ext/codec/value.h"
+#include "ext/wait.h"
 
-#include "base/clock.h"
 #include "ipc/dict.h"
 #include "ipc/queue.h"
 
@@ -41,7 +41,10 @@ static bool interrupted(void *context)
     return raised;
 }
 
-/* A small call that need not wait keeps the GIL. No shared lock is ever held while it is taken. */
+/*
+ * A small call that need not wait keeps the GIL. The GIL is never retaken while a shared lock is
+ * held, since that would stall other processes.
+ */
 static int perform(struct request *request)
 {
     int status = COVEY_ETIMEDOUT;
@@ -114,14 +117,10 @@ static bool read_bytes(PyObject *object, struct covey__bytes *bytes)
     return read;
 }
 
-static bool read_deadline(PyObject *timeout, int64_t *deadline)
+static bool read_queue_deadline(PyObject *timeout, int64_t *deadline)
 {
-    double ns = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout) * 1e9;
-    if (isnan(ns))
+    if (read_deadline(timeout, deadline) == 0 && *deadline == 0 && isnan(PyFloat_AsDouble(timeout)))
         PyErr_SetString(PyExc_ValueError, "the timeout is NaN");
-    *deadline = covey__deadline(ns >= (double)COVEY_FOREVER ? COVEY_FOREVER
-                                : ns > 0                    ? (int64_t)ns
-                                                            : 0);
     return !PyErr_Occurred();
 }
 
@@ -142,7 +141,7 @@ static PyObject *queue_put(struct raw *self, PyObject *const *arguments, Py_ssiz
 {
     struct request request = {.attempt = try_put, .raw = self};
     if (!has_arguments(count, 2, 2) || !read_bytes(arguments[0], &request.edit.value) ||
-        !read_deadline(arguments[1], &request.deadline))
+        !read_queue_deadline(arguments[1], &request.deadline))
         return NULL;
     request.weight = request.edit.value.size;
     return confirm(&request);
@@ -156,7 +155,7 @@ static int try_get(struct request *request, const struct covey__wait_limits *lim
 static PyObject *queue_get(struct raw *self, PyObject *timeout)
 {
     struct request request = {.attempt = try_get, .raw = self};
-    return read_deadline(timeout, &request.deadline) ? fetch(&request) : NULL;
+    return read_queue_deadline(timeout, &request.deadline) ? fetch(&request) : NULL;
 }
 
 static PyObject *queue_size(struct raw *self, PyObject *Py_UNUSED(nothing))

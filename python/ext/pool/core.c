@@ -1,10 +1,5 @@
-/* Using a core safely: beside its end, beside signal handlers, and without the GIL. */
+/* Using a core safely while another thread may free its pool, or a signal handler may use it. */
 #include "ext/pool/core.h"
-
-#include "base/clock.h"
-
-/* A wait looks for signals this often on the main thread. */
-#define SIGNAL_INTERVAL COVEY_MS(20)
 
 static _Thread_local const struct activity *innermost;
 
@@ -29,6 +24,8 @@ void core_leave(struct core *core)
 
 int core_refuse(struct core *core, int status)
 {
+    if (status == COVEY__EINTERRUPTED) /* a signal handler has raised already */
+        return -1;
     if (status != COVEY_ECLOSED && status != COVEY_EBROKEN && status != COVEY_EFORKED)
         return discard(raise_status(status));
     PyObject *name = NAME(core->state, _refusal);
@@ -45,43 +42,6 @@ void core_count_listener(struct core *core, int change)
 {
     if (atomic_fetch_add(&core->listeners, (size_t)change) == 0)
         covey__event_signal(&core->service);
-}
-
-int64_t wait_step(int64_t deadline)
-{
-    int64_t remaining = covey__remaining(deadline);
-    return is_main_thread() ? covey__sooner(remaining, SIGNAL_INTERVAL) : remaining;
-}
-
-int host_wait(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
-{
-    if (wait && wait->deadline == 0) {
-        covey__source_wait(source, wait, exclusive);
-        return 0;
-    }
-    PyThreadState *thread = PyEval_SaveThread();
-    if (wait) {
-        struct covey__wait step = *wait;
-        step.deadline = covey__deadline(wait_step(wait->deadline));
-        covey__source_wait(source, &step, exclusive);
-    }
-    PyEval_RestoreThread(thread);
-    return PyErr_CheckSignals();
-}
-
-int read_deadline(PyObject *timeout, int64_t *deadline)
-{
-    *deadline = COVEY_FOREVER;
-    if (timeout == Py_None)
-        return 0;
-    double seconds = PyFloat_AsDouble(timeout);
-    if (seconds == -1 && PyErr_Occurred())
-        return -1;
-    if (!(seconds > 0))
-        *deadline = 0;
-    else if (seconds < 9e9)
-        *deadline = covey__deadline((int64_t)(seconds * 1e9));
-    return 0;
 }
 
 bool is_interruption(void)

@@ -14,6 +14,7 @@
 
 #include "ext/capsules.h"
 #include "ext/codec/repeats.h"
+#include "ext/wait.h"
 
 #include "linux/thread.h"
 #include "pool/group.h"
@@ -59,8 +60,8 @@ struct core {
 };
 
 /*
- * Adds to a count that only threads of Python change, and gives the sum. Under the GIL that needs
- * no locked instruction, each of which is a hundredth of a small task.
+ * Adds to a count that only Python threads change, and gives the sum. The GIL makes a locked
+ * instruction unnecessary, and each would add 1% to the cost of a small task.
  */
 static inline uint64_t count_add(_Atomic uint64_t *count, uint64_t change)
 {
@@ -92,23 +93,10 @@ int core_refuse(struct core *core, int status);
 /* Has the engine notice, without waiting, the jobs that have ended. The core must be entered. */
 void core_catch_up(struct core *core);
 
-/* Counts a listener in, or with a `change` of -1, out. */
+/* Adds 1 or -1 to `listeners`. The first listener wakes the service thread. */
 void core_count_listener(struct core *core, int change);
 
-/*
- * covey__source_wait() without the GIL. On the main thread it may return early, to run signal
- * handlers. With a NULL `wait` it only lets other threads run. Gives -1 with an exception set.
- */
-int host_wait(struct covey__source *source, const struct covey__wait *wait, bool exclusive);
-
-/* The time-out for one step of a wait that must let signal handlers run. */
-int64_t wait_step(int64_t deadline);
-
-/* Reads a time-out in seconds, or None. */
-int read_deadline(PyObject *timeout, int64_t *deadline);
-
-/* Whether the exception that is set is Ctrl-C or an exit, in the main thread. See also signals.h.
- */
+/* Whether the exception that is set is Ctrl-C or an exit, in the main thread. */
 bool is_interruption(void);
 
 /*
@@ -119,7 +107,7 @@ struct activity {
     enum {
         ACTIVITY_STARTING,  /* a worker */
         ACTIVITY_FEEDING,   /* a map that keeps the pool open */
-        ACTIVITY_ENCODING,  /* a call or reading an item, perhaps with room that is taken */
+        ACTIVITY_ENCODING,  /* a call or reading an item, perhaps while it holds room */
         ACTIVITY_RECEIVING, /* the outcome of a task or of a map's item */
         ACTIVITY_DECODING,  /* a result that was kept encoded */
     } kind;

@@ -226,15 +226,26 @@ static PyObject *receive(struct core *core, PyObject *Py_UNUSED(unused))
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static bool await_engine_once(struct core *core, int64_t timeout_ns)
+static int try_drain(void *pool, int64_t timeout_ns)
 {
+    int status = covey_pool_shutdown(pool, COVEY_SHUTDOWN_DRAIN, timeout_ns);
+    return status == COVEY_OK ? COVEY_OK : COVEY_ETIMEDOUT;
+}
+
+/* One step of the wait for a stage of the pool's end. Gives a status as wait_step() does. */
+static int await_stage(struct core *core, int cleanup, int64_t deadline)
+{
+    if (cleanup != CLEANUP_NONE) {
+        struct covey__wait wait = covey__event_wait(&core->progress, deadline);
+        if (core->cleanup < cleanup && host_wait(NULL, &wait, false) < 0)
+            return COVEY__EINTERRUPTED;
+        return core->cleanup < cleanup ? COVEY_ETIMEDOUT : COVEY_OK;
+    }
     if (!core_enter(core))
-        return true;
-    PyThreadState *thread = PyEval_SaveThread();
-    int status = covey_pool_shutdown(core->pool, COVEY_SHUTDOWN_DRAIN, timeout_ns);
-    PyEval_RestoreThread(thread);
+        return COVEY_OK;
+    int status = wait_step(try_drain, core->pool, covey__remaining(deadline));
     core_leave(core);
-    return status == COVEY_OK;
+    return status;
 }
 
 static PyObject *await_end(struct core *core, PyObject *args)
@@ -244,16 +255,11 @@ static PyObject *await_end(struct core *core, PyObject *args)
     int64_t deadline;
     if (!PyArg_ParseTuple(args, "iO", &cleanup, &timeout) || read_deadline(timeout, &deadline) < 0)
         return NULL;
-    for (;;) {
-        struct covey__wait wait = covey__event_wait(&core->progress, deadline);
-        if (cleanup == CLEANUP_NONE ? await_engine_once(core, wait_step(deadline))
-                                    : core->cleanup >= cleanup)
-            Py_RETURN_TRUE;
-        if (covey__passed(deadline))
-            Py_RETURN_FALSE;
-        if (host_wait(NULL, cleanup == CLEANUP_NONE ? NULL : &wait, false) < 0)
-            return NULL;
-    }
+    int status;
+    do
+        status = await_stage(core, cleanup, deadline);
+    while (status == COVEY_ETIMEDOUT && !covey__passed(deadline));
+    return status == COVEY__EINTERRUPTED ? NULL : PyBool_FromLong(status == COVEY_OK);
 }
 
 static PyObject *break_pool(struct core *core, PyObject *args)

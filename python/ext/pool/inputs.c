@@ -3,7 +3,6 @@
 #include "ext/codec/leases.h"
 #include "ext/pool/start.h"
 
-#include "base/clock.h"
 #include "pool/graph/dependent.h"
 
 #define PROMISE "covey._covey.promise"
@@ -155,7 +154,7 @@ static int become_decoder(struct task *task, PyObject **encoded)
     struct core *core = task_core(task);
     bool may_wait = !core_is_foreign(core) && !activity_find(ACTIVITY_DECODING, core, task);
     for (;;) {
-        struct covey__wait wait = covey__event_wait(&core->progress, 0);
+        struct covey__wait wait = covey__event_wait(&core->progress, COVEY_FOREVER);
         bool must_wait;
         Py_BEGIN_CRITICAL_SECTION(core);
         bool is_encoded = task->encoding >= IS_ENCODED;
@@ -168,11 +167,7 @@ static int become_decoder(struct task *task, PyObject **encoded)
         Py_END_CRITICAL_SECTION();
         if (!must_wait)
             return 0;
-        wait.deadline = covey__deadline(wait_step(COVEY_FOREVER));
-        PyThreadState *thread = PyEval_SaveThread();
-        covey__wait_asleep(&wait);
-        PyEval_RestoreThread(thread);
-        if (PyErr_CheckSignals() < 0)
+        if (host_wait(NULL, &wait, false) < 0)
             return -1;
     }
 }

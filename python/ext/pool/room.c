@@ -1,23 +1,28 @@
-/* Room for one task in a bounded pool: see room.h. The engine counts it, in
- * src/pool/admission/room.c. */
+/* Waiting for `max_pending` to allow one more task: see room.h. The engine does the counting. */
 #include "ext/pool/room.h"
 
-/* The pool of which this thread has room that no job has yet. */
+/* The pool in which call_with_room() has taken room for this thread's next submit, or NULL. */
 static _Thread_local const struct core *has_room_of;
 static _Thread_local int priority_of_room;
 
-/* Gives -1 if a signal handler has raised. */
-static int wait_and_take(struct core *core, int priority, int *status)
+struct room_request {
+    covey_pool *pool;
+    int priority;
+};
+
+static int try_take(void *context, int64_t timeout_ns)
 {
-    *status = covey__room_take(core->pool, NULL, priority, 0, 0);
-    while (*status == COVEY_ETIMEDOUT) {
-        if (PyErr_CheckSignals() < 0)
-            return -1;
-        PyThreadState *thread = PyEval_SaveThread();
-        *status = covey__room_take(core->pool, NULL, priority, 0, wait_step(COVEY_FOREVER));
-        PyEval_RestoreThread(thread);
-    }
-    return 0;
+    const struct room_request *request = context;
+    return covey__room_take(request->pool, NULL, request->priority, 0, timeout_ns);
+}
+
+static int wait_and_take(struct core *core, int priority)
+{
+    struct room_request request = {core->pool, priority};
+    int status = try_take(&request, 0);
+    while (status == COVEY_ETIMEDOUT)
+        status = wait_step(try_take, &request, COVEY_FOREVER);
+    return status;
 }
 
 int room_take(struct core *core, int priority)
@@ -26,17 +31,16 @@ int room_take(struct core *core, int priority)
         has_room_of = NULL;
         return 0;
     }
+    /* A submit from inside another, by a __reduce__ or a handler, would deadlock if it waited. */
     if (covey__pool_is_bounded(core->pool) && activity_find(ACTIVITY_ENCODING, core, NULL)) {
         covey__room_exceed(core->pool, priority);
         return 0;
     }
-    int status;
-    if (wait_and_take(core, priority, &status) < 0)
-        return -1;
+    int status = wait_and_take(core, priority);
     return status == COVEY_OK ? 0 : core_refuse(core, status);
 }
 
-/* A pool that is closed refuses in the function's own submit. */
+/* If the pool is closed the function is still called, and its submit raises the error. */
 PyObject *call_with_room(struct core *core, PyObject *args)
 {
     PyObject *function;
@@ -67,10 +71,9 @@ PyObject *await_room(struct core *core, PyObject *args)
         return NULL;
     if (!core_enter(core))
         Py_RETURN_NONE;
-    int status;
-    int result = wait_and_take(core, priority, &status);
+    int status = wait_and_take(core, priority);
     if (status == COVEY_OK)
         covey__room_return(core->pool, priority, 0);
     core_leave(core);
-    return result < 0 ? NULL : Py_NewRef(Py_None);
+    return status == COVEY__EINTERRUPTED ? NULL : Py_NewRef(Py_None);
 }

@@ -3,7 +3,6 @@
 #include "ext/worker/held_signals.h"
 
 #include "backend/process/process.h"
-#include "base/clock.h"
 #include "pool/graph/dependent.h"
 
 /* Keeps the first of several exceptions, if one is set. */
@@ -296,26 +295,24 @@ static int start_pool(struct core *core)
     return error ? -1 : 0;
 }
 
+static int try_begin_start(void *pool, int64_t timeout_ns)
+{
+    return covey__pool_begin_start(pool, timeout_ns);
+}
+
+/* Starts the pool, or waits for the thread that is starting it. */
 static int await_running(struct core *core)
 {
-    for (int status = covey__pool_begin_start(core->pool, 0);;) {
-        if (status == COVEY_ETOOLATE)
-            return 0;
-        if (status == COVEY_OK) {
-            struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
-            activity_begin(&activity);
-            int result = start_pool(core);
-            activity_end(&activity);
-            return result;
-        }
-        if (status != COVEY_ETIMEDOUT)
-            return core_refuse(core, status);
-        if (PyErr_CheckSignals() < 0)
-            return -1;
-        PyThreadState *thread = PyEval_SaveThread();
-        status = covey__pool_begin_start(core->pool, wait_step(COVEY_FOREVER));
-        PyEval_RestoreThread(thread);
-    }
+    int status = try_begin_start(core->pool, 0);
+    while (status == COVEY_ETIMEDOUT)
+        status = wait_step(try_begin_start, core->pool, COVEY_FOREVER);
+    if (status != COVEY_OK)
+        return status == COVEY_ETOOLATE ? 0 : core_refuse(core, status);
+    struct activity activity = {.kind = ACTIVITY_STARTING, .core = core};
+    activity_begin(&activity);
+    int result = start_pool(core);
+    activity_end(&activity);
+    return result;
 }
 
 int core_enter_started(struct core *core)

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "pool/graph/dependent.h"
 
-/* Threads that run no signal handlers only look up to see whether the outcome was set by hand. */
+/* set_result() does not end the job, so a thread that waits for a job wakes this often to check. */
 #define QUIET_INTERVAL COVEY_MS(500)
 #define RECEIVE_BATCH 128
 /* A result that is no pickle, up to this size, costs less to decode than to keep. */
@@ -387,20 +387,24 @@ int tasks_receive(struct core *core)
     return 0;
 }
 
-/* Waits for the task's job or, if it has none to wait for, for any task to move on. */
-static void wait_once(struct task *task, struct covey__wait *progress, int64_t timeout_ns)
+static int wait_for_job(void *job, int64_t timeout_ns)
+{
+    covey_future_result(job, timeout_ns, NULL, NULL);
+    return COVEY_ETIMEDOUT; /* pending signal handlers then run before the result is unpickled */
+}
+
+/* Waits for the task's job or, if another thread has taken that, for any task to get its outcome.
+ */
+static int wait_once(struct task *task, struct covey__wait *progress, int64_t timeout_ns)
 {
     covey_future *job = task_job(task);
-    PyThreadState *thread = timeout_ns > 0 ? PyEval_SaveThread() : NULL;
-    if (job) {
-        covey_future_result(job, timeout_ns, NULL, NULL);
-    } else if (thread) {
+    if (!job) {
         progress->deadline = covey__deadline(timeout_ns);
-        covey__wait_asleep(progress);
+        return host_wait(NULL, progress, false);
     }
-    if (thread)
-        PyEval_RestoreThread(thread);
+    int status = wait_step(wait_for_job, job, timeout_ns);
     covey_future_free(job);
+    return status == COVEY__EINTERRUPTED ? -1 : 0;
 }
 
 int task_wait(struct task *task, int64_t deadline)
@@ -421,10 +425,9 @@ int task_wait(struct task *task, int64_t deadline)
         }
         if (time_is_up)
             return 0;
-        int64_t remaining = wait_step(deadline);
+        int64_t remaining = covey__remaining(deadline);
         time_is_up = remaining <= 0;
-        wait_once(task, &progress, covey__sooner(remaining, QUIET_INTERVAL));
-        if (!time_is_up && PyErr_CheckSignals() < 0)
+        if (wait_once(task, &progress, covey__sooner(remaining, QUIET_INTERVAL)) < 0)
             return -1;
     }
 }
