@@ -1,10 +1,16 @@
 /*
  * Flushing what a task has printed: see output.h.
  *
- * Calling flush() on two empty streams takes longer than all the rest of a tiny task, and io has no
- * way to ask whether one is empty. But its objects count their pending bytes in their own fields.
- * So a stream whose fields are as they were after a flush has nothing to write, whatever their
- * layout. Streams of any other class are simply flushed.
+ * io has no public way to ask whether a stream is empty, and calling flush() regardless fails
+ * twice:
+ *
+ * - A map of tiny items takes over half as long again, since each item ends on its own.
+ * - A forked worker hangs if another thread held the stream's lock at the fork, even though no task
+ *   prints anything.
+ *
+ * But io's objects count their pending bytes in their own fields. So a stream whose fields are the
+ * same bytes as after its last flush has nothing to write, whatever their layout. Streams of any
+ * other class are simply flushed.
  */
 #include "ext/worker/output.h"
 
@@ -80,70 +86,18 @@ static void flush(struct stream *stream, PyObject *text)
         forget(stream);
 }
 
-/*
- * Looking the streams up would be a tenth of a tiny task, so that waits for a change in sys.
- * Without the GIL a watcher hears of a change before it can be seen, and is of no use.
- */
-#if PY_VERSION_HEX < 0x030C0000
-static bool watch_sys(PyObject *Py_UNUSED(sys))
+/* A reference to the stream that sys has now, or NULL. */
+static PyObject *current(const struct output *output, const struct stream *stream)
 {
-    return true;
-}
-
-static uint64_t version_of_sys(PyObject *sys)
-{
-    return ((PyDictObject *)sys)->ma_version_tag;
-}
-#else
-static uint64_t changes_to_sys = 1; /* a watcher has no context, and lasts as long as the worker */
-
-static int count_change(PyDict_WatchEvent Py_UNUSED(event), PyObject *Py_UNUSED(dict),
-                        PyObject *Py_UNUSED(key), PyObject *Py_UNUSED(value))
-{
-    changes_to_sys++;
-    return 0;
-}
-
-static bool watch_sys(PyObject *sys)
-{
-#ifdef Py_GIL_DISABLED
-    bool has_gil = false;
-#else
-    bool has_gil = true;
-#endif
-    int watcher = has_gil ? PyDict_AddWatcher(count_change) : -1;
-    bool watches = watcher >= 0 && PyDict_Watch(watcher, sys) == 0;
-    PyErr_Clear(); /* an interpreter has few watchers */
-    return watches;
-}
-
-static uint64_t version_of_sys(PyObject *Py_UNUSED(sys))
-{
-    return changes_to_sys;
-}
-#endif
-
-/* NULL if there is none. */
-static PyObject *current(const struct output *output, struct stream *stream)
-{
-    stream->sys_version = version_of_sys(output->sys);
     PyObject *text = look_up(output->sys, stream->name);
     if (text == Py_None)
         Py_CLEAR(text);
     return text;
 }
 
-static bool is_still_current(const struct output *output, const struct stream *stream)
-{
-    return stream->text.object && output->knows_changes &&
-           stream->sys_version == version_of_sys(output->sys);
-}
-
 void output_flush(struct output *output)
 {
     for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
-        if (is_still_current(output, stream) && looks_unused(stream, stream->text.object))
-            continue;
         PyObject *text = current(output, stream);
         if (text && !looks_unused(stream, text))
             flush(stream, text);
@@ -168,7 +122,6 @@ bool output_open(struct output *output)
     }
     if (covey__fork_depth > 0)
         __fpurge(stdout); /* what it has buffered is the owner's to print */
-    output->knows_changes = watch_sys(output->sys);
     /* No flush here: the fork may have copied a stream's lock while another thread held it. */
     for (struct stream *stream = output->streams; stream < output->streams + 2; stream++) {
         PyObject *text = current(output, stream);

@@ -13,14 +13,12 @@ struct object_copy {
 /* sys.stdout or sys.stderr. The copies are of its two layers, from the last flush or the start. */
 struct stream {
     PyObject *name;
-    uint64_t sys_version; /* when it was last looked up */
     struct object_copy text;
     struct object_copy buffer;
 };
 
 struct output {
-    PyObject *sys;      /* the module's dict */
-    bool knows_changes; /* to that */
+    PyObject *sys; /* the module's dict */
     struct stream streams[2];
 };
 
