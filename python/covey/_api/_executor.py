@@ -1,7 +1,6 @@
 """The executors of concurrent.futures."""
 
 import concurrent.futures
-import dataclasses
 import functools
 import itertools
 import multiprocessing
@@ -20,7 +19,7 @@ from .._core import _exit, _options, _processes
 from .._core._core import Core
 from .._core._options import Limits, OnCrash, Priority, WithOptions
 from .._core._processes import ProcessCore
-from .._core._stats import PoolStats
+from .._core._stats import OF_UNUSED_POOL, PoolStats
 from .._core._threads import ThreadCore
 from .._serialize._call_pickler import CallPickler
 from . import _wrapped_submit
@@ -32,8 +31,6 @@ def _check_trace() -> None:
     if "COVEY_TRACE" in os.environ:
         Core(is_executor=False, processes=False, size=1, max_pending=0).terminate()
 
-
-_UNUSED = PoolStats(workers=(), **{field.name: 0 for field in dataclasses.fields(PoolStats)[1:]})
 
 # The standard executors call these to start workers, and covey's do not.
 _START_HOOKS = (
@@ -134,7 +131,7 @@ class _PoolExecutor(CoreExecutor):
 
     def stats(self) -> PoolStats:
         """The pool's counts of tasks, and each worker's figures."""
-        return cast(Core, self._core).stats() if self._submitter else _UNUSED
+        return cast(Core, self._core).stats() if self._submitter else OF_UNUSED_POOL
 
 
 def _check_workers(max_workers: int) -> int:

@@ -1,7 +1,6 @@
 """What the cores of process and thread pools share: their errors, their shutdown and their exit."""
 
 import contextlib
-import dataclasses
 import math
 import multiprocessing.util
 import sys
@@ -20,7 +19,7 @@ from ._callbacks import Chain
 from ._future import PoolFuture
 from ._options import Limits
 from ._results import PoolResult
-from ._stats import PoolStats, WorkerStats
+from ._stats import PoolStats, stats_of
 
 # The standard Pool's place among the finalizers of multiprocessing: before queues and managers.
 _EXIT_PRIORITY = 15
@@ -79,13 +78,15 @@ class Core(_covey.Core):
         self.has_warned_of_ctrl_c = False
         self._size_before_pause = self.size
         self._is_paused = False
-        self._terminated = False  # a Pool that was whole: the deaths that follow are no fault
+        self._terminated = (
+            False  # Pool.terminate() came first, so deaths do not count as breaking it
+        )
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
         _exit.register(self)
         if is_executor and _exit.has_begun:
             self.shut_down(_covey.DRAIN)
 
-    # What the two kinds of core define.
+    # ProcessCore and ThreadCore override these.
 
     @property
     def workers(self) -> list[Any]:
@@ -113,7 +114,7 @@ class Core(_covey.Core):
         self.terminate()
 
     def lend_initializer(self) -> object:
-        """Gives what alone keeps the initializer alive from now on: see _lendable.py."""
+        """Hands the caller the only strong reference to the initializer: see _lendable.py."""
         return None
 
     def terminate_workers(self) -> None:
@@ -154,7 +155,7 @@ class Core(_covey.Core):
     def task_type(self) -> type[_covey.Task]:
         return PoolFuture if self.is_executor else PoolResult
 
-    # What the extension asks for.
+    # The extension calls these.
 
     def _trace_name(self, function: object) -> bytes:
         return for_engine(name_of(function))
@@ -221,7 +222,7 @@ class Core(_covey.Core):
         self.shut_down(_covey.DRAIN)
 
     def cancel_futures(self) -> None:
-        """As in the standard library, a task does not lose its turn because its worker is new."""
+        """Cancels queued tasks. As in the standard library, one whose worker is starting runs."""
         self.cancel_waiting()
         self._catch_up()
 
@@ -265,14 +266,4 @@ class Core(_covey.Core):
         self.advance_cleanup(_covey.RELEASED)
 
     def stats(self) -> PoolStats:
-        counts = self.pool_counts()
-        slots = map(self.worker_counts, range(self.size))
-        workers = tuple(
-            WorkerStats(
-                pid=pid, tid=tid, busy=bool(busy), tasks=tasks, cpu_time=cpu_ns / 1e9, memory=memory
-            )
-            for pid, tid, busy, tasks, cpu_ns, memory in slots
-            if pid
-        )
-        names = [field.name for field in dataclasses.fields(PoolStats)][1:]
-        return PoolStats(workers=workers, **dict(zip(names, counts, strict=True)))
+        return stats_of(self, self.size)

@@ -1,6 +1,8 @@
 """What stats() returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+
+from .._covey import Core
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,3 +49,19 @@ class PoolStats:
     """Attempts that were repeated after a crash."""
     restarts: int
     """Workers started in the place of another."""
+
+
+_COUNTS = [field.name for field in fields(PoolStats)][1:]  # in the order of Core.pool_counts()
+OF_UNUSED_POOL = PoolStats(workers=(), **dict.fromkeys(_COUNTS, 0))
+
+
+def stats_of(core: Core, slots: int) -> PoolStats:
+    counts = dict(zip(_COUNTS, core.pool_counts(), strict=True))
+    workers = tuple(
+        WorkerStats(
+            pid=pid, tid=tid, busy=bool(busy), tasks=tasks, cpu_time=cpu_ns / 1e9, memory=memory
+        )
+        for pid, tid, busy, tasks, cpu_ns, memory in map(core.worker_counts, range(slots))
+        if pid
+    )
+    return PoolStats(workers=workers, **counts)
