@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Literal, NoReturn, cast
 
 from .. import _covey
-from .._core import _exit, _options, _processes
+from .._core import _exit, _factory, _options
 from .._core._core import Core
 from .._core._options import Limits, OnCrash, Priority, WithOptions
 from .._core._processes import ProcessCore
@@ -230,7 +230,7 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
         if self._max_workers > _covey.MOST_WORKERS:
             raise ValueError(f"max_workers must be <= {_covey.MOST_WORKERS}")
         if not self._is_single:  # libraries read it before the first submit
-            self._max_workers = _processes.spread_size() or self._max_workers
+            self._max_workers = _factory.current().imposed_size() or self._max_workers
         if mp_context is None:
             mp_context = multiprocessing.get_context(
                 None if max_tasks_per_child is None else "spawn"
@@ -254,11 +254,11 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
         _check_trace()
 
     def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
-        with _processes.opening:
+        with _factory.current().lock():
             return self._submitter or super()._open_submitter(core)
 
     def _make_core(self, **options: Any) -> ProcessCore:
-        return _processes.new_core(self._is_single, **options)
+        return _factory.current().new_core(self._is_single, **options)
 
     def _new_core(self) -> ProcessCore:
         core = self._make_core(

@@ -11,7 +11,7 @@ from multiprocessing.pool import CLOSE, INIT, RUN, TERMINATE
 from typing import Any
 
 from .. import _covey
-from .._core import _options, _processes
+from .._core import _factory, _options
 from .._core._options import Limits, OnCrash, WithOptions
 from .._core._processes import ProcessCore
 from .._core._stats import PoolStats
@@ -104,7 +104,7 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
         self._maxtasksperchild = maxtasksperchild
         self._ctx = context or multiprocessing.get_context()
         limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
-        core = _processes.new_core(
+        core = _factory.current().new_core(
             processes == 1,
             is_executor=False,
             size=self._processes,

@@ -6,7 +6,6 @@ threads serve it here: the reaper reaps and starts workers, and the service thre
 """
 
 import _signal  # type: ignore[import-not-found]
-import contextlib
 import multiprocessing
 import multiprocessing.resource_tracker
 import os
@@ -356,15 +355,3 @@ class ProcessCore(Core):
     def abort(self) -> None:
         self.shut_down(_covey.CANCEL)
         self._kill_after(_GRACE_AFTER_CTRL_C)
-
-
-def _new_local_core(is_single: bool, **options: Any) -> ProcessCore:
-    return ProcessCore(**options)
-
-
-# python -m covey --mpi replaces it. `is_single` says that the program has asked for one worker.
-new_core: Callable[..., ProcessCore] = _new_local_core
-# It sets this too: the size that any other pool will get.
-spread_size: Callable[[], int | None] = lambda: None  # noqa: E731
-# Held while an executor makes its core. A lock where that starts workers, as on MPI.
-opening: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from joblib.externals.loky.backend.context import LokyContext
 
 from .._api._executor import ProcessPoolExecutor
-from .._core import _options, _processes
+from .._core import _factory, _options
 from ._batches import Initializer
 
 
@@ -48,7 +48,7 @@ class Pool:
         own = self.settings
         if not self.serves(settings._replace(workers=own.workers, max_nbytes=own.max_nbytes)):
             return False
-        if not _processes.spread_size():  # on MPI, every pool has the size of the job
+        if not _factory.current().imposed_size():  # on MPI, every pool has the size of the job
             self.executor.resize(settings.workers)
         self.settings = settings
         return True

@@ -1,14 +1,14 @@
 """python -m covey --mpi: every process pool of rank 0's program gets the workers of all ranks."""
 
 import contextlib
-import functools
 import sys
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import _covey
-from .._core import _processes
+from .._core import _factory
+from .._core._processes import ProcessCore
 from . import _extension, _launch
 from ._setup import Request
 
@@ -19,19 +19,29 @@ if TYPE_CHECKING:
 _ONE_WORKER = "this pool asks for one worker and gets one; with no size it would get the job's CPUs"
 
 
-def core_on_ranks(job: "Job", workers: int | None, **options: Any) -> _processes.ProcessCore:
-    """Stands for ProcessCore(**options)."""
-    request = Request(options["start_method"], options["initializer"], options["initargs"])
-    return job.new_core(workers, request, **options)
+class RankFactory(_factory.CoreFactory):
+    """Puts pools on the job's ranks. A forked child has no ranks, so its pools are local."""
 
+    def __init__(self, job: "Job") -> None:
+        self._job = job
 
-def _new_core(job: "Job", is_single: bool, **options: Any) -> _processes.ProcessCore:
-    """A program may count on the order and the state of one worker. Its children have no ranks."""
-    if not job.is_open:
-        return _processes.ProcessCore(**options)
-    if is_single and _covey.usable_cpus() == 1 < sum(job.workers_for(None)):
-        warnings.warn(_ONE_WORKER, RuntimeWarning, stacklevel=1)
-    return core_on_ranks(job, 1 if is_single else None, **options)
+    def new_core(self, is_single: bool, **options: Any) -> ProcessCore:
+        if not self._job.is_open:
+            return super().new_core(is_single, **options)
+        request = Request(options["start_method"], options["initializer"], options["initargs"])
+        return self._job.new_core(self._workers(is_single, options["size"]), request, **options)
+
+    def _workers(self, is_single: bool, _size: int) -> int | None:
+        """None for all that the job has. A program may rely on one worker's order and state."""
+        if is_single and _covey.usable_cpus() == 1 < sum(self._job.workers_for(None)):
+            warnings.warn(_ONE_WORKER, RuntimeWarning, stacklevel=1)
+        return 1 if is_single else None
+
+    def imposed_size(self) -> int | None:
+        return sum(self._job.workers_for(None)) if self._job.is_open else None
+
+    def lock(self) -> contextlib.AbstractContextManager[Any]:
+        return self._job.lock()
 
 
 @contextlib.contextmanager
@@ -43,8 +53,7 @@ def on_rank_0(workers_per_rank: int | None) -> Iterator[None]:
         if isinstance(error, ImportError):
             _launch.greet()
         sys.exit(f"python -m covey --mpi: {error}" if getattr(error, "is_root", True) else 1)
-    _processes.new_core = functools.partial(_new_core, job)
-    _processes.spread_size = lambda: sum(job.workers_for(None)) if job.is_open else None
+    _factory.install(RankFactory(job))
     try:
         yield
     except SystemExit as error:

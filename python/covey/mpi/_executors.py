@@ -8,8 +8,10 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
+from .. import _covey
 from .._api._executor import ProcessPoolExecutor
 from .._core import _options
+from .._core._core import Core
 from .._core._processes import ProcessCore
 from . import _extension
 from ._setup import Request
@@ -88,6 +90,10 @@ class MPIPoolExecutor(ProcessPoolExecutor):
 
     def _find_job(self) -> "Job":
         return _extension.world()
+
+    def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
+        with self._job.lock():
+            return super()._open_submitter(core)
 
     def _make_core(self, **options: Any) -> ProcessCore:
         return self._job.new_core(self._total, self._request, **options)

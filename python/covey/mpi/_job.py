@@ -28,7 +28,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from .. import _covey, _covey_mpi
-from .._core import _processes
 from .._core._call_queue import CallQueue
 from .._core._core import Core
 from .._errors import summarize
@@ -94,6 +93,7 @@ class Job:
         self._cores: weakref.WeakSet[ClusterCore] = weakref.WeakSet()  # the orders' thread's
         self._workers_so_far = 0
         self._numbers = itertools.count()
+        self._opening = threading.RLock()
         self._orders = CallQueue("covey-mpi")
         if self.is_root:
             self._call(int)  # a thread cannot be started when the interpreter exits
@@ -169,6 +169,13 @@ class Job:
     @property
     def is_open(self) -> bool:
         return not self._is_closed and os.getpid() == self._pid
+
+    def lock(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps two threads from each starting workers on all ranks for one executor.
+
+        A forked child opens no pool here, and its copy of the lock may be held for ever.
+        """
+        return self._opening if self.is_open else contextlib.nullcontext()
 
     def check_serves(self, comm: Any, root: int) -> None:
         """For a request that comes when the other ranks are serving already."""
@@ -299,14 +306,6 @@ class Job:
 
 _current: Job | None = None  # the latest of which this rank is the root
 _has_served = False
-
-
-def _renew_lock() -> None:
-    _processes.opening = threading.RLock()
-
-
-_renew_lock()
-os.register_at_fork(after_in_child=_renew_lock)
 
 
 def current() -> Job | None:
