@@ -243,13 +243,8 @@ def test_an_error_names_its_item(make):
 @on(ALL_KINDS, FORK)
 def test_a_bar_counts_tasks_that_end_before_the_first(make, gate, monkeypatch):
     bars = []
-
-    class Noted(pytest.importorskip("tqdm.auto").tqdm):
-        def __init__(self, total):
-            super().__init__(total=total)
-            bars.append(self)
-
-    monkeypatch.setattr("tqdm.auto.tqdm", Noted)
+    tqdm = pytest.importorskip("tqdm.auto").tqdm
+    monkeypatch.setattr("tqdm.auto.tqdm", lambda total: bars.append(tqdm(total=total)) or bars[0])
     pool = make()
     with cf.ThreadPoolExecutor(1) as caller:
         whole = caller.submit(lambda: list(pool.map(call, [gate.hold] + [int] * 49, progress=True)))

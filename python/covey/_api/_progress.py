@@ -29,6 +29,9 @@ def new_bar(total: int | None) -> Any:
         message = "progress=True needs the tqdm package: pip install tqdm"
         raise ModuleNotFoundError(message, name="tqdm") from error
 
+    if not isinstance(tqdm, type):  # the program has put a partial() there, to configure its bars
+        return tqdm(total=total)
+
     class Bar(tqdm):  # type: ignore[misc]
         # tqdm's own lock is shared with forked workers, and one that is killed may hold it.
         _lock = TqdmDefaultWriteLock.th_lock
