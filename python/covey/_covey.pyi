@@ -243,10 +243,10 @@ class Map:
         describe: Callable[[BaseException | None, int, bool], BaseException],
         spread: bool,
         returns_exceptions: bool,
-        share: int,
+        span: int,
         results: list[Any] | dict[int, list[Any]],
     ) -> Map:
-        """With a `share` it fills `results`. A dict makes that the size of its chunks."""
+        """With a `span` it fills `results`. A dict makes that the size of its chunks."""
     def start(
         self,
         plan: Callable[[], tuple[Any, ...] | None],

@@ -23,10 +23,10 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
     """The outcome of map_async() and starmap_async(), and the work of map() and starmap()."""
 
     def __init__(
-        self, submitter: Submitter, items: Iterable[Any], calls: "Calls", share: int
+        self, submitter: Submitter, items: Iterable[Any], calls: "Calls", span: int
     ) -> None:
         self._core: Core = submitter.core
-        self._map = calls.new_map(submitter, share)
+        self._map = calls.new_map(submitter, span)
         self._length = calls.length or 0
         self._chunksize = calls.chunksize
         self._input = items if calls.has_chunks or not calls.in_memory else None

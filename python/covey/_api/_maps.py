@@ -120,18 +120,18 @@ class Calls:
             self.function, self.spread = _chunks.for_chunks(function, spread), False
             self._items = _chunks.chunks(self._items, chunksize)
 
-    def new_map(self, submitter: _covey.Submitter, share: int = 0) -> _covey.Map:
-        """With a `share` it gathers a list, and a failure gives up the rest of so many tasks."""
+    def new_map(self, submitter: _covey.Submitter, span: int = 0) -> _covey.Map:
+        """With a `span` it gathers a list, and a failure gives up the rest of so many tasks."""
         self._priority = submitter.priority
-        tasks = -(-(self.length or 0) // self.chunksize) if share else 0
+        tasks = -(-(self.length or 0) // self.chunksize) if span else 0
         return _covey.Map(
             submitter,
             self.function,
             self._items,
-            functools.partial(_describe, self.chunksize, share > 0 or self.return_exceptions),
+            functools.partial(_describe, self.chunksize, span > 0 or self.return_exceptions),
             spread=self.spread,
             returns_exceptions=self.return_exceptions,
-            share=share,
+            span=span,
             results={} if self.has_chunks else [None] * tasks,
         )
 

@@ -127,11 +127,11 @@ class PoolMethods:
         length, core = len(items), self._submitter.core
         if length and chunksize is not None:
             _check_chunksize(chunksize)
-        share = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
+        span = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
         # A crash loses the results of its whole chunk, so a map that survives one has no chunks.
         # Nor has one with a memory limit, which is each item's.
         limits = self._limits
-        has_chunks = share > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
+        has_chunks = span > 1 and not (return_exceptions or limits.retries or limits.memory_limit)
         if not (has_chunks and waits):
             items = _maps.snapshot(items)
         calls = _maps.Calls(
@@ -142,7 +142,7 @@ class PoolMethods:
             has_chunks=has_chunks,
             return_exceptions=return_exceptions,
         )
-        return MapResult(self._submitter, items, calls, share), calls
+        return MapResult(self._submitter, items, calls, span), calls
 
     def _run(
         self,

@@ -8,18 +8,18 @@
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"submitter",          "function", "items",   "describe", "spread",
-                            "returns_exceptions", "share",    "results", NULL};
+                            "returns_exceptions", "span",     "results", NULL};
     struct submitter *submitter;
     PyObject *function;
     PyObject *items;
     PyObject *describe;
     int spread;
     int returns_exceptions;
-    Py_ssize_t share;
+    Py_ssize_t span;
     PyObject *results;
     if (!PyArg_ParseTupleAndKeywords(
             args, keywords, "O!OOOppnO", names, state_of_type(type)->submitter_type, &submitter,
-            &function, &items, &describe, &spread, &returns_exceptions, &share, &results))
+            &function, &items, &describe, &spread, &returns_exceptions, &span, &results))
         return NULL;
     bool has_chunks = PyDict_CheckExact(results);
     if (!has_chunks && !PyList_CheckExact(results))
@@ -28,9 +28,9 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keyword
         PyList_CheckExact(items) || PyTuple_CheckExact(items) || PyRange_Check(items);
     if (!PyIter_Check(items) && !(has_chunks && is_sequence))
         return PyErr_Format(PyExc_TypeError, "a Map takes an iterator");
-    if (has_chunks && (share < 1 || share > COVEY__LONGEST_CHUNK))
+    if (has_chunks && (span < 1 || span > COVEY__LONGEST_CHUNK))
         return PyErr_Format(PyExc_ValueError, "a chunk has at most %d items, not %zd",
-                            COVEY__LONGEST_CHUNK, share);
+                            COVEY__LONGEST_CHUNK, span);
     struct map *map = (struct map *)type->tp_alloc(type, 0);
     if (!map)
         return NULL;
@@ -45,7 +45,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keyword
     map->describe = Py_NewRef(describe);
     map->spread = spread;
     map->returns_exceptions = returns_exceptions;
-    map->share = (size_t)share;
+    map->span = (size_t)span;
     map->has_chunks = has_chunks;
     map->results = Py_NewRef(results);
     if (!map->items)
@@ -203,7 +203,7 @@ static int open_window(struct map *map, struct covey__window_settings *settings,
         map->awaits_feeder = awaits_feeder;
         map->on_complete = on_complete == Py_None ? NULL : Py_NewRef(on_complete);
         covey__list_insert(&core->maps, &((struct map *)Py_NewRef(map))->link);
-        if (map->share > 0)
+        if (map->span > 0)
             covey__window_discard(map->window);
     }
     Py_END_CRITICAL_SECTION();

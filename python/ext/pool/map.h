@@ -28,7 +28,7 @@ struct next_call {
     struct message message;
 };
 
-/* The fields up to `share` are constant once it has started. The core's lock guards the rest. */
+/* The fields up to `span` are constant once it has started. The core's lock guards the rest. */
 struct map {
     PyObject ob_base;
     struct submitter *submitter;
@@ -38,11 +38,11 @@ struct map {
     PyObject *judge;         /* NULL unless its chunks may be cut: see pickler.h */
     bool spread;             /* each item holds several arguments */
     bool returns_exceptions; /* an item's own failure is a value like any other */
-    bool has_chunks;         /* of `share` items each */
+    bool has_chunks;         /* of `span` items each */
     bool keeps_open;
     bool on_demand;
     int64_t called_ns; /* 0 unless its items were all there by then */
-    size_t share;      /* if it gathers a list: a failure gives up the rest of so many items */
+    size_t span;       /* if it gathers a list: a failure gives up the rest of so many items */
 
     /* These go when it is complete. */
     struct covey__link link; /* among the core's maps */

@@ -30,7 +30,7 @@ static int read_ahead(struct map *map, uint64_t end)
  */
 static int find_items(struct map *map, bool to_the_end, struct chunk_request *request)
 {
-    uint64_t end = (map->next_index / map->share + 1) * map->share;
+    uint64_t end = (map->next_index / map->span + 1) * map->span;
     uint64_t wanted = end;
     request->sequence = map->items;
     request->first = (size_t)map->next_index;

@@ -80,7 +80,7 @@ void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value)
     }
     if (outcome.failed) {
         value = store_error(map, outcome.index, value);
-        end = (outcome.index / map->share + 1) * map->share;
+        end = (outcome.index / map->span + 1) * map->span;
         map->skip_to = end > map->skip_to ? end : map->skip_to;
     }
     Py_END_CRITICAL_SECTION();
@@ -109,7 +109,7 @@ static int receive_item(struct map *map, struct covey__job *job, struct covey__o
         if (!value)
             return COVEY__EINTERRUPTED;
         map->result_bytes += job->future.size;
-        if (map->share > 0)
+        if (map->span > 0)
             map_gather(map, *outcome, value);
         else
             outcome->value = value;

@@ -74,13 +74,13 @@ static int fill(struct reading *reading, struct covey__run_writer *writer, struc
     return COVEY_OK;
 }
 
-/* A run lies within one share, so that a failure can give up the rest of that and no more. */
+/* A run lies within one span, so that a failure can give up the rest of that and no more. */
 int map_read_run(void *context, struct covey__run_writer *writer)
 {
     struct map *map = context;
     struct core *core = map_core(map);
-    if (map->share > 0 && writer->most > map->share - map->next_index % map->share)
-        writer->most = map->share - map->next_index % map->share;
+    if (map->span > 0 && writer->most > map->span - map->next_index % map->span)
+        writer->most = map->span - map->next_index % map->span;
     if (!core->processes)
         writer->item_size = sizeof(size_t);
     struct kept *kept = kept_new();
@@ -158,7 +158,7 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
             }
             status = covey__passed(deadline) ? COVEY_ETIMEDOUT : COVEY_OK;
         }
-        if (value && map->share > 0)
+        if (value && map->span > 0)
             map_gather(map, *outcome, value);
         else
             outcome->value = value;
