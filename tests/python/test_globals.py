@@ -6,6 +6,7 @@ import functools
 import sys
 import textwrap
 import types
+import typing
 
 import pytest
 import tasks
@@ -240,6 +241,18 @@ def test_an_object_with_slots_comes_back(make):
 
 
 @on(EXECUTOR)
+def test_a_named_tuple_with_annotations_goes_by_value(make):
+    class Pair(typing.NamedTuple):
+        left: int
+        right: int = 2
+
+        def total(self, other: typing.Optional["Pair"] = None) -> int:
+            return self.left + self.right
+
+    assert make(1).submit(lambda: (Pair(1).total(), Pair(5))).result() == (3, Pair(5, 2))
+
+
+@on(EXECUTOR)
 def test_the_decorators_of_functools_go_by_value(make):
     view = {"key": "other"}.values()
 
@@ -263,12 +276,14 @@ def test_the_decorators_of_functools_go_by_value(make):
         def _(self, value: str):
             return len(value)
 
+        scaled = functools.partialmethod(lambda self, factor: factor * len(self.rows), 10)
+
     assert show(1) == "int"  # This fills its cache of types.
     future = make(1).submit(
-        lambda each: (each.rows is each.rows, each.width("abc"), each), Report()
+        lambda each: (each.rows is each.rows, each.width("abc") + each.scaled(), each), Report()
     )
     is_cached, width, report = future.result()
-    assert (is_cached, width, vars(report)) == (True, 3, {"rows": ["int", "other"]})
+    assert (is_cached, width, vars(report)) == (True, 23, {"rows": ["int", "other"]})
 
 
 @on(EXECUTOR, ["spawn"])

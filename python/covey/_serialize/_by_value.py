@@ -13,7 +13,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ForwardRef, NamedTuple
 
 from .. import _covey
 from . import _globals
@@ -75,6 +75,11 @@ def reduce_part(value: Any) -> Any:
     """For what pickle refuses and code is made of, such as a property or a built-in type."""
     if type(value) is functools.cached_property:  # before Python 3.12 it holds a lock
         return type(value), (value.func,), {"attrname": value.attrname}
+    if type(value) is functools.partialmethod:  # from Python 3.14 its __new__() needs arguments
+        return object.__new__, (type(value),), vars(value)
+    if type(value) is ForwardRef:  # it holds code, and from Python 3.14 all the module's globals
+        make = functools.partial(ForwardRef, module=value.__forward_module__)
+        return make, (value.__forward_arg__,)
     if type(value) is weakref.WeakKeyDictionary:  # as in a singledispatch function
         return type(value), (), None, None, iter(list(value.items()))
     if issubclass(type(value), type):
@@ -148,7 +153,8 @@ def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
 def reduce_class(cls: type) -> tuple[Any, ...]:
     make, args, state, _, _, set_state = _cloudpickle()._dynamic_class_reduce(cls)
     has_slots = not cls.__dictoffset__ or MemberDescriptorType in map(type, vars(cls).values())
-    if has_slots and type(cls) in (type, abc.ABCMeta) and "__slots__" in vars(cls):
+    is_plain = type(cls) in (type, abc.ABCMeta) and not issubclass(cls, tuple)  # no NamedTuple
+    if has_slots and is_plain and "__slots__" in vars(cls):
         # cloudpickle's copy would have a __dict__ instead, which the owner's class cannot load.
         args[3]["__slots__"] = vars(cls)["__slots__"]  # the namespace that it is created with
     state[0]["__qualname__"] = cls.__qualname__

@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Iterable
 from types import (
     BuiltinMethodType,
+    CellType,
     FunctionType,
     GetSetDescriptorType,
     MappingProxyType,
@@ -47,7 +48,8 @@ from ._main_module import InheritedNames
 # What functions and classes are made of, and pickle refuses. The reducers must see these too.
 PART_TYPES: frozenset[type] = frozenset(
     {classmethod, property, GetSetDescriptorType, MappingProxyType, ModuleType, typing.TypeVar}
-    | {functools.cached_property, weakref.WeakKeyDictionary, weakref.WeakSet}
+    | {CellType, functools.cached_property, functools.partialmethod}
+    | {typing.ForwardRef, weakref.WeakKeyDictionary, weakref.WeakSet}
     | {dataclasses._FIELD_BASE}  # type: ignore[attr-defined]
 )
 _HEAP_TYPE = 1 << 9
