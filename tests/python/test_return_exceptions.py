@@ -54,7 +54,6 @@ def test_whatever_goes_wrong_costs_one_item(make, chunksize):
     good = functools.partial(echo, "good")
     bad = {
         die: covey.WorkerDied,
-        functools.partial(time.sleep, PATIENCE): covey.TimeLimitExceeded,
         functools.partial(echo, WontUnpickle()): covey.UnpicklingFailed,
         functools.partial(echo, WontPickle()): Exception,
         WontPickle: Exception,
@@ -63,10 +62,15 @@ def test_whatever_goes_wrong_costs_one_item(make, chunksize):
     pool = make()
     assert list(pool.map(call, [good] * 2)) == ["good"] * 2
     items = [each for function in bad for each in (function, good)]
-    view = pool.with_options(time_limit=1)
-    results = list(view.map(call, items, chunksize=chunksize, return_exceptions=True))
+    results = list(pool.map(call, items, chunksize=chunksize, return_exceptions=True))
     assert results[1::2] == ["good"] * len(bad)
     assert all(map(isinstance, results[::2], bad.values())), results
+
+    # Apart from the rest, since the limit would also time the interpreter's exit after sys.exit().
+    items = [good, functools.partial(time.sleep, PATIENCE), good]
+    view = pool.with_options(time_limit=1)
+    results = view.map(call, items, chunksize=chunksize, return_exceptions=True)
+    assert kinds(results) == ["good", covey.TimeLimitExceeded, "good"]
 
 
 @on(PROCESS_KINDS, FORK)
