@@ -51,8 +51,9 @@ class Chain:
 
     def unfinished_work(self) -> list[Task | Map]:
         """The calls whose callbacks have yet to return."""
-        turns = (turn for latest in self.latest.copy().values() for turn in _unfinished(latest))
-        return [work for turn in turns if (work := turn._work)]
+        with self._lock:  # or a callback could add a turn and end its own, both unseen
+            turns = (turn for last in self.latest.copy().values() for turn in _unfinished(last))
+            return [work for turn in turns if (work := turn._work)]
 
 
 class Turn:

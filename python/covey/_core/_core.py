@@ -143,10 +143,12 @@ class Core(_covey.Core):
 
     def unfinished(self) -> Mapping[int, object]:
         """An entry for each call of a Pool until its callback has returned, or for each task."""
+        # These first, since a callback may submit more.
+        calling_back = [] if self.foreign else self.turns.unfinished_work()
         work: list[object] = [task for task in self.pending_tasks() if not task._done()]
         maps = self.pending_maps()
         if not self.is_executor:
-            work = list(dict.fromkeys([*work, *maps, *self.turns.unfinished_work()]))
+            work = list(dict.fromkeys([*work, *maps, *calling_back]))
         elif maps:  # their items have no objects
             work += [None] * (self.unended() - len(work))
         return types.MappingProxyType(dict(enumerate(work)))
