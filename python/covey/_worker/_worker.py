@@ -50,7 +50,10 @@ def _receive_descriptors(*handles: Any) -> tuple[int, ...]:
 
 
 class Initializer:
-    """Is pickled as calls are, and unpickled only where a failure can be reported."""
+    """An initializer and its arguments, which are pickled as a task's call is.
+
+    A worker unpickles them only when it calls this, since by then it can report a failure.
+    """
 
     def __init__(self, function: Callable[..., object], args: Iterable[Any], pickler: CallPickler):
         self.call = Lendable((function, args))

@@ -21,6 +21,7 @@
 #include "base/copy.h"
 #include "snapshot/snapshot.h"
 
+/* The first byte of each value in a message. direct_read.c depends on their order. */
 enum tag {
     TAG_NONE,
     TAG_FALSE,

@@ -17,7 +17,8 @@ PyObject *next_event_method(struct core *core, PyObject *Py_UNUSED(unused))
 
 PyObject *start_process_method(struct core *core, PyObject *Py_UNUSED(unused))
 {
-    bool is_wanted = covey__host_wants_worker(core->backend); /* a submitter may have started it */
+    /* Ask again: another thread may have started the worker since the caller found it wanted. */
+    bool is_wanted = covey__host_wants_worker(core->backend);
     return is_wanted && core_start_process(core) < 0 ? NULL : Py_NewRef(Py_None);
 }
 

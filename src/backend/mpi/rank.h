@@ -26,7 +26,7 @@ int covey__rank_serve(struct covey__rank *rank);
 /* On rank 0: has all ranks quit, with this thread's last error unless `status` is COVEY_OK. */
 void covey__rank_quit_all(struct covey__rank *rank, int status);
 
-/* Frees all that the rank holds, MPI included, and the local pool unless it is a host's. */
+/* Frees all that the rank holds, but a host's local pool. It ends MPI if covey has started that. */
 void covey__rank_leave(struct covey__rank *rank);
 
 #endif

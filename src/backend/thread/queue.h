@@ -13,7 +13,7 @@ struct covey__queue {
     alignas(COVEY__LINE) covey__mutex lock;
     atomic_bool has_jobs;    /* written under `lock`: `jobs` has, or is about to have, members */
     struct covey__link jobs; /* guarded by `lock`; oldest first */
-    struct covey__link runs; /* likewise: the frames with an uncut run from this queue */
+    struct covey__link runs; /* likewise: uncut runs from this queue, as runs.h has them */
 };
 
 void covey__queue_init(struct covey__queue *queue);

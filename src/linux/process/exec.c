@@ -128,6 +128,7 @@ int covey__program_spawn(const struct covey__program *program)
         advise_all(MADV_KEEPONFORK);
         pid = try_spawn(program);
     }
-    prctl(PR_SET_DUMPABLE, dumpable); /* or hidepid would hide the caller from its host */
+    /* Where /proc is mounted with hidepid, not even its parent sees an undumpable process. */
+    prctl(PR_SET_DUMPABLE, dumpable);
     return pid != 0 ? pid : covey__error(COVEY_ESYSTEM, "the process was killed as it started");
 }
