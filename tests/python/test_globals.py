@@ -222,8 +222,11 @@ def test_a_pool_forked_by_a_lambda_inherits_the_lambdas_globals(script):
 
 @on(EXECUTOR)
 def test_an_object_with_slots_comes_back(make):
+    class Shape(typing.Protocol):
+        __slots__ = ()
+
     @dataclasses.dataclass(slots=True, weakref_slot=True)
-    class Point:
+    class Point(Shape):
         x: int = 0
 
     class Labelled(Point):

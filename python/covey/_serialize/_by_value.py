@@ -1,6 +1,5 @@
 """Taking apart, and putting together, the functions and classes that a worker cannot look up."""
 
-import abc
 import contextlib
 import functools
 import gc
@@ -153,7 +152,8 @@ def _fill_function(function: Any, state: tuple[Any, ...]) -> None:
 def reduce_class(cls: type) -> tuple[Any, ...]:
     make, args, state, _, _, set_state = _cloudpickle()._dynamic_class_reduce(cls)
     has_slots = not cls.__dictoffset__ or MemberDescriptorType in map(type, vars(cls).values())
-    is_plain = type(cls) in (type, abc.ABCMeta) and not issubclass(cls, tuple)  # no NamedTuple
+    # NamedTuple refuses __slots__, and a metaclass of another library may add its own.
+    is_plain = type(cls).__module__ in ("builtins", "abc", "typing") and not issubclass(cls, tuple)
     if has_slots and is_plain and "__slots__" in vars(cls):
         # cloudpickle's copy would have a __dict__ instead, which the owner's class cannot load.
         args[3]["__slots__"] = vars(cls)["__slots__"]  # the namespace that it is created with
