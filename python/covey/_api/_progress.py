@@ -35,6 +35,7 @@ def new_bar(total: int | None) -> Any:
     class Bar(tqdm):  # type: ignore[misc]
         # tqdm's own lock is shared with forked workers, and one that is killed may hold it.
         _lock = TqdmDefaultWriteLock.th_lock
+        monitor_interval = 0  # or each of these classes would leave a thread behind
 
     return Bar(total=total)
 

@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _covey
 from .._errors import LOGGER, TaskStopped, name_of
@@ -26,6 +26,8 @@ from .._worker import _native_threads, _worker
 from . import _failures, _options, _summary
 from ._core import Core
 from ._options import Limits
+
+T = TypeVar("T")
 
 # Seconds for a worker to clean up, before it is killed.
 _GRACE_AFTER_SIGTERM = 2.0
@@ -47,6 +49,17 @@ def _disown_workers() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_workers)
+
+
+def _call_with_children_lock(function: Callable[[], T]) -> T:
+    """In Python 3.14, a `with` keeps its lock if a signal handler raises just as it is taken."""
+    taken: list[bool] = []
+    try:
+        taken += map(_children_lock.acquire, [True])  # no handler runs inside this statement
+        return function()
+    finally:
+        if taken:
+            _children_lock.release()
 
 
 def _is_measuring_coverage() -> bool:
@@ -151,15 +164,15 @@ class ProcessCore(Core):
         )
 
     def _start_if_wanted(self) -> None:
-        with _children_lock:
-            self.start_process()
+        _call_with_children_lock(self.start_process)
 
     def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess]:
         """A signal handler can raise at any call, and on entering any function written in Python.
 
         So each change is made inside the `try`, and undone without such a function.
         """
-        assert self._launcher
+        launcher = self._launcher
+        assert launcher
         if self._start_method == "spawn":
             multiprocessing.resource_tracker.ensure_running()  # it would unblock SIGINT
         mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
@@ -169,17 +182,20 @@ class ProcessCore(Core):
         fds, depot = _worker.Descriptors(params[3]), _descriptors.depot_of(self)
         args = params[:3], fds, depot, self._initializer, self.is_executor
         config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-        with _children_lock:
+
+        def launch() -> tuple[BaseProcess, int]:
             is_daemon = config.get("daemon")
             try:
                 # A daemon may have no children, lest they be orphaned. These follow their owner.
                 config.pop("daemon", None)
                 _signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-                process, sentinel = self._launcher.start((*args, blocked, self._counts_locks))
+                return launcher.start((*args, blocked, self._counts_locks))
             finally:
                 if is_daemon:
                     config["daemon"] = True
                 _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+        process, sentinel = _call_with_children_lock(launch)
         _workers.add(process)
         return getattr(process, "pid", None), sentinel, process
 
