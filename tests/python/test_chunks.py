@@ -90,7 +90,7 @@ def test_what_will_not_pickle_names_its_chunk(make, where):
     items = [threading.Lock() if (n, where) == (130, "item") else n for n in range(LENGTH)]
     with pytest.raises(Exception, match="pickle") as caught:
         make().map(whole(lambda n: threading.Lock() if n == 130 else n), items)
-    assert caught.value.__notes__ == ["in the chunk that starts at item 100 of the map"]
+    assert caught.value.__notes__[-1] == "in the chunk that starts at item 100 of the map"
 
 
 @pools

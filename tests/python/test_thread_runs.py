@@ -1,5 +1,6 @@
 """Maps on threads whose items are so tiny that they go in runs."""
 
+import gc
 import threading
 import weakref
 
@@ -109,6 +110,7 @@ def test_items_and_results_are_let_go():
 
     with covey.ThreadPool(1) as pool:
         assert len(pool.map(make, [make() for _ in range(LENGTH)])) == LENGTH
+    gc.collect()  # without the GIL, it frees what has been dropped by another thread than its maker
     assert not alive
 
 

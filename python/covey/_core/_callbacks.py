@@ -4,12 +4,14 @@ The standard Pool has one thread that takes each result and runs its callback. S
 returns, the callbacks of all that ended before it have run. Here any thread may receive a result.
 To keep that order, the calls whose callbacks have yet to run form a chain. A later call takes its
 turn in the callback thread, which first runs the callbacks of the earlier calls that have ended.
+So that nothing hangs, it does not wait behind a callback that has been running for `_PATIENCE`.
 """
 
 import contextlib
 import functools
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +20,9 @@ from .._errors import LOGGER
 from ._future import deadline_after, time_left
 
 ErrorCallback: TypeAlias = Callable[[BaseException], object] | None
+
+_PATIENCE = 2.0  # seconds
+_LOOK_INTERVAL = 0.1
 
 
 class _Result(Protocol):
@@ -31,7 +36,13 @@ class Chain:
     def __init__(self) -> None:
         self.latest: dict[int, Turn] = {}  # by priority; empty while no callbacks are in use
         self.is_cut_off = False  # the pool has been terminated, and no further callback starts
+        self.running_since: float | None = None  # when the running callback began
         self._lock = threading.RLock()
+
+    @property
+    def is_blocked(self) -> bool:
+        since = self.running_since
+        return since is not None and time.monotonic() - since > _PATIENCE
 
     def append(self, turn: "Turn", priority: int) -> None:
         with self._lock:
@@ -100,7 +111,7 @@ class Turn:
                 turn._call_back()
         self._call_back()
 
-    def wait(self, timeout: float | None) -> bool:
+    def wait(self, timeout: float | None, *, for_later_call: bool = False) -> bool:
         if self.is_over:
             return True
         work = self._work
@@ -108,9 +119,18 @@ class Turn:
             return work._wait(timeout) if isinstance(work, Task) else work.wait(timeout)
         wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._waiters.append(wakeup)
+        deadline, chain = deadline_after(timeout), self._submitter.core.turns
         try:
-            with contextlib.suppress(queue.Empty):
-                wakeup.get(not self.is_over, None if timeout is None else max(0, timeout))
+            while not (self.is_over or (for_later_call and chain.is_blocked)):
+                if not self._has_callbacks and chain.is_blocked and self._has_ended():
+                    self._end()
+                    break
+                if (left := time_left(deadline)) == 0:
+                    break
+                if for_later_call or not self._has_callbacks:
+                    left = min(left or _LOOK_INTERVAL, _LOOK_INTERVAL)
+                with contextlib.suppress(queue.Empty):
+                    wakeup.get(not self.is_over, left)
         finally:
             self._waiters.remove(wakeup)
         return self.is_over
@@ -131,9 +151,11 @@ class Turn:
             result, callback, error_callback = self._due.pop()
         except IndexError:
             return
+        chain: Chain = self._submitter.core.turns
         try:
+            chain.running_since = time.monotonic()
             self._submitter.begin_callback(self._work)
-            if self._submitter.core.turns.is_cut_off:
+            if chain.is_cut_off:
                 return
             error = result._error()
             if error is None and callback:
@@ -143,6 +165,7 @@ class Turn:
         except BaseException:
             LOGGER.exception("exception calling callback")
         finally:
+            chain.running_since = None
             self._end()
 
     def _end(self) -> None:
@@ -189,7 +212,7 @@ class _AfterCallbacks:
     def _await_callbacks(self, deadline: float | None) -> None:
         for turn in _unfinished(self._earlier):
             if turn._has_ended() and not turn._submitter.core.callbacks.is_current():
-                turn.wait(time_left(deadline))
+                turn.wait(time_left(deadline), for_later_call=True)
 
 
 @functools.cache

@@ -22,6 +22,7 @@ import select
 import signal
 import socket
 import struct
+import sys
 import threading
 import time
 import weakref
@@ -33,6 +34,8 @@ from .. import _covey
 _LONGEST_MESSAGE = 4096
 _RETRY_INTERVAL = 0.002
 _PATIENCE_FOR_LISTENER = 60.0
+# Without the GIL, an object is freed only once the thread that made it runs again.
+_RELEASE_INTERVAL = 0.05 if "t" in sys.abiflags else None
 _DEPOSIT_BIT = 1 << 63  # keeps a key apart from the addresses of jobs, in _covey.leases
 _CREDENTIALS = struct.Struct("iII")
 
@@ -48,8 +51,11 @@ class Held(NamedTuple):
         """A storage is asked each time, since it closes its descriptor if it is shared anew."""
         if self.reopening:
             return -1
-        is_own = isinstance(self.keeper, select.epoll)
-        return int(self.keeper.fileno() if is_own else self.keeper._get_shared_fd())
+        return int(self.keeper.fileno() if _is_own(self) else self.keeper._get_shared_fd())
+
+
+def _is_own(held: Held) -> bool:
+    return isinstance(held.keeper, select.epoll)
 
 
 def _own(fd: int) -> Held:
@@ -230,6 +236,7 @@ def _serve(listener: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     while True:
         try:
+            listener.settimeout(_RELEASE_INTERVAL if _live else None)
             with listener.accept()[0] as connection:
                 _answer(connection)
         except Exception:  # the worker has died, or descriptors are short for the moment
@@ -256,6 +263,8 @@ def _answer(connection: socket.socket) -> None:
         _send(connection, error, -1)
     else:
         _send(connection, None, held.fd if held else -1)
+        if held and (lease := _find(key)) and lease.loads_once and _is_own(held):
+            held.keeper.close()
 
 
 def _lend(key: int, position: int) -> Held:

@@ -63,9 +63,30 @@ static PyObject *take(struct state *state, uint64_t key)
     return lease;
 }
 
+/* Without the GIL, dropping the lease would close them only once its maker's thread runs again. */
+static void close_own_descriptors(PyObject *lease)
+{
+    PyObject *error = PyErr_Occurred() ? PyErr_GetRaisedException() : NULL;
+    PyObject *entries = PyList_AsTuple(lease);
+    for (Py_ssize_t i = 0; entries && i < PyTuple_GET_SIZE(entries); i++) {
+        PyObject *held = PyTuple_GET_ITEM(entries, i);
+        PyObject *keeper = PyTuple_Check(held) ? PyTuple_GET_ITEM(held, 0) : Py_None;
+        if (strcmp(Py_TYPE(keeper)->tp_name, "select.epoll") == 0 &&
+            discard(PyObject_CallMethod(keeper, "close", NULL)) < 0)
+            PyErr_Clear();
+    }
+    Py_XDECREF(entries);
+    PyErr_Clear();
+    if (error)
+        PyErr_SetRaisedException(error);
+}
+
 void lease_drop(struct state *state, const void *job)
 {
-    Py_XDECREF(take(state, (uintptr_t)job));
+    PyObject *lease = take(state, (uintptr_t)job);
+    if (lease)
+        close_own_descriptors(lease);
+    Py_XDECREF(lease);
 }
 
 PyObject *lease_claim(struct state *state, const unsigned char *data, size_t size)

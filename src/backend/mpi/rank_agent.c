@@ -211,7 +211,7 @@ static int receive_argument(struct covey__rank_agent *agent, const struct covey_
     int status = covey__data_cache_locate(&agent->cache, destination, &snapshots);
     if (status != COVEY_OK)
         covey__job_abandon(agent->pool, job);
-    else if (snapshots && covey__job_chunk(job))
+    else if (snapshots && blob && covey__job_chunk(job))
         blob->snapshots = snapshots;
     else if (snapshots)
         covey__job_hold_snapshots(agent->pool, job, snapshots, 0);

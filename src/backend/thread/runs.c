@@ -58,10 +58,11 @@ static void give_up_rest(struct covey__frame *frame, struct covey__job *piece, s
         return;
     }
     struct covey__queue *queue = &threads->queues[piece->position];
-    struct covey__job *half = rest == QUEUE_IN_HALVES && count > 1 ? covey__piece_new(piece) : NULL;
-    if (half) {
-        split(threads, piece, half, count / 2, COVEY__BACK);
-        covey__queue_put_back(queue, half);
+    struct covey__job *back_piece =
+        rest == QUEUE_IN_HALVES && count > 1 ? covey__piece_new(piece) : NULL;
+    if (back_piece) {
+        split(threads, piece, back_piece, count / 2, COVEY__BACK);
+        covey__queue_put_back(queue, back_piece);
     }
     covey__queue_put_back(queue, piece);
     covey__wake_one(&threads->wakeup);
