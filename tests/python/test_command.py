@@ -160,8 +160,12 @@ def test_modules_named_like_those_that_covey_uses(method, script, modules, found
     write(f"{script}/main.py", SHADOWING)
     for name in "argparse", "json/__init__", "json/decoder":
         write(f"{modules}/{name}.py", "NAME = 'own'")
-    for switch in [], ["-m", "covey"], ["-umcovey"]:
-        assert python(*switch, f"{script}/main.py", method).output() == [" ".join([found] * 4)]
+    # Since 3.14 the fork server imports json itself, so the last name may differ in plain Python.
+    plain = python(f"{script}/main.py", method).output()
+    assert plain[0].split()[:3] == [found] * 3
+    for switch in ["-m", "covey"], ["-umcovey"]:
+        output = python(*switch, f"{script}/main.py", method).output()
+        assert output in ([" ".join([found] * 4)], plain)
 
 
 def test_a_thread_executor_works_under_gevent(python):
