@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import threading
 import weakref
 
 import psutil
@@ -79,11 +80,13 @@ def test_tasks_leak_no_references(make):
 
     def growth_once_its_threads_have_ended():
         """Without the GIL, some blocks are counted until the thread that allocated them ends."""
+        threads = set(threading.enumerate())
         before, other = blocks(), make.unmanaged(1)
         for _ in range(ROUNDS):
             exercise(other, token)
         drain(other)
         del other
+        eventually(lambda: set(threading.enumerate()) <= threads)  # the feeders are not joined
         return blocks() - before
 
     measure = growth_once_its_threads_have_ended if FREE_THREADED and not make.method else growth
