@@ -19,7 +19,8 @@ static void flush_if_pending(FILE *stream)
         fflush(stream);
 }
 
-void covey__flush_streams(void)
+/* ThreadSanitizer cannot see the lock on the list, which is inside glibc. */
+__attribute__((no_sanitize("thread"))) void covey__flush_streams(void)
 {
     if (first_stream() == stderr && stderr->_chain == stdout && stdout->_chain == stdin &&
         !stdin->_chain) {
