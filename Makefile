@@ -93,10 +93,13 @@ test-ranks: needs-test-all ## Python's behaviour tests on three ranks, under Ope
 	scripts/test-python ranks
 	MPICC=mpicc.mpich MPIEXEC=mpiexec.mpich scripts/test-python cluster ranks
 
+# Before GCC 15, the run-time library can deadlock in the child of a program that has threads.
+test-asan: sanitizers = $(CURDIR)/build/toolchains/sanitizers
 test-asan: needs-test-all ## The C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 	$(call configure,asan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=address$(comma)undefined)
 	$(call build,asan)
-	$(call ctest,asan)
+	scripts/conda-prefix $(sanitizers) 'libsanitizer>=15'
+	export LD_LIBRARY_PATH=$(sanitizers)/lib; $(call ctest,asan)
 
 test-tsan: needs-test-all ## The C tests under ThreadSanitizer, built with clang
 	$(call configure,tsan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=thread -DCMAKE_C_COMPILER=clang)
