@@ -169,3 +169,14 @@ def test_an_object_whose_method_a_pool_has_run_is_collected(make, through):
     reference = weakref.ref(owner)
     del owner, pool
     eventually(lambda: gc.collect() is not None and reference() is None)
+
+
+@on(ALL_KINDS, FORK)
+def test_a_pool_in_a_cycle_leaves_no_core_behind(make):
+    pool = make.unmanaged(1)
+    pool.itself = pool
+    run(pool, int)
+    drain(pool)
+    reference = weakref.ref(pool._submitter.core)
+    del pool
+    eventually(lambda: gc.collect() is not None and reference() is None)

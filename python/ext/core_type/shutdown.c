@@ -29,7 +29,10 @@ PyObject *shut_down_method(struct core *core, PyObject *argument)
 /* A finalizer in Python would swallow a Ctrl-C that came while it ran. */
 static PyObject *close_for_owner(struct core *core, PyObject *Py_UNUSED(reference))
 {
-    return shut_down_engine(core, COVEY_SHUTDOWN_DRAIN);
+    PyObject *result = shut_down_engine(core, COVEY_SHUTDOWN_DRAIN);
+    /* The collector leaves a dead reference its callback, which would keep the core for ever. */
+    Py_CLEAR(core->owner);
+    return result;
 }
 
 PyObject *close_with_method(struct core *core, PyObject *owner)
