@@ -31,6 +31,7 @@ ROUNDS = 200
 def blocks():
     (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
     gc.collect()
+    gc.collect()  # without the GIL, some of what the first has freed is returned only now
     return sys.getallocatedblocks()
 
 
