@@ -84,8 +84,6 @@ test-python-asan: needs-test-all ## The extension's tests under the sanitizers o
 # Optimising takes most of a build's time, and test-python's install does it.
 test-python-new: export SKBUILD_CMAKE_BUILD_TYPE = Debug
 test-python-new: export STEPS = suite
-# test-pythons has the tests under other libraries, which are slow to install and to run.
-test-python-new: export LIBRARIES = numpy tqdm
 test-python-new: needs-test-all ## The pytest suite on free-threaded 3.14, and 3.15's lazy imports
 	CFLAGS=-O1 PYTEST_ADDOPTS=--start-method=forkserver scripts/test-pythons 3.14t
 	LIBRARIES= TESTS=tests/python/test_interpreter_options.py scripts/test-pythons 3.15
