@@ -21,11 +21,11 @@ static struct covey__frame *frame_at(struct covey__link *link)
     return COVEY__CONTAINER(link, struct covey__frame, run.link);
 }
 
-static void split(struct covey__threads *threads, struct covey__job *job, struct covey__job *piece,
+static void split(struct covey__threads *threads, struct covey__job *job, struct covey__job *part,
                   size_t count, enum covey__side side)
 {
-    threads->base.events->split(threads->base.pool, job, piece, count, side);
-    atomic_store(&piece->stage, side == COVEY__FRONT ? COVEY__JOB_OVER : COVEY__JOB_QUEUED);
+    threads->base.events->split(threads->base.pool, job, part, count, side);
+    atomic_store(&part->stage, side == COVEY__FRONT ? COVEY__JOB_OVER : COVEY__JOB_QUEUED);
 }
 
 /* No clock is read for an item, so each counts as having taken the average time. */
@@ -58,11 +58,10 @@ static void give_up_rest(struct covey__frame *frame, struct covey__job *piece, s
         return;
     }
     struct covey__queue *queue = &threads->queues[piece->position];
-    struct covey__job *back_piece =
-        rest == QUEUE_IN_HALVES && count > 1 ? covey__piece_new(piece) : NULL;
-    if (back_piece) {
-        split(threads, piece, back_piece, count / 2, COVEY__BACK);
-        covey__queue_put_back(queue, back_piece);
+    struct covey__job *half = rest == QUEUE_IN_HALVES && count > 1 ? covey__piece_new(piece) : NULL;
+    if (half) {
+        split(threads, piece, half, count / 2, COVEY__BACK);
+        covey__queue_put_back(queue, half);
     }
     covey__queue_put_back(queue, piece);
     covey__wake_one(&threads->wakeup);
