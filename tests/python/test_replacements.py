@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 from support import FORK, PROCESS_KINDS, on, run
-from tasks import PATIENCE, die, look, recall, remember
+from tasks import PATIENCE, die, eventually, look, recall, remember
 
 import covey
 
@@ -85,7 +85,8 @@ def test_a_replacement_is_a_process_of_multiprocessing(make):
     second = run(pool, look)
     same = ["daemon", "parent", "main thread", "authkey", "blocked"]
     assert [second[key] for key in same] == [first[key] for key in same]
-    (process,) = workers_of(pool)
+    # A worker can run tasks before the thread that has started it has listed it.
+    (process,) = eventually(lambda: workers_of(pool))
     assert (process.pid, process.name, process.is_alive()) == (pid, second["name"], True)
     assert process in multiprocessing.active_children()
     process.terminate()
