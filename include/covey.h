@@ -160,6 +160,12 @@ void *covey_task_context(const covey_task *task);
 const void *covey_task_shared(const covey_task *task, size_t *size);
 
 /**
+ * The memory of the buffer that the task was submitted with, and its size, or NULL. The task may
+ * read and write it until it returns. Its address differs from process to process.
+ */
+void *covey_task_buffer(const covey_task *task, size_t *size);
+
+/**
  * The result of future `index` of the task's option `after`, and its size; or NULL if there is no
  * such input. It is read-only, aligned for any type, and lasts until the task returns.
  */
@@ -347,6 +353,9 @@ typedef struct covey_pool covey_pool;
 /** Read-only data that many tasks of one pool see without a copy for each. */
 typedef struct covey_shared covey_shared;
 
+/** Memory that the process that made it, and the workers of all its pools, read and write. */
+typedef struct covey_buffer covey_buffer;
+
 /** What the workers are. */
 enum covey_kind {
     COVEY_PROCESSES = 0, /**< Processes: a task can crash, leak or be killed. */
@@ -459,6 +468,8 @@ typedef struct covey_submit_options {
      */
     covey_future *const *after;
     size_t after_count; /**< How many there are in `after`, up to 2^24. */
+
+    covey_buffer *buffer; /**< What covey_task_buffer() gives the task; not on MPI. */
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */
@@ -565,6 +576,23 @@ int covey_shared_new(covey_shared **shared, covey_pool *pool, const void *data, 
 
 /** Frees shared data, at any time: tasks already submitted keep it for as long as they need it. */
 void covey_shared_free(covey_shared *shared);
+
+/**
+ * Makes a buffer of `size` zero bytes, before or after the pools that use it. The caller frees it.
+ * All of its memory is taken now, so that no later write can fault. A task sees what was written
+ * before its submit, and its own writes are seen once its future has ended. There is no lock, and a
+ * task that crashes leaves what it had written, for its retry too.
+ */
+int covey_buffer_new(covey_buffer **buffer, size_t size);
+
+/**
+ * The buffer's memory, aligned to 64 bytes and valid until the buffer is freed, and its size. A
+ * forked child has no such memory, and gets NULL.
+ */
+void *covey_buffer_data(const covey_buffer *buffer, size_t *size);
+
+/** Frees a buffer, at any time: tasks and maps that have it keep it for as long as they need it. */
+void covey_buffer_free(covey_buffer *buffer);
 
 /** @} */
 

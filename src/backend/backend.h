@@ -71,9 +71,25 @@ struct covey__blob {
     size_t snapshot_bytes; /* that were copied or compared for these, and count in the budget */
 };
 
+/* What the blob of a covey_shared holds. */
+enum covey__shared_form {
+    COVEY__SHARED_BYTES,   /* the data */
+    COVEY__SHARED_LOCATOR, /* that of `snapshot`, which has the data */
+    COVEY__SHARED_BUFFER   /* a struct covey__buffer_option; `snapshot` is the buffer's */
+};
+
+/* A job's option `buffer` travels in the place of its shared data, so other jobs pay nothing. */
+struct covey__buffer_option {
+    struct covey__snapshot_locator buffer;
+    uint64_t shared; /* the id of the blob of the option `shared`, or 0 */
+    uint64_t shared_form;
+};
+
 struct covey_shared {
     struct covey__blob blob;
-    struct covey__snapshot *snapshot; /* or NULL. It has the data, and `blob` only its locator */
+    enum covey__shared_form form;
+    struct covey__snapshot *snapshot; /* or NULL */
+    covey_shared *inner;              /* beside a buffer: the option `shared`, or NULL */
     atomic_size_t references;         /* its owner, and each job that uses it */
     covey_pool *pool;                 /* holds a reference */
     uint64_t serial;                  /* unique in the pool, and never 0 */

@@ -115,6 +115,14 @@ const void *covey_task_shared(const covey_task *task, size_t *size)
     return task ? task->shared : NULL;
 }
 
+void *covey_task_buffer(const covey_task *task, size_t *size)
+{
+    void *buffer = task ? task->buffer : NULL;
+    if (size)
+        *size = buffer ? task->buffer_size : 0;
+    return buffer;
+}
+
 COVEY__OUT_OF_LINE static int call_range(covey_task *task, covey_range_fn *fn)
 {
     const struct covey__range *range = task->arg;

@@ -12,6 +12,9 @@ struct covey_task {
     const void *shared;
     size_t shared_size;
     uint64_t shared_serial; /* the same for the same covey_shared, and 0 for none */
+    void *buffer;           /* or NULL, and then the next two are unset */
+    size_t buffer_size;
+    uint64_t buffer_serial; /* of its snapshot */
     void *context;
     int64_t deadline;
     int worker;
@@ -52,9 +55,22 @@ static inline void covey__task_reset(covey_task *task)
     task->failed = false;
 }
 
-/* Gives the task shared data that is in its own process. `shared` may be NULL. */
+static inline void covey__task_set_buffer(covey_task *task, void *data,
+                                          const struct covey__snapshot_locator *locator)
+{
+    task->buffer = data;
+    task->buffer_size = (size_t)locator->size;
+    task->buffer_serial = locator->serial;
+}
+
+/* Gives the task shared data, and any buffer, that are in its own process. It may be NULL. */
 static inline void covey__task_set_shared(covey_task *task, const covey_shared *shared)
 {
+    task->buffer = NULL;
+    if (shared && shared->form == COVEY__SHARED_BUFFER) {
+        covey__task_set_buffer(task, shared->snapshot->data, &shared->snapshot->locator);
+        shared = shared->inner;
+    }
     task->shared = shared ? shared->blob.data : NULL;
     task->shared_size = shared ? shared->blob.size : 0;
     task->shared_serial = shared ? shared->serial : 0;

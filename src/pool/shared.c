@@ -4,6 +4,7 @@
 #include "base/inlining.h"
 #include "linux/sizes.h"
 #include "pool/state.h"
+#include "snapshot/buffer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,8 +40,30 @@ int covey__shared_of_snapshot(covey_shared **shared, covey_pool *pool,
                               struct covey__snapshot *snapshot)
 {
     int status = store_copy(shared, pool, &snapshot->locator, sizeof snapshot->locator);
-    if (status == COVEY_OK)
+    if (status == COVEY_OK) {
+        (*shared)->form = COVEY__SHARED_LOCATOR;
         (*shared)->snapshot = covey__snapshot_ref(snapshot);
+    }
+    return status;
+}
+
+int covey__options_retain(covey_submit_options *options, covey_pool *pool)
+{
+    covey_shared *inner = options->shared;
+    if (!options->buffer) {
+        covey__shared_ref(inner);
+        return COVEY_OK;
+    }
+    struct covey__snapshot *snapshot = options->buffer->snapshot;
+    struct covey__buffer_option option = {snapshot->locator, inner ? inner->blob.id : 0,
+                                          inner ? inner->form : COVEY__SHARED_BYTES};
+    int status = store_copy(&options->shared, pool, &option, sizeof option);
+    if (status == COVEY_OK) {
+        options->shared->form = COVEY__SHARED_BUFFER;
+        options->shared->snapshot = covey__snapshot_ref(snapshot);
+        options->shared->inner = covey__shared_ref(inner);
+        options->buffer = NULL;
+    }
     return status;
 }
 
@@ -80,6 +103,7 @@ COVEY__OUT_OF_LINE void covey_shared_free(covey_shared *shared)
     pool->backend->ops->discard(pool->backend, &shared->blob);
     covey__snapshot_list_free(shared->blob.snapshots);
     covey__snapshot_release(shared->snapshot);
+    covey_shared_free(shared->inner);
     free(shared);
     covey__source_release(&pool->source);
 }

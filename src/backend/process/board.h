@@ -81,7 +81,7 @@ struct covey__descriptor {
     uint64_t shared;   /* the id of a block, or 0 */
     uint64_t arg_size;
     uint16_t call;
-    uint16_t shared_is_snapshot; /* the block at `shared` holds a locator */
+    uint16_t shared_form; /* what the block at `shared` holds: an enum covey__shared_form */
     uint32_t has_time_limit;
     union {
         alignas(max_align_t) unsigned char bytes[COVEY__INLINE_ARG];

@@ -6,6 +6,8 @@
 #include "base/inlining.h"
 #include "linux/sizes.h"
 #include "pool/group.h"
+#include "pool/shared.h"
+#include "snapshot/buffer.h"
 
 #define MOST_RETRIES 1000
 
@@ -33,6 +35,10 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                             options->grace_ns > 0 ? "grace_ns" : "memory_limit");
     if (options->shared && options->shared->pool != pool)
         return covey__error(COVEY_EINVAL, "the shared data belongs to another pool");
+    if (options->buffer && options->buffer->snapshot->fork_depth != covey__fork_depth)
+        return covey__error(COVEY_EFORKED, "the buffer belongs to another process");
+    if (options->buffer && !pool->backend->shares_memory && !pool->backend->maps_snapshots)
+        return covey__error(COVEY_ENOTSUP, "the option buffer needs a pool on one machine");
     if (options->priority < COVEY_LOW || options->priority > COVEY_HIGH)
         return covey__error(COVEY_EINVAL, "%lld is not a value for the option priority",
                             (long long)options->priority);
@@ -160,6 +166,13 @@ int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t si
     int status = covey__check_handle(pool, "the pool");
     if (status == COVEY_OK)
         status = covey__submit_options(&full, pool, options);
-    return status == COVEY_OK ? submit(pool, fn, arg, size, &full, room_timeout_ns, future)
-                              : status;
+    bool has_buffer = status == COVEY_OK && full.buffer;
+    if (has_buffer)
+        status = covey__options_retain(&full, pool);
+    if (status != COVEY_OK)
+        return status;
+    status = submit(pool, fn, arg, size, &full, room_timeout_ns, future);
+    if (has_buffer)
+        covey_shared_free(full.shared);
+    return status;
 }

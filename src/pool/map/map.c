@@ -1,4 +1,5 @@
 /* covey_map: a window over an array or a generator, whose outcomes are futures. */
+#include "pool/shared.h"
 #include "pool/state.h"
 
 #include "base/clock.h"
@@ -226,7 +227,13 @@ static int open_window(covey_map *map, const covey_map_options *given)
         .most = options.read_ahead ? (size_t)options.read_ahead : READ_AHEAD_PER_WORKER * workers,
         .most_bytes = options.read_ahead ? 0 : READ_AHEAD_BYTES,
     };
-    return covey__window_new(&map->window, map->pool, &settings);
+    status = covey__options_retain(&map->options, map->pool);
+    if (status != COVEY_OK)
+        return status;
+    status = covey__window_new(&map->window, map->pool, &settings);
+    if (status != COVEY_OK)
+        covey_shared_free(map->options.shared);
+    return status;
 }
 
 static int start(covey_map **map, covey_map wanted, const covey_map_options *options)
@@ -252,7 +259,6 @@ static int start(covey_map **map, covey_map wanted, const covey_map_options *opt
         free(made);
         return status;
     }
-    covey__shared_ref(made->options.shared);
     covey__source_ref(&made->pool->source);
     covey__window_feed(made->window);
     keep_cause(made);

@@ -79,7 +79,7 @@ static void post(struct covey__owner *owner, struct covey__job *job)
     covey__prefetch(covey__word_at(owner, position + 4 * LOOK_AHEAD));
     descriptor->function = job->function ? job->function->key : 0;
     descriptor->shared = job->shared ? job->shared->blob.id : 0;
-    descriptor->shared_is_snapshot = job->shared && job->shared->snapshot;
+    descriptor->shared_form = (uint16_t)(job->shared ? job->shared->form : COVEY__SHARED_BYTES);
     descriptor->arg_size = job->arg_size;
     descriptor->call = job->call;
     descriptor->has_time_limit = job->time_limit_ns != COVEY_FOREVER;

@@ -9,8 +9,9 @@
 
 #include "backend/process/board.h"
 
-/* A task's argument, its shared data, its run's arguments, and its function's description. */
-#define COVEY__TASK_BLOCKS 4
+/* A task's argument, shared data and buffer, its run's arguments, and its function's description.
+ */
+#define COVEY__TASK_BLOCKS 5
 
 struct covey__arena_view {
     int fd;

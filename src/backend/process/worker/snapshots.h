@@ -9,6 +9,7 @@
 #define COVEY_BACKEND_PROCESS_WORKER_SNAPSHOTS_H
 
 #include "backend/process/board.h"
+#include "backend/process/worker/arena_view.h"
 #include "snapshot/view.h"
 
 /* The worker's side. owner/releases.h has the owner's. */
@@ -20,6 +21,7 @@ struct covey__worker_views {
     int64_t sweep_at;  /* the earliest time for the next */
     bool has_swept;
     struct covey__snapshot_view *shared; /* of the last task's shared data, or NULL */
+    struct covey__snapshot_view *buffer; /* and of its buffer */
 };
 
 /* The first three fields are set, and the rest are zero. */
@@ -28,8 +30,8 @@ void covey__worker_views_open(struct covey__worker_views *views, int store_fd);
 bool covey__worker_views_sweep_is_due(const struct covey__worker_views *views);
 void covey__worker_views_sweep(struct covey__worker_views *views);
 
-/* Gives a task the shared data whose locator is in `block`, for as long as it runs. */
-int covey__worker_views_load(struct covey__worker_views *views, const struct covey__block *block,
-                             covey_task *task);
+/* Gives a task the shared data and the buffer that a block has or names, while the task runs. */
+int covey__worker_views_load(struct covey__worker_views *views, struct covey__arena_view *arena,
+                             uint64_t block_id, enum covey__shared_form form, covey_task *task);
 
 #endif

@@ -313,19 +313,15 @@ static int load_task(struct covey__worker *worker)
     task->worker = atomic_load(&worker->header->first_worker) + worker->params.index;
     covey__arena_view_begin_task(&worker->view);
     const struct covey__block *arg = NULL;
-    const struct covey__block *shared = NULL;
     int status = COVEY_OK;
     if (descriptor->arg_size > COVEY__INLINE_ARG)
         status = covey__arena_view_block(&worker->view, descriptor->arg.block_id, &arg);
-    if (status == COVEY_OK && descriptor->shared != 0)
-        status = covey__arena_view_block(&worker->view, descriptor->shared, &shared);
     task->arg = arg ? arg->data : descriptor->arg.bytes;
     task->size = (size_t)descriptor->arg_size;
-    task->shared = shared ? shared->data : NULL;
-    task->shared_size = shared ? (size_t)shared->size : 0;
-    task->shared_serial = shared ? shared->serial : 0;
-    if (shared && descriptor->shared_is_snapshot)
-        status = covey__worker_views_load(&worker->views, shared, task);
+    covey__task_set_shared(task, NULL);
+    if (status == COVEY_OK && descriptor->shared != 0)
+        status = covey__worker_views_load(&worker->views, &worker->view, descriptor->shared,
+                                          descriptor->shared_form, task);
     if (descriptor->call == COVEY__CALL_RUN) {
         bool is_chunk = ((const struct covey__run *)task->arg)->kind != COVEY__ENTRIES;
         int begun = is_chunk ? covey__worker_chunk_begin(worker) : covey__worker_run_begin(worker);
