@@ -34,7 +34,7 @@ NO_WORKERS: Final[int]
 REAPED: Final[int]
 RELEASED: Final[int]
 
-# How a map's input is read, and what kind it is: see src/pool/map/window.h.
+# How a map's input is read, and what kind it is: see src/embed/map.h.
 ON_DEMAND: Final[int]
 AT_ONCE: Final[int]
 PACED: Final[int]
@@ -180,7 +180,7 @@ class Core:
     def serve(self, *thread_helpers: object) -> None:
         """The loop of a worker thread, or of a process pool's service thread."""
 
-    # For the reaper: see src/backend/process/process.h.
+    # For the reaper: see src/embed/processes.h.
     def next_event(self) -> int | None:
         """The slot of a worker to reap, -1 to start one, or None at the end."""
     def start_process(self) -> None: ...

@@ -2,8 +2,7 @@
 #ifndef COVEY_EXT_CAPSULES_H
 #define COVEY_EXT_CAPSULES_H
 
-#include "backend/backend.h"
-#include "debug/stack_dump.h"
+#include "embed.h"
 
 /* A covey_pool, which is not freed while the capsule lasts. */
 #define POOL_CAPSULE "covey._covey.pool"

@@ -11,10 +11,6 @@
 #include "ext/worker/locks.h"
 #include "ext/worker/worker.h"
 
-#include "debug/stack_dump.h"
-
-#include "linux/cpus.h"
-
 static bool import(const char *module_name, const char *name, PyObject **value)
 {
     PyObject *module = PyImport_ImportModule(module_name);

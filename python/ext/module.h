@@ -5,6 +5,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "embed.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 

@@ -1,8 +1,6 @@
 /* The module's state, and what every file does with it: see module.h. */
 #include "ext/module.h"
 
-#include "linux/thread.h"
-
 #include <covey.h>
 #include <unistd.h>
 

@@ -1,8 +1,6 @@
 /* Waits that signal handlers can interrupt: see wait.h. */
 #include "ext/wait.h"
 
-#include "base/clock.h"
-
 /* The longest that the main thread goes without running signal handlers. */
 #define SIGNAL_INTERVAL COVEY_MS(20)
 

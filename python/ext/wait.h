@@ -10,8 +10,6 @@
 
 #include "ext/module.h"
 
-#include "pool/map/window.h"
-
 /* A blocking call of the engine. It must not use Python. */
 typedef int wait_fn(void *context, int64_t timeout_ns);
 

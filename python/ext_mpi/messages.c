@@ -1,8 +1,7 @@
 /* Bytes between ranks: see messages.h. A wait for a size polls, and the bytes follow at once. */
 #include "messages.h"
 
-#include "backend/mpi/polling.h"
-#include "backend/mpi/transport.h"
+#include "embed/mpi.h"
 
 /* MPI counts in an int. */
 #define PIECE_SIZE (INT64_C(1) << 30)

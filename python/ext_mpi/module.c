@@ -8,7 +8,7 @@
 #include "messages.h"
 #include "ranks.h"
 
-#include "backend/mpi/polling.h"
+#include "embed/mpi.h"
 
 #include <unistd.h>
 

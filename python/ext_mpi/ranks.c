@@ -4,8 +4,7 @@
 #include "ext/capsules.h"
 #include "messages.h"
 
-#include "backend/mpi/coordinator.h"
-#include "backend/mpi/start.h"
+#include "embed/mpi.h"
 
 #define RANK_CAPSULE "covey._covey_mpi.rank"
 

@@ -14,11 +14,10 @@
 
 #include "backend/short_loop.h"
 #include "cache/job_cache.h"
+#include "embed/job.h"
 #include "future/deferred.h"
 #include "linux/proc.h"
 #include "snapshot/cache.h"
-
-#define COVEY__MOST_WORKERS 4096
 
 /* The number of priorities, and each one's index among them, the highest first. */
 #define COVEY__LEVELS 3
@@ -28,9 +27,6 @@ static inline int covey__level(int priority)
     return COVEY_HIGH - priority;
 }
 
-/* An argument up to this size is stored in its job, and a larger one by the back end. */
-#define COVEY__INLINE_ARG 96
-
 /*
  * While tasks queue up, waking a waiter for each result would take a worker's CPU as often. So the
  * waiter first naps for this long, during which only a worker that runs out of tasks wakes it.
@@ -39,9 +35,6 @@ static inline int covey__level(int priority)
 
 /* How often memory that is kept for reuse, and has not been needed, goes back to the system. */
 #define COVEY__TRIM_NS COVEY_SECONDS(1)
-
-/* Returned only by `store`, and never to a user: there is no room until other blobs are freed. */
-#define COVEY__EFULL (-100)
 
 /* How far a pool's shutdown has gone. It only ever rises. */
 enum covey__mode {
@@ -130,10 +123,7 @@ struct covey__job {
     alignas(max_align_t) unsigned char arg[]; /* the argument, or a struct covey__blob with it */
 };
 
-static inline struct covey__job *covey__job_of(covey_future *future)
-{
-    return COVEY__CONTAINER(future, struct covey__job, future);
-}
+_Static_assert(offsetof(struct covey__job, future) == 0, "covey__job_of() is a cast");
 
 /* Asks for the cache lines of a job's fields. It may be NULL. */
 static inline void covey__job_prefetch(const struct covey__job *job)
@@ -315,13 +305,11 @@ struct covey__backend_ops {
 };
 
 /*
- * Makes a back end, starting from a copy of `base`, in which it sets `ops` and `shares_memory` and
- * may change `workers`. It stores the back end in `*backend` before it can report any event, and
- * leaves NULL there if it fails. `options` are complete and checked, with `workers` and `name` set.
+ * A covey__backend_new_fn makes a back end, starting from a copy of `base`, in which it sets `ops`
+ * and `shares_memory` and may change `workers`. It stores the back end in `*backend` before it can
+ * report any event, and leaves NULL there if it fails. `options` are complete and checked, with
+ * `workers` and `name` set.
  */
-typedef int covey__backend_new_fn(struct covey__backend **backend,
-                                  const struct covey__backend *base,
-                                  const covey_pool_options *options, void *context);
 
 /* Whether memory is being kept for reuse. The back end must then trim it in due time. */
 static inline bool covey__backend_keeps_memory(struct covey__backend *backend)

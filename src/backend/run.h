@@ -1,57 +1,17 @@
 /*
- * A run: one job for several items of a map. A back end that takes runs splits them, and ends each
- * piece as a job of its own. backend/process/runs.md has the protocol.
- *
- * In a run of entries, the arguments and the results of a piece are lists. An entry is a 32-bit
- * size and that many bytes, which are aligned for any type.
- *
- * A chunk is a run whose arguments, and whose results, are one message that only the host can take
- * apart. It stops at its first failure, which is then the outcome of the whole job.
+ * A run, as the pool and a back end see it. embed/run.h says what a run is, and
+ * backend/process/runs.md has the protocol.
  */
 #ifndef COVEY_BACKEND_RUN_H
 #define COVEY_BACKEND_RUN_H
 
 #include "backend/backend.h"
+#include "embed/run.h"
 #include "linux/memory.h"
 
 #include <string.h>
 
-#define COVEY__LONGEST_RUN 2048
-#define COVEY__LONGEST_CHUNK INT32_MAX
-/* The largest entries of a list. */
-#define COVEY__LARGEST_LISTED_ARGUMENT 4092
-#define COVEY__LARGEST_LISTED_RESULT 1020
-
-#define COVEY__ENTRY_ALIGNMENT 16
-/* The offset of a list's first entry. */
-#define COVEY__FIRST_ENTRY (COVEY__ENTRY_ALIGNMENT - sizeof(uint32_t))
-
 _Static_assert(COVEY__ENTRY_ALIGNMENT % alignof(max_align_t) == 0, "entries suit any type");
-
-static inline size_t covey__entry_length(size_t size)
-{
-    return covey__round_up(sizeof(uint32_t) + size, COVEY__ENTRY_ALIGNMENT);
-}
-
-/* Starts an entry at `*offset`, and moves that past it. Returns where its bytes go. */
-static inline void *covey__entry_add(void *list, size_t *offset, size_t size)
-{
-    unsigned char *entry = (unsigned char *)list + *offset;
-    memcpy(entry, &(uint32_t){(uint32_t)size}, sizeof(uint32_t));
-    *offset += covey__entry_length(size);
-    return entry + sizeof(uint32_t);
-}
-
-/* The bytes of the entry at `*offset`, which it moves past them. It checks nothing. */
-static inline const void *covey__entry_next(const void *list, size_t *offset, size_t *size)
-{
-    const unsigned char *entry = (const unsigned char *)list + *offset;
-    uint32_t stored;
-    memcpy(&stored, entry, sizeof stored);
-    *size = stored;
-    *offset += covey__entry_length(stored);
-    return entry + sizeof stored;
-}
 
 /* The arguments of a run, which all of its pieces share. */
 struct covey__run_arguments {

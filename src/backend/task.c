@@ -201,3 +201,14 @@ int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, in
     covey__buffer_free(run.buffer);
     return returned != 0 || run.task.failed ? COVEY_EBROKEN : COVEY_OK;
 }
+
+struct covey__task_data covey__task_data(const covey_task *task)
+{
+    return (struct covey__task_data){task->arg,         task->size,          task->shared,
+                                     task->shared_size, task->shared_serial, task->input_count};
+}
+
+int covey__task_code(const covey_task *task)
+{
+    return task->failed ? task->code : 0;
+}

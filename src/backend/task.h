@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "base/error.h"
+#include "embed/task.h"
 
 /* A back end embeds one in its worker, and sets the fields up to `stopping` for each task. */
 struct covey_task {
@@ -81,12 +82,6 @@ int covey__task_call(covey_task *task, covey_fn *fn, int call);
 
 /* Settles the task's outcome from its function's return value: COVEY_OK or COVEY_EFAILED. */
 int covey__task_conclude(covey_task *task, int returned);
-
-/*
- * Fails the task with `size` bytes of any kind for the caller to fill in. They become the future's
- * `payload`. If there is no room it gives NULL, and fails the task with COVEY_ENOMEM and a message.
- */
-void *covey__task_fail_buffer(covey_task *task, int code, size_t size);
 
 /* Runs a worker's initializer, if any. On failure, `message` says why the pool breaks. */
 int covey__task_initialize(covey_init_fn *init, const void *arg, size_t size, int worker,

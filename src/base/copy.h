@@ -1,4 +1,4 @@
-/* Copying a task's argument or result. */
+/* Copying a task's argument or result, and laying such bytes out. */
 #ifndef COVEY_BASE_COPY_H
 #define COVEY_BASE_COPY_H
 
@@ -22,6 +22,11 @@ static inline void covey__copy(void *restrict to, const void *restrict from, siz
     } else if (size > 0) {
         memcpy(target, source, size);
     }
+}
+
+static inline size_t covey__round_up(size_t size, size_t unit)
+{
+    return (size + unit - 1) / unit * unit;
 }
 
 #endif

@@ -7,10 +7,10 @@
 #ifndef COVEY_CACHE_BUFFER_CACHE_H
 #define COVEY_CACHE_BUFFER_CACHE_H
 
+#include "embed/future.h"
+
 #include <stdbool.h>
 #include <stddef.h>
-
-struct covey__buffer_cache;
 
 struct covey__buffer_cache *covey__buffer_cache_new(void);
 
@@ -24,9 +24,5 @@ bool covey__buffer_cache_in_use(struct covey__buffer_cache *cache);
 void covey__buffer_cache_trim(struct covey__buffer_cache *cache, bool all);
 
 void covey__buffer_cache_free(struct covey__buffer_cache *cache);
-
-/* `size` bytes aligned for any type, or NULL. `cache` may be NULL. */
-void *covey__buffer_new(struct covey__buffer_cache *cache, size_t size);
-void covey__buffer_free(void *buffer);
 
 #endif

@@ -2,10 +2,10 @@
 #ifndef COVEY_DEBUG_BACKTRACE_H
 #define COVEY_DEBUG_BACKTRACE_H
 
+#include "embed/processes.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
-
-#define COVEY__STACK_TEXT_SIZE 32768
 
 /* It has no terminator. `size` rises line by line, so a writer that is killed leaves whole ones. */
 struct covey__stack_text {

@@ -10,9 +10,6 @@
 
 #include <signal.h>
 
-/* Asks for a dump. A process that has no handler for it ignores it. */
-#define COVEY__STACK_SIGNAL SIGURG
-
 /* In shared memory. The worker's handlers write it. */
 struct covey__stack_dump {
     covey__futex answers;      /* counts the requests that it has finished with */

@@ -14,13 +14,13 @@
 #include "base/list.h"
 #include "base/this_thread.h"
 #include "cache/buffer_cache.h"
+#include "embed/future.h"
 #include "linux/sync.h"
 
 #include <covey.h>
 
 #include <stdalign.h>
 
-struct covey__source;
 struct covey__notifier;
 struct covey__snapshot;
 
@@ -183,16 +183,6 @@ static inline bool covey__future_ended(const covey_future *future)
 
 /* A reference to the source of a future that has not ended, or NULL. */
 struct covey__source *covey__future_source(covey_future *future);
-
-/* covey_future_cancel() for a future known to be good, which leaves covey_last_error() alone. */
-bool covey__future_try_cancel(covey_future *future);
-
-/* Waits through the source's `wait` if it has one, and otherwise sleeps. `source` may be NULL. */
-void covey__source_wait(struct covey__source *source, const struct covey__wait *wait,
-                        bool exclusive);
-
-/* covey_promise_return() for a result in a buffer from covey__buffer_new(), which it takes. */
-int covey__promise_give(covey_promise *promise, void *buffer, size_t size);
 
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);

@@ -6,7 +6,8 @@
  * table, the backward links, the count, the free space) is derived from that list. A writer raises
  * `dirty` while it works, so whoever next gets the lock and finds it raised rebuilds them.
  */
-#include "ipc/dict.h"
+#include "ipc/robust.h"
+#include "ipc/sink.h"
 
 #include "base/kill_point.h"
 #include "ipc/heap.h"

@@ -14,7 +14,8 @@
  *
  * Lock order: the consumers', then the producers'.
  */
-#include "ipc/queue.h"
+#include "ipc/robust.h"
+#include "ipc/sink.h"
 
 #include "base/clock.h"
 #include "base/kill_point.h"

@@ -2,19 +2,10 @@
 #ifndef COVEY_IPC_ROBUST_H
 #define COVEY_IPC_ROBUST_H
 
+#include "embed/ipc.h"
 #include "linux/sync.h"
 
 #include <pthread.h>
-
-/* How long a call may wait, and how its caller breaks in. */
-struct covey__wait_limits {
-    int64_t deadline;
-    /* Not even a lock is waited for, so COVEY_ETIMEDOUT may only mean that a peer is at work. */
-    bool nonblocking;
-    /* Optional: asked before each sleep, with no lock held. If true, COVEY_ESTOPPED follows. */
-    bool (*interrupted)(void *context);
-    void *context;
-};
 
 static inline bool covey__interrupted(const struct covey__wait_limits *limits)
 {

@@ -3,16 +3,10 @@
 #define COVEY_IPC_SINK_H
 
 #include "base/error.h"
+#include "embed/ipc.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
-
-/* Zeroed, it gets its memory from malloc(). With `data` set, it is a buffer of the caller's. */
-struct covey__sink {
-    void *data;
-    size_t capacity;
-    size_t size;
-};
 
 /* Makes room, once. COVEY_ETOOBIG, with no message, says that the buffer must hold `size`. */
 static inline int covey__sink_reserve(struct covey__sink *sink, size_t size)

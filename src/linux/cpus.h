@@ -2,8 +2,7 @@
 #ifndef COVEY_LINUX_CPUS_H
 #define COVEY_LINUX_CPUS_H
 
-/* The smaller of the CPU affinity and the cgroup quota. At least 1. */
-int covey__usable_cpus(void);
+#include "embed/system.h"
 
 /*
  * The tightest CPU quota, rounded up, of a process's cgroups and their ancestors, or INT_MAX.

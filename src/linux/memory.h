@@ -2,17 +2,15 @@
 #ifndef COVEY_LINUX_MEMORY_H
 #define COVEY_LINUX_MEMORY_H
 
+#include "base/copy.h"
+#include "embed/system.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 /* A multiple of every page size that Linux uses, for offsets into shared files. */
 #define COVEY__PAGE ((size_t)65536)
-
-static inline size_t covey__round_up(size_t size, size_t unit)
-{
-    return (size + unit - 1) / unit * unit;
-}
 
 /* calloc() for a type whose fields are aligned to cache lines. */
 void *covey__new_aligned(size_t count, size_t size);
@@ -22,12 +20,6 @@ void *covey__new_sparse(size_t size);
 
 /* RAM and swap together, in bytes; never more than a quarter of the address space. */
 size_t covey__machine_memory(void);
-
-/*
- * Makes a zeroed file of `size` bytes that closes on exec and can never shrink, so that no peer
- * can turn a mapping of it into SIGBUS. Returns its descriptor or a status.
- */
-int covey__memfd_new(const char *name, uint64_t size);
 
 /* Whether `fd` is a memory file whose name starts with the short text `start`. */
 bool covey__memfd_is_named(int fd, const char *start);

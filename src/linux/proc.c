@@ -205,3 +205,8 @@ int64_t covey__proc_cpu_ns(pid_t pid)
         return 0;
     return covey__nanoseconds(used);
 }
+
+int covey__proc_sentinel(pid_t pid)
+{
+    return covey__proc_open(pid).fd;
+}

@@ -2,6 +2,8 @@
 #ifndef COVEY_LINUX_PROC_H
 #define COVEY_LINUX_PROC_H
 
+#include "embed/system.h"
+
 #include <covey.h>
 
 #include <stdbool.h>
@@ -29,12 +31,6 @@ struct covey__proc_stat {
     uint64_t faults;       /* page faults so far */
 };
 
-/* How a process ended. */
-struct covey__exit {
-    int signal; /* or 0 */
-    int code;   /* or -1; both are unset if the status was lost */
-};
-
 #define COVEY__UNKNOWN_EXIT ((struct covey__exit){.code = -1})
 
 /* Returns false, with errno set, if there is no such process or /proc cannot be read. */
@@ -57,9 +53,6 @@ bool covey__proc_await(const struct covey__proc *proc, int64_t deadline);
 struct covey__exit covey__proc_exit(const struct covey__proc *proc, bool reap);
 
 struct covey__exit covey__exit_of_status(int wait_status);
-
-/* Writes "was killed by SIGSEGV (signal 11)", "exited with code 3" or "died". */
-void covey__describe_exit(struct covey__exit exit, char *text, size_t size);
 
 /* A process's CPU time, or 0 if that cannot be read. */
 int64_t covey__proc_cpu_ns(pid_t pid);

@@ -6,6 +6,7 @@
 #define COVEY_LINUX_THREAD_H
 
 #include "base/error.h"
+#include "embed/system.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -37,9 +38,6 @@ pid_t covey__thread_id(void);
 
 /* A small number that differs between threads, for spreading them over queues and counters. */
 unsigned covey__thread_number(void);
-
-/* How many forks lie behind this process. Written only in a child, before it can have threads. */
-extern uint16_t covey__fork_depth;
 
 /* Starts counting forks. Whatever makes a handle calls this and then stores covey__fork_depth. */
 int covey__count_forks(void);

@@ -57,27 +57,9 @@ void covey__group_add(struct covey__group *group, struct covey__job *const *jobs
 void covey__group_end(struct covey__group *group, struct covey__job *job, int status,
                       covey__futex *host_event);
 
-/*
- * These two return jobs in their list's order, each with a new reference. A job is listed before
- * the back end has it, and cannot be cancelled in between. So do not call covey__group_pending()
- * while one of the group's submits is in progress.
- */
-size_t covey__group_pending(struct covey__group *group, uint64_t from_index,
-                            struct covey__job **jobs, size_t most);
-size_t covey__group_ended(struct covey__group *group, struct covey__job **jobs, size_t most);
-
-/* Takes out a job that has ended. The group's reference becomes the caller's. */
-void covey__group_remove(struct covey__group *group, struct covey__job *job);
-
-/* Has the job's end signal the host's event. Returns false if it has ended. */
-bool covey__group_wake_host(struct covey__group *group, struct covey__job *job);
-
 /* Cancels, or also stops, the jobs in a range of indices. Returns whether any ends that way. */
 bool covey__group_cancel(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                          bool stop);
-
-/* Cancels the jobs of several groups, apart from the `spared` oldest, unless those are runs. */
-void covey__groups_cancel(struct covey__group *const *groups, size_t count, size_t spared);
 
 /* Lets go of all jobs. `destroy` is called now, or by the last of them to end. */
 void covey__group_abandon(struct covey__group *group, void (*destroy)(struct covey__group *group));

@@ -35,7 +35,7 @@ COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__
     covey_future *future = &job->future;
     if (future->attempts == 0)
         future->queued_ns = covey__now() - job->submitted_ns;
-    if (covey__job_failed_input(job) != COVEY__NO_INPUT)
+    if (covey__dependent_failed_input(job) != COVEY__NO_INPUT)
         return;
     if (status == COVEY_EOVERTIME && future->size == 0) /* the back end may have said more */
         covey__future_format(future, "the task ran past its time limit of %g s",

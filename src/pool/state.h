@@ -139,9 +139,6 @@ int covey__pool_check_open(covey_pool *pool, const struct covey__reservation *re
 /* Has the back end act on a shutdown that is under way. */
 void covey__pool_recheck_backend(covey_pool *pool);
 
-/* The `drained` callback of struct covey__events. */
-bool covey__pool_is_drained(covey_pool *pool);
-
 /* life_cycle.c */
 
 /* Raises the mode, and wakes whoever waits for a change. It calls nothing in the back end. */

@@ -1,8 +1,6 @@
 /* The memory behind an array that has arrived out of band. */
 #include "ext/codec/message.h"
 
-#include "cache/buffer_cache.h"
-
 struct block {
     PyObject ob_base;
     void *data;

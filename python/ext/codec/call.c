@@ -5,8 +5,6 @@
 #include "ext/codec/numpy.h"
 #include "ext/codec/snapshot.h"
 
-#include "backend/task.h"
-
 /* The size of a chunk's message at which it is cut ahead of time, if it may be. */
 #define PIECE_SIZE ((size_t)128 << 10)
 #define PIECE_OF_RANGE 16384
@@ -184,7 +182,8 @@ static PyObject *read_shared_function(struct receiver *receiver, const covey_tas
     if (receiver->shared_function)
         return Py_NewRef(receiver->shared_function);
     struct reader reader;
-    enum form form = begin(&reader, receiver, task->shared, task->shared_size);
+    struct covey__task_data data = covey__task_data(task);
+    enum form form = begin(&reader, receiver, data.shared, data.shared_size);
     if (form == FORM_IMMUTABLE && !(reader.received = PyList_New(0)))
         return NULL;
     PyObject *function = form == FORM_NAME ? read_name(&reader) : reader_value(&reader);
@@ -218,8 +217,9 @@ static int restore_globals(PyObject *undo)
 /* Lets go of what the last call left, apart from a map's function that this one has too. */
 static int prepare(struct receiver *receiver, const covey_task *task, bool is_apart)
 {
-    if (!is_apart || receiver->shared_serial != task->shared_serial) {
-        receiver->shared_serial = task->shared_serial;
+    uint64_t serial = covey__task_data(task).shared_serial;
+    if (!is_apart || receiver->shared_serial != serial) {
+        receiver->shared_serial = serial;
         receiver_clear(receiver);
     }
     /* A function that is kept still needs the globals that came with it. */
@@ -229,7 +229,8 @@ static int prepare(struct receiver *receiver, const covey_task *task, bool is_ap
 int call_decode(struct receiver *receiver, const covey_task *task, struct call *call)
 {
     struct reader reader;
-    enum form form = begin(&reader, receiver, task->arg, task->size);
+    struct covey__task_data data = covey__task_data(task);
+    enum form form = begin(&reader, receiver, data.arg, data.size);
     if (prepare(receiver, task, form >= FORM_SHARED) < 0)
         return -1;
     if (form != FORM_WHOLE) {
@@ -260,7 +261,8 @@ int chunk_decode(struct receiver *receiver, const covey_task *task, uint64_t ser
                  struct chunk *chunk)
 {
     struct reader reader;
-    unsigned form = begin(&reader, receiver, task->arg, task->size);
+    struct covey__task_data data = covey__task_data(task);
+    unsigned form = begin(&reader, receiver, data.arg, data.size);
     chunk->spread = form & FORM_SPREAD;
     form &= ~(unsigned)FORM_SPREAD;
     chunk->is_marked = form == FORM_MARKED_ITEMS || form == FORM_MARKED_WHOLE;

@@ -9,8 +9,6 @@
 #include "ext/codec/sharing.h"
 #include "ext/codec/snapshot.h"
 
-#include "base/clock.h"
-
 /* NEXT_BUFFER, MEMOIZE and POP, for each primed object. */
 static const unsigned char priming[] = {0x97, 0x94, '0', 0x97, 0x94, '0'};
 

@@ -1,8 +1,6 @@
 /* Putting snapshots in the place of large buffers: see repeats.h. */
 #include "ext/codec/repeats.h"
 
-#include "base/clock.h"
-
 /* Other threads are let in while so many bytes are read. */
 #define LONG_READ ((size_t)4 << 20)
 /* After a comparison of so many bytes has found no change, the calls that follow at once are held.

@@ -1,8 +1,6 @@
 /* Snapshots and their views as Python objects. */
 #include "ext/codec/snapshot.h"
 
-#include "linux/sync.h"
-
 #include <structmember.h>
 
 static PyObject *raise_snapshot_error(int status)

@@ -2,8 +2,6 @@
 #include "ext/core_type/methods.h"
 #include "ext/pool/start.h"
 
-#include "backend/process/process.h"
-
 PyObject *next_event_method(struct core *core, PyObject *Py_UNUSED(unused))
 {
     int index;

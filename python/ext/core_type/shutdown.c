@@ -4,8 +4,6 @@
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 
-#include "base/clock.h"
-
 /* A paused thread pool has no threads, and needs some again to finish its tasks. */
 static PyObject *shut_down_engine(struct core *core, int how)
 {
@@ -58,7 +56,7 @@ PyObject *cancel_waiting_method(struct core *core, PyObject *Py_UNUSED(unused))
             map_close(map, COVEY_ECLOSED);
             groups[i] = covey__window_group(map->window);
         }
-        groups[count] = &core->tasks;
+        groups[count] = core->tasks;
         core_catch_up(core);
         Py_BEGIN_CRITICAL_SECTION(core);
         covey__groups_cancel(groups, count + 1, core->starts);
@@ -186,7 +184,8 @@ PyObject *advance_cleanup_method(struct core *core, PyObject *argument)
 PyObject *core_get_closed(struct core *core, void *Py_UNUSED(closure))
 {
     if (!core_enter(core))
-        return PyBool_FromLong(core->last_broken || core->backend->mode != COVEY__OPEN);
+        return PyBool_FromLong(core->last_broken ||
+                               covey__pool_state(core->pool) > COVEY__POOL_RUNNING);
     bool closed = covey__pool_state(core->pool) > COVEY__POOL_RUNNING;
     core_leave(core);
     return PyBool_FromLong(closed);

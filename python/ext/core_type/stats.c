@@ -7,12 +7,12 @@ PyObject *pending_tasks_method(struct core *core, PyObject *Py_UNUSED(unused))
     PyObject *tasks = PyList_New(0);
     int result = tasks ? 0 : -1;
     Py_BEGIN_CRITICAL_SECTION(core);
-    size_t most = core_is_foreign(core) ? 0 : core->tasks.count;
+    size_t most = core_is_foreign(core) ? 0 : covey__group_count(core->tasks);
     struct covey__job **jobs = PyMem_Calloc(most + 1, sizeof(void *));
-    size_t count = jobs && most > 0 ? covey__group_pending(&core->tasks, 0, jobs, most) : 0;
+    size_t count = jobs && most > 0 ? covey__group_pending(core->tasks, 0, jobs, most) : 0;
     for (size_t i = 0; i < count; i++) {
-        result = result < 0 ? -1 : PyList_Append(tasks, covey__job_member(jobs[i])->tag);
-        covey_future_free(&jobs[i]->future);
+        result = result < 0 ? -1 : PyList_Append(tasks, covey__job_tag(jobs[i]));
+        covey_future_free(covey__job_future(jobs[i]));
     }
     PyMem_Free(jobs);
     Py_END_CRITICAL_SECTION();

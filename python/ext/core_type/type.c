@@ -6,8 +6,7 @@
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 
-#include "backend/process/process.h"
-#include "backend/thread/backend.h"
+#include "backend/backend.h"
 
 static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
@@ -28,6 +27,8 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
         return -1;
     if (core->pool)
         return discard(PyErr_Format(PyExc_RuntimeError, "the pool exists already"));
+    if (!core->tasks && !(core->tasks = covey__group_new()))
+        return discard(PyErr_NoMemory());
     options.kind = processes ? COVEY_PROCESSES : COVEY_THREADS;
     options.on_crash = breaks ? COVEY_CRASH_BREAK : COVEY_CRASH_ISOLATE;
     options.max_pending = (uint64_t)max_pending;
@@ -47,11 +48,10 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
     core->fork_depth = covey__fork_depth;
     core->processes = processes;
     core->users = 1;
-    covey__group_init(&core->tasks);
     covey__list_init(&core->maps);
     covey__pool_set_host(core->pool, &core->service);
     if (remote) { /* its workers have been started */
-        core->starts = (size_t)core->backend->size;
+        core->starts = covey__pool_size(core->pool);
         core->has_started = true;
         covey__pool_end_start(core->pool, true);
     }
@@ -64,6 +64,7 @@ static void dealloc(struct core *core)
     PyTypeObject *type = Py_TYPE(core);
     if (core->users > 0)
         covey_pool_free(core->pool);
+    covey__group_free(core->tasks);
     repeats_forget(&core->repeats, MADE_NOW);
     Py_XDECREF(core->owner);
     Py_XDECREF(core->last_broken);

@@ -4,9 +4,6 @@
 #include "ext/codec/value.h"
 #include "ext/wait.h"
 
-#include "ipc/dict.h"
-#include "ipc/queue.h"
-
 #include <math.h>
 
 /* Copying this much takes less than giving up the GIL does. */

@@ -35,7 +35,7 @@ int core_refuse(struct core *core, int status)
 void core_catch_up(struct core *core)
 {
     struct covey__wait poll = covey__event_wait(&core->service, 0);
-    core->backend->ops->wait(core->backend, &poll, false);
+    covey__pool_collect(core->pool, &poll);
 }
 
 void core_count_listener(struct core *core, int change)

@@ -16,10 +16,6 @@
 #include "ext/codec/repeats.h"
 #include "ext/wait.h"
 
-#include "linux/thread.h"
-#include "pool/group.h"
-#include "pool/pool.h"
-
 /* How far the end of a pool has come on the Python side, after the engine has finished. */
 enum cleanup {
     CLEANUP_NONE,
@@ -37,10 +33,10 @@ struct core {
     uint16_t fork_depth;
     bool processes;
 
-    struct covey__group tasks; /* each job's tag is a reference to its task */
-    struct covey__link maps;   /* those that are not complete, oldest first; each is a reference */
-    atomic_size_t filling;     /* maps that are reading items into a run */
-    atomic_size_t listeners;   /* tasks and maps whose end must be received at once */
+    struct covey__group *tasks; /* each job's tag is a reference to its task */
+    struct covey__link maps;    /* those that are not complete, oldest first; each is a reference */
+    atomic_size_t filling;      /* maps that are reading items into a run */
+    atomic_size_t listeners;    /* tasks and maps whose end must be received at once */
     atomic_size_t starts; /* slots that have had a process; or threads started, less those gone */
     atomic_size_t thread_numbers; /* given out so far */
     atomic_bool is_reordered;     /* the oldest jobs may not be the next to start */

@@ -3,8 +3,6 @@
 #include "ext/codec/leases.h"
 #include "ext/pool/start.h"
 
-#include "pool/graph/dependent.h"
-
 #define PROMISE "covey._covey.promise"
 
 static covey_future *future_in(PyObject *encoded)
@@ -139,7 +137,7 @@ int task_redirect_dependents(struct task *task)
         return 0;
     covey_future *job = task_job(task);
     int result = job ? redirect(task, job) : 0;
-    if (result == 0 && (!job || covey__future_ended(job)))
+    if (result == 0 && (!job || covey__future_has_ended(job)))
         result = task_wait(task, COVEY_FOREVER);
     covey_future_free(job);
     return result < 0 ? -1 : 0;
@@ -186,8 +184,9 @@ int task_decode(struct task *task)
     covey_future *future = future_in(encoded);
     PyObject *value;
     bool is_last_reader =
-        Py_REFCNT(PyTuple_GET_ITEM(encoded, 0)) == 1 && atomic_load(&future->references) == 1;
-    struct reader reader = {core->state, future->payload, future->size,
+        Py_REFCNT(PyTuple_GET_ITEM(encoded, 0)) == 1 && covey__future_is_unshared(future);
+    struct covey__future_outcome end = covey__future_outcome(future);
+    struct reader reader = {core->state, end.data, end.size,
                             .owner = is_last_reader ? future : NULL};
     enum outcome outcome = job_read_outcome(core, covey__job_of(future), &reader,
                                             PyTuple_GET_ITEM(encoded, 1), &value);

@@ -4,9 +4,7 @@
 #include "ext/pool/signals.h"
 #include "ext/worker/worker.h"
 
-#include "base/clock.h"
 #include "pool/shared.h"
-#include "pool/trace.h"
 
 static struct covey__job *make(struct core *core, const struct covey__job_spec *spec)
 {
@@ -77,7 +75,7 @@ static struct covey__job *make_of_message(struct core *core, struct job_request 
     _Static_assert(LOCATOR_ROOM >= COVEY__INLINE_ARG, "only a blob can hold snapshots");
     if (holdings.snapshots)
         covey__job_hold_snapshots(core->pool, job, holdings.snapshots, holdings.bytes_read);
-    message_write(message, covey__job_arg(job));
+    message_write(message, covey__job_data(job));
     count_add(&core->sent_bytes, message->size);
     /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
     request->needs_arguments = message->pickled_at != 0;
@@ -129,15 +127,14 @@ static struct covey__job *make_unnamed(const struct job_settings *settings,
 
 int job_trace_name(struct core *core, PyObject *function)
 {
-    struct covey__trace *trace = covey__pool_trace(core->pool);
-    if (!trace)
+    if (!covey__pool_is_traced(core->pool))
         return 0;
     PyObject *text =
         PyObject_CallMethodOneArg((PyObject *)core, NAME(core->state, _trace_name), function);
     if (!text && is_main_thread()) /* the method itself never fails */
         return -1;
     PyErr_Clear();
-    int name = text ? covey__trace_name(trace, PyBytes_AS_STRING(text)) : 0;
+    int name = text ? covey__pool_trace_name(core->pool, PyBytes_AS_STRING(text)) : 0;
     Py_XDECREF(text);
     return name;
 }
@@ -147,7 +144,7 @@ struct covey__job *job_new(const struct job_settings *settings, struct job_reque
     int name = job_trace_name(settings->core, request->call.function);
     struct covey__job *job = name >= 0 ? make_unnamed(settings, request) : NULL;
     if (job)
-        job->name = (uint16_t)name;
+        covey__job_set_name(job, (uint16_t)name);
     return job;
 }
 
@@ -162,8 +159,7 @@ struct covey__job *job_new_failed(const struct job_settings *settings, struct jo
 
 static bool is_local(const struct core *core, const struct covey__job *job)
 {
-    return !core->processes || job->hold == COVEY__HELD_TO_FAIL ||
-           (job->hold == COVEY__ENDED_WHILE_HELD && job->future.code == COVEY__CODE_UNSENT);
+    return !core->processes || covey__job_is_unsent(job);
 }
 
 void job_clear(const struct core *core, struct covey__job *job)
@@ -174,18 +170,19 @@ void job_clear(const struct core *core, struct covey__job *job)
 }
 
 /* Asks the core for a failure's exception. Takes the reference to `detail`, which may be NULL. */
-static enum outcome explain(struct core *core, const struct covey__job *job, PyObject *function,
+static enum outcome explain(struct core *core, struct covey__job *job, PyObject *function,
                             PyObject *detail, PyObject **value)
 {
     PyObject *method =
         detail ? PyObject_GetAttr((PyObject *)core, NAME(core->state, _explain)) : NULL;
-    const covey_future *future = &job->future;
-    *value = method ? PyObject_CallFunction(method, "iOO(iiiLKy)", (int)future->status, detail,
-                                            function, (int)future->pid, (int)future->signal,
-                                            (int)future->exit_code, (long long)job->time_limit_ns,
-                                            (unsigned long long)covey__job_limits(job).memory_limit,
-                                            covey_future_backtrace(future))
-                    : NULL;
+    struct covey__future_outcome end = job_end(job);
+    struct covey__job_settings limits = covey__job_settings(job);
+    *value =
+        method ? PyObject_CallFunction(method, "iOO(iiiLKy)", end.status, detail, function, end.pid,
+                                       end.signal, end.exit_code, (long long)limits.time_limit_ns,
+                                       (unsigned long long)limits.memory_limit,
+                                       covey_future_backtrace(covey__job_future(job)))
+               : NULL;
     Py_XDECREF(method);
     Py_XDECREF(detail);
     if (!*value && is_main_thread()) /* if it is no interruption, another thread will find that */
@@ -195,39 +192,37 @@ static enum outcome explain(struct core *core, const struct covey__job *job, PyO
     return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
 }
 
-static bool is_reported(const covey_future *future)
+static bool is_reported(struct covey__future_outcome end)
 {
-    return future->status == COVEY_EFAILED &&
-           (future->code == CODE_RAISED || future->code == CODE_UNPICKLABLE);
+    return end.status == COVEY_EFAILED && (end.code == CODE_RAISED || end.code == CODE_UNPICKLABLE);
 }
 
 enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
                          PyObject **value)
 {
-    covey_future *future = &job->future;
-    int status = (int)future->status;
-    count_add(&core->busy_ns, (uint64_t)future->run_ns);
+    covey_future *future = covey__job_future(job);
+    struct covey__future_outcome end = job_end(job);
+    count_add(&core->busy_ns, (uint64_t)end.run_ns);
     if (is_local(core, job) && *job_local_outcome(job)) {
         *value = Py_NewRef(*job_local_outcome(job));
-        return status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
+        return end.status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     }
-    if (status != COVEY_OK && !is_reported(future))
+    if (end.status != COVEY_OK && !is_reported(end))
         return explain(core, job, function, decode_message(covey_future_message(future)), value);
 
-    struct reader reader = {core->state, future->payload, future->size, .owner = future};
+    struct reader reader = {core->state, end.data, end.size, .owner = future};
     return job_read_outcome(core, job, &reader, function, value);
 }
 
 enum outcome job_read_outcome(struct core *core, struct covey__job *job, struct reader *reader,
                               PyObject *function, PyObject **value)
 {
-    const covey_future *future = &job->future;
     int64_t began = is_pickle(reader->data, reader->size) ? covey__now() : 0;
     *value = reader_value(reader);
     if (!*value && decoding_was_interrupted(reader, began))
         return OUTCOME_NONE;
     enum outcome outcome =
-        *value && future->status == COVEY_OK
+        *value && job_end(job).status == COVEY_OK
             ? OUTCOME_RESULT
             : explain(core, job, function, *value ? *value : PyErr_GetRaisedException(), value);
     if (began != 0 && outcome != OUTCOME_NONE)

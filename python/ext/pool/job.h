@@ -86,10 +86,21 @@ struct covey__job *job_new_failed(const struct job_settings *settings, struct jo
  * freed. */
 void job_clear(const struct core *core, struct covey__job *job);
 
+static inline bool job_has_ended(struct covey__job *job)
+{
+    return covey__future_has_ended(covey__job_future(job));
+}
+
+/* How a job has ended. */
+static inline struct covey__future_outcome job_end(struct covey__job *job)
+{
+    return covey__future_outcome(covey__job_future(job));
+}
+
 /* Where a worker thread leaves a reference to the result or the exception. */
 static inline PyObject **job_local_outcome(struct covey__job *job)
 {
-    return (PyObject **)(void *)job->arg;
+    return (PyObject **)covey__job_word(job);
 }
 
 /*

@@ -3,8 +3,6 @@
 #include "ext/pool/start.h"
 #include "ext/worker/held_signals.h"
 
-#include "base/clock.h"
-
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"submitter",          "function", "items",   "describe", "spread",

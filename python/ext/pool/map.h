@@ -1,13 +1,11 @@
 /*
- * A map: the engine's window (src/pool/map/window.h) over a Python iterator. An item has no object
+ * A map: the engine's window (src/embed/map.h) over a Python iterator. An item has no object
  * of its own, whatever the map's options. Those that return int give -1 on an exception.
  */
 #ifndef COVEY_EXT_POOL_MAP_H
 #define COVEY_EXT_POOL_MAP_H
 
 #include "ext/pool/task.h"
-
-#include "pool/map/window.h"
 
 /* A time-out, and the outcomes that are decoded already, wait this long for others. */
 #define RECEIVING_NS COVEY_MS(1)
@@ -142,7 +140,7 @@ PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *l
                        struct covey__outcome *outcome);
 
 /* Whether an item has not run, and nobody will ask why. */
-bool map_is_needless(struct map *map, const struct covey__job *job, uint64_t index);
+bool map_is_needless(struct map *map, struct covey__job *job, uint64_t index);
 
 /* Takes over a value, for a map that gathers a list. */
 void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value);

@@ -125,9 +125,9 @@ static int make_chunk(struct reading *reading, uint16_t name, struct covey__job 
     if (status == COVEY_OK) {
         if (kept)
             kept_add(kept, next->count, NULL);
-        (*job)->name = name;
-        covey__chunk_blob(*job)->snapshots = holdings.snapshots;
-        message_write(message, covey__chunk_blob(*job)->data);
+        covey__job_set_name(*job, name);
+        covey__chunk_hold_snapshots(*job, holdings.snapshots);
+        message_write(message, covey__job_data(*job));
         count_add(&core->sent_bytes, message->size);
     } else {
         covey__snapshot_list_free(holdings.snapshots);
@@ -164,7 +164,7 @@ static int make_chunk_for_threads(struct reading *reading, uint16_t name, struct
         count > 0 ? covey__chunk_make(job, map_core(map)->pool, spec, count, true) : COVEY_EEND;
     if (status == COVEY_OK) {
         kept_add(kept, count, NULL);
-        (*job)->name = name;
+        covey__job_set_name(*job, name);
         map->next_index += count;
     }
     kept_release(kept, 1);

@@ -9,7 +9,7 @@
 
 struct call map_call(struct map *map, struct covey__job *job)
 {
-    return (struct call){Py_NewRef(map->function), Py_NewRef(covey__job_member(job)->tag), NULL,
+    return (struct call){Py_NewRef(map->function), Py_NewRef(covey__job_tag(job)), NULL,
                          !map->spread};
 }
 
@@ -147,18 +147,10 @@ static int make_job(struct reading *reading, struct covey__job **job)
         return is_main_thread() ? COVEY__EINTERRUPTED : map_fail_input(map);
     }
     if (reading->request.needs_arguments)
-        covey__job_member(*job)->tag = Py_NewRef(map->next.item);
+        covey__job_set_tag(*job, Py_NewRef(map->next.item));
     map_drop_next(map);
     map->next_index++;
     return COVEY_OK;
-}
-
-static bool ends_batch(struct covey__job *job, size_t count, bool is_pickled)
-{
-    const struct covey__blob *blob = covey__job_blob(job);
-    return (blob && blob->size + blob->snapshot_bytes >= COVEY__LARGE_ITEM) ||
-           job->hold != COVEY__NOT_HELD || job->descriptors > 0 ||
-           (is_pickled && count >= PICKLED_BATCH);
 }
 
 int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t *count)
@@ -171,9 +163,8 @@ int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t 
         status = skip_items(map, reading.skip_to);
     while (status == COVEY_OK && *count < most && (status = map_read_item(map)) == COVEY_OK &&
            (status = make_job(&reading, &jobs[*count])) == COVEY_OK) {
-        ++*count;
-        if (ends_batch(jobs[*count - 1], *count,
-                       reading.request.needs_arguments && map_core(map)->processes))
+        bool is_pickled = reading.request.needs_arguments && map_core(map)->processes;
+        if (covey__job_ends_batch(jobs[(*count)++]) || (is_pickled && *count >= PICKLED_BATCH))
             break;
     }
     reading_end(&reading);
@@ -182,13 +173,12 @@ int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t 
 
 void map_release_item(struct map *map, struct covey__job *job)
 {
-    struct covey__member *member = covey__job_member(job);
-    if (covey__job_run(job)) {
-        kept_release(member->tag, covey__job_items(job));
-    } else if (member->tag) {
-        PyObject *item = member->tag;
+    if (covey__job_is_run(job)) {
+        kept_release(covey__job_tag(job), covey__run_items(job).count);
+    } else if (covey__job_tag(job)) {
+        PyObject *item = covey__job_tag(job);
         Py_BEGIN_CRITICAL_SECTION(map_core(map));
-        member->tag = NULL;
+        covey__job_set_tag(job, NULL);
         Py_END_CRITICAL_SECTION();
         Py_DECREF(item);
     }

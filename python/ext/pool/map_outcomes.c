@@ -2,21 +2,18 @@
 #include "ext/pool/map.h"
 #include "ext/worker/worker.h"
 
-#include "base/clock.h"
-
 /* Whether a failure is the item's own. If not, the map, the pool or the program is ending. */
-static bool is_items_failure(const covey_future *job, PyObject *error)
+static bool is_items_failure(int status, PyObject *error)
 {
-    return job->status != COVEY_ECANCELLED && job->status != COVEY_ESTOPPED &&
-           job->status != COVEY_EBROKEN &&
+    return status != COVEY_ECANCELLED && status != COVEY_ESTOPPED && status != COVEY_EBROKEN &&
            !PyErr_GivenExceptionMatches(error, PyExc_KeyboardInterrupt);
 }
 
 /* Whether it is the items' or the results' one pickle that has failed, and not an item. */
-static bool is_chunks_failure(const struct map *map, const covey_future *job)
+static bool is_chunks_failure(const struct map *map, struct covey__future_outcome end)
 {
-    return map->has_chunks && (job->status == COVEY_OK || job->code == CODE_UNPICKLABLE ||
-                               job->code == COVEY__CODE_UNSENT);
+    return map->has_chunks && (end.status == COVEY_OK || end.code == CODE_UNPICKLABLE ||
+                               end.code == COVEY__CODE_UNSENT);
 }
 
 PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *listed,
@@ -27,13 +24,14 @@ PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *l
     enum outcome kind = listed ? job_read_outcome(core, job, listed, map->function, &value)
                                : job_outcome(core, job, map->function, &value);
     bool is_returned = kind == OUTCOME_EXCEPTION && map->returns_exceptions &&
-                       is_items_failure(&job->future, value);
+                       is_items_failure(job_end(job).status, value);
     outcome->failed = kind != OUTCOME_RESULT && !is_returned;
     if (kind != OUTCOME_EXCEPTION && kind != OUTCOME_CANCELLED)
         return value;
-    bool is_chunks = is_chunks_failure(map, &job->future);
-    const struct covey__run *chunk = covey__job_chunk(job);
-    uint64_t index = outcome->index + (uint64_t)(chunk && !is_chunks ? chunk->finished : 0);
+    bool is_chunks = is_chunks_failure(map, job_end(job));
+    uint64_t index = outcome->index;
+    if (covey__job_is_chunk(job) && !is_chunks)
+        index += covey__run_items(job).finished;
     Py_SETREF(value, PyObject_CallFunction(map->describe, "OKO", value, (unsigned long long)index,
                                            is_chunks ? Py_True : Py_False));
     return value || is_main_thread() ? value : PyErr_GetRaisedException();
@@ -90,10 +88,10 @@ void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value)
 }
 
 /* A million cancelled items need no exception each. */
-bool map_is_needless(struct map *map, const struct covey__job *job, uint64_t index)
+bool map_is_needless(struct map *map, struct covey__job *job, uint64_t index)
 {
-    bool needless = job->future.status != COVEY_OK && job->future.attempts == 0 &&
-                    job->future.code != COVEY__CODE_UNSENT;
+    struct covey__future_outcome end = job_end(job);
+    bool needless = end.status != COVEY_OK && end.attempts == 0 && end.code != COVEY__CODE_UNSENT;
     if (needless) {
         Py_BEGIN_CRITICAL_SECTION(map_core(map));
         needless = map->is_unwanted || (map->error && map->error_index < index);
@@ -108,14 +106,14 @@ static int receive_item(struct map *map, struct covey__job *job, struct covey__o
         PyObject *value = map_value_of(map, job, NULL, outcome);
         if (!value)
             return COVEY__EINTERRUPTED;
-        map->result_bytes += job->future.size;
+        map->result_bytes += job_end(job).size;
         if (map->span > 0)
             map_gather(map, *outcome, value);
         else
             outcome->value = value;
     }
     map_release_item(map, job);
-    covey_future_free(&job->future);
+    covey_future_free(covey__job_future(job));
     return COVEY_OK;
 }
 
@@ -127,9 +125,9 @@ int map_receive_items(void *context, struct covey__job **jobs, struct covey__out
     activity_begin(&activity);
     int status = COVEY_OK;
     for (int64_t deadline = 0; status == COVEY_OK && *done < count;) {
-        const covey_future *job = &jobs[*done]->future;
-        bool is_quick = job->status == COVEY_OK && job->size < COVEY__LARGE_ITEM &&
-                        !is_pickle(job->payload, job->size);
+        struct covey__future_outcome end = job_end(jobs[*done]);
+        bool is_quick = end.status == COVEY_OK && end.size < COVEY__LARGE_ITEM &&
+                        !is_pickle(end.data, end.size);
         if (!is_quick && deadline == 0)
             deadline = covey__deadline(RECEIVING_NS);
         status = receive_item(context, jobs[*done], &outcomes[*done]);

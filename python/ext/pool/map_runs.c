@@ -1,8 +1,6 @@
 /* What a map does for its window once its items go in runs. */
 #include "ext/pool/map_kept.h"
 
-#include "base/clock.h"
-
 /* Gives `next` its message or its error, unless that is interrupted. */
 static int encode(struct reading *reading)
 {
@@ -125,7 +123,7 @@ static PyObject *read_direct(struct reader *reader)
 /* Takes what a worker thread has left in the place of an item. */
 static PyObject *take_from_thread(struct covey__job *job, size_t index)
 {
-    PyObject *objects = kept_objects(covey__job_member(job)->tag);
+    PyObject *objects = kept_objects(covey__job_tag(job));
     PyObject *value = PySequence_GetItem(objects, (Py_ssize_t)index);
     PyList_SetItem(objects, (Py_ssize_t)index, Py_NewRef(Py_None));
     return value;
@@ -139,13 +137,12 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
     struct core *core = map_core(map);
     struct activity activity = {ACTIVITY_RECEIVING, core, map, NULL};
     activity_begin(&activity);
-    struct covey__run *run = covey__job_run(job);
-    size_t first = (size_t)run->first + run->collected;
+    size_t first = covey__run_items(job).first;
     size_t first_offset = offset;
     int status = COVEY_OK;
     for (int64_t deadline = 0; status == COVEY_OK && *done < count; ++*done) {
         struct covey__outcome *outcome = &outcomes[*done];
-        struct reader reader = {.state = core->state, .owner = &job->future};
+        struct reader reader = {.state = core->state, .owner = covey__job_future(job)};
         if (list)
             reader.data = covey__entry_next(list, &offset, &reader.size);
         PyObject *value =
@@ -165,10 +162,10 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
     }
     map->result_bytes += offset - first_offset;
     if (list && !core->processes)
-        count_add(&core->busy_ns, (uint64_t)job->future.run_ns * *done);
+        count_add(&core->busy_ns, (uint64_t)job_end(job).run_ns * *done);
     if (*done > 0)
         job_clear(core, job);
-    kept_release(covey__job_member(job)->tag, *done);
+    kept_release(covey__job_tag(job), *done);
     activity_end(&activity);
     return status;
 }

@@ -8,16 +8,13 @@
 #include "ext/codec/leases.h"
 #include "ext/pool/map.h"
 
-#include "backend/process/process.h"
-#include "base/clock.h"
-
 #define INTERVAL COVEY_MS(25)
 
 int core_receive(struct core *core)
 {
     core_catch_up(core);
     bool takes_no_more =
-        core->backend->mode >= COVEY__CANCELLING || covey__pool_has_finished(core->pool);
+        covey__pool_is_cancelling(core->pool) || covey__pool_has_finished(core->pool);
     PyObject *maps = tasks_receive(core) < 0 ? NULL : maps_of(core);
     int result = maps ? 0 : -1;
     for (Py_ssize_t i = 0; result == 0 && i < PyList_GET_SIZE(maps); i++) {
@@ -34,7 +31,7 @@ bool core_is_empty(struct core *core)
 {
     bool is_empty;
     Py_BEGIN_CRITICAL_SECTION(core);
-    is_empty = core->tasks.count == 0 && covey__list_empty(&core->maps);
+    is_empty = covey__group_count(core->tasks) == 0 && covey__list_empty(&core->maps);
     Py_END_CRITICAL_SECTION();
     return is_empty;
 }
@@ -43,17 +40,16 @@ bool core_is_empty(struct core *core)
 static PyObject *find_call(struct core *core, struct covey__job *job, struct job_settings *settings,
                            struct call *call)
 {
-    const struct covey__member *member = covey__job_member(job);
     struct submitter *submitter = NULL;
     Py_BEGIN_CRITICAL_SECTION(core);
-    if (!covey__future_ended(&job->future) && member->group == &core->tasks) {
-        struct task *task = member->tag;
+    if (!job_has_ended(job) && covey__job_group(job) == core->tasks) {
+        struct task *task = covey__job_tag(job);
         submitter = task->submitter;
         *settings = submitter->settings;
         *call = (struct call){Py_NewRef(task->function), Py_NewRef(task->arguments),
                               Py_XNewRef(task->keywords), false};
-    } else if (!covey__future_ended(&job->future)) {
-        struct map *map = member->group->context;
+    } else if (!job_has_ended(job)) {
+        struct map *map = covey__job_window_context(job);
         submitter = map->submitter;
         *settings = map->settings;
         *call = map_call(map, job);
@@ -69,7 +65,8 @@ static PyObject *find_call(struct core *core, struct covey__job *job, struct job
 static bool give_argument(struct core *core, struct covey__job *job)
 {
     struct job_settings settings;
-    struct job_request request = {.called_ns = job->submitted_ns, .is_due = true, .held = job};
+    struct job_request request = {
+        .called_ns = covey__job_settings(job).submitted_ns, .is_due = true, .held = job};
     PyObject *submitter = find_call(core, job, &settings, &request.call);
     if (!submitter)
         return true;
@@ -93,7 +90,7 @@ static bool give_arguments(struct core *core)
     int64_t until = covey__deadline(COVEY_MS(1));
     for (struct covey__job *job; (job = covey__held_next_due(core->pool));) {
         bool given = give_argument(core, job);
-        covey_future_free(&job->future);
+        covey_future_free(covey__job_future(job));
         if (!given || covey__passed(until))
             return given;
     }
@@ -123,12 +120,12 @@ void run_service(struct core *core)
         bool has_more = give_arguments(core);
         bool is_urgent = core->listeners > 0 || covey__pool_lacks_arguments(core->pool);
         /* A job is counted as ended a moment before its group has it. */
-        if (!may_sleep || core->tasks.count > 0)
+        if (!may_sleep || covey__group_count(core->tasks) > 0)
             wait.deadline = covey__deadline(INTERVAL);
 
         PyThreadState *thread = PyEval_SaveThread();
         if (is_urgent && !may_sleep && !has_more)
-            core->backend->ops->wait(core->backend, &wait, false);
+            covey__pool_collect(core->pool, &wait);
         else if (!has_more)
             covey__wait_asleep(&wait);
         PyEval_RestoreThread(thread);

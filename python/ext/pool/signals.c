@@ -3,8 +3,6 @@
 
 #include "ext/pool/core.h"
 
-#include "base/clock.h"
-
 /* Has _signals.py repeat one of this module's functions. `second` may be NULL. */
 static bool ask(int64_t began_ns, const char *function, PyObject *first, PyObject *second)
 {

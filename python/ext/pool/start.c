@@ -2,9 +2,6 @@
 #include "ext/pool/start.h"
 #include "ext/worker/held_signals.h"
 
-#include "backend/process/process.h"
-#include "pool/graph/dependent.h"
-
 /* Keeps the first of several exceptions, if one is set. */
 static void keep_first(PyObject **first)
 {
@@ -174,24 +171,13 @@ int core_start_process(struct core *core)
     return ignore_failure();
 }
 
-/* A task counts until it is received, since a worker thread is busy with its callbacks till then.
- */
 static size_t workers_wanted(struct core *core)
 {
-    size_t wanted = core->tasks.count;
     bool has_maps;
     Py_BEGIN_CRITICAL_SECTION(core);
     has_maps = !covey__list_empty(&core->maps);
     Py_END_CRITICAL_SECTION();
-    if (has_maps) {
-        size_t pending = (size_t)covey__pool_pending(core->pool);
-        size_t single = core->tasks.pending_count;
-        wanted += pending > single ? pending - single : 0;
-    }
-    size_t waiting = (size_t)covey__pool_waiting(core->pool);
-    size_t size = (size_t)core->backend->size;
-    wanted = wanted > waiting ? wanted - waiting : 0;
-    return wanted < size ? wanted : size;
+    return covey__pool_workers_wanted(core->pool, core->tasks, has_maps);
 }
 
 /*
@@ -231,7 +217,7 @@ static int grow_threads(struct core *core, size_t wanted)
  */
 int core_grow(struct core *core)
 {
-    if (core->starts >= (size_t)core->backend->size)
+    if (core->starts >= covey__pool_size(core->pool))
         return 0;
     size_t wanted = workers_wanted(core);
     if (core->starts >= wanted)
@@ -250,10 +236,9 @@ int core_grow(struct core *core)
 
 int core_regrow(struct core *core)
 {
-    if (core->processes || !core->has_started || core->backend->mode >= COVEY__CANCELLING)
-        return 0;
-    uint64_t waiting = covey__pool_waiting(core->pool);
-    return covey__pool_pending(core->pool) > waiting ? core_grow(core) : 0;
+    bool may_lack_threads =
+        !core->processes && core->has_started && covey__pool_has_work(core->pool);
+    return may_lack_threads ? core_grow(core) : 0;
 }
 
 /* A pool that has any worker goes on to run, whatever else has failed. */

@@ -4,8 +4,6 @@
 #include "ext/pool/room.h"
 #include "ext/pool/start.h"
 
-#include "pool/graph/dependent.h"
-
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     struct state *state = state_of_type(type);
@@ -88,7 +86,7 @@ static int submit_task(struct core *core, struct task *task, const struct job_se
     if (room_take(core, job_priority(settings)) < 0)
         return -1;
     struct job_request request = {
-        .call = task_call(task), .group = &core->tasks, .is_due = inputs != NULL};
+        .call = task_call(task), .group = core->tasks, .is_due = inputs != NULL};
     struct activity activity = {ACTIVITY_ENCODING, core, task, NULL};
     bool holds_room = covey__pool_is_bounded(core->pool);
     if (holds_room)
@@ -109,8 +107,8 @@ static int submit_task(struct core *core, struct task *task, const struct job_se
         Py_CLEAR(task->arguments);
         Py_CLEAR(task->keywords);
     }
-    bool fails = job->hold == COVEY__HELD_TO_FAIL;
-    covey__job_member(job)->tag = Py_NewRef(task);
+    bool fails = covey__job_is_unsent(job);
+    covey__job_set_tag(job, Py_NewRef(task));
     task->job = job;
     int status;
     Py_BEGIN_CRITICAL_SECTION(core);

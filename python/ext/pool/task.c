@@ -1,8 +1,6 @@
 /* The type Task, over a job of the engine; and FutureTask, which adds the methods of a future. */
 #include "ext/pool/inputs.h"
 
-#include "backend/process/process.h"
-
 static struct state *state_of(struct task *task)
 {
     return task_core(task)->state;
@@ -123,8 +121,8 @@ static bool has_started(struct task *task)
 {
     covey_future *job = task_job(task);
     int state = job ? covey_future_state(job) : COVEY_RUNNING;
-    bool started =
-        state == COVEY_RUNNING || (state == COVEY_DONE && job->status != COVEY_ECANCELLED);
+    bool started = state == COVEY_RUNNING ||
+                   (state == COVEY_DONE && covey__future_outcome(job).status != COVEY_ECANCELLED);
     covey_future_free(job);
     return started;
 }
@@ -152,7 +150,7 @@ static PyObject *has_ended(struct task *task, PyObject *Py_UNUSED(unused))
     bool ended;
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
     ended = task->outcome != OUTCOME_NONE ||
-            (covey__future_ended(&task->job->future) && task->job->future.attempts > 0);
+            (job_has_ended(task->job) && job_end(task->job).attempts > 0);
     Py_END_CRITICAL_SECTION();
     return PyBool_FromLong(ended);
 }
@@ -182,13 +180,13 @@ static int withdraw(struct task *task, bool stop)
         return task->withdrawn;
     covey_future *job;
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
-    job = task->job ? covey_future_ref(&task->job->future) : NULL;
+    job = task->job ? covey_future_ref(covey__job_future(task->job)) : NULL;
     Py_END_CRITICAL_SECTION();
     if (!job)
         return task_wait(task, COVEY_FOREVER) < 0 ? -1 : task->withdrawn;
 
     int status = stop ? covey_future_stop(job) : covey_future_cancel(job);
-    bool never_ran = covey__future_ended(job) && job->attempts == 0;
+    bool never_ran = covey__future_has_ended(job) && covey__future_outcome(job).attempts == 0;
     covey_future_free(job);
     if (!never_ran)
         return status == COVEY_OK;
@@ -237,7 +235,7 @@ static PyObject *locate(struct task *task, PyObject *Py_UNUSED(unused))
     } else if (core->processes) {
         location = dump_stack(core, covey__job_of(job));
     } else {
-        covey_worker_stats(core->pool, (int)covey__job_of(job)->holder, &worker);
+        covey_worker_stats(core->pool, covey__job_worker(covey__job_of(job)), &worker);
         location = PyLong_FromLong(worker.tid);
     }
     covey_future_free(job);
@@ -313,7 +311,7 @@ static PyObject *make_monitor(struct task *task)
 {
     /* Receiving a dependent may wait for its input, whose condition the caller may hold. */
     covey_future *job = task_core(task)->processes ? task_job(task) : NULL;
-    bool has_inputs = job && covey__job_of(job)->has_inputs;
+    bool has_inputs = job && covey__job_settings(covey__job_of(job)).has_inputs;
     covey_future_free(job);
     if (!has_inputs && refresh(task) < 0)
         return NULL;

@@ -3,11 +3,6 @@
 #include "ext/pool/handle.h"
 #include "ext/pool/task.h"
 
-#include "backend/process/owner/throttle.h"
-#include "backend/process/process.h"
-#include "base/clock.h"
-#include "pool/graph/dependent.h"
-
 /* set_result() does not end the job, so a thread that waits for a job wakes this often to check. */
 #define QUIET_INTERVAL COVEY_MS(500)
 #define RECEIVE_BATCH 128
@@ -20,7 +15,7 @@ bool task_claim(struct task *task, bool ended)
 {
     bool mine;
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
-    mine = !task->claimed && (!ended || covey__future_ended(&task->job->future));
+    mine = !task->claimed && (!ended || job_has_ended(task->job));
     task->claimed |= mine;
     Py_END_CRITICAL_SECTION();
     return mine;
@@ -30,7 +25,7 @@ covey_future *task_job(struct task *task)
 {
     covey_future *job;
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
-    job = task->claimed ? NULL : covey_future_ref(&task->job->future);
+    job = task->claimed ? NULL : covey_future_ref(covey__job_future(task->job));
     Py_END_CRITICAL_SECTION();
     return job;
 }
@@ -42,7 +37,7 @@ void task_listen(struct task *task)
         return;
     task->listened = true;
     core_count_listener(core, 1);
-    if (!covey__group_wake_host(&core->tasks, task->job))
+    if (!covey__group_wake_host(core->tasks, task->job))
         covey__event_signal(&core->service);
 }
 
@@ -144,7 +139,7 @@ void task_await_callback(struct task *task)
     struct core *core = task_core(task);
     size_t size;
     Py_BEGIN_CRITICAL_SECTION(core);
-    size = task->job && covey__future_ended(&task->job->future) ? task->job->future.size : 0;
+    size = task->job && job_has_ended(task->job) ? job_end(task->job).size : 0;
     Py_END_CRITICAL_SECTION();
     await_callback(core, &task->throttled_kib, size);
 }
@@ -220,7 +215,7 @@ static void release_job(struct task *task)
     Py_BEGIN_CRITICAL_SECTION(core);
     handle = task->handle;
     if (!core_is_foreign(core))
-        covey__group_remove(&core->tasks, job);
+        covey__group_remove(core->tasks, job);
     if (task->listened)
         core_count_listener(core, -1);
     task->job = NULL;
@@ -230,7 +225,7 @@ static void release_job(struct task *task)
         covey__event_signal(&core->service);
     Py_XDECREF(handle);
     job_clear(core, job);
-    covey_future_free(&job->future);
+    covey_future_free(covey__job_future(job));
     call_clear(&call);
     Py_DECREF(task);
 }
@@ -258,15 +253,15 @@ static int unclaim(struct task *task)
 PyObject *handle_of_job(struct task *task)
 {
     if (!task->handle)
-        task->handle = handle_new(covey_future_ref(&task->job->future));
+        task->handle = handle_new(covey_future_ref(covey__job_future(task->job)));
     return Py_XNewRef(task->handle);
 }
 
 /* The input that has ended a task's job, or NULL. The task must not be released meanwhile. */
 static PyObject *failed_input(struct task *task)
 {
-    uint32_t index = covey__future_ended(&task->job->future) ? covey__job_failed_input(task->job)
-                                                             : COVEY__NO_INPUT;
+    uint32_t index =
+        job_has_ended(task->job) ? covey__job_failed_input(task->job) : COVEY__NO_INPUT;
     if (index == COVEY__NO_INPUT)
         return NULL;
     PyObject *inputs = PyTuple_GET_ITEM(task->arguments, PyTuple_GET_SIZE(task->arguments) - 1);
@@ -314,20 +309,19 @@ static enum outcome inherit(struct task *task, PyObject **value)
     return *value == Py_None ? OUTCOME_CANCELLED : OUTCOME_EXCEPTION;
 }
 
-static bool is_worth_keeping(const covey_future *future)
+static bool is_worth_keeping(struct covey__future_outcome end)
 {
-    return future->status == COVEY_OK &&
-           (future->size > TINY_RESULT || is_pickle(future->payload, future->size));
+    return end.status == COVEY_OK && (end.size > TINY_RESULT || is_pickle(end.data, end.size));
 }
 
 /* job_outcome() for a claimed task. It may leave the result encoded: see inputs.h. */
 static enum outcome task_outcome(struct task *task, PyObject **value)
 {
     struct core *core = task_core(task);
-    covey_future *future = &task->job->future;
+    struct covey__future_outcome end = job_end(task->job);
     if (covey__job_failed_input(task->job) != COVEY__NO_INPUT)
         return inherit(task, value);
-    if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(future))
+    if (task->encoding != KEEPS_ENCODED || !is_worth_keeping(end))
         return job_outcome(core, task->job, task->function, value);
     PyObject *handle;
     Py_BEGIN_CRITICAL_SECTION(core);
@@ -335,8 +329,8 @@ static enum outcome task_outcome(struct task *task, PyObject **value)
     Py_END_CRITICAL_SECTION();
     if (!(*value = Py_BuildValue("NO", handle, task->function)))
         return OUTCOME_NONE;
-    PyCapsule_SetContext(handle, lease_claim(core->state, future->payload, future->size));
-    count_add(&core->busy_ns, (uint64_t)future->run_ns);
+    PyCapsule_SetContext(handle, lease_claim(core->state, end.data, end.size));
+    count_add(&core->busy_ns, (uint64_t)end.run_ns);
     return OUTCOME_ENCODED;
 }
 
@@ -346,7 +340,7 @@ int task_receive(struct task *task, bool here)
         return 0;
     struct activity activity = {ACTIVITY_RECEIVING, task_core(task), task, NULL};
     activity_begin(&activity);
-    int status = (int)task->job->future.status;
+    int status = job_end(task->job).status;
     task->withdrawn = status == COVEY_ECANCELLED || status == COVEY_ESTOPPED;
     PyObject *value;
     enum outcome outcome = task_outcome(task, &value);
@@ -361,12 +355,12 @@ static size_t list_ended(struct core *core, struct task *tasks[RECEIVE_BATCH])
     struct covey__job *jobs[RECEIVE_BATCH];
     size_t count = 0;
     Py_BEGIN_CRITICAL_SECTION(core);
-    size_t listed = covey__group_ended(&core->tasks, jobs, RECEIVE_BATCH);
+    size_t listed = covey__group_ended(core->tasks, jobs, RECEIVE_BATCH);
     for (size_t i = 0; i < listed; i++) {
-        struct task *task = covey__job_member(jobs[i])->tag;
+        struct task *task = covey__job_tag(jobs[i]);
         if (!task->claimed)
             tasks[count++] = (struct task *)Py_NewRef(task);
-        covey_future_free(&jobs[i]->future);
+        covey_future_free(covey__job_future(jobs[i]));
     }
     Py_END_CRITICAL_SECTION();
     return count;

@@ -3,8 +3,6 @@
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 
-#include "backend/thread/backend.h"
-
 /* What python/covey/_core/_threads.py gives the loop. */
 struct helpers {
     PyObject *pause;
@@ -45,9 +43,9 @@ static bool run_many_items(struct covey__thread_worker *worker, const struct hel
                            struct map *map, const covey_task *task)
 {
     struct covey__job *job = covey__thread_job(worker);
-    PyObject *objects = kept_objects(covey__job_member(job)->tag);
+    PyObject *objects = kept_objects(covey__job_tag(job));
     struct call call = {.function = map->function, .single = !map->spread};
-    Py_ssize_t first = (Py_ssize_t) * (const size_t *)task->arg;
+    Py_ssize_t first = (Py_ssize_t) * (const size_t *)covey__task_data(task).arg;
     Py_ssize_t end = first;
     PyObject *value;
     do {
@@ -61,8 +59,8 @@ static bool run_many_items(struct covey__thread_worker *worker, const struct hel
     } while (value && covey__thread_next_item(worker));
     covey__thread_leave_run(worker, !value);
     if (value)
-        value = covey__job_chunk(job) ? PyList_GetSlice(objects, first, end)
-                                      : PySequence_GetItem(objects, end - 1);
+        value = covey__job_is_chunk(job) ? PyList_GetSlice(objects, first, end)
+                                         : PySequence_GetItem(objects, end - 1);
     *job_local_outcome(job) = value ? value : PyErr_GetRaisedException();
     return value != NULL;
 }
@@ -80,7 +78,7 @@ static bool run_task(struct covey__thread_worker *worker, const struct helpers *
         value = PyErr_GetRaisedException();
     task_claim(task, false); /* before its job ends, so that its callbacks run here */
     covey__thread_finish(worker, outcome == OUTCOME_EXCEPTION);
-    count_add(&task_core(task)->busy_ns, (uint64_t)task->job->future.run_ns);
+    count_add(&task_core(task)->busy_ns, (uint64_t)job_end(task->job).run_ns);
     if (task_end(task, outcome, value, true) < 0)
         PyErr_WriteUnraisable((PyObject *)task);
     Py_DECREF(task);
@@ -94,8 +92,8 @@ static bool run_items(struct covey__thread_worker *worker, const struct helpers 
     struct covey__job *job = covey__thread_job(worker);
     bool is_bytecode = PyFunction_Check(map->function);
     covey__thread_restart_clock(worker);
-    bool has_succeeded = covey__job_run(job) ? run_many_items(worker, helpers, map, task)
-                                             : run_lone_item(helpers, map, job);
+    bool has_succeeded = covey__job_is_run(job) ? run_many_items(worker, helpers, map, task)
+                                                : run_lone_item(helpers, map, job);
     covey__thread_finish(worker, !has_succeeded);
     if (map_receive(map) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
@@ -106,7 +104,7 @@ static bool run_items(struct covey__thread_worker *worker, const struct helpers 
 /* It is counted out before the jobs are read, and a submit counts its job before the threads. */
 static int count_out(struct core *core)
 {
-    if (core->backend->events->drained(core->pool))
+    if (covey__pool_is_drained(core->pool))
         return 0;
     core->starts--;
     return core_regrow(core);
@@ -132,10 +130,10 @@ int run_worker_thread(struct core *core, PyObject *arguments)
         }
         if (status != COVEY_OK)
             break;
-        const struct covey__member *member = covey__job_member(covey__thread_job(worker));
-        bool is_bytecode = member->group == &core->tasks
-                               ? run_task(worker, &helpers, member->tag)
-                               : run_items(worker, &helpers, member->group->context, task);
+        struct covey__job *job = covey__thread_job(worker);
+        bool is_bytecode = covey__job_group(job) == core->tasks
+                               ? run_task(worker, &helpers, covey__job_tag(job))
+                               : run_items(worker, &helpers, covey__job_window_context(job), task);
         if (!is_bytecode && discard(PyObject_CallNoArgs(helpers.pause)) < 0)
             PyErr_WriteUnraisable(helpers.pause);
     }

@@ -1,9 +1,6 @@
 /* What starting worker processes needs, and the os module lacks. */
 #include "ext/worker/launch.h"
 
-#include "linux/memory.h"
-#include "linux/proc.h"
-
 #include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -17,7 +14,7 @@ PyObject *open_pidfd(PyObject *Py_UNUSED(module), PyObject *args)
     int pid;
     if (!PyArg_ParseTuple(args, "i", &pid))
         return NULL;
-    int fd = covey__proc_open(pid).fd;
+    int fd = covey__proc_sentinel(pid);
     return fd >= 0 ? PyLong_FromLong(fd) : Py_NewRef(Py_None);
 }
 

@@ -1,9 +1,6 @@
 /* Counting the shared locks that a worker takes or holds. In Python it would double their cost. */
 #include "ext/worker/locks.h"
 
-#include "backend/process/process.h"
-#include "linux/thread.h"
-
 #include <stdatomic.h>
 
 /* Stands in for a _multiprocessing.SemLock. */

@@ -14,8 +14,6 @@
  */
 #include "ext/worker/output.h"
 
-#include "linux/thread.h"
-
 #include <stdio_ext.h>
 
 static size_t size_of_fields(PyObject *object)

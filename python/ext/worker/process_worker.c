@@ -5,10 +5,6 @@
 #include "ext/worker/output.h"
 #include "ext/worker/worker.h"
 
-#include "backend/process/process.h"
-#include "base/clock.h"
-#include "linux/memory.h"
-
 #define CAPSULE "covey._covey.worker"
 
 /* After Ctrl-C the owner gets this long to cancel the queue, before the next task starts. */
@@ -65,12 +61,10 @@ PyObject *report_stacks(PyObject *Py_UNUSED(module), PyObject *args)
     int echoes;
     if (!PyArg_ParseTuple(args, "O&p", to_server, &server, &echoes))
         return NULL;
-    struct covey__stack_dump_options options = {.source_fd = covey__memfd_new("covey-stack", 0),
-                                                .echoes = echoes};
-    if (options.source_fd < 0)
+    int fd = covey__memfd_new("covey-stack", 0);
+    if (fd < 0)
         return Py_BuildValue("ii", -1, 0);
-    return Py_BuildValue("ii", options.source_fd,
-                         covey__worker_report_stacks(server->worker, options));
+    return Py_BuildValue("ii", fd, covey__worker_report_stacks(server->worker, fd, echoes, NULL));
 }
 
 PyObject *fail_start(PyObject *Py_UNUSED(module), PyObject *args)
@@ -204,7 +198,7 @@ static int run(struct server *server, covey_task *task)
         output_flush(&server->output);
         if (server->interrupted)
             covey__worker_leave_run(server->worker);
-        covey__worker_finish(server->worker, task->failed ? task->code : 0);
+        covey__worker_finish(server->worker, covey__task_code(task));
     }
     Py_XDECREF(value);
     call_clear(&call);
@@ -250,7 +244,7 @@ static int run_chunk(struct server *server, covey_task *task, struct covey__chun
     }
     if (result == 0) {
         output_flush(&server->output);
-        covey__worker_finish(server->worker, task->failed ? task->code : 0);
+        covey__worker_finish(server->worker, covey__task_code(task));
     }
     if (results && chunk.may_be_kept && (size_t)PyList_GET_SIZE(results) < chunk_length(&chunk)) {
         receiver->chunk_serial = slice.serial;

@@ -104,16 +104,6 @@ struct covey__coordinator {
     bool freed;
 };
 
-/* Its context is rank 0's struct covey__rank, which it takes over if it succeeds. */
-covey__backend_new_fn covey__coordinator_new;
-
-/* covey__host_wait(), whose one event here is COVEY__HOST_FINISHED. */
-int covey__coordinator_wait(struct covey__backend *backend, int *index);
-
-/* covey__host_stack(), for a task on any rank. */
-size_t covey__coordinator_stack(struct covey__backend *backend, struct covey__job *job,
-                                char text[COVEY__STACK_TEXT_SIZE]);
-
 static inline struct covey__coordinator *covey__coordinator_of(struct covey__backend *backend)
 {
     return COVEY__CONTAINER(backend, struct covey__coordinator, base);

@@ -1,5 +1,5 @@
 /* How often a rank looks for messages. */
-#include "backend/mpi/polling.h"
+#include "embed/mpi.h"
 
 #include "base/clock.h"
 

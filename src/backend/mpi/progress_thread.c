@@ -1,9 +1,9 @@
 /* The coordinator's thread: it reads the agents' reports, sends orders, and runs rank 0's agent. */
 #include "backend/mpi/coordinator.h"
 
-#include "backend/mpi/polling.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "embed/mpi.h"
 
 static const char *name_of_sender(const struct covey__rank *rank)
 {

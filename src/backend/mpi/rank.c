@@ -1,7 +1,7 @@
 /* A rank's service, and its end. */
 #include "backend/mpi/rank.h"
 
-#include "backend/mpi/polling.h"
+#include "embed/mpi.h"
 
 #include <stdlib.h>
 

@@ -14,19 +14,13 @@ struct covey__rank {
     int number;
     int count;
     struct covey__rank_member *members; /* all ranks */
-    bool is_hosted;                     /* see start.h */
+    bool is_hosted;                     /* see embed/mpi.h */
     bool finalizes;                     /* covey initialised MPI */
     struct covey__rank_agent agent;
     struct covey__transport orders; /* rank 0 only */
 };
 
-/* Serves until the coordinator says QUIT, and gives the status that came with that. */
-int covey__rank_serve(struct covey__rank *rank);
-
 /* On rank 0: has all ranks quit, with this thread's last error unless `status` is COVEY_OK. */
 void covey__rank_quit_all(struct covey__rank *rank, int status);
-
-/* Frees all that the rank holds, but a host's local pool. It ends MPI if covey has started that. */
-void covey__rank_leave(struct covey__rank *rank);
 
 #endif

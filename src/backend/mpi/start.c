@@ -9,13 +9,13 @@
  */
 #include <covey/mpi.h>
 
-#include "backend/mpi/start.h"
+#include "backend/mpi/rank.h"
 
 #include "backend/mpi/coordinator.h"
-#include "backend/mpi/polling.h"
 #include "backend/process/launch/server.h"
 #include "backend/process/process.h"
 #include "base/error.h"
+#include "embed/mpi.h"
 
 #include <stdio.h>
 #include <stdlib.h>

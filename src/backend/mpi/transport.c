@@ -1,7 +1,7 @@
 /* Ordered records between ranks, gathered into few MPI messages. */
 #include "backend/mpi/transport.h"
 
-#include "backend/mpi/polling.h"
+#include "embed/mpi.h"
 #include "linux/memory.h"
 
 #include <stdalign.h>

@@ -12,6 +12,7 @@
 #define COVEY_BACKEND_MPI_TRANSPORT_H
 
 #include "base/list.h"
+#include "embed/mpi.h"
 #include "linux/sync.h"
 
 #include <mpi.h>
@@ -103,6 +104,5 @@ static inline const char *covey__mpi_record_text(const struct covey__mpi_record 
 
 /* calloc() for the little that a rank needs to go on talking. Failure is an error of MPI's. */
 void *covey__transport_calloc(MPI_Comm comm, size_t count, size_t size);
-_Noreturn void covey__transport_out_of_memory(MPI_Comm comm);
 
 #endif

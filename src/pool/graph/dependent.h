@@ -14,7 +14,6 @@
 #include "pool/job.h"
 
 #define COVEY__MOST_INPUTS ((size_t)1 << 24)
-#define COVEY__NO_INPUT UINT32_MAX
 
 struct covey__input_link {
     struct covey__listener listener;
@@ -65,8 +64,8 @@ static inline size_t covey__dependent_size(size_t inputs)
            inputs * sizeof(struct covey__input_link);
 }
 
-/* For a job that has ended: the index of the input whose cause it has, or COVEY__NO_INPUT. */
-static inline uint32_t covey__job_failed_input(struct covey__job *job)
+/* As covey__job_failed_input(). */
+static inline uint32_t covey__dependent_failed_input(struct covey__job *job)
 {
     return job->has_inputs && covey__job_dependent(job)->has_inherited
                ? atomic_load(&covey__job_dependent(job)->failed)
@@ -75,9 +74,6 @@ static inline uint32_t covey__job_failed_input(struct covey__job *job)
 
 /* The jobs that wait for their inputs. */
 uint64_t covey__pool_waiting(covey_pool *pool);
-
-/* Checks the options `after` and `after_count`. */
-int covey__check_inputs(const covey_submit_options *options);
 
 /* The first is called as a job is made, and the second as it gives up its argument. */
 void covey__dependent_init(covey_pool *pool, struct covey__job *job,
@@ -92,12 +88,6 @@ bool covey__dependent_was_waiting(struct covey__job *job, bool cancel);
 
 /* For a shutdown that cancels queued jobs: ends every waiting dependent, as deferred work. */
 void covey__dependents_give_up(covey_pool *pool);
-
-/*
- * redirect.c: has the pool's dependents wait for `replacement` instead of `input`.
- * If `input` ends meanwhile, some may keep it. The caller holds a reference to both.
- */
-void covey__dependents_redirect(covey_pool *pool, covey_future *input, covey_future *replacement);
 
 /* argument.c: replaces the argument with a packed one, or leaves it and fails. */
 int covey__dependent_pack(covey_pool *pool, struct covey__job *job);

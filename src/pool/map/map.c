@@ -5,8 +5,10 @@
 #include "base/clock.h"
 #include "base/copy.h"
 #include "base/inlining.h"
+#include "embed/map.h"
 #include "linux/sizes.h"
-#include "pool/map/window.h"
+#include "pool/group.h"
+#include "pool/run.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,9 @@
 #ifndef COVEY_POOL_MAP_WINDOW_STATE_H
 #define COVEY_POOL_MAP_WINDOW_STATE_H
 
-#include "pool/map/window.h"
+#include "embed/map.h"
+#include "pool/group.h"
+#include "pool/run.h"
 
 #include <pthread.h>
 

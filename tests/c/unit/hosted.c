@@ -1,6 +1,5 @@
 /* A pool whose workers the host starts: when it wants one, and starts that go wrong. */
-#include "backend/process/process.h"
-#include "pool/pool.h"
+#include "embed.h"
 
 #include "support/test.h"
 
@@ -42,7 +41,8 @@ static pid_t fork_worker(struct covey__worker_params params, const struct gate *
     covey__worker_ready(worker, NULL);
     for (covey_task *task; (status = covey__worker_next(worker, true, &task)) != COVEY_EEND;) {
         if (status == COVEY_OK)
-            covey__worker_finish(worker, task_pass(task, task->arg, task->size));
+            covey__worker_finish(
+                worker, task_pass(task, covey__task_data(task).arg, covey__task_data(task).size));
     }
     _exit(0);
 }
@@ -70,7 +70,7 @@ static void expect_exit(void)
 {
     int index;
     assert_int_equal(covey__host_wait(hosted, &index), COVEY__HOST_EXITED);
-    covey__host_reaped(hosted, index, &COVEY__UNKNOWN_EXIT);
+    covey__host_reaped(hosted, index, &(struct covey__exit){0});
 }
 
 static void finish(int workers)

@@ -12,6 +12,7 @@
 #define COVEY_BACKEND_PROCESS_OWNER_THROTTLE_H
 
 #include "backend/backend.h"
+#include "embed/processes.h"
 
 #include <pthread.h>
 
@@ -22,12 +23,6 @@ struct covey__throttle {
     atomic_bool is_lifted; /* it is also read without the lock, by the thread that writes it */
     _Atomic pthread_t callback_thread;
 };
-
-/* A result of `size` bytes has begun to wait for its callback. */
-void covey__throttle_add(struct covey__backend *backend, size_t size);
-
-/* This thread is about to run a callback. `size` is what was added for it, or 0. */
-void covey__throttle_take(struct covey__backend *backend, size_t size);
 
 /* This thread is about to wait for the pool, and holds the owner's lock. */
 void covey__throttle_note_wait(struct covey__backend *backend);

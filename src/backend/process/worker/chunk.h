@@ -1,4 +1,4 @@
-/* A worker's way through a chunk: see runs.md. process.h has the calls that its host makes. */
+/* A worker's way through a chunk: see runs.md. Its host's calls are in embed/worker_process.h. */
 #ifndef COVEY_BACKEND_PROCESS_WORKER_CHUNK_H
 #define COVEY_BACKEND_PROCESS_WORKER_CHUNK_H
 

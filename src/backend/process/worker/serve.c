@@ -59,9 +59,7 @@ void covey__worker_main(const struct covey__worker_params *params, pid_t server)
     struct covey__worker *worker = NULL;
     if (covey__worker_attach(&worker, params) != COVEY_OK)
         covey__child_exit(EXIT_FAILURE);
-    covey__worker_report_stacks(
-        worker, (struct covey__stack_dump_options){.outermost = __builtin_return_address(0),
-                                                   .source_fd = -1});
+    covey__worker_report_stacks(worker, -1, false, __builtin_return_address(0));
     covey__worker_name(worker->header->name, params->index);
 
     static char message[COVEY__MESSAGE_SIZE];

@@ -158,12 +158,15 @@ int covey__worker_follow_owner(struct covey__worker *worker)
     return status;
 }
 
-bool covey__worker_report_stacks(struct covey__worker *worker,
-                                 struct covey__stack_dump_options options)
+bool covey__worker_report_stacks(struct covey__worker *worker, int source_fd, bool echoes,
+                                 const void *outermost)
 {
-    options.dump = &worker->writer.channel->stack;
-    options.flag_fd = worker->writer.supervisor_fd;
-    return covey__stack_dump_install(options);
+    return covey__stack_dump_install(
+        (struct covey__stack_dump_options){.dump = &worker->writer.channel->stack,
+                                           .flag_fd = worker->writer.supervisor_fd,
+                                           .outermost = outermost,
+                                           .source_fd = source_fd,
+                                           .echoes = echoes});
 }
 
 void covey__worker_heed_signals(struct covey__worker *worker)

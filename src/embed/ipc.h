@@ -1,11 +1,38 @@
-/* A dict's calls for a host that brings its own buffers and must be able to break into a wait. */
-#ifndef COVEY_IPC_DICT_H
-#define COVEY_IPC_DICT_H
-
-#include "ipc/robust.h"
-#include "ipc/sink.h"
+/* Queues and dicts for a host that brings its own buffers, and must be able to break into a wait.
+ */
+#ifndef COVEY_EMBED_IPC_H
+#define COVEY_EMBED_IPC_H
 
 #include <covey/ipc.h>
+
+#include <stdbool.h>
+
+/* How long a call may wait, and how its caller breaks in. */
+struct covey__wait_limits {
+    int64_t deadline;
+    /* Not even a lock is waited for, so COVEY_ETIMEDOUT may only mean that a peer is at work. */
+    bool nonblocking;
+    /* Optional: asked before each sleep, with no lock held. If true, COVEY_ESTOPPED follows. */
+    bool (*interrupted)(void *context);
+    void *context;
+};
+
+/*
+ * Where a call puts the bytes that it hands out. Zeroed, it gets its memory from malloc(). With
+ * `data` set it is a buffer of the caller's, and COVEY_ETOOBIG says that this must hold `size`.
+ */
+struct covey__sink {
+    void *data;
+    size_t capacity;
+    size_t size;
+};
+
+int covey__queue_put(covey_queue *queue, const void *data, size_t size,
+                     const struct covey__wait_limits *limits);
+
+/* An item that does not fit the sink stays in the queue. */
+int covey__queue_get(covey_queue *queue, struct covey__sink *sink,
+                     const struct covey__wait_limits *limits);
 
 struct covey__bytes {
     const void *data;

@@ -14,14 +14,10 @@
  * `receive`. A window may instead be one of chunks. Those go through `read` and `receive` as single
  * jobs do, and count for all of their items.
  */
-#ifndef COVEY_POOL_MAP_WINDOW_H
-#define COVEY_POOL_MAP_WINDOW_H
+#ifndef COVEY_EMBED_MAP_H
+#define COVEY_EMBED_MAP_H
 
-#include "pool/group.h"
-#include "pool/run.h"
-
-/* From one of the user's operations: give up this call, and leave the rest as it is. */
-#define COVEY__EINTERRUPTED (-200)
+#include "embed/run.h"
 
 #define COVEY__WINDOW_BATCH 128
 /* An item of this size should end its batch. */
@@ -127,6 +123,12 @@ int covey__window_new(struct covey__window **window, covey_pool *pool,
 /* Discards every outcome, also of jobs that have yet to end, which are never received. */
 void covey__window_free(struct covey__window *window);
 
+/* The `context` of the settings of the window that a job belongs to. */
+void *covey__job_window_context(struct covey__job *job);
+
+/* Whether a job that `read` has just made is large or held, and so should end its batch. */
+bool covey__job_ends_batch(struct covey__job *job);
+
 /* For `read`. */
 struct covey__group *covey__window_group(struct covey__window *window);
 const struct covey__reservation *covey__window_reservation(struct covey__window *window);
@@ -163,7 +165,7 @@ bool covey__window_close(struct covey__window *window, int status);
 /* The status that closed the input, or COVEY_OK. */
 int covey__window_status(struct covey__window *window);
 
-/* As covey__group_cancel(). */
+/* Cancels, or also stops, the jobs in a range of indices. Returns whether any ends that way. */
 bool covey__window_cancel(struct covey__window *window, uint64_t from_index, uint64_t to_index,
                           bool stop);
 
