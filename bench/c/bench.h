@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 #include <time.h>
 
 #ifdef __cplusplus
@@ -32,6 +33,16 @@ struct text {
 /* The size of a text after zlib has compressed it. */
 uint64_t deflated_size(struct text text);
 
+/* The image of 256 MiB, and what is done to it. */
+#define IMAGE_PIXELS ((size_t)64 << 20)
+void scale_pixels(float *pixels, size_t count, float factor);
+
+/* The most round trips that are in flight at once, and the most bytes in one. */
+#define LARGEST_WINDOW 64
+#define LARGEST_TRIP ((size_t)1 << 20)
+
+typedef void echo_check(const void *data, size_t size);
+
 /* A pool of one kind. A row leaves out the contenders that lack what it calls. */
 struct contender {
     const char *name;
@@ -50,7 +61,14 @@ struct contender {
     uint32_t (*call)(struct work work);
 
     /* Sends bytes to a task and back, and shows them to `check`. */
-    void (*echo)(const void *data, size_t size, void (*check)(const void *data, size_t size));
+    void (*echo)(const void *data, size_t size, echo_check *check);
+    /* The same with a window of them in flight, whose places are used in turn from 0. */
+    void (*begin_trips)(size_t window); /* optional */
+    void (*send)(size_t place, const void *data, size_t size);
+    void (*receive)(size_t place, echo_check *check);
+    /* Makes the one image, and scales all of it in place. */
+    float *(*new_image)(void);
+    void (*scale_image)(float factor);
     void (*loop)(loop_body *body, const double *in, double *out, size_t count);
     /* With one task for each call. */
     uint64_t (*fibonacci)(int n);
@@ -66,9 +84,10 @@ struct contender {
 };
 
 extern const struct contender covey_processes, covey_threads, libuv, glib, onetbb, openmp, pipes,
-    serial;
+    shared_memory, shared_memory_in_place, serial;
 
 int64_t read_clock(clockid_t clock);
+int64_t cpu_ns_of(const pid_t *pids, int count);
 
 /* The calling thread's scratch memory. It is reused, so a contender's own records cost it little.
  */

@@ -96,3 +96,21 @@ const struct contender serial = {.name = "serial",
                                  .echo = copy_twice,
                                  .loop = loop_serially,
                                  .deflate = deflate_serially};
+
+int64_t cpu_ns_of(const pid_t *pids, int count)
+{
+    int64_t sum = 0;
+    for (int i = 0; i < count; i++) {
+        clockid_t clock = 0;
+        CHECK(clock_getcpuclockid(pids[i], &clock) == 0);
+        sum += read_clock(clock);
+    }
+    return sum;
+}
+
+void scale_pixels(float *pixels, size_t count, float factor)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        pixels[i] *= factor;
+}

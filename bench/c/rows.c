@@ -4,7 +4,8 @@
  *     bench                  lists the rows and their contenders, one pair a line
  *     bench ROW CONTENDER    prints the figure, and the CPU seconds spent for each wall second
  *
- * Pools have as many workers as the environment's WORKERS says, or two.
+ * Pools have as many workers as the environment's WORKERS says, or two. Round trips of many
+ * bytes have as many in flight as its WINDOW says, or four.
  */
 #include "bench.h"
 
@@ -14,6 +15,7 @@
 #include <ftw.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -197,6 +199,119 @@ static double echo_rate(void)
     return 2 * (double)message.size / time_of(echo_once) / 1e9;
 }
 
+static size_t window;
+
+static void trips_checked_by(echo_check *check, size_t count)
+{
+    if (pool->begin_trips)
+        pool->begin_trips(window);
+    for (size_t i = 0; i < count + window; i++) {
+        if (i >= window)
+            pool->receive(i % window, check);
+        if (i < count)
+            pool->send(i % window, message.bytes, message.size);
+    }
+}
+
+#define TRIPS 1024
+
+static void some_trips(void)
+{
+    trips_checked_by(check_echo_in_places, TRIPS);
+}
+
+static double trip_rate(size_t size)
+{
+    const char *chosen = getenv("WINDOW");
+    window = chosen ? strtoul(chosen, NULL, 10) : 4;
+    CHECK(window >= 1 && window <= LARGEST_WINDOW);
+    make_message(size);
+    trips_checked_by(check_echo_whole, 2 * window);
+    return TRIPS / time_of(some_trips);
+}
+
+static double small_trip_rate(void)
+{
+    return trip_rate(MIB / 16);
+}
+
+static double large_trip_rate(void)
+{
+    return trip_rate(LARGEST_TRIP);
+}
+
+/* The CPU time of all processes for one pass, after a pass in which the workers map the image. */
+static double scaling_cpu_time(void)
+{
+    float *pixels = pool->new_image();
+    for (size_t i = 0; i < IMAGE_PIXELS; i++)
+        pixels[i] = (float)(i % 1000);
+    const int passes = 4;
+    pool->scale_image(3);
+    start_watch();
+    for (int i = 0; i < passes; i++)
+        pool->scale_image(2);
+    stop_watch();
+    for (size_t i = 0; i < IMAGE_PIXELS; i++)
+        CHECK(pixels[i] == (float)(i % 1000 * 3 << passes));
+    return (double)watch.cpu / passes / 1e6;
+}
+
+/* The whole machine's private and shared memory, since a pool may hold some that nobody maps. */
+static double machine_mebibytes(void)
+{
+    FILE *file = fopen("/proc/meminfo", "re");
+    CHECK(file != NULL);
+    double kibibytes = 0;
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        if (strncmp(line, "AnonPages:", 10) == 0 || strncmp(line, "Shmem:", 6) == 0)
+            kibibytes += strtod(strchr(line, ':') + 1, NULL);
+    }
+    fclose(file);
+    return kibibytes / 1024;
+}
+
+static struct {
+    atomic_bool is_over;
+    double mebibytes;
+} peak;
+
+static void *watch_memory(void *unused)
+{
+    for (; !atomic_load(&peak.is_over); usleep(2000)) {
+        double mebibytes = machine_mebibytes();
+        peak.mebibytes = mebibytes > peak.mebibytes ? mebibytes : peak.mebibytes;
+    }
+    return unused;
+}
+
+/* It has a run of its own, since the thread that watches would disturb a timing. */
+static double peak_memory_of(double (*measure)(void))
+{
+    double before = peak.mebibytes = machine_mebibytes();
+    pthread_t watcher;
+    CHECK(pthread_create(&watcher, NULL, watch_memory, NULL) == 0);
+    measure();
+    atomic_store(&peak.is_over, true);
+    pthread_join(watcher, NULL);
+    return peak.mebibytes - before;
+}
+
+static double small_trips_memory(void)
+{
+    return peak_memory_of(small_trip_rate);
+}
+
+static double large_trips_memory(void)
+{
+    return peak_memory_of(large_trip_rate);
+}
+
+static double scaling_memory(void)
+{
+    return peak_memory_of(scaling_cpu_time);
+}
+
 #define ITEMS 1000000
 static double items[ITEMS];
 static double transformed[ITEMS];
@@ -360,6 +475,12 @@ static const struct row rows[] = {
     {"busy", busy_round_trip, 0, NEEDS(call)},
     {"efficiency", efficiency, 0, NEEDS(burst)},
     {"echo", echo_rate, 0, NEEDS(echo)},
+    {"64k", small_trip_rate, 0, NEEDS(send)},
+    {"64k-memory", small_trips_memory, 0, NEEDS(send)},
+    {"1m", large_trip_rate, 0, NEEDS(send)},
+    {"1m-memory", large_trips_memory, 0, NEEDS(send)},
+    {"image", scaling_cpu_time, 0, NEEDS(scale_image)},
+    {"image-memory", scaling_memory, 0, NEEDS(scale_image)},
     {"for", loop_time, 0, NEEDS(loop)},
     {"short-for", short_loop_time, 0, NEEDS(loop)},
     {"fib", fibonacci_time, 0, NEEDS(fibonacci)},
@@ -395,8 +516,9 @@ static void measure(const struct row *row)
 int main(int argc, char **argv)
 {
     covey_main();
-    const struct contender *all[] = {&covey_processes, &covey_threads, &libuv, &glib,
-                                     &onetbb,          &openmp,        &pipes, &serial};
+    const struct contender *all[] = {
+        &covey_processes, &covey_threads,          &libuv, &glib, &onetbb, &openmp, &pipes,
+        &shared_memory,   &shared_memory_in_place, &serial};
     for (const struct row *row = rows; row < rows + sizeof rows / sizeof *rows; row++) {
         for (size_t i = 0; i < sizeof all / sizeof(const struct contender *); i++) {
             pool = all[i];

@@ -12,6 +12,7 @@
 
 static covey_pool *pool;
 static int pool_size;
+static covey_buffer *image;
 
 static void open_kind(int kind, int workers)
 {
@@ -34,6 +35,7 @@ static void open_threads(int workers)
 static void close_pool(void)
 {
     covey_pool_free(pool);
+    covey_buffer_free(image);
 }
 
 static covey_future *submit(covey_fn *fn, const void *arg, size_t size)
@@ -114,12 +116,52 @@ static uint32_t call(struct work work)
     return (uint32_t)take(submit_work(work));
 }
 
-static void echo(const void *data, size_t size, void (*check)(const void *, size_t))
+static covey_future *trips[LARGEST_WINDOW];
+
+static void send_bytes(size_t place, const void *data, size_t size)
 {
-    covey_future *future = submit(covey_return, data, size);
-    CHECK(covey_future_result(future, COVEY_FOREVER, &data, &size) == COVEY_OK);
+    trips[place] = submit(covey_return, data, size);
+}
+
+static void receive_bytes(size_t place, echo_check *check)
+{
+    const void *data;
+    size_t size;
+    CHECK(covey_future_result(trips[place], COVEY_FOREVER, &data, &size) == COVEY_OK);
     check(data, size);
-    covey_future_free(future);
+    covey_future_free(trips[place]);
+}
+
+static void echo(const void *data, size_t size, echo_check *check)
+{
+    send_bytes(0, data, size);
+    receive_bytes(0, check);
+}
+
+static float *new_image(void)
+{
+    CHECK(covey_buffer_new(&image, IMAGE_PIXELS * sizeof(float)) == COVEY_OK);
+    return covey_buffer_data(image, NULL);
+}
+
+static int scale_range(covey_task *task, size_t first, size_t count, const void *in, void *out)
+{
+    (void)first;
+    (void)in;
+    scale_pixels(out, count, *(const float *)covey_task_shared(task, NULL));
+    return 0;
+}
+
+static void scale_image(float factor)
+{
+    covey_submit_options each = COVEY_SUBMIT_OPTIONS_INIT;
+    CHECK(covey_shared_new(&each.shared, pool, &factor, sizeof factor) == COVEY_OK);
+    covey_for_options options = COVEY_FOR_OPTIONS_INIT;
+    options.submit = &each;
+    float *pixels = covey_buffer_data(image, NULL);
+    CHECK(covey_for(pool, scale_range, IMAGE_PIXELS, pixels, sizeof *pixels, pixels, sizeof *pixels,
+                    &options) == COVEY_OK);
+    covey_shared_free(each.shared);
 }
 
 static int transform_range(covey_task *task, size_t first, size_t count, const void *in, void *out)
@@ -283,6 +325,10 @@ const struct contender covey_processes = {.name = "covey processes",
                                           .open = open_processes,
                                           .outside_cpu_ns = workers_cpu_ns,
                                           .map = map,
+                                          .send = send_bytes,
+                                          .receive = receive_bytes,
+                                          .new_image = new_image,
+                                          .scale_image = scale_image,
                                           EITHER_KIND};
 const struct contender covey_threads = {
     .name = "covey threads", .open = open_threads, .fibonacci = fibonacci, EITHER_KIND};

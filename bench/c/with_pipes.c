@@ -69,13 +69,7 @@ static uint32_t call(struct work work)
 
 static int64_t workers_cpu_ns(void)
 {
-    int64_t sum = 0;
-    for (int i = 0; i < pool_size; i++) {
-        clockid_t clock = 0;
-        CHECK(clock_getcpuclockid(pids[i], &clock) == 0);
-        sum += read_clock(clock);
-    }
-    return sum;
+    return cpu_ns_of(pids, pool_size);
 }
 
 const struct contender pipes = {.name = "fork and pipes",
