@@ -1,4 +1,4 @@
-/* Private buffers for arguments and results, with the large ones cached for reuse. */
+/* Private buffers for arguments and results, with all but small ones cached for reuse. */
 #include "cache/buffer_cache.h"
 
 #include "base/inlining.h"
@@ -10,22 +10,28 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/* A few dozen buffers of this size, freed together, make malloc() give their pages back. */
+#define LEAST_CACHED ((size_t)8 << 10)
 /* From here up, malloc() would go to the kernel for most buffers, or never give them back. */
 #define LARGE ((size_t)128 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
-#define MOST_KEPT 16
+/* It keeps a few buffers of any size, and more while all of them together are within a budget. */
+#define FEW_KEPT 16
+#define MOST_KEPT 128
+#define BUDGET ((size_t)128 << 20)
 
 /* What precedes every buffer. */
 struct header {
-    alignas(max_align_t) size_t mapped; /* the length of its mapping, or 0 if from malloc() */
+    alignas(max_align_t) size_t length; /* with this header; from LARGE up, it is a mapping */
     struct covey__buffer_cache *cache;  /* holds a reference; may be NULL */
 };
 
 struct covey__buffer_cache {
-    atomic_size_t references; /* its owner, and each large buffer in use */
+    atomic_size_t references; /* its owner, and each buffer in use that it may keep */
     atomic_bool in_use;       /* written under `lock` */
     covey__mutex lock;        /* guards the rest */
     bool asked;               /* for a buffer, since the last trim */
+    size_t bytes;             /* of those that it keeps */
     int count;
     int unneeded; /* so many of the first have been unused since the last trim */
     struct header *kept[MOST_KEPT];
@@ -50,10 +56,19 @@ bool covey__buffer_cache_in_use(struct covey__buffer_cache *cache)
     return atomic_load(&cache->in_use);
 }
 
+static void destroy(struct header *header)
+{
+    if (header->length >= LARGE)
+        munmap(header, header->length);
+    else
+        free(header);
+}
+
 static struct header *remove_kept(struct covey__buffer_cache *cache, int index)
 {
     struct header *header = cache->kept[index];
     cache->unneeded -= index < cache->unneeded;
+    cache->bytes -= header->length;
     cache->count--;
     for (int i = index; i < cache->count; i++)
         cache->kept[i] = cache->kept[i + 1];
@@ -67,10 +82,8 @@ void covey__buffer_cache_trim(struct covey__buffer_cache *cache, bool all)
         atomic_store(&cache->in_use, false);
         cache->unneeded = cache->count;
     }
-    while (cache->unneeded > 0) {
-        struct header *header = remove_kept(cache, 0);
-        munmap(header, header->mapped);
-    }
+    while (cache->unneeded > 0)
+        destroy(remove_kept(cache, 0));
     cache->unneeded = cache->count;
     cache->asked = false;
     covey__unlock(&cache->lock);
@@ -92,35 +105,39 @@ static struct header *take(struct covey__buffer_cache *cache, size_t length)
     atomic_store(&cache->in_use, true);
     cache->asked = true;
     for (int i = cache->count - 1; i >= 0 && !found; i--) {
-        if (cache->kept[i]->mapped >= length && cache->kept[i]->mapped / 2 <= length)
+        if (cache->kept[i]->length >= length && cache->kept[i]->length / 2 <= length)
             found = remove_kept(cache, i);
     }
     covey__unlock(&cache->lock);
     return found;
 }
 
-/* Keeps a buffer if it can. Returns the one to unmap: it, one that it displaces, or NULL. */
+/* Keeps a buffer if it can. Returns the one to destroy: it, one that it displaces, or NULL. */
 static struct header *keep(struct covey__buffer_cache *cache, struct header *header)
 {
     covey__lock(&cache->lock);
     if (atomic_load(&cache->in_use)) {
-        struct header *displaced = cache->count == MOST_KEPT ? remove_kept(cache, 0) : NULL;
+        while (cache->count > FEW_KEPT && cache->bytes + header->length > BUDGET)
+            destroy(remove_kept(cache, 0));
+        bool is_full = cache->count == MOST_KEPT ||
+                       (cache->count == FEW_KEPT && cache->bytes + header->length > BUDGET);
+        struct header *displaced = is_full ? remove_kept(cache, 0) : NULL;
         cache->kept[cache->count++] = header;
+        cache->bytes += header->length;
         header = displaced;
     }
     covey__unlock(&cache->lock);
     return header;
 }
 
-static struct header *map_new(size_t length)
+static struct header *allocate(size_t length)
 {
-    struct header *header =
-        mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (header == MAP_FAILED)
+    struct header *header = length < LARGE ? malloc(length) : covey__new_sparse(length);
+    if (!header)
         return NULL;
     if (length >= 2 * HUGE_PAGE)
         covey__pages_prefer_huge(header, length);
-    header->mapped = length;
+    header->length = length;
     return header;
 }
 
@@ -128,17 +145,14 @@ COVEY__OUT_OF_LINE void *covey__buffer_new(struct covey__buffer_cache *cache, si
 {
     if (size > SIZE_MAX / 2)
         return NULL;
-    if (size < LARGE) {
-        struct header *header = malloc(sizeof *header + size);
-        if (!header)
-            return NULL;
-        *header = (struct header){0};
-        return header + 1;
-    }
-    size_t length = covey__round_up(sizeof(struct header) + size, COVEY__PAGE);
+    size_t length = sizeof(struct header) + size;
+    if (length >= LARGE)
+        length = covey__round_up(length, COVEY__PAGE);
+    if (size < LEAST_CACHED)
+        cache = NULL;
     struct header *header = cache ? take(cache, length) : NULL;
     if (!header)
-        header = map_new(length);
+        header = allocate(length);
     if (!header)
         return NULL;
     header->cache = cache;
@@ -152,15 +166,11 @@ COVEY__OUT_OF_LINE void covey__buffer_free(void *buffer)
     if (!buffer)
         return;
     struct header *header = (struct header *)buffer - 1;
-    if (header->mapped == 0) {
-        free(header);
-        return;
-    }
     struct covey__buffer_cache *cache = header->cache;
     if (cache) {
         header = keep(cache, header);
         release(cache);
     }
     if (header)
-        munmap(header, header->mapped);
+        destroy(header);
 }

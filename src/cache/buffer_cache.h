@@ -1,8 +1,9 @@
 /*
  * Private buffers for arguments and results.
  *
- * Faulting in a large buffer costs several times what filling it does, so a cache keeps a few
- * freed ones, with their pages, while its pool is busy. Buffers may outlive the cache's owner.
+ * Faulting in a buffer costs several times what filling it does, so a cache keeps freed ones of
+ * several pages or more, with their pages, while its pool is busy. Buffers may outlive the cache's
+ * owner.
  */
 #ifndef COVEY_CACHE_BUFFER_CACHE_H
 #define COVEY_CACHE_BUFFER_CACHE_H
@@ -19,7 +20,7 @@ bool covey__buffer_cache_in_use(struct covey__buffer_cache *cache);
 
 /*
  * Frees the buffers that have not been needed since the last trim. With `all`, or if none has been,
- * it frees all and keeps nothing more until the next large buffer is asked for.
+ * it frees all and keeps nothing more until the next such buffer is asked for.
  */
 void covey__buffer_cache_trim(struct covey__buffer_cache *cache, bool all);
 

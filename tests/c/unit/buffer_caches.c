@@ -40,3 +40,25 @@ TEST(a_stash_that_nobody_uses_keeps_nothing_after_two_trims)
     assert_false(use(buffer_cache, SIZE));
     covey__buffer_cache_free(buffer_cache);
 }
+
+TEST(a_whole_window_of_buffers_stays_warm)
+{
+    for (size_t size = SIZE / 64; size <= SIZE; size *= 8) {
+        struct covey__buffer_cache *buffer_cache = covey__buffer_cache_new();
+        unsigned char *buffers[64];
+        for (size_t i = 0; i < COUNT(buffers); i++) {
+            assert_non_null(buffers[i] = covey__buffer_new(buffer_cache, size));
+            buffers[i][0] = (unsigned char)(i + 1);
+        }
+        for (size_t i = 0; i < COUNT(buffers); i++)
+            covey__buffer_free(buffers[i]);
+        assert_true(covey__buffer_cache_in_use(buffer_cache));
+        for (size_t i = COUNT(buffers); i-- > 0;) {
+            assert_ptr_equal(covey__buffer_new(buffer_cache, size), buffers[i]);
+            assert_int_equal(buffers[i][0], i + 1);
+        }
+        covey__buffer_cache_free(buffer_cache);
+        for (size_t i = 0; i < COUNT(buffers); i++)
+            covey__buffer_free(buffers[i]);
+    }
+}
