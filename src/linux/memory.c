@@ -1,8 +1,10 @@
 /* Shared memory files: anonymous, so that nothing is left behind whoever is killed. */
 #include "linux/memory.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/inlining.h"
+#include "linux/cgroup.h"
 #include "linux/descriptor.h"
 #include "linux/sync.h"
 
@@ -31,12 +33,27 @@ void *covey__new_sparse(size_t size)
     return memory != MAP_FAILED ? memory : NULL;
 }
 
-COVEY__OUT_OF_LINE size_t covey__machine_memory(void)
+/* A limit can be changed at any time, but finding it reads several files. Threads may race here. */
+static uint64_t recent_cgroup_limit(void)
 {
+    static _Atomic uint64_t limit;
+    static _Atomic int64_t stale_at;
+    if (covey__passed(atomic_load(&stale_at))) {
+        atomic_store(&limit, covey__cgroup_memory(COVEY__OWN_CGROUP_FILES));
+        atomic_store(&stale_at, covey__deadline(COVEY_SECONDS(1)));
+    }
+    return atomic_load(&limit);
+}
+
+COVEY__OUT_OF_LINE size_t covey__usable_memory(bool with_swap)
+{
+    uint64_t bytes = recent_cgroup_limit();
     struct sysinfo info;
-    uint64_t bytes = SIZE_MAX / 4;
-    if (sysinfo(&info) == 0)
-        bytes = ((uint64_t)info.totalram + info.totalswap) * info.mem_unit;
+    if (sysinfo(&info) == 0) {
+        uint64_t ram = (uint64_t)info.totalram * info.mem_unit;
+        uint64_t swap = with_swap ? (uint64_t)info.totalswap * info.mem_unit : 0;
+        bytes = (bytes < ram ? bytes : ram) + swap;
+    }
     return bytes < SIZE_MAX / 4 ? (size_t)bytes : SIZE_MAX / 4;
 }
 

@@ -18,8 +18,11 @@ void *covey__new_aligned(size_t count, size_t size);
 /* Zeroed memory that costs nothing until it is written, or NULL. Free it with covey__unmap(). */
 void *covey__new_sparse(size_t size);
 
-/* RAM and swap together, in bytes; never more than a quarter of the address space. */
-size_t covey__machine_memory(void);
+/*
+ * The machine's RAM or a cgroup's limit, whichever is less, in bytes. It is never more than a
+ * quarter of the address space.
+ */
+size_t covey__usable_memory(bool with_swap);
 
 /* Whether `fd` is a memory file whose name starts with the short text `start`. */
 bool covey__memfd_is_named(int fd, const char *start);

@@ -8,10 +8,11 @@
 
 int covey__check_size(size_t size, const char *what)
 {
-    if (size <= ALWAYS_FITS || size <= covey__machine_memory())
+    if (size <= ALWAYS_FITS || size <= covey__usable_memory(true))
         return COVEY_OK;
-    return covey__error(COVEY_ETOOBIG, "%s of %zu bytes is more than this machine's memory (%zu)",
-                        what, size, covey__machine_memory());
+    return covey__error(COVEY_ETOOBIG,
+                        "%s of %zu bytes is more than this machine's memory, or a cgroup's (%zu)",
+                        what, size, covey__usable_memory(true));
 }
 
 int covey__check_bytes(const void *data, size_t size, const char *what)

@@ -1,6 +1,7 @@
-/* The default size of a pool: CPU affinity, and cgroup quotas read from made-up files. */
+/* CPU affinity, and the limits of cgroups, which are read from made-up files. */
 #include "support/test.h"
 
+#include "linux/cgroup.h"
 #include "linux/cpus.h"
 
 #include <limits.h>
@@ -119,4 +120,26 @@ TEST(cpu_affinity_bounds_the_default)
     assert_in_range(covey__usable_cpus(), 1, CPU_COUNT(&allowed));
     use_one_cpu();
     assert_int_equal(covey__usable_cpus(), 1);
+}
+
+static uint64_t memory_for(const char *groups, const char *mounts)
+{
+    put("cgroup", groups);
+    put("mountinfo", mounts);
+    return covey__cgroup_memory("cgroup", "mountinfo");
+}
+
+TEST(the_tightest_memory_limit_counts_in_either_version)
+{
+    const char *mounts = V1_MOUNT V2_MOUNT "33 25 0:29 / mem rw - cgroup cgroup rw,memory\n";
+    enter_scratch_folder();
+    put("v2/a/b/memory.max", "max\n");
+    assert_int_equal(memory_for("0::/a/b\n", mounts), UINT64_MAX);
+    put("v2/a/memory.max", "6442450944\n");
+    assert_int_equal(memory_for("0::/a/b\n", mounts), UINT64_C(6) << 30);
+
+    put("mem/memory.limit_in_bytes", "9223372036854771712\n");
+    put("mem/job/memory.limit_in_bytes", "268435456\n");
+    put("v1/job/memory.limit_in_bytes", "4096\n");
+    assert_int_equal(memory_for("4:memory:/job\n3:cpu:/job\n0::/\n", mounts), 256 << 20);
 }
