@@ -8,7 +8,7 @@
 #include "cache/job_cache.h"
 #include "future/deferred.h"
 #include "linux/thread.h"
-#include "snapshot/snapshot.h"
+#include "snapshot/result.h"
 
 #include <string.h>
 
@@ -35,7 +35,10 @@ void covey__future_init(covey_future *future, struct covey__source *source)
 
 static void drop_payload(covey_future *future)
 {
-    if (future->payload != future->small) {
+    if (future->payload != future->small && future->is_mapped) {
+        covey__result_view_close(future->view);
+        future->is_mapped = false;
+    } else if (future->payload != future->small) {
         covey__buffer_free(future->payload);
         if (future->size >= COVEY__LEAST_SNAPSHOT)
             covey__snapshot_release(atomic_load(&future->snapshot));
@@ -58,6 +61,19 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
     }
     future->size = size;
     return future->payload;
+}
+
+bool covey__future_map(covey_future *future, struct covey__snapshot *snapshot)
+{
+    drop_payload(future);
+    void *data = covey__result_view_open(&future->view, snapshot);
+    if (!data)
+        return false;
+    future->payload = data;
+    future->size = (size_t)snapshot->locator.size;
+    future->is_mapped = true;
+    atomic_init(&future->snapshot, snapshot); /* the view has the reference */
+    return true;
 }
 
 static const char *backtrace_of(const covey_future *future)

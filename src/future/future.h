@@ -23,6 +23,7 @@
 
 struct covey__notifier;
 struct covey__snapshot;
+struct covey__result_view;
 
 /* How long a waiter sleeps before it calls `run_here` again, after that has returned false. */
 #define COVEY__RUN_AGAIN_NS INT64_C(1000000)
@@ -101,10 +102,13 @@ struct covey_future {
     };
     struct covey__source *source; /* dangles once the future has ended */
     struct covey__listener *listeners;
-    void *payload; /* the result, or a message and its terminator: `small`, or a buffer */
+    void *payload; /* the result, or a message and its terminator: `small`, a buffer or a view */
     union {
         alignas(max_align_t) unsigned char small[16];
-        _Atomic(struct covey__snapshot *) snapshot; /* see covey__future_snapshot() */
+        struct {
+            _Atomic(struct covey__snapshot *) snapshot; /* see covey__future_snapshot() */
+            struct covey__result_view *view;            /* if it `is_mapped` */
+        };
     };
     size_t size; /* of the payload, without a terminator */
     int64_t queued_ns;
@@ -117,6 +121,7 @@ struct covey_future {
     int8_t status;
     uint8_t signal;
     bool has_backtrace; /* it follows the message's terminator, and has one too */
+    bool is_mapped;     /* see covey__future_map() */
     uint8_t size_class; /* constant: for a block from covey__job_cache_get(), and otherwise 0 */
 };
 
@@ -148,6 +153,12 @@ void covey__future_init(covey_future *future, struct covey__source *source);
 void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *buffer_cache,
                             size_t size);
 
+/*
+ * Replaces the payload with a private view of a snapshot, which dependents then get too. So writes
+ * to such a payload reach nobody else. Returns false if it cannot be mapped.
+ */
+bool covey__future_map(covey_future *future, struct covey__snapshot *snapshot);
+
 /* Replaces the payload with a message. If memory is short, the status's own text stands in. */
 void covey__future_set_message(covey_future *future, const char *text, size_t length);
 void covey__future_format(covey_future *future, const char *format, ...) COVEY__PRINTF(2, 3);
@@ -155,7 +166,10 @@ void covey__future_format(covey_future *future, const char *format, ...) COVEY__
 /* Replaces the backtrace. Setting a message keeps it; reserving a new payload drops it. */
 void covey__future_set_backtrace(covey_future *future, const char *text, size_t length);
 
-/* A copy of a large result, made once and valid as long as the future; NULL if there is no room. */
+/*
+ * A large result's snapshot, valid as long as the future; NULL if there is no room. Unless the
+ * result is mapped, the first call copies it.
+ */
 struct covey__snapshot *covey__future_snapshot(covey_future *future);
 
 /* Ends the future, wakes its waiters, calls its listeners, and drops the producer's reference. */

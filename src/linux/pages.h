@@ -14,7 +14,8 @@ int covey__pages_map(void **address, size_t size, int protection, int flags, int
 
 /*
  * These give a range of a shared mapping its pages, so that storing to it cannot fail, or return
- * false. The first is for one aligned COVEY__HUGE_PAGE, whose first byte it overwrites.
+ * false. The first is for one aligned COVEY__HUGE_PAGE, in which it overwrites the byte that is at
+ * `offset` in the file.
  */
 bool covey__pages_make_huge(void *address, int fd, uint64_t offset);
 bool covey__pages_populate(void *address, size_t size);

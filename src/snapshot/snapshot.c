@@ -17,6 +17,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define MOST_SPARES 16
+
 /* `lock` guards the rest. The store is open, and `fd` constant, while it has users. */
 static struct store {
     covey__mutex lock;
@@ -28,6 +30,10 @@ static struct store {
     struct covey__extents extents;
     struct covey__link readers;
     struct covey__link released; /* snapshots that had a view when last looked at */
+    struct covey__link spares;   /* released results that still have their pages, oldest first */
+    size_t spare_count;
+    bool has_made_result;     /* since the last trim */
+    atomic_bool keeps_spares; /* is also read without the lock */
 } store;
 
 static struct covey__snapshot *snapshot_at(struct covey__link *link)
@@ -76,9 +82,17 @@ static int add_user(void)
         store.extents = (struct covey__extents){.end = COVEY__PAGE};
         covey__list_init(&store.readers);
         covey__list_init(&store.released);
+        covey__list_init(&store.spares);
     }
     store.users++;
     return COVEY_OK;
+}
+
+static struct covey__snapshot *remove_spare(struct covey__link *link)
+{
+    covey__list_remove(link);
+    store.spare_count--;
+    return snapshot_at(link);
 }
 
 /* The kernel frees what still has views when the last of them goes. */
@@ -91,6 +105,9 @@ static void remove_user(void)
         next = link->next;
         free(snapshot_at(link));
     }
+    while (store.spare_count > 0)
+        free(remove_spare(store.spares.next));
+    atomic_store(&store.keeps_spares, false);
     covey__extents_free(&store.extents);
     covey__close(&store.fd);
 }
@@ -101,16 +118,9 @@ static bool has_view(const struct covey__snapshot *snapshot)
     return answer < 0 ? errno != EINVAL || snapshot->is_written : answer;
 }
 
-/*
- * Frees a released snapshot, or keeps it for later. Called by a user under the lock, which it lets
- * go while the pages are freed.
- */
-static void collect(struct covey__snapshot *snapshot)
+/* Called by a user under the lock, which it lets go while the pages are freed. */
+static void discard(struct covey__snapshot *snapshot)
 {
-    if (has_view(snapshot)) {
-        covey__list_insert(&store.released, &snapshot->link);
-        return;
-    }
     struct covey__extent extent = snapshot->extent;
     int fd = store.fd;
     covey__unlock(&store.lock);
@@ -118,6 +128,19 @@ static void collect(struct covey__snapshot *snapshot)
     free(snapshot);
     covey__lock(&store.lock);
     covey__extents_give_back(&store.extents, extent);
+}
+
+/* Frees a released snapshot, or keeps it for later. Called as discard() is. */
+static void collect(struct covey__snapshot *snapshot)
+{
+    if (has_view(snapshot)) {
+        covey__list_insert(&store.released, &snapshot->link);
+    } else if (snapshot->is_result && store.keeps_spares && store.spare_count < MOST_SPARES) {
+        covey__list_insert(&store.spares, &snapshot->link);
+        store.spare_count++;
+    } else {
+        discard(snapshot);
+    }
 }
 
 static void collect_released(void)
@@ -146,6 +169,30 @@ void covey__snapshots_collect(void)
     if (store.users > 0) {
         store.users++;
         collect_released();
+        remove_user();
+    }
+    covey__unlock(&store.lock);
+}
+
+bool covey__snapshots_keep_spares(void)
+{
+    return atomic_load(&store.keeps_spares);
+}
+
+void covey__snapshots_trim(bool all)
+{
+    if (!covey__snapshots_keep_spares())
+        return;
+    covey__lock(&store.lock);
+    if (store.users > 0) {
+        store.users++;
+        atomic_store(&store.keeps_spares, store.has_made_result && !all);
+        store.has_made_result = false;
+        while (store.spare_count > 0 &&
+               (!store.keeps_spares || snapshot_at(store.spares.next)->is_stale))
+            discard(remove_spare(store.spares.next));
+        for (struct covey__link *link = store.spares.next; link != &store.spares; link = link->next)
+            snapshot_at(link)->is_stale = true;
         remove_user();
     }
     covey__unlock(&store.lock);
@@ -184,25 +231,67 @@ static int lengthen(uint64_t end)
     return covey__memfd_grow(store.fd, end);
 }
 
-/* Gives the snapshot its extent and its locator. Called by a user under the lock. */
-static int allocate(struct covey__snapshot *snapshot)
+/*
+ * Gives the snapshot the extent of the latest spare that is no more than twice as long as it needs.
+ * If there is none, the oldest is freed, so that spares never add to the peak of memory.
+ */
+static bool take_spare(struct covey__snapshot *snapshot)
 {
-    if (store.snapshots == COVEY__MOST_SNAPSHOTS)
-        return covey__error(COVEY_ETOOBIG, "a process can share at most %d objects at a time",
-                            COVEY__MOST_SNAPSHOTS);
+    store.has_made_result = true;
+    atomic_store(&store.keeps_spares, true);
+    size_t length = covey__snapshot_length(&snapshot->locator);
+    for (struct covey__link *link = store.spares.previous; link != &store.spares;
+         link = link->previous) {
+        struct covey__snapshot *spare = snapshot_at(link);
+        uint64_t room = spare->extent.end - spare->locator.offset;
+        if (room >= length && room / 2 <= length) {
+            snapshot->extent = spare->extent;
+            snapshot->locator.offset = spare->locator.offset;
+            free(remove_spare(link));
+            return true;
+        }
+    }
+    if (store.spare_count > 0)
+        discard(remove_spare(store.spares.next));
+    return false;
+}
+
+/* Frees the pages that an earlier result has left past the snapshot's data. */
+static void discard_excess(const struct covey__snapshot *snapshot)
+{
+    const struct covey__snapshot_locator *locator = &snapshot->locator;
+    uint64_t end =
+        locator->offset +
+        covey__round_up(sizeof(struct covey__snapshot_header) + locator->size, COVEY__PAGE);
+    covey__memfd_discard(locator->fd, end, snapshot->extent.end - end);
+}
+
+static int take_extent(struct covey__snapshot *snapshot)
+{
     struct covey__snapshot_locator *locator = &snapshot->locator;
     size_t length = covey__snapshot_length(locator);
     size_t alignment = length >= COVEY__HUGE_PAGE ? COVEY__HUGE_PAGE : COVEY__PAGE;
     if (!covey__extents_take(&store.extents, length, alignment, &snapshot->extent))
         return covey__system_error(ENOMEM, "make shared data");
     int status = lengthen(snapshot->extent.end);
-    if (status != COVEY_OK) {
+    if (status != COVEY_OK)
         covey__extents_give_back(&store.extents, snapshot->extent);
-        return status;
-    }
-    store.snapshots++;
-    locator->serial = ++store.serial;
     locator->offset = snapshot->extent.end - length;
+    return status;
+}
+
+/* Gives the snapshot its extent and its locator. Called as discard() is. */
+static int allocate(struct covey__snapshot *snapshot, bool is_for_result)
+{
+    if (store.snapshots >= COVEY__MOST_SNAPSHOTS)
+        return covey__error(COVEY_ETOOBIG, "a process can share at most %d objects at a time",
+                            COVEY__MOST_SNAPSHOTS);
+    int status = is_for_result && take_spare(snapshot) ? COVEY_OK : take_extent(snapshot);
+    if (status != COVEY_OK)
+        return status;
+    store.snapshots++;
+    struct covey__snapshot_locator *locator = &snapshot->locator;
+    locator->serial = ++store.serial;
     locator->inode = store.inode;
     locator->pid = getpid();
     locator->fd = store.fd;
@@ -228,7 +317,7 @@ static int map(struct covey__snapshot *snapshot)
     return status;
 }
 
-int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size)
+static int make(struct covey__snapshot **snapshot, size_t size, bool is_for_result)
 {
     *snapshot = NULL;
     int status = covey__check_size(size, "shared data");
@@ -246,7 +335,7 @@ int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size)
     status = add_user();
     if (status == COVEY_OK) {
         collect_released();
-        status = allocate(made);
+        status = allocate(made, is_for_result);
         if (status != COVEY_OK)
             remove_user();
     }
@@ -260,6 +349,19 @@ int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size)
         *snapshot = made;
     else
         covey__snapshot_release(made);
+    return status;
+}
+
+int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size)
+{
+    return make(snapshot, size, false);
+}
+
+int covey__snapshot_new_for_result(struct covey__snapshot **snapshot, size_t size)
+{
+    int status = make(snapshot, size, true);
+    if (status == COVEY_OK)
+        discard_excess(*snapshot);
     return status;
 }
 

@@ -78,10 +78,27 @@ struct covey__snapshot {
     struct covey__link link;
     uint16_t fork_depth;
     bool is_written; /* through shared views; its maker says so before there is one */
+    bool is_result;  /* it may become a spare; its maker says so once it is written */
+    bool is_stale;   /* it is a spare, and was one at the last trim too */
 };
 
 /* Makes one with `size` unset bytes, all of which the caller writes before anybody reads them. */
 int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size);
+
+/*
+ * The same for a task's result. Fresh pages cost several times as much as warm ones, so while
+ * results are being made, a few that have been released keep their pages, as spares for the next.
+ */
+int covey__snapshot_new_for_result(struct covey__snapshot **snapshot, size_t size);
+
+/* Whether spares are kept, or would be. Somebody must then trim them in due time. */
+bool covey__snapshots_keep_spares(void);
+
+/*
+ * Frees the spares that have not been needed since the last trim. With `all`, or if no result has
+ * been made since, it frees all and keeps no more until the next is made.
+ */
+void covey__snapshots_trim(bool all);
 
 /*
  * Writes part of a new snapshot; zeros if `data` is NULL. A lack of memory is a status here, and

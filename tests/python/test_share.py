@@ -196,7 +196,7 @@ def test_a_result_is_a_copy_and_the_memory_goes_with_the_last_view(make):
     returned = run(pool, echo, view)
     view[0] = 1
     assert (run(pool, np.sum, view), returned.sum()) == (1, 0)
-    del view
+    del view, returned
     eventually(lambda: snapshot_bytes() == 0)
     assert not covey.shared_array(MIB).any()
 

@@ -144,13 +144,21 @@ enum {
 struct covey__board {
     struct covey__wakeup_state wakeup_state;
     alignas(COVEY__LINE) covey__futex notify;
-    _Atomic uint32_t unmapped;   /* a view of a released snapshot has gone */
-    _Atomic uint32_t calls_host; /* any worker sets it, and the host clears it */
+    _Atomic uint32_t unmapped;       /* a view of a released snapshot has gone */
+    _Atomic uint32_t calls_host;     /* any worker sets it, and the host clears it */
+    _Atomic uint32_t asks_for_block; /* a worker has opened its block request */
     alignas(COVEY__LINE) _Atomic uint32_t watch;
     alignas(COVEY__LINE) _Atomic uint64_t words[COVEY__BOARD_SIZE];
 };
 
-/* One result in a ring, or a part of a run. Its payload follows it, unless that is in the spill. */
+/* Where a record's payload is. For the last two, a struct covey__span follows the record. */
+enum covey__payload_place {
+    COVEY__IN_RING,
+    COVEY__IN_SPILL,
+    COVEY__IN_BLOCK /* B9: the span's `offset` is the block's serial */
+};
+
+/* One result in a ring, or a part of a run. */
 struct covey__record {
     alignas(16) uint32_t position; /* its low bits */
     /* For a chunk: the item reached. Otherwise, unless 0, the payload lists so many results. */
@@ -160,7 +168,7 @@ struct covey__record {
     int32_t code;  /* if it failed */
     uint16_t size; /* of what follows */
     uint8_t failed;
-    uint8_t spilled; /* what follows is a struct covey__span in the spill */
+    uint8_t spilled; /* an enum covey__payload_place */
 };
 
 #define COVEY__RING ((uint32_t)256 << 10)
@@ -190,6 +198,13 @@ enum covey__phase {
     COVEY__START_FAILED = 0x5e5e5e03  /* it could not start, and `message` says why */
 };
 
+/* B9. The worker sets `size` and opens it. The owner sets `answer` and closes it. */
+struct covey__block_request {
+    covey__futex is_open;
+    _Atomic uint64_t size;                 /* 0 only gives the last block back */
+    struct covey__snapshot_locator answer; /* zero for a refusal */
+};
+
 /*
  * The start of a channel's file; the spill, for large results, is the rest. The worker writes all
  * but `consumed`, `terminating` and COVEY__CUT. The owner clears the channel for the next worker.
@@ -213,6 +228,8 @@ struct covey__channel {
     _Atomic uint32_t writer_waiting;            /* the worker sleeps on `consumed` */
 
     covey__futex terminating; /* the owner has sent SIGTERM, and the task's grace has begun */
+
+    struct covey__block_request block_request;
 
     char message[COVEY__MESSAGE_SIZE];
     struct covey__stack_dump stack;

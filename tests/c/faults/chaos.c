@@ -19,6 +19,7 @@
 #define SUBMITTERS 3
 #define LONGEST_BATCH 5000 /* more than the board holds */
 #define LARGEST ((size_t)1 << 20)
+#define LEAST_IN_BLOCK ((uint32_t)8 << 20) /* from this size up, a result is handed over */
 #define PIDS (1 << 22)
 #define LONGEST_MAP 8000
 
@@ -37,6 +38,7 @@ struct order {
     uint32_t result_size;
     uint64_t shared_id; /* the seed of its shared data's pattern, or 0 */
     bool has_own_process;
+    bool dies_while_writing; /* in its first attempt */
 };
 
 /* What the tasks themselves write down. */
@@ -109,6 +111,10 @@ static TASK(obey)
         eventually(covey_task_stopping(task));
     void *result = covey_return_buffer(task, order->result_size);
     require(result);
+    if (order->dies_while_writing && entry->runs == 1) {
+        fill_pattern(result, order->result_size / 2, ~order->id);
+        die_of(SIGKILL);
+    }
     fill_pattern(result, order->result_size, ~order->id);
     if (entry->id != order->id)
         book->offences++;
@@ -152,9 +158,17 @@ static void plan(struct actor *actor, struct slot *slot)
     enum deed deed = one_in(actor, 50) ? FAIL : SUCCEED;
     if (one_in(actor, 2 * chaos->tasks_per_kill))
         deed = isolates() && one_in(actor, 3) ? CRASH : HANG;
-    slot->order = (struct order){
-        ++chaos->ids, (uint32_t)(slot - chaos->board_jobs), deed, (uint32_t)pick_size(actor), 0,
-        isolates()};
+    slot->order = (struct order){++chaos->ids,
+                                 (uint32_t)(slot - chaos->board_jobs),
+                                 deed,
+                                 (uint32_t)pick_size(actor),
+                                 0,
+                                 isolates(),
+                                 false};
+    if (one_in(actor, 8 * chaos->tasks_per_kill)) {
+        slot->order.result_size += LEAST_IN_BLOCK;
+        slot->order.dies_while_writing = isolates() && one_in(actor, 4);
+    }
     slot->options = (covey_submit_options)COVEY_SUBMIT_OPTIONS_INIT;
     slot->options.retries = isolates() && one_in(actor, 4) ? 2 : 0;
     if (one_in(actor, deed == HANG ? 2 : 100))
@@ -210,7 +224,8 @@ static void check_crash(struct chaos *chaos, const struct slot *slot,
 {
     require(report->attempts == slot->options.retries + 1);
     if (report->signal == SIGKILL)
-        require(atomic_exchange(&chaos->shot[report->pid], false));
+        require(atomic_exchange(&chaos->shot[report->pid], false) ||
+                slot->order.dies_while_writing);
     else
         require(report->signal == SIGSEGV && slot->order.deed == CRASH);
 }

@@ -2,6 +2,7 @@
 #include "faults/common.h"
 
 #include "base/kill_point.h"
+#include "support/snapshots.h"
 
 #include <glob.h>
 #include <signal.h>
@@ -16,6 +17,8 @@
 #define RESULT_SIZE 4000
 /* A map of so many tiny items goes mostly in runs. */
 #define ITEMS 4000
+/* A result of this size is written in a block. */
+#define LARGE_RESULT ((size_t)8 << 20)
 
 /* How far a task has got at a point, which decides what a death or a stop there does to it. */
 enum progress {
@@ -27,6 +30,7 @@ enum progress {
     MAYBE_CLAIMED,
     KILL_REQUESTED,
     IN_RUN,
+    IN_BLOCK,
     IN_SERVER
 };
 
@@ -51,6 +55,11 @@ static const struct point {
     {"run: about to commit", IN_RUN},
     {"run: committed", IN_RUN},
     {"run: published a part", IN_RUN},
+    {"block: asked", IN_BLOCK},
+    {"block: granted", IN_BLOCK},
+    {"block: mapped", IN_BLOCK},
+    {"block: written", IN_BLOCK},
+    {"block: given up", IN_BLOCK},
     {"wakeup: searching", NO_TASK},
     {"wakeup: about to sleep", NO_TASK},
     {"wakeup: woken", NO_TASK},
@@ -388,6 +397,44 @@ POOL_TEST(a_death_or_a_cut_at_any_step_of_a_run_costs_one_item_at_most, EXECS)
         int first = point->progress == RAN ? 1100 : 0;
         for (int turn = 0; turn < 4; turn++)
             trap_a_run_at(point, first + turn / 2 * 3, turn % 2);
+    }
+}
+
+static TASK(make_large_result)
+{
+    fill_pattern(covey_return_buffer(task, LARGE_RESULT), LARGE_RESULT, 1);
+    return 0;
+}
+
+static void check_large_result(covey_future *future)
+{
+    const void *data;
+    size_t size;
+    assert_ok(covey_future_result(future, PATIENCE, &data, &size));
+    assert_true(size == LARGE_RESULT && has_pattern(data, size, 1));
+    covey_future_free(future);
+}
+
+POOL_TEST(a_death_at_any_step_of_a_large_result_leaves_all_of_it_or_nothing, EXECS)
+{
+    for (size_t i = 0; i < COUNT(points); i++) {
+        enum progress progress = points[i].progress;
+        if (progress != IN_BLOCK && progress != RAN && progress != FINISHED)
+            continue;
+        struct trap *trap = trap_new();
+        arm(trap, &points[i], 0);
+        covey_pool *pool = new_pool(1);
+        covey_future *future = submit(pool, make_large_result, NULL, 0);
+        if (progress == FINISHED) {
+            eventually(trap->caught && process_ended(trap->caught));
+            check_large_result(future);
+        } else {
+            assert_ends(future, COVEY_ECRASHED, "SIGKILL");
+            eventually(snapshot_bytes() == 0);
+        }
+        assert_succeeds(submit(pool, task_nothing, NULL, 0));
+        covey_pool_free(pool);
+        ledger_free();
     }
 }
 

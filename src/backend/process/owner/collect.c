@@ -2,6 +2,7 @@
 #include "backend/process/owner/collect.h"
 
 #include "backend/process/owner/dispatch.h"
+#include "backend/process/owner/result_blocks.h"
 #include "backend/process/owner/runs.h"
 #include "backend/process/owner/scan.h"
 #include "backend/process/owner/worker_slot.h"
@@ -27,7 +28,14 @@ struct allowance {
 struct payload {
     const unsigned char *data; /* NULL if the spill cannot be mapped */
     size_t size;
+    bool is_in_block;
 };
+
+/* Mapping a block, or freeing it, counts as a long copy however little of it is used. */
+static size_t cost_of(struct payload payload)
+{
+    return payload.is_in_block ? SIZE_MAX : payload.size;
+}
 
 /* Mapping all of the file keeps the remaps few; near a limit, `needed` will have to do. */
 static void map_spill(struct covey__worker_slot *slot, size_t whole, size_t needed)
@@ -55,15 +63,28 @@ COVEY__OUT_OF_LINE static bool find_spilled(struct covey__worker_slot *slot,
     return true;
 }
 
+/* B9 */
+static bool find_in_block(const struct covey__worker_slot *slot, struct covey__span span,
+                          struct payload *payload)
+{
+    const struct covey__snapshot *block = slot->worker.result_block;
+    if (!block || span.offset != block->locator.serial || span.size > block->locator.size)
+        return false;
+    *payload = (struct payload){block->data, (size_t)span.size, true};
+    return true;
+}
+
 static bool find_payload(struct covey__worker_slot *slot, const struct covey__record *record,
                          const unsigned char *rest, struct payload *payload)
 {
-    *payload = (struct payload){rest, record->size};
+    *payload = (struct payload){rest, record->size, false};
     if (!record->spilled)
         return true;
     struct covey__span span;
     memcpy(&span, rest, sizeof span);
-    return record->size == sizeof span && find_spilled(slot, span, payload);
+    return record->size == sizeof span &&
+           (record->spilled == COVEY__IN_BLOCK ? find_in_block(slot, span, payload)
+                                               : find_spilled(slot, span, payload));
 }
 
 static int copy_payload(struct covey__owner *owner, covey_future *future, struct payload payload,
@@ -83,6 +104,24 @@ static int copy_payload(struct covey__owner *owner, covey_future *future, struct
         copy[payload.size] = '\0';
     future->size = payload.size;
     return failed ? COVEY_EFAILED : COVEY_OK;
+}
+
+/* A failure's report, or a result that is shorter than its block, is copied out of that. */
+COVEY__OUT_OF_LINE static int take_long_payload_unlocking(struct covey__owner *owner,
+                                                          struct covey__worker_slot *slot,
+                                                          covey_future *future,
+                                                          struct payload payload, bool failed)
+{
+    struct covey__snapshot *block = payload.is_in_block ? covey__slot_take_block(slot) : NULL;
+    slot->copying = true;
+    covey__owner_unlock(owner);
+    bool is_mapped =
+        block && !failed && payload.size == block->locator.size && covey__future_map(future, block);
+    int status = is_mapped ? COVEY_OK : copy_payload(owner, future, payload, failed);
+    covey__snapshot_release(block);
+    covey__lock(&owner->lock);
+    slot->copying = false;
+    return status;
 }
 
 static bool is_part(struct covey__job *job, const struct covey__record *record)
@@ -115,16 +154,12 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
         covey__future_set_backtrace(future, "", 0);
     if (record->run_ns <= job->time_limit_ns || covey__job_chunk(job)) { /* R7 */
         future->code = record->failed ? record->code : 0;
-        bool long_copy = payload.size >= LONG_COPY;
-        if (long_copy) {
-            slot->copying = true;
-            covey__owner_unlock(owner);
-        }
-        status = copy_payload(owner, future, payload, record->failed != 0);
-        if (long_copy) {
-            covey__lock(&owner->lock);
-            slot->copying = false;
-        }
+        status =
+            cost_of(payload) >= LONG_COPY
+                ? take_long_payload_unlocking(owner, slot, future, payload, record->failed != 0)
+                : copy_payload(owner, future, payload, record->failed != 0);
+    } else if (payload.is_in_block) {
+        covey__snapshot_release(covey__slot_take_block(slot));
     }
     owner->collection.collected++;
     slot->worker.has_worked = true;
@@ -166,7 +201,7 @@ static enum verdict collect_part(struct covey__owner *owner, struct covey__worke
     if (!piece)
         return STAYS;
     covey__job_run(piece)->has_list = true;
-    deliver(owner, slot, piece, record, (struct payload){list, size});
+    deliver(owner, slot, piece, record, (struct payload){list, size, false});
     return COLLECTED;
 }
 
@@ -187,8 +222,9 @@ collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
     struct payload payload;
     if (!find_payload(slot, record, rest, &payload))
         return INVALID;
-    struct covey__job *piece =
-        may_copy(owner, allowance, payload.size) ? covey__dispatch_take_items(owner, job, 1) : NULL;
+    struct covey__job *piece = may_copy(owner, allowance, cost_of(payload))
+                                   ? covey__dispatch_take_items(owner, job, 1)
+                                   : NULL;
     if (piece)
         deliver(owner, slot, piece, record, payload);
     return piece ? COLLECTED : STAYS;
@@ -243,7 +279,7 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
             atomic_load(&job->stage) == COVEY__ON_BOARD &&
             (!covey__job_chunk(job) || covey__chunk_note_record(owner, job, &record)) &&
             find_payload(slot, &record, bytes + sizeof record, &payload)) {
-            if (!may_copy(owner, allowance, payload.size))
+            if (!may_copy(owner, allowance, cost_of(payload)))
                 return 0;
             covey__dispatch_take(owner, job);
             deliver(owner, slot, job, &record, payload);

@@ -6,6 +6,7 @@
  *   runs.c           reads and halts a worker's progress through a run
  *   dispatch.c       posts jobs on the board, and takes them off again
  *   throttle.c       keeps jobs off the board while results wait for slow callbacks
+ *   result_blocks.c  makes the snapshots that workers write large results in
  *   collect.c        takes results from the channels
  *   wait.c           has a thread that waits for a future do the collecting
  *   start_policy.c   when a worker is wanted, and when failed starts break the pool
@@ -93,6 +94,7 @@ struct covey__worker_slot {
         bool damaged;   /* its channel is not to be read any more */
         bool kill_requested;
         bool kill_sent;
+        struct covey__snapshot *result_block; /* B9: a reference, or NULL */
         struct covey__job *killed_job;
         int kill_status; /* the status for `killed_job` */
         enum covey__termination_step step;

@@ -3,6 +3,7 @@
 
 #include "backend/process/owner/collect.h"
 #include "backend/process/owner/dispatch.h"
+#include "backend/process/owner/result_blocks.h"
 #include "backend/process/owner/start_policy.h"
 #include "backend/process/owner/termination.h"
 #include "backend/process/owner/worker_slot.h"
@@ -207,15 +208,19 @@ static void report(struct covey__owner *owner, struct covey__worker_slot *slot,
 }
 
 /* Returning many pages takes long. */
-static void empty_spill_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
+static void free_results_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
+    atomic_store(&slot->channel->block_request.is_open, 0); /* or it could get another block */
+    struct covey__snapshot *block = covey__slot_take_block(slot);
     uint64_t size = covey__memfd_size(slot->channel_fd);
-    if (size <= COVEY__SPILL_OFFSET)
+    if (size <= COVEY__SPILL_OFFSET && !block)
         return;
     slot->copying = true;
     covey__owner_unlock(owner);
+    covey__snapshot_release(block);
     covey__spill_map(&slot->spill, slot->channel_fd, 0, COVEY__READ_ONLY);
-    covey__memfd_discard(slot->channel_fd, COVEY__SPILL_OFFSET, size - COVEY__SPILL_OFFSET);
+    if (size > COVEY__SPILL_OFFSET)
+        covey__memfd_discard(slot->channel_fd, COVEY__SPILL_OFFSET, size - COVEY__SPILL_OFFSET);
     covey__lock(&owner->lock);
     slot->copying = false;
 }
@@ -255,7 +260,7 @@ void covey__slot_clean_up_unlocking(struct covey__owner *owner, struct covey__wo
     slot->worker.step = COVEY__NO_STEP;
     covey__dispatch_settle(owner, slot);
     covey__collect_channel_unlocking(owner, slot);
-    empty_spill_unlocking(owner, slot);
+    free_results_unlocking(owner, slot);
 
     char cause[64];
     covey__describe_exit(exit, cause, sizeof cause);

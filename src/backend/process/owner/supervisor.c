@@ -10,6 +10,7 @@
 #include "backend/process/owner/limits.h"
 #include "backend/process/owner/recovery.h"
 #include "backend/process/owner/releases.h"
+#include "backend/process/owner/result_blocks.h"
 #include "backend/process/owner/stalls.h"
 #include "backend/process/owner/start_policy.h"
 #include "backend/process/owner/termination.h"
@@ -160,10 +161,12 @@ static void *supervise(void *context)
     bool readable = true;
     for (int64_t next; (next = do_due_work(owner, &timers, readable)) != 0;) {
         covey__owner_collect_snapshots(owner);
+        covey__result_blocks_grant(owner);
         readable = sleep_until(owner, next);
     }
     owner->launcher->close(owner);
     covey__snapshot_cache_close(&owner->base.snapshot_cache);
+    covey__snapshots_trim(true);
     covey__snapshots_collect();
     owner->base.events->finished(owner->base.pool);
     return NULL;

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/kill_point.h"
 #include "linux/descriptor.h"
+#include "snapshot/result.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -91,11 +92,21 @@ static struct covey__record *next_record(const struct covey__channel_writer *wri
     return (void *)(writer->channel->ring + writer->head % COVEY__RING);
 }
 
+/* B9 */
+static void *reserve_block(struct covey__channel_writer *writer, size_t size)
+{
+    while (!is_collected(writer, writer->head - writer->block_head))
+        await_collection(writer, writer->head - writer->block_head);
+    return covey__result_block_open(&writer->block, size);
+}
+
 void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size)
 {
-    writer->spilled = false;
+    covey__channel_writer_unreserve(writer);
     if (size <= COVEY__INLINE_RESULT)
         return next_record(writer) + 1;
+    if (size >= COVEY__LEAST_MAPPED_RESULT && reserve_block(writer, size))
+        return writer->block.data;
     while (!is_spill_free(writer) && writer->spill_used + size > SPILL_BUDGET)
         await_collection(writer, writer->head - writer->spill_head);
     size_t end = covey__round_up(writer->spill_used + size, COVEY__PAGE);
@@ -113,7 +124,9 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
                                    struct covey__record record, size_t size)
 {
     struct covey__record *in_ring = next_record(writer);
-    record.spilled = writer->spilled && size > 0;
+    record.spilled = writer->block.data            ? COVEY__IN_BLOCK
+                     : writer->spilled && size > 0 ? COVEY__IN_SPILL
+                                                   : COVEY__IN_RING;
     record.size = (uint16_t)(record.spilled ? sizeof(struct covey__span) : size);
     /* A copy of the whole would read the fields back, and wait for every earlier store. */
     in_ring->position = record.position;
@@ -125,7 +138,11 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
     in_ring->failed = record.failed;
     in_ring->spilled = record.spilled;
     writer->head += covey__record_length(record.size);
-    if (record.spilled) {
+    if (record.spilled == COVEY__IN_BLOCK) {
+        struct covey__span span = covey__result_block_give_up(&writer->block, size);
+        memcpy(in_ring + 1, &span, sizeof span);
+        writer->block_head = writer->head;
+    } else if (record.spilled == COVEY__IN_SPILL) {
         memcpy(in_ring + 1, &(struct covey__span){writer->spill_used, size}, record.size);
         writer->spill_used += covey__round_up(size, 64);
         writer->spill_head = writer->head;

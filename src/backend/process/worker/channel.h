@@ -2,7 +2,7 @@
 #ifndef COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
 #define COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
 
-#include "backend/process/board.h"
+#include "backend/process/worker/result_block.h"
 
 /* The worker's own copies of the counts are the ones that it trusts. */
 struct covey__channel_writer {
@@ -17,7 +17,9 @@ struct covey__channel_writer {
     uint32_t spill_head;    /* `head` after the last such record */
     size_t spill_peak;      /* since the last trim */
     int64_t trim_at;
-    bool spilled; /* the present payload is at `spill_used` */
+    bool spilled;                     /* the present payload is at `spill_used` */
+    struct covey__result_block block; /* has the present payload while it is mapped */
+    uint32_t block_head;              /* `head` after the last record that names a block */
 };
 
 int covey__channel_writer_open(struct covey__channel_writer *writer, int channel_fd,
@@ -28,6 +30,14 @@ bool covey__channel_writer_has_room(struct covey__channel_writer *writer, bool w
 
 /* Memory for the next record's payload, or NULL with covey_last_error() set. */
 void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size);
+
+/* Forgets the memory that was last reserved. */
+static inline void covey__channel_writer_unreserve(struct covey__channel_writer *writer)
+{
+    writer->spilled = false;
+    if (writer->block.data)
+        covey__result_block_abandon(&writer->block);
+}
 
 /* Publishes a record whose payload is the first `size` bytes of those last reserved. */
 void covey__channel_writer_publish(struct covey__channel_writer *writer,

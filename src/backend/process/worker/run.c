@@ -113,7 +113,7 @@ void *covey__worker_run_reserve(struct covey__worker *worker, size_t size)
 {
     worker->run.result_is_small = size <= COVEY__LARGEST_LISTED_RESULT;
     if (worker->run.result_is_small) {
-        worker->writer.spilled = false;
+        covey__channel_writer_unreserve(&worker->writer);
         return worker->run.small;
     }
     publish_part(worker);

@@ -89,6 +89,11 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
     worker->views = (struct covey__worker_views){.header = worker->header,
                                                  .board = worker->board,
                                                  .supervisor_fd = fds[COVEY__SUPERVISOR_FD]};
+    worker->writer.block =
+        (struct covey__result_block){.board = worker->board,
+                                     .request = &worker->writer.channel->block_request,
+                                     .store_fd = fds[COVEY__STORE_FD],
+                                     .supervisor_fd = fds[COVEY__SUPERVISOR_FD]};
     covey__worker_views_open(&worker->views, fds[COVEY__STORE_FD]);
     atomic_store(&worker->writer.channel->busy_since, covey__now());
     *attached = this_worker = worker;
