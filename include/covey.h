@@ -434,18 +434,24 @@ typedef struct covey_pool_options {
 /** The initial value of a covey_pool_options. */
 #define COVEY_POOL_OPTIONS_INIT COVEY__SIZED(covey_pool_options)
 
+/** The limits whose breach `retry_on` has retried. They are bits. */
+enum covey_retry_on {
+    COVEY_RETRY_OVERTIME = 1,    /**< The time limit. */
+    COVEY_RETRY_MEMORY_LIMIT = 2 /**< The memory limit. */
+};
+
 /** How to run one task. */
 typedef struct covey_submit_options {
     uint64_t size;         /**< The size of this struct. */
     int64_t time_limit_ns; /**< From the task's start. Default: the pool's. Or COVEY_FOREVER. */
-    int64_t retries;       /**< Processes only: further attempts after a crash, up to 1,000. */
+    int64_t retries;       /**< Further attempts, up to 1,000: after a crash, and see below. */
     covey_shared *shared;  /**< What covey_task_shared() gives the task. */
     void *reserved;        /**< NULL. */
 
     /**
      * Processes only: the task is killed if its worker's private memory passes so many bytes. It
-     * then ends with COVEY_EFAILED, the code COVEY_ENOMEM and the signal SIGKILL, and is not
-     * retried. Default: the pool's. Or UINT64_MAX for none.
+     * then ends with COVEY_EFAILED, the code COVEY_ENOMEM and the signal SIGKILL. Default: the
+     * pool's. Or UINT64_MAX for none.
      */
     uint64_t memory_limit;
 
@@ -470,6 +476,20 @@ typedef struct covey_submit_options {
     size_t after_count; /**< How many there are in `after`, up to 2^24. */
 
     covey_buffer *buffer; /**< What covey_task_buffer() gives the task; not on MPI. */
+
+    /**
+     * With `retries`, a task that fails with this code is retried too, and on threads as well. So
+     * is one that passes a limit in `retry_on`. The last attempt is the outcome. Not for loops.
+     */
+    int32_t retry_code;
+    uint32_t retry_on; /**< Bits of #covey_retry_on. */
+
+    /**
+     * The wait before the first retry, which holds no worker. It doubles with each retry, up to ten
+     * minutes, and a random part of up to half is added. With any of these three options, a stop or
+     * a shutdown that cancels ends a task that is between two attempts, with COVEY_ESTOPPED.
+     */
+    int64_t retry_delay_ns;
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */
@@ -489,7 +509,7 @@ typedef struct covey_pool_report {
     uint64_t crashed;   /**< Ended with COVEY_ECRASHED. */
     uint64_t overtime;  /**< Ended with COVEY_EOVERTIME. */
     uint64_t broken;    /**< Ended with COVEY_EBROKEN. */
-    uint64_t retries;   /**< Attempts that were repeated after a crash. */
+    uint64_t retries;   /**< Attempts that were repeated. */
     uint64_t restarts;  /**< Workers started to replace another. */
 } covey_pool_report;
 

@@ -104,8 +104,9 @@ struct covey__job {
     int64_t submitted_ns;
     int64_t time_limit_ns; /* COVEY_FOREVER for none */
     size_t arg_size;
-    uint16_t retries : 12;
-    uint16_t has_limits : 1; /* see struct covey__limits */
+    uint16_t retries : 10;         /* after a crash, if the back end is to make them */
+    uint16_t has_retry_policy : 1; /* see pool/retry/retry.h */
+    uint16_t has_limits : 1;       /* see struct covey__limits */
     int16_t priority : 2;
     uint16_t has_inputs : 1; /* see pool/graph/dependent.h */
     uint8_t call;

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define COVEY__LARGEST_CACHED_JOB 328
+#define COVEY__LARGEST_CACHED_JOB 360
 #define COVEY__JOB_CLASSES ((COVEY__LARGEST_CACHED_JOB + 7) / 16 + 1)
 
 /* A thread's own blocks: up to one batch of each size. */

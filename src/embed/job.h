@@ -206,4 +206,10 @@ bool covey__group_wake_host(struct covey__group *group, struct covey__job *job);
 /* Cancels the jobs of several groups, apart from the `spared` oldest, unless those are runs. */
 void covey__groups_cancel(struct covey__group *const *groups, size_t count, size_t spared);
 
+/*
+ * Allows a submitted job with `retry_code`, `retry_on` or `retry_delay_ns` no further attempt, and
+ * leaves a running one alone. Returns true if the job was between two, and has ended as stopped.
+ */
+bool covey__retry_give_up(covey_pool *pool, struct covey__job *job);
+
 #endif

@@ -52,7 +52,7 @@ static struct covey__limits limits_of(const covey_pool *pool, const covey_submit
 static size_t argument_room(const struct covey__job_spec *spec, size_t inputs, bool has_limits)
 {
     if (has_limits)
-        return COVEY__INLINE_ARG + sizeof(struct covey__limits);
+        return COVEY__INLINE_ARG + sizeof(struct covey__limits) + sizeof(struct covey__retry);
     if (spec->hold == COVEY__HELD_FOR_ARGUMENT || inputs > 0)
         return COVEY__INLINE_ARG;
     return covey__round_up(covey__inline_size(spec->arg_size), 8);
@@ -67,7 +67,7 @@ static void initialize(struct covey__job *job, covey_pool *pool, const struct co
     job->shared = options->shared;
     job->time_limit_ns = options->time_limit_ns ? options->time_limit_ns : pool->time_limit_ns;
     job->arg_size = spec->arg_size;
-    job->retries = (uint16_t)options->retries & 0xfffU;
+    job->retries = (uint16_t)options->retries & 0x3ffU;
     covey__job_set_priority(job, options->priority);
     job->has_inputs = options->after_count > 0;
     job->hold = options->after_count > 0 ? COVEY__HELD_FOR_INPUTS : spec->hold;
@@ -87,7 +87,14 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
     const covey_submit_options *options = spec->options ? spec->options : &defaults;
     size_t inputs = options->after_count;
     struct covey__limits limits = limits_of(pool, options);
-    bool has_limits = limits.grace_ns != 0 || limits.memory_limit != 0;
+    bool has_retry_policy = covey__has_retry_policy(options);
+    if (has_retry_policy && !atomic_load(&pool->retries.is_in_use)) {
+        int status = covey__held_start_thread(pool);
+        if (status != COVEY_OK)
+            return status;
+        atomic_store(&pool->retries.is_in_use, true);
+    }
+    bool has_limits = limits.grace_ns != 0 || limits.memory_limit != 0 || has_retry_policy;
     size_t arg_room = argument_room(spec, inputs, has_limits);
     uint8_t size_class =
         inputs > 0 ? 0
@@ -103,6 +110,8 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
         job->has_limits = true;
         memcpy(job->arg + COVEY__INLINE_ARG, &limits, sizeof limits);
     }
+    if (has_retry_policy)
+        covey__retry_init(job, options);
     if (spec->group) {
         job->member_offset = (uint8_t)(arg_room / 8 + 1);
         *covey__job_member(job) = (struct covey__member){

@@ -3,6 +3,7 @@
 #define COVEY_POOL_JOB_H
 
 #include "backend/run.h"
+#include "pool/retry/retry.h"
 
 /* What follows the argument, and any limits, of a job that belongs to a group. */
 struct covey__member {
@@ -15,7 +16,7 @@ struct covey__member {
 
 #define COVEY__LARGEST_JOB                                                                         \
     (sizeof(struct covey__job) + COVEY__INLINE_ARG + sizeof(struct covey__limits) +                \
-     sizeof(struct covey__member))
+     sizeof(struct covey__retry) + sizeof(struct covey__member))
 
 #define COVEY__LAST_INDEX ((UINT64_C(1) << 56) - 1)
 

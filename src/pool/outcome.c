@@ -92,10 +92,14 @@ void covey__chunk_progress(covey_pool *pool, struct covey__job *job, size_t fini
  */
 COVEY__FLATTEN void covey__job_end(covey_pool *pool, struct covey__job *job, int status)
 {
+    if (job->has_retry_policy)
+        status = covey__retry_count_attempts(job, status);
     if (status != COVEY_OK)
         describe_failure(pool, job, status);
     if (pool->trace)
         trace_attempt(pool, job, status);
+    if (job->has_retry_policy && covey__retry_schedule(pool, job, status))
+        return;
     if (job->hold != COVEY__ENDED_WHILE_HELD) {
         covey__job_release_argument(pool, job);
         covey__budget_count_released(pool, job->priority, -1);
@@ -135,7 +139,7 @@ bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct cove
 {
     covey_future *future = &job->future;
     if (future->attempts <= job->retries && atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
-        atomic_fetch_add(&pool->retries, covey__job_items(job));
+        atomic_fetch_add(&pool->retries.count, covey__job_items(job));
         if (pool->trace)
             trace_attempt(pool, job, COVEY_ECRASHED);
         return true;

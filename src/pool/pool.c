@@ -31,7 +31,9 @@ static bool cancel(struct covey__source *source, covey_future *future)
         return true;
     if (!covey__held_was_released(pool_of(source), job, true))
         return future->status == COVEY_ECANCELLED;
-    bool cancelled = backend->ops->cancel(backend, job);
+    bool has_run = covey__retry_pin(pool_of(source), job);
+    bool cancelled = !has_run && backend->ops->cancel(backend, job);
+    covey__retry_unpin(job);
     if (cancelled)
         covey__pool_recheck_backend(pool_of(source));
     return cancelled;
@@ -40,8 +42,9 @@ static bool cancel(struct covey__source *source, covey_future *future)
 static bool stop(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    bool stopped = covey__job_is_released(pool_of(source), covey__job_of(future)) &&
-                   backend->ops->stop(backend, covey__job_of(future));
+    struct covey__job *job = covey__job_of(future);
+    bool stopped = covey__job_is_released(pool_of(source), job) &&
+                   (covey__retry_give_up(pool_of(source), job) || backend->ops->stop(backend, job));
     covey__deferred_flush();
     return stopped;
 }
@@ -49,8 +52,13 @@ static bool stop(struct covey__source *source, covey_future *future)
 static bool started(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
-    return covey__job_is_released(pool_of(source), covey__job_of(future)) &&
-           backend->ops->started(backend, covey__job_of(future));
+    struct covey__job *job = covey__job_of(future);
+    if (!covey__job_is_released(pool_of(source), job))
+        return false;
+    bool has_started =
+        covey__retry_pin(pool_of(source), job) || backend->ops->started(backend, job);
+    covey__retry_unpin(job);
+    return has_started;
 }
 
 static bool run_here(struct covey__source *source, covey_future *future)
@@ -59,16 +67,20 @@ static bool run_here(struct covey__source *source, covey_future *future)
     bool is_ready = !job->has_inputs || covey__dependent_run_here(job);
     if (is_ready)
         covey__pool_run_if_released(pool_of(source), job);
-    return is_ready;
+    return is_ready && !job->has_retry_policy; /* which may bring another attempt */
 }
 
-/* A held job can end without the back end. A dependent is held before it leaves its list. */
+/*
+ * A job that is held or delayed can end without the back end. A dependent is held before it leaves
+ * its list.
+ */
 static void wait_for(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
 {
     covey_pool *pool = pool_of(source);
     pool->backend->ops->wait(pool->backend, wait,
                              exclusive && atomic_load(&pool->dependents.listed) == 0 &&
-                                 atomic_load(&pool->held.jobs) == 0);
+                                 atomic_load(&pool->held.jobs) == 0 &&
+                                 !atomic_load(&pool->retries.is_in_use));
 }
 
 static void listened(struct covey__source *source)

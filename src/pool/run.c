@@ -51,7 +51,8 @@ bool covey__run_begin(struct covey__run_writer *writer, covey_pool *pool,
     struct covey__job *job;
     size_t size = COVEY__FIRST_ENTRY + writer->most * covey__entry_length(writer->item_size);
     spec.arg_size = size < LARGEST_LIST ? size : LARGEST_LIST;
-    if (spec.options->after_count > 0 || make_run(&job, pool, spec) != COVEY_OK)
+    if (spec.options->after_count > 0 || covey__has_retry_policy(spec.options) ||
+        make_run(&job, pool, spec) != COVEY_OK)
         return false;
     if (covey__job_limits(job).memory_limit != 0 || job->time_limit_ns < SHORTEST_LIMIT_NS) {
         covey__job_destroy(pool, job);

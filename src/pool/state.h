@@ -69,9 +69,9 @@ struct covey_pool {
 
     alignas(COVEY__LINE) struct covey__held held;
     alignas(COVEY__LINE) struct covey__dependents dependents;
+    alignas(COVEY__LINE) struct covey__retries retries;
 
     alignas(COVEY__LINE) struct covey__source source; /* the pool's owner holds one reference */
-    _Atomic uint64_t retries;
     _Atomic uint64_t shared_serial;
     atomic_size_t reservations;
     struct covey__notifier notifier;

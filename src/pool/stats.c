@@ -69,7 +69,7 @@ int covey_pool_stats(covey_pool *pool, covey_pool_report *report)
     full.crashed = by_outcome[COVEY__CRASHED];
     full.overtime = by_outcome[COVEY__OVERTIME];
     full.broken = by_outcome[COVEY__BROKE];
-    full.retries += atomic_load(&pool->retries);
+    full.retries += atomic_load(&pool->retries.count);
     return covey__write_report(report, &full, sizeof full, "covey_pool_report");
 }
 

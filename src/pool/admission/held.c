@@ -240,6 +240,7 @@ static void *run_thread(void *context)
         bool watches_ends = needs_ends;
         wait.deadline = expire(held);
         unlock(pool, wait.deadline == 0);
+        wait.deadline = covey__sooner(wait.deadline, covey__retries_advance(pool));
         needs_ends = atomic_load(&held->for_storage) > 0;
         if (needs_ends && watches_ends)
             pool->backend->ops->wait(pool->backend, &wait, false);

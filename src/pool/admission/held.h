@@ -26,7 +26,7 @@ struct covey__held {
     atomic_size_t for_storage;
     covey__mutex lock;
     struct covey__link entries[COVEY__LEVELS];
-    pthread_t thread; /* started on first need: it waits for storage, and for places to expire */
+    pthread_t thread; /* started on first need: it waits for storage, places and retries */
     bool has_thread;
     bool closing;
 };
@@ -68,7 +68,7 @@ bool covey__held_was_released(covey_pool *pool, struct covey__job *job, bool can
 bool covey__held_is_next(covey_pool *pool, const struct covey__reservation *reservation,
                          int priority);
 
-/* Makes sure that somebody will move arguments into the back end's storage. */
+/* Makes sure that somebody will move arguments into the back end's storage, and make retries. */
 int covey__held_start_thread(covey_pool *pool);
 
 /* Ends that thread. The pool must have finished. */

@@ -9,8 +9,6 @@
 #include "pool/shared.h"
 #include "snapshot/buffer.h"
 
-#define MOST_RETRIES 1000
-
 int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                           const covey_submit_options *given)
 {
@@ -21,13 +19,9 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
         return covey__error(COVEY_ENOTSUP, "a covey_submit_options sets its reserved field");
     if (options->time_limit_ns < 0)
         return covey__error(COVEY_EINVAL, "the time limit is negative");
-    if (options->retries < 0)
-        return covey__error(COVEY_EINVAL, "the number of retries is negative");
-    if (options->retries > MOST_RETRIES)
-        return covey__error(COVEY_ETOOBIG, "%lld retries are more than the limit of %d",
-                            (long long)options->retries, MOST_RETRIES);
-    if (options->retries > 0 && pool->backend->shares_memory)
-        return covey__error(COVEY_ENOTSUP, "the option retries needs a pool of processes");
+    status = covey__retry_check_options(pool, options);
+    if (status != COVEY_OK)
+        return status;
     if (options->grace_ns < 0)
         return covey__error(COVEY_EINVAL, "the grace is negative");
     if ((options->grace_ns > 0 || options->memory_limit > 0) && pool->backend->shares_memory)

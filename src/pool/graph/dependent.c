@@ -178,8 +178,11 @@ bool covey__job_is_released(covey_pool *pool, struct covey__job *job)
 
 void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job)
 {
-    if (pool->backend->ops->run_here && covey__job_is_released(pool, job))
-        pool->backend->ops->run_here(pool->backend, job);
+    if (!pool->backend->ops->run_here || !covey__job_is_released(pool, job))
+        return;
+    covey__retry_pin(pool, job);
+    pool->backend->ops->run_here(pool->backend, job);
+    covey__retry_unpin(job);
 }
 
 /* A reference to the oldest that is listed, or NULL. */

@@ -238,6 +238,9 @@ static int configure(struct loop *loop, const covey_for_options *given)
     status = covey__submit_options(&loop->options, loop->pool, options.submit);
     if (status == COVEY_OK && loop->options.after_count > 0)
         return covey__error(COVEY_ENOTSUP, "the option after is for single tasks, not for a loop");
+    if (status == COVEY_OK && (loop->options.retry_code != 0 || loop->options.retry_on != 0))
+        return covey__error(COVEY_ENOTSUP,
+                            "the options retry_code and retry_on are not for a loop");
     return status;
 }
 

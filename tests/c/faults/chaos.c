@@ -1,7 +1,7 @@
 /*
  * Everything at once: threads submit tasks of mixed sizes and wait for them in every way, while
- * others cancel and stop them, one maps tiny items, and workers get SIGKILL. Each outcome must have
- * its cause on record.
+ * others cancel and stop them, one maps tiny items, and workers get SIGKILL. Some tasks are retried
+ * after a delay. Each outcome must have its cause on record.
  */
 #include "faults/common.h"
 
@@ -26,6 +26,7 @@
 enum deed {
     SUCCEED,
     FAIL,
+    FAIL_ONCE,
     CRASH,
     HANG
 };
@@ -96,7 +97,7 @@ static TASK(obey)
     const struct order *order = arg;
     struct book *book = ledger();
     struct entry *entry = &book->entries[order->entry];
-    entry->runs++;
+    bool fails = entry->runs++ == 0 && order->deed == FAIL_ONCE;
     if (entry->id != order->id || !has_pattern(order + 1, size - sizeof *order, order->id))
         book->offences++;
     size_t shared_size;
@@ -118,7 +119,7 @@ static TASK(obey)
     fill_pattern(result, order->result_size, ~order->id);
     if (entry->id != order->id)
         book->offences++;
-    return order->deed == FAIL ? covey_fail(task, 7, "%" PRIu64, order->id) : 0;
+    return fails || order->deed == FAIL ? covey_fail(task, 7, "%" PRIu64, order->id) : 0;
 }
 
 static bool one_in(struct actor *actor, uint64_t chances)
@@ -152,10 +153,18 @@ static void count_callback(covey_future *future, void *slot)
     require(((struct slot *)slot)->callbacks_due-- == 1);
 }
 
+static void add_delayed_retries(struct actor *actor, covey_submit_options *options)
+{
+    options->retries = 2;
+    options->retry_code = 7;
+    options->retry_on = one_in(actor, 2) ? COVEY_RETRY_OVERTIME : 0;
+    options->retry_delay_ns = (int64_t)random_below(&actor->random, COVEY_MS(1));
+}
+
 static void plan(struct actor *actor, struct slot *slot)
 {
     struct chaos *chaos = actor->chaos;
-    enum deed deed = one_in(actor, 50) ? FAIL : SUCCEED;
+    enum deed deed = one_in(actor, 50) ? FAIL : one_in(actor, 50) ? FAIL_ONCE : SUCCEED;
     if (one_in(actor, 2 * chaos->tasks_per_kill))
         deed = isolates() && one_in(actor, 3) ? CRASH : HANG;
     slot->order = (struct order){++chaos->ids,
@@ -171,6 +180,8 @@ static void plan(struct actor *actor, struct slot *slot)
     }
     slot->options = (covey_submit_options)COVEY_SUBMIT_OPTIONS_INIT;
     slot->options.retries = isolates() && one_in(actor, 4) ? 2 : 0;
+    if (deed == FAIL_ONCE || one_in(actor, deed == SUCCEED ? 20 : 3))
+        add_delayed_retries(actor, &slot->options);
     if (one_in(actor, deed == HANG ? 2 : 100))
         slot->options.time_limit_ns = 1 + (int64_t)random_below(&actor->random, COVEY_MS(3));
 }
@@ -219,10 +230,17 @@ static void launch(struct actor *actor, struct slot *slot, struct order *arg)
     }
 }
 
+/* A stop that comes too late for one attempt still prevents the next. */
+static bool has_no_retry_left(const struct slot *slot, const covey_future_report *report)
+{
+    return report->attempts == slot->options.retries + 1 ||
+           (slot->options.retry_code != 0 && slot->too_late_to_stop);
+}
+
 static void check_crash(struct chaos *chaos, const struct slot *slot,
                         const covey_future_report *report)
 {
-    require(report->attempts == slot->options.retries + 1);
+    require(has_no_retry_left(slot, report));
     if (report->signal == SIGKILL)
         require(atomic_exchange(&chaos->shot[report->pid], false) ||
                 slot->order.dies_while_writing);
@@ -238,11 +256,13 @@ static void check_cause(struct chaos *chaos, const struct slot *slot, covey_futu
     int64_t limit = slot->options.time_limit_ns;
     switch (covey_future_result(future, 0, &data, &size)) {
     case COVEY_OK:
-        require(slot->order.deed == SUCCEED && size == slot->order.result_size);
-        require(has_pattern(data, size, ~slot->order.id));
+        require(slot->order.deed == SUCCEED ||
+                (slot->order.deed == FAIL_ONCE && report->attempts > 1));
+        require(size == slot->order.result_size && has_pattern(data, size, ~slot->order.id));
         break;
     case COVEY_EFAILED:
-        require(slot->order.deed == FAIL && report->code == 7);
+        require((slot->order.deed == FAIL || slot->order.deed == FAIL_ONCE) && report->code == 7);
+        require(slot->options.retry_code == 0 || has_no_retry_left(slot, report));
         require(strtoull(covey_future_message(future), NULL, 10) == slot->order.id);
         break;
     case COVEY_ECANCELLED:
@@ -253,6 +273,7 @@ static void check_cause(struct chaos *chaos, const struct slot *slot, covey_futu
         break;
     case COVEY_EOVERTIME:
         require(limit > 0 && now_ns() - slot->submitted_at >= limit);
+        require(slot->options.retry_on == 0 || has_no_retry_left(slot, report));
         break;
     default:
         require(report->status == COVEY_ECRASHED);
@@ -381,6 +402,8 @@ static void map_once(struct actor *actor, struct item *items)
     }
     covey_submit_options submit = COVEY_SUBMIT_OPTIONS_INIT;
     submit.retries = isolates() && one_in(actor, 3);
+    if (one_in(actor, 6))
+        add_delayed_retries(actor, &submit);
     submit.time_limit_ns = one_in(actor, 3) ? PATIENCE : 0;
     covey_map_options options = COVEY_MAP_OPTIONS_INIT;
     options.order = one_in(actor, 2) ? COVEY_IN_ORDER : COVEY_AS_COMPLETED;

@@ -125,8 +125,12 @@ static void set_depth(struct covey__owner *owner, uint64_t depth)
 static void count_in(struct covey__owner *owner, const struct covey__job *job)
 {
     owner->dispatch.jobs++;
-    /* It may have got its listener while it was held, and the back end had no job. */
-    if (atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED && !atomic_load(&owner->listened))
+    /*
+     * It may have got its listener while it was held, and the back end had no job. A retry too must
+     * not wait for somebody to ask for the outcome.
+     */
+    if ((atomic_load(&job->future.word) & COVEY__FUTURE_LISTENED || job->has_retry_policy) &&
+        !atomic_load(&owner->listened))
         atomic_store(&owner->listened, true);
     bool has_memory_limit = covey__job_limits(job).memory_limit != 0;
     owner->limits.memory_limited_jobs += has_memory_limit;
