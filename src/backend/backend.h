@@ -317,7 +317,7 @@ static inline bool covey__backend_keeps_memory(struct covey__backend *backend)
 {
     return covey__buffer_cache_in_use(backend->buffer_cache) || covey__job_cache_in_use() ||
            atomic_load(&backend->snapshot_cache.snapshots) > 0 ||
-           (backend->maps_snapshots && covey__snapshots_keep_spares());
+           (!backend->shares_memory && covey__snapshots_keep_spares());
 }
 
 static inline void covey__backend_trim(struct covey__backend *backend)
@@ -325,7 +325,7 @@ static inline void covey__backend_trim(struct covey__backend *backend)
     covey__buffer_cache_trim(backend->buffer_cache, false);
     covey__job_cache_trim(false);
     covey__snapshot_cache_trim(&backend->snapshot_cache);
-    if (backend->maps_snapshots)
+    if (!backend->shares_memory)
         covey__snapshots_trim(false);
 }
 

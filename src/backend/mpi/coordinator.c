@@ -189,6 +189,7 @@ static int init_agent(struct covey__coordinator *coordinator, struct covey__agen
                       int workers)
 {
     covey__list_init(&agent->requests);
+    covey__list_init(&agent->kept_results);
     agent->closed = workers == 0;
     if (agent->closed)
         return COVEY_OK;
@@ -219,13 +220,12 @@ static int open_agents(struct covey__coordinator *coordinator)
 
 static int start_progress_thread(struct covey__coordinator *coordinator)
 {
-    int status =
-        coordinator->is_hosted ? covey__sent_snapshots_open(&coordinator->snapshots) : COVEY_OK;
+    int status = covey__sent_snapshots_open(&coordinator->snapshots);
     if (status != COVEY_OK)
         return status;
     status = covey__thread_start(&coordinator->progress_thread, covey__progress_thread_run,
                                  coordinator, 0);
-    if (status != COVEY_OK && coordinator->is_hosted)
+    if (status != COVEY_OK)
         covey__sent_snapshots_close(&coordinator->snapshots);
     return status;
 }

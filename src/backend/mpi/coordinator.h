@@ -5,7 +5,7 @@
  *   progress_thread.c   the thread that does: it reads reports, and runs rank 0's own agent
  *   schedule.c          who gets which task, and who must give tasks back
  *   data_store.c        arguments, shared data and functions, and which ranks have a copy
- *   sent_snapshots.c    the same for the snapshots that a host's arguments name
+ *   sent_snapshots.c    the same for snapshots: large results, and those that arguments name
  *
  * Rank 0's agent gets its orders through MPI like any other, so there is one path to be right.
  */
@@ -59,6 +59,10 @@ struct covey__agent_state {
     int64_t stalled_until;        /* it gets no tasks in advance before this, or before it moves */
     bool recalling;
 
+    struct covey__link kept_results; /* these three are for sent_snapshots.c; the oldest is first */
+    size_t kept_count;
+    uint64_t kept_bytes;
+
     struct covey__link requests; /* sent to it, in order */
     struct covey__agent_counts counts;
     bool closed;
@@ -87,7 +91,7 @@ struct covey__coordinator {
     struct covey__agent_state *agents;
     pthread_t progress_thread;
     struct covey__data_store store;
-    struct covey__sent_snapshots snapshots; /* open while a hosted pool's progress thread runs */
+    struct covey__sent_snapshots snapshots; /* open while the progress thread runs */
     covey__futex wakeup;                    /* an event: the progress thread has something to do */
     covey__futex answered;                  /* an event */
     covey__futex left;                      /* an event, which follows the end of a hosted pool */
@@ -183,6 +187,15 @@ void covey__sent_snapshots_close(struct covey__sent_snapshots *sent);
 /* Comes just before the order whose payload names those of `list`, which may be NULL. */
 void covey__sent_snapshots_send(struct covey__coordinator *coordinator,
                                 const struct covey__snapshot_list *list, int rank);
+
+/* The bytes that such a call would send. */
+uint64_t covey__sent_snapshots_lacking(struct covey__coordinator *coordinator,
+                                       const struct covey__snapshot_list *list, int rank);
+
+/* The rank has kept a result under `key`. `snapshot` has the same bytes, unless it is NULL. */
+void covey__sent_snapshots_note_result(struct covey__coordinator *coordinator,
+                                       const struct covey__snapshot *snapshot, int rank,
+                                       uint64_t key);
 
 void covey__sent_snapshots_sweep(struct covey__coordinator *coordinator);
 

@@ -109,6 +109,20 @@ static void keep_snapshot(struct covey__data_cache *cache, struct covey__transpo
         free_snapshot_copy(copy);
 }
 
+/* Serials start in the lower half of their range, so no key of the coordinator's is like these. */
+uint64_t covey__data_cache_keep_result(struct covey__data_cache *cache,
+                                       struct covey__snapshot *snapshot)
+{
+    struct snapshot_copy *copy = malloc(sizeof *copy);
+    if (!copy)
+        return 0;
+    *copy = (struct snapshot_copy){~snapshot->locator.serial, covey__snapshot_ref(snapshot)};
+    if (covey__catalog_add(&cache->snapshots, copy))
+        return copy->key;
+    free_snapshot_copy(copy);
+    return 0;
+}
+
 static bool receive_shared(covey_shared **shared, struct covey__data_cache *cache,
                            struct covey__transport *transport,
                            const struct covey__mpi_record *record, covey_pool *pool)

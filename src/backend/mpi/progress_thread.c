@@ -4,23 +4,58 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "embed/mpi.h"
+#include "snapshot/result.h"
 
 static const char *name_of_sender(const struct covey__rank *rank)
 {
     return rank->members[rank->orders.source].name;
 }
 
+/* Receives a large result into a snapshot. Without room for one, it leaves it to be taken. */
+static bool take_into_snapshot(struct covey__transport *transport,
+                               const struct covey__mpi_record *record,
+                               struct covey__snapshot **snapshot)
+{
+    size_t size = (size_t)record->payload_size;
+    void *data = covey__snapshot_new_for_result(snapshot, size) == COVEY_OK
+                     ? covey__result_begin_writing(&(*snapshot)->locator, (*snapshot)->locator.fd)
+                     : NULL;
+    if (data) {
+        covey__transport_take(transport, record, data);
+        covey__result_end_writing(data, size);
+    }
+    return data != NULL;
+}
+
+/* Gives the future's new payload, or NULL. A message has room for its terminator. */
+static char *receive(struct covey__coordinator *coordinator, const struct covey__mpi_record *record,
+                     covey_future *future, bool is_result)
+{
+    struct covey__transport *transport = &coordinator->rank->orders;
+    size_t size = (size_t)record->payload_size;
+    struct covey__snapshot *snapshot = NULL;
+    bool is_taken = is_result && size >= COVEY__LEAST_MAPPED_RESULT &&
+                    take_into_snapshot(transport, record, &snapshot);
+    bool is_mapped = is_taken && covey__future_map(future, snapshot);
+    char *payload = is_mapped ? future->payload
+                              : covey__future_reserve(future, coordinator->base.buffer_cache,
+                                                      size + !is_result);
+    if (!is_taken)
+        covey__transport_take(transport, record, payload);
+    else if (!is_mapped && payload)
+        memcpy(payload, snapshot->data, size);
+    covey__snapshot_release(snapshot);
+    return payload;
+}
+
 /* Gives the job's status. It lets the lock go for a large payload. */
 static int take_payload(struct covey__coordinator *coordinator,
                         const struct covey__mpi_record *record, struct covey__job *job, int status)
 {
-    struct covey__transport *transport = &coordinator->rank->orders;
     size_t size = (size_t)record->payload_size;
     if (size > COVEY__SMALL_PAYLOAD)
         covey__unlock(&coordinator->lock);
-    char *destination = covey__future_reserve(&job->future, coordinator->base.buffer_cache,
-                                              size + (status != COVEY_OK));
-    covey__transport_take(transport, record, destination);
+    char *destination = receive(coordinator, record, &job->future, status == COVEY_OK);
     if (size > COVEY__SMALL_PAYLOAD)
         covey__lock(&coordinator->lock);
 
@@ -61,6 +96,9 @@ static void end_job(struct covey__coordinator *coordinator, struct covey__agent_
     else if (outcome->status == COVEY_ECANCELLED && agent->assigned > agent->workers)
         covey__schedule_stall(agent, now);
     int status = take_payload(coordinator, record, job, outcome->status);
+    if (outcome->kept_as != 0)
+        covey__sent_snapshots_note_result(coordinator, future->is_mapped ? future->snapshot : NULL,
+                                          (int)job->holder, outcome->kept_as);
     covey__schedule_end(coordinator, covey__schedule_unassign(agent, record->slot), status);
 }
 
@@ -220,7 +258,6 @@ static bool give_orders(struct covey__coordinator *coordinator)
 static void finish_hosted(struct covey__coordinator *coordinator)
 {
     covey__rank_leave(coordinator->rank);
-    covey__sent_snapshots_close(&coordinator->snapshots);
     covey__snapshot_cache_close(&coordinator->base.snapshot_cache);
     coordinator->base.events->finished(coordinator->base.pool);
     covey__event_signal(&coordinator->left);
@@ -250,6 +287,7 @@ void *covey__progress_thread_run(void *context)
         covey__polling_pause(&polling, active, &wakeup);
     }
     covey__rank_quit_all(coordinator->rank, COVEY_OK);
+    covey__sent_snapshots_close(&coordinator->snapshots);
     if (coordinator->is_hosted)
         finish_hosted(coordinator);
     return NULL;

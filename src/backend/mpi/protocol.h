@@ -86,6 +86,8 @@ struct covey__task_outcome {
     uint16_t attempts;
     uint16_t signal;
     uint64_t backtrace_size; /* the payload's last bytes, behind the message's terminator */
+    uint64_t
+        kept_as; /* the key of a result that the agent keeps as a snapshot until RELEASE; or 0 */
 };
 
 struct covey__agent_counts {

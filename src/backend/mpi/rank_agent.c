@@ -147,6 +147,8 @@ static bool report_if_ended(struct covey__rank_agent *agent, struct covey__task_
                                           .attempts = future->attempts,
                                           .signal = future->signal,
                                           .backtrace_size = strlen(covey_future_backtrace(future))};
+    if (future->is_mapped)
+        outcome.kept_as = covey__data_cache_keep_result(&agent->cache, future->snapshot);
     size_t size = future->size + (outcome.backtrace_size > 0 ? 1 + outcome.backtrace_size : 0);
     report_outcome(agent, slot_of(agent, task), outcome,
                    (struct covey__payload){future->payload, size, free_future, future});

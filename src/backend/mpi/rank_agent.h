@@ -57,6 +57,10 @@ void covey__rank_agent_close(struct covey__rank_agent *agent);
 void covey__data_cache_update(struct covey__data_cache *cache, struct covey__transport *transport,
                               const struct covey__mpi_record *record, covey_pool *pool);
 
+/* Keeps a result's snapshot for tasks that may name it. Gives its key, or 0 if memory is short. */
+uint64_t covey__data_cache_keep_result(struct covey__data_cache *cache,
+                                       struct covey__snapshot *snapshot);
+
 /* Finds what a task needs. */
 int covey__data_cache_find(struct covey__data_cache *cache,
                            const struct covey__assignment *assignment, covey_fn **fn,

@@ -5,6 +5,9 @@
  * more for each worker, or as many as take a few milliseconds. Those are recalled when they wait
  * while another rank has an idle worker, or while many later tasks pass them by. Once none
  * waits, an idle worker gets a part of a running chunk.
+ *
+ * A task that names snapshots, such as the large results of its inputs, goes to the idle worker
+ * whose rank lacks the fewest bytes of them.
  */
 #include "backend/mpi/coordinator.h"
 
@@ -84,6 +87,35 @@ static bool is_stalled(const struct covey__agent_state *agent, int64_t now)
     return now < agent->stalled_until;
 }
 
+static bool has_idle_worker(const struct covey__agent_state *agent, int64_t now)
+{
+    return agent->assigned < agent->workers && !is_stalled(agent, now);
+}
+
+static uint64_t bytes_lacking(struct covey__coordinator *coordinator, struct covey__job *job,
+                              int rank)
+{
+    const struct covey__blob *blob = covey__job_arguments(job);
+    return blob ? covey__sent_snapshots_lacking(coordinator, blob->snapshots, rank) : 0;
+}
+
+/* A rank with an idle worker that lacks less of the job's data than `rank` does; or that one. */
+static int nearest_rank(struct covey__coordinator *coordinator, struct covey__job *job, int rank,
+                        int64_t now)
+{
+    uint64_t least = bytes_lacking(coordinator, job, rank);
+    for (int other = 0; least > 0 && other < coordinator->ranks; other++) {
+        uint64_t lacking = has_idle_worker(&coordinator->agents[other], now)
+                               ? bytes_lacking(coordinator, job, other)
+                               : least;
+        if (lacking < least) {
+            least = lacking;
+            rank = other;
+        }
+    }
+    return rank;
+}
+
 /* How many tasks the agent may be assigned for each worker. */
 static size_t depth_of(const struct covey__agent_state *agent, int64_t now)
 {
@@ -120,11 +152,12 @@ static bool fill(struct covey__coordinator *coordinator, int rank, size_t level,
     size_t depth = depth_of(agent, now);
     size_t wanted = agent->workers * (level < depth ? level : depth);
     while (agent->assigned < wanted && !covey__list_empty(&coordinator->queue)) {
+        struct covey__job *job = covey__first_queued(coordinator);
         if (agent->assigned >= agent->workers &&
-            agent->bytes + argument_size(covey__first_queued(coordinator)) >
+            agent->bytes + argument_size(job) + bytes_lacking(coordinator, job, rank) >
                 agent->workers * ADVANCE_BYTES_PER_WORKER)
             return false;
-        assign_one(coordinator, rank, now);
+        assign_one(coordinator, nearest_rank(coordinator, job, rank, now), now);
     }
     return level < depth && agent->workers > 0;
 }
@@ -145,11 +178,6 @@ static void assign_queued(struct covey__coordinator *coordinator, int64_t now)
         for (int rank = 0; rank < coordinator->ranks; rank++)
             room |= fill(coordinator, rank, level, now);
     }
-}
-
-static bool has_idle_worker(const struct covey__agent_state *agent, int64_t now)
-{
-    return agent->assigned < agent->workers && !is_stalled(agent, now);
 }
 
 static bool should_recall(const struct covey__coordinator *coordinator,

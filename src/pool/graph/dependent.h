@@ -19,7 +19,7 @@ struct covey__input_link {
     struct covey__listener listener;
     struct covey__dependent *dependent;
     covey_future *future;             /* a reference, for as long as its result is needed */
-    struct covey__snapshot *snapshot; /* the future's, if the argument refers to that */
+    struct covey__snapshot *snapshot; /* the future's, while the argument is packed */
 };
 
 /* It follows the argument, limits and member of a job with `has_inputs`, in the same block. */

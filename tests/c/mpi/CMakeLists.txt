@@ -22,7 +22,7 @@ covey_add_mpi_test(behaviour ${three_ranks} $<TARGET_FILE:test_mpi_behaviour> mp
 covey_add_mpi_test(behaviour_over_tcp COVEY_BTL=self,tcp ${three_ranks}
                    $<TARGET_FILE:test_mpi_behaviour> mpi/*)
 
-add_executable(test_mpi_pool balance.c payloads.c)
+add_executable(test_mpi_pool balance.c locality.c payloads.c)
 target_link_libraries(test_mpi_pool PRIVATE test_ranks ${CMAKE_DL_LIBS})
 target_compile_definitions(test_mpi_pool PRIVATE "PLUGIN_1=\"$<TARGET_FILE:test_plugin_1>\""
                                                  "PLUGIN_2=\"$<TARGET_FILE:test_plugin_2>\"")

@@ -4,13 +4,21 @@
 #include "support/test.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 size_t snapshot_bytes(void)
 {
-    DIR *folder = opendir("/proc/self/fd");
+    return snapshot_bytes_of(getpid());
+}
+
+size_t snapshot_bytes_of(pid_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd", (int)pid);
+    DIR *folder = opendir(path);
     require(folder);
     size_t bytes = 0;
     for (const struct dirent *entry; (entry = readdir(folder));) {
