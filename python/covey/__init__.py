@@ -22,11 +22,13 @@ with _own_imports.Eagerly():
     from ._api._executor_methods import Executor
     from ._api._map_results import IMapIterator
     from ._api._pool import Pool, PoolView, ThreadPool
+    from ._checkpoint._checkpoint import Checkpoint
     from ._core._future import Future, as_completed, wait
     from ._core._results import AsyncResult
     from ._core._stats import PoolStats, WorkerStats
     from ._covey import version as __version__
     from ._errors import (
+        CheckpointError,
         MemoryLimitExceeded,
         TaskStopped,
         TimeLimitExceeded,
@@ -47,6 +49,8 @@ __all__ = [
     "BrokenProcessPool",
     "BrokenThreadPool",
     "CancelledError",
+    "Checkpoint",
+    "CheckpointError",
     "Executor",
     "ExecutorView",
     "Future",

@@ -245,8 +245,15 @@ class Map:
         returns_exceptions: bool,
         span: int,
         results: list[Any] | dict[int, list[Any]],
+        is_indexed: bool,
+        log: list[tuple[int, Any]] | None,
+        close_log: Callable[[], object] | None,
     ) -> Map:
-        """With a `span` it fills `results`. A dict makes that the size of its chunks."""
+        """With a `span` it fills `results`. A dict makes that the size of its chunks.
+
+        With a `log`, a cell among the items holds a value that needs no task. The index and result
+        of each task that succeeds are appended to the log, and `close_log` is called at the end.
+        """
     def start(
         self,
         plan: Callable[[], tuple[Any, ...] | None],
@@ -278,6 +285,11 @@ class Map:
     def done(self) -> int: ...
     @property
     def complete(self) -> bool: ...
+    @property
+    def is_started(self) -> bool: ...
+    @property
+    def is_unwanted(self) -> bool:
+        """Whether nobody will take its outcomes."""
 
 @disjoint_base
 class MapIterator:

@@ -80,6 +80,12 @@ class TaskStopped(Exception):
     __module__ = "covey"
 
 
+class CheckpointError(RuntimeError):
+    """A map cannot use its checkpoint. The text names the file and the cause."""
+
+    __module__ = "covey"
+
+
 def name_of(function: Any) -> str:
     while isinstance(function, functools.partial):
         is_chunk = function.func is run_chunk

@@ -107,6 +107,7 @@ struct covey__window_settings {
     int priority;        /* of its jobs, if it keeps a place or is paced */
     bool batches;        /* an item need not be submitted before the next is read */
     bool has_chunks;     /* `read` gives one chunk at a time; the window must discard */
+    bool puts_values;    /* `read` may call covey__window_put() */
     bool fills_at_first; /* covey__window_feed() fills the window however slow the input is */
     bool as_completed;   /* otherwise outcomes come in the order of the items */
     bool keeps_open;     /* a pool that drains waits for the rest of the input */
@@ -177,6 +178,12 @@ void covey__window_discard(struct covey__window *window);
 
 /* For `read` in a window that discards: passes over so many indices. */
 void covey__window_skip(struct covey__window *window, uint64_t count);
+
+/*
+ * For `read`, while it has made no job: gives the next item a value that needs none. It takes the
+ * value over, and gives COVEY_OK or a status that closes the input.
+ */
+int covey__window_put(struct covey__window *window, void *value);
 
 /* Submits what a lazy input has given so far, so that no later call overtakes that. */
 void covey__window_submit_read_items(struct covey__window *window);

@@ -179,6 +179,9 @@ class ExecutorView(CoreExecutor, WithOptions):
     def _view(self, limits: Limits) -> "ExecutorView":
         return ExecutorView(self._executor, limits)
 
+    def _worker_setup(self) -> tuple[object, ...]:
+        return self._executor._worker_setup()
+
 
 class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
     """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.

@@ -1,66 +1,87 @@
 """The methods by which an executor, or a view of one, takes work."""
 
-import collections
 import concurrent.futures
 import functools
 import importlib
 import itertools
+import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures.process import BrokenProcessPool
-from concurrent.futures.thread import BrokenThreadPool
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from .. import _chunks, _covey
+from .._checkpoint._checkpoint import CheckpointOption, checkpoint_of
 from .._core import _options
 from .._core._core import Core
 from .._core._future import Future, deadline_after, time_left
 from .._core._options import Limits
 from . import _inputs, _maps, _progress
+from ._submitted_maps import SubmittedMap
 from ._wrapped_submit import StandardSubmit
+
+if TYPE_CHECKING:
+    from .._checkpoint._recorder import Recorder
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class MapOptions(NamedTuple):
+    """The keywords of map(), and what tells its kinds apart."""
+
+    timeout: float | None
+    chunksize: int
+    buffersize: int | None
+    progress: bool
+    return_exceptions: bool
+    checkpoint: CheckpointOption
+    unordered: bool = False
+    starred: bool = False  # there is one iterable, each item of which holds a call's arguments
+    gives_items: bool = False  # it yields (item, result)
+
+
+class _HeldItems(dict[int, Any]):
+    """The items of a map_completed() that have been read and not yet yielded, by index."""
+
+    def hold(self, items: Iterator[Any]) -> Iterator[Any]:
+        return map(self.setdefault, itertools.count(), items)
+
+    def pair(self, index: int, result: Any) -> tuple[Any, Any]:
+        return self.pop(index), result
+
+    def pair_chunk(self, size: int, index: int, results: list[Any]) -> list[tuple[Any, Any]]:
+        return list(map(self.pair, itertools.count(index * size), results))
+
+
+def _values(
+    outcomes: Iterator[tuple[int, Any]],
+    chunksize: int,
+    recorder: "Recorder | None",
+    held: _HeldItems | None,
+) -> Iterator[Any]:
+    """What a map yields for its tasks' indices and outcomes. It keeps no reference to any."""
+    if recorder:
+        outcomes = iter(functools.partial(recorder.take, outcomes.__next__, None), None)
+    values: Iterator[Any] = map(operator.itemgetter(1), outcomes)
+    if held is not None:
+        pair = functools.partial(held.pair_chunk, chunksize) if chunksize > 1 else held.pair
+        values = itertools.starmap(pair, outcomes)
+    return _chunks.flatten(values) if chunksize > 1 else values
+
+
 def _results(
-    window: _covey.Map, results: Iterator[Any], bar: _progress.Progress | None, _keep_open: object
+    work: _covey.Map | SubmittedMap,
+    results: Iterator[Any],
+    bar: _progress.Progress | None,
+    _keep_open: object,
 ) -> Iterator[Any]:
     """A generator, as the standard one is. It cancels the rest when it ends."""
     try:
         yield from results
     finally:
-        window.withdraw(False)
+        work.withdraw(False)
         if bar:
             bar.close()
-
-
-def _outcome_of(future: Any, deadline: float | None, is_chunk: bool) -> Any:
-    """Its result, or the exception if that is the task's own."""
-    error = future.exception(time_left(deadline))
-    is_pools = type(error) in (BrokenProcessPool, BrokenThreadPool)
-    if error is None or is_pools or isinstance(error, KeyboardInterrupt):
-        return future.result()
-    return [error] if is_chunk else error
-
-
-def _result_of(future: Any, deadline: float | None) -> Any:
-    return future.result(time_left(deadline))
-
-
-def _results_of_futures(
-    futures: collections.deque[Any], more: Iterator[Any], take: Callable[[Any], Any]
-) -> Iterator[Any]:
-    """Keeps no reference to a result that it has yielded, and cancels the rest when it ends."""
-    try:
-        while futures:
-            futures.extend(itertools.islice(more, 1))
-            outcome = [take(futures[0])]
-            futures.popleft()
-            yield outcome.pop()
-    finally:
-        while futures:
-            futures.popleft().cancel()
 
 
 @functools.cache
@@ -114,65 +135,100 @@ class Executor(concurrent.futures.Executor):
         buffersize: int | None = None,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> Iterator[T]:
         """Like the built-in map(), with the calls submitted at once.
 
         `timeout` is for all results together. With a `chunksize`, worker processes take so many
         items as one task. `buffersize` bounds the tasks that are submitted and not yet yielded.
         `progress` shows a tqdm bar. With `return_exceptions`, an item that fails gives its
-        exception in the place of a result, and each is a task of its own whatever the `chunksize`.
+        exception in the place of a result. With a `checkpoint`, a path or a covey.Checkpoint,
+        results are stored in that file, and items whose results are there do not run again. Either
+        of the last two makes each item a task of its own, whatever the `chunksize`.
         """
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._checked_map(fn, iterables, *settings)
+        options = MapOptions(
+            timeout, chunksize, buffersize, progress, return_exceptions, checkpoint
+        )
+        return self._checked_map(fn, iterables, options)
+
+    def map_completed(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        progress: bool = False,
+        return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
+    ) -> Iterator[tuple[Any, T]]:
+        """Like map(), but yield (item, result) as each call ends.
+
+        With several iterables, the item is the tuple of the call's arguments.
+        """
+        options = MapOptions(
+            timeout, chunksize, buffersize, progress, return_exceptions, checkpoint
+        )
+        return self._checked_map(fn, iterables, options._replace(unordered=True, gives_items=True))
+
+    def _worker_setup(self) -> tuple[object, ...]:
+        """The initializer and its arguments, on which a checkpoint's results may depend."""
+        return getattr(self, "_initializer", None), getattr(self, "_initargs", ())
 
     def _checked_map(
-        self,
-        fn: Callable[..., Any],
-        iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool = False,
-        starred: bool = False,
+        self, fn: Callable[..., Any], iterables: tuple[Iterable[Any], ...], options: MapOptions
     ) -> Iterator[Any]:
-        """With `starred` there is one iterable, each item of which holds a call's arguments."""
-        if self._runs_chunks and chunksize < 1:
+        if self._runs_chunks and options.chunksize < 1:
             raise ValueError("chunksize must be >= 1.")
-        _options.check_buffersize(buffersize)
-        chunksize = chunksize if self._runs_chunks else 1
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._start_map(fn, iterables, *settings, unordered, starred)
+        _options.check_buffersize(options.buffersize)
+        checkpoint = checkpoint_of(options.checkpoint)
+        recorder = _maps.new_recorder(checkpoint, fn, self._worker_setup, options.buffersize)
+        has_chunks = self._runs_chunks and not (options.return_exceptions or recorder)
+        if options.chunksize != 1 and not has_chunks:
+            options = options._replace(chunksize=1)
+        return self._start_map(fn, iterables, options, recorder)
 
     def _start_map(
         self,
         fn: Callable[..., Any],
         iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool,
-        starred: bool,
+        options: MapOptions,
+        recorder: "Recorder | None",
     ) -> Iterator[Any]:
-        """Goes through submit(), which is the program's own. It keeps the order in any case."""
-        deadline = deadline_after(timeout)
-        bar = _progress.new_bar(_progress.length_of(*iterables)) if progress else None
-        items: Iterator[Any] = iter(iterables[0]) if starred else zip(*iterables, strict=False)
-        take = functools.partial(_result_of, deadline=deadline)
-        if return_exceptions:
-            take = functools.partial(_outcome_of, deadline=deadline, is_chunk=self._runs_chunks)
-            chunksize = 1
-        if self._runs_chunks:  # whoever wraps its submit() expects a list from each task
-            fn, items = _chunks.for_chunks(fn, True), zip(_chunks.chunks(items, chunksize))
-        more = (self.submit(fn, *item) for item in items)
-        futures = collections.deque(itertools.islice(more, buffersize))
-        results = _results_of_futures(futures, more, take)
-        if self._runs_chunks:
-            results = _chunks.flatten(results)
-        return results if bar is None else _progress.counted(results, bar)
+        """Goes through submit(), which is the program's own."""
+        deadline, chunksize = deadline_after(options.timeout), options.chunksize
+        length = _progress.length_of(*iterables) if options.progress else None
+        bar = _progress.new_bar(length) if options.progress else None
+        tasks: Iterator[Any] = (
+            iter(iterables[0]) if len(iterables) == 1 else zip(*iterables, strict=False)
+        )
+        held = _HeldItems() if options.gives_items else None
+        if held is not None:
+            tasks = held.hold(tasks)
+        if len(iterables) == 1 and not options.starred:
+            tasks = zip(tasks)
+        if recorder:
+            tasks = recorder.read(tasks, spread=True, loads=False)
+        if chunksize > 1:
+            tasks = _chunks.chunks(tasks, chunksize)
+        run_chunk = _chunks.for_chunks(fn, True)
+
+        def submit(task: Any) -> Any:
+            if not self._runs_chunks:
+                return self.submit(fn, *task)
+            # Whoever wraps its submit() expects a list from each task.
+            return self.submit(run_chunk, task if chunksize > 1 else [task])
+
+        work = SubmittedMap(
+            submit,
+            tasks,
+            recorder,
+            gives_lists=self._runs_chunks and chunksize == 1,
+            return_exceptions=options.return_exceptions,
+            unordered=options.unordered,
+        )
+        values = _values(work.start(options.buffersize, deadline), chunksize, recorder, held)
+        return _results(work, values if bar is None else _progress.counted(values, bar), None, None)
 
 
 class CoreExecutor(Executor):
@@ -208,53 +264,58 @@ class CoreExecutor(Executor):
         self,
         fn: Callable[..., Any],
         iterables: tuple[Iterable[Any], ...],
-        timeout: float | None,
-        chunksize: int,
-        buffersize: int | None,
-        progress: bool,
-        return_exceptions: bool,
-        unordered: bool,
-        starred: bool,
+        options: MapOptions,
+        recorder: "Recorder | None",
     ) -> Iterator[Any]:
-        settings = timeout, chunksize, buffersize, progress, return_exceptions, unordered
         submit = self.submit  # a tracer's proxy passes for the method in all but its type
         is_own = type(submit) is types.MethodType and submit.__func__ is _OWN_SUBMIT
         if not is_own or self._standard_submit.is_wrapped():
-            return super()._start_map(fn, iterables, *settings, starred)
-        deadline = deadline_after(timeout)
-        length = _progress.length_of(*iterables) if progress else None
+            return super()._start_map(fn, iterables, options, recorder)
+        deadline, buffersize = deadline_after(options.timeout), options.buffersize
+        length = _progress.length_of(*iterables) if options.progress else None
         spread = len(iterables) != 1
         items = zip(*iterables, strict=False) if spread else iter(iterables[0])
         first = list(itertools.islice(items, 1))
         if not first:  # an empty map asks nothing of the pool
-            return super()._start_map(fn, (), *settings, False)
+            return super()._start_map(fn, (), options, None)
 
         items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
         del first
+        held = _HeldItems() if options.gives_items else None
+        if held is not None:
+            items = held.hold(items)
         calls = _maps.Calls(
             fn,
             items,
             sources=iterables,
-            spread=spread or starred,
-            chunksize=chunksize,
-            return_exceptions=return_exceptions,
+            spread=spread or options.starred,
+            chunksize=options.chunksize,
+            return_exceptions=options.return_exceptions,
+            recorder=recorder,
         )
         submitter = self._submitter or self._open_submitter()
-        window = calls.new_map(submitter)
-        bar = _progress.Progress(window, length, calls.chunksize) if progress else None
+        window = calls.new_map(submitter, is_indexed=options.gives_items)
+        bar = _progress.Progress(window, length, calls.chunksize) if options.progress else None
         results: Iterator[Any] = _covey.MapIterator(window, time_left(deadline), TimeoutError, None)
         reading = _covey.ON_DEMAND if buffersize else _covey.AT_ONCE
         try:
             calls.start(
-                submitter.core, window, reading, as_completed=unordered, buffersize=buffersize
+                submitter.core,
+                window,
+                reading,
+                as_completed=options.unordered,
+                buffersize=buffersize,
             )
             if (error := window.input_error) is not None:
                 raise error
         except BaseException:
+            del results  # nobody wants its outcomes, though the traceback refers to this frame
             if bar:
                 bar.close()
             raise
-        if calls.chunksize > 1:
+        if recorder or held is not None:
+            results = _values(results, calls.chunksize, recorder, held)
+        elif calls.chunksize > 1:
             results = _chunks.flatten(results)
         return _results(window, results, bar, self if buffersize else None)
 

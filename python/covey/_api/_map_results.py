@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._core._callbacks import ErrorCallback, Turn, earlier_turn
+from .._core._future import deadline_after
 from .._core._results import AsyncResult
 from .._covey import PACED, MapIterator, Submitter
 
 if TYPE_CHECKING:
+    from .._checkpoint._recorder import Recorder
     from .._core._core import Core
     from ._maps import Calls
 
@@ -31,6 +33,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
         self._chunksize = calls.chunksize
         self._input = items if calls.has_chunks or not calls.in_memory else None
         self._submitter = submitter
+        self._recorder = calls.recorder
         self._turn: Turn | None = None
         self._outcome: list[tuple[BaseException | None, list[T]]] = []
 
@@ -63,6 +66,9 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
     def _conclude(self) -> tuple[BaseException | None, list[T]]:
         if not self._outcome:
             error, results = self._map.error, self._map.results
+            if self._recorder:
+                self._recorder.finish()
+                error = self._recorder.error or error
             if isinstance(results, dict):  # the lists of chunks, by their first items' indices
                 results = functools.reduce(operator.iadd, map(results.get, sorted(results)), [])
             else:
@@ -111,3 +117,23 @@ class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]): 
 
 class IMapUnorderedIterator(IMapIterator[T], multiprocessing.pool.IMapUnorderedIterator):  # type: ignore[type-arg]
     """The results of imap_unordered()."""
+
+
+class RecordedIterator(IMapIterator[T]):
+    """The results of an imap() with a checkpoint. It gives each once that has been stored."""
+
+    recorder: "Recorder"
+
+    def next(self, timeout: float | None = None) -> T:
+        outcome = self.recorder.take(
+            functools.partial(super().next, timeout), deadline_after(timeout)
+        )
+        if outcome is None:
+            raise multiprocessing.TimeoutError
+        return outcome[1]  # type: ignore[no-any-return]
+
+    __next__ = next
+
+
+class RecordedUnorderedIterator(RecordedIterator[T], IMapUnorderedIterator[T]):
+    """Those of an imap_unordered()."""

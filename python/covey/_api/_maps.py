@@ -7,13 +7,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _chunks, _covey
+from .._checkpoint._checkpoint import Checkpoint
 from .._core._core import Core
 from .._serialize._immutability import Immutability, may_be_cut
 from .._serialize._inspection import ATOMS
 from . import _progress
+
+if TYPE_CHECKING:
+    from .._checkpoint._recorder import Recorder
 
 # A map of at most so many items is submitted by its caller, and needs no place in the order.
 _SHORT = 1024
@@ -82,11 +86,24 @@ def _describe(
     return error
 
 
+def new_recorder(
+    checkpoint: Checkpoint | None,
+    function: Callable[..., Any],
+    worker_setup: Callable[[], object],
+    buffersize: int | None = None,
+) -> "Recorder | None":
+    if checkpoint is None:
+        return None
+    from .._checkpoint._recorder import Recorder  # most programs need not load SQLite
+
+    return Recorder(checkpoint, function, worker_setup(), is_throttled=bool(buffersize))
+
+
 class Calls:
     """A map's work. With `spread`, each item holds several arguments.
 
     The items come from `sources`, if those are not `items` itself. A `chunksize` makes one task of
-    so many. With `return_exceptions` it is ignored, since a crash would cost all of them.
+    so many. With `return_exceptions` or a `recorder` it is ignored, since a crash would cost all.
 
     With `has_chunks`, the items go in chunks of the standard Pool's size, and are still tasks.
     """
@@ -101,10 +118,12 @@ class Calls:
         chunksize: int = 1,
         has_chunks: bool = False,
         return_exceptions: bool = False,
+        recorder: "Recorder | None" = None,
     ) -> None:
         self.function, self.spread = function, spread
         self.return_exceptions = return_exceptions
-        self.chunksize = 1 if return_exceptions else chunksize
+        self.recorder = recorder
+        self.chunksize = 1 if return_exceptions or recorder else chunksize
         self.has_chunks = has_chunks
         self.length = _progress.length_of(items)
         self._priority = 0
@@ -120,19 +139,33 @@ class Calls:
             self.function, self.spread = _chunks.for_chunks(function, spread), False
             self._items = _chunks.chunks(self._items, chunksize)
 
-    def new_map(self, submitter: _covey.Submitter, span: int = 0) -> _covey.Map:
-        """With a `span` it gathers a list, and a failure gives up the rest of so many tasks."""
+    def new_map(
+        self, submitter: _covey.Submitter, span: int = 0, is_indexed: bool = False
+    ) -> _covey.Map:
+        """With a `span` it gathers a list, and a failure gives up the rest of so many tasks.
+
+        If it `is_indexed` or has a recorder, its iterator gives each value with its task's index.
+        """
         self._priority = submitter.priority
         tasks = -(-(self.length or 0) // self.chunksize) if span else 0
+        items, recorder, close_log = self._items, self.recorder, None
+        if recorder:
+            items = recorder.read(items, self.spread, loads=span > 0)
+            close_log = functools.partial(
+                _covey.call_uninterrupted, type(recorder).finish, recorder
+            )
         return _covey.Map(
             submitter,
             self.function,
-            self._items,
+            items,
             functools.partial(_describe, self.chunksize, span > 0 or self.return_exceptions),
             spread=self.spread,
             returns_exceptions=self.return_exceptions,
             span=span,
             results={} if self.has_chunks else [None] * tasks,
+            is_indexed=is_indexed or recorder is not None,
+            log=recorder.log if recorder else None,
+            close_log=close_log,
         )
 
     def _plan(self, core: Any, is_all_there: bool) -> tuple[Any, ...]:
@@ -178,17 +211,24 @@ class Calls:
             # One that may wait for ever must hold up no other map.
             post = functools.partial(core.feeder.post, core.feed_next) if is_queued else own_thread
         kind = _covey.UNSIZED if self.length is None else _covey.SIZED
-        window.start(
-            plan=functools.partial(self._plan, core, self.in_memory and not buffersize),
-            reading=reading,
-            input=_covey.IN_MEMORY if self.in_memory else kind,
-            as_completed=as_completed or gathers,
-            buffersize=buffersize or 0,
-            post=post,
-            is_queued=is_queued,
-            on_complete=on_complete,
-            resume=own_thread if waits else None,
-        )
+        try:
+            if self.recorder:
+                core.start()  # it may fork, which is safer before the recorder has a thread
+                self.recorder.start(window)
+            window.start(
+                plan=functools.partial(self._plan, core, self.in_memory and not buffersize),
+                reading=reading,
+                input=_covey.IN_MEMORY if self.in_memory else kind,
+                as_completed=as_completed or gathers,
+                buffersize=buffersize or 0,
+                post=post,
+                is_queued=is_queued,
+                on_complete=on_complete,
+                resume=own_thread if waits else None,
+            )
+        finally:
+            if self.recorder and not window.is_started:  # or else the window's end does it
+                self.recorder.finish()
 
 
 def _start_feeder(window: _covey.Map) -> None:

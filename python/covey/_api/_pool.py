@@ -38,6 +38,9 @@ class PoolView(PoolMethods, WithOptions):
     def _check_running(self) -> None:
         self._owner._check_running()
 
+    def _worker_setup(self) -> tuple[object, ...]:
+        return self._owner._worker_setup()
+
     def _view(self, limits: Limits) -> "PoolView":
         return PoolView(self._owner, limits)
 
@@ -161,6 +164,9 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
     def _check_running(self) -> None:
         if self._state != RUN:
             raise ValueError("Pool not running")
+
+    def _worker_setup(self) -> tuple[object, ...]:
+        return self._initializer, self._initargs
 
     def _view(self, limits: Limits) -> PoolView:
         return PoolView(self, limits)

@@ -6,12 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, TypeVar
 
 from .. import _chunks, _covey
+from .._checkpoint._checkpoint import CheckpointOption, checkpoint_of
 from .._core import _options
 from .._core._callbacks import ErrorCallback, new_iterator
 from .._core._options import Limits
 from .._core._results import AsyncResult, result_of
 from . import _maps, _progress
-from ._map_results import IMapIterator, IMapUnorderedIterator, MapResult
+from ._map_results import (
+    IMapIterator,
+    IMapUnorderedIterator,
+    MapResult,
+    RecordedIterator,
+    RecordedUnorderedIterator,
+)
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -25,6 +32,8 @@ class PoolMethods:
     `buffersize` bounds the tasks that are submitted and not yet yielded.
     With `return_exceptions`, an item that fails gives its exception in the place of a result, and
     each item is a task of its own whatever the `chunksize`.
+    With a `checkpoint`, a path or a covey.Checkpoint, results are stored in that file, and items
+    whose results are there do not run again. Each item is then a task of its own too.
     """
 
     _submitter: _covey.Submitter
@@ -32,6 +41,10 @@ class PoolMethods:
     _latest_turns: Mapping[int, object]  # empty unless callbacks are due: see _callbacks.py
 
     def _check_running(self) -> None:
+        raise NotImplementedError
+
+    def _worker_setup(self) -> tuple[object, ...]:
+        """The initializer and its arguments, on which a checkpoint's results may depend."""
         raise NotImplementedError
 
     def apply(
@@ -67,9 +80,10 @@ class PoolMethods:
         *,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> list[T]:
         """The list of func(item) for each item."""
-        return self._run(func, iterable, False, chunksize, progress, return_exceptions)
+        return self._run(func, iterable, False, chunksize, progress, return_exceptions, checkpoint)
 
     def starmap(
         self,
@@ -79,9 +93,10 @@ class PoolMethods:
         *,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> list[T]:
         """The list of func(*item) for each item."""
-        return self._run(func, iterable, True, chunksize, progress, return_exceptions)
+        return self._run(func, iterable, True, chunksize, progress, return_exceptions, checkpoint)
 
     def map_async(
         self,
@@ -92,10 +107,18 @@ class PoolMethods:
         error_callback: ErrorCallback = None,
         *,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> MapResult[T]:
         """Like map(), but return at once."""
         return self._run_async(
-            func, iterable, False, chunksize, callback, error_callback, return_exceptions
+            func,
+            iterable,
+            False,
+            chunksize,
+            callback,
+            error_callback,
+            return_exceptions,
+            checkpoint,
         )
 
     def starmap_async(
@@ -107,10 +130,11 @@ class PoolMethods:
         error_callback: ErrorCallback = None,
         *,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> MapResult[T]:
         """Like starmap(), but return at once."""
         return self._run_async(
-            func, iterable, True, chunksize, callback, error_callback, return_exceptions
+            func, iterable, True, chunksize, callback, error_callback, return_exceptions, checkpoint
         )
 
     def _prepare(
@@ -120,6 +144,7 @@ class PoolMethods:
         spread: bool,
         chunksize: int | None,
         return_exceptions: bool,
+        checkpoint: CheckpointOption,
         waits: bool,
     ) -> tuple[MapResult[Any], _maps.Calls]:
         if not isinstance(items, Sized):
@@ -127,7 +152,8 @@ class PoolMethods:
         length, core = len(items), self._submitter.core
         if length and chunksize is not None:
             _check_chunksize(chunksize)
-        span = 1 if chunksize is not None else _chunks.standard_size(length, core.size)
+        recorder = _maps.new_recorder(checkpoint_of(checkpoint), func, self._worker_setup)
+        span = 1 if chunksize is not None or recorder else _chunks.standard_size(length, core.size)
         # A crash loses the results of its whole chunk, so a map that survives one has no chunks.
         # Nor has one with a memory limit, which is each item's.
         limits = self._limits
@@ -141,6 +167,7 @@ class PoolMethods:
             chunksize=chunksize if length and chunksize else 1,
             has_chunks=has_chunks,
             return_exceptions=return_exceptions,
+            recorder=recorder,
         )
         return MapResult(self._submitter, items, calls, span), calls
 
@@ -152,10 +179,11 @@ class PoolMethods:
         chunksize: int | None,
         progress: bool,
         return_exceptions: bool,
+        checkpoint: CheckpointOption,
     ) -> list[Any]:
         self._check_running()
         result, calls = self._prepare(
-            func, iterable, spread, chunksize, return_exceptions, waits=True
+            func, iterable, spread, chunksize, return_exceptions, checkpoint, waits=True
         )
         bar = _progress.Progress(result._map, calls.length, calls.chunksize) if progress else None
         try:
@@ -175,10 +203,11 @@ class PoolMethods:
         callback: Callable[[list[Any]], object] | None,
         error_callback: ErrorCallback,
         return_exceptions: bool,
+        checkpoint: CheckpointOption,
     ) -> MapResult[Any]:
         self._check_running()
         result, calls = self._prepare(
-            func, iterable, spread, chunksize, return_exceptions, waits=False
+            func, iterable, spread, chunksize, return_exceptions, checkpoint, waits=False
         )
         result._start(calls, callback, error_callback)
         return result
@@ -192,10 +221,18 @@ class PoolMethods:
         buffersize: int | None = None,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> IMapIterator[T]:
         """An iterator over func(item) for each item, which another thread reads."""
         return self._stream(
-            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=True
+            func,
+            iterable,
+            chunksize,
+            buffersize,
+            progress,
+            return_exceptions,
+            checkpoint,
+            ordered=True,
         )
 
     def imap_unordered(
@@ -207,10 +244,18 @@ class PoolMethods:
         buffersize: int | None = None,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> IMapIterator[T]:
         """Like imap(), in the order in which the calls end."""
         return self._stream(
-            func, iterable, chunksize, buffersize, progress, return_exceptions, ordered=False
+            func,
+            iterable,
+            chunksize,
+            buffersize,
+            progress,
+            return_exceptions,
+            checkpoint,
+            ordered=False,
         )
 
     def _stream(
@@ -221,24 +266,33 @@ class PoolMethods:
         buffersize: int | None,
         progress: bool,
         return_exceptions: bool,
+        checkpoint: CheckpointOption,
         ordered: bool,
     ) -> IMapIterator[T]:
         self._check_running()
         _options.check_buffersize(buffersize)
         _check_chunksize(chunksize)
+        recorder = _maps.new_recorder(
+            checkpoint_of(checkpoint), func, self._worker_setup, buffersize
+        )
         items = _maps.snapshot(iterable)
         calls = _maps.Calls(
             func,
             items,
             chunksize=chunksize,
             return_exceptions=return_exceptions,
+            recorder=recorder,
         )
         window = calls.new_map(self._submitter)
         bar = _progress.Progress(window, calls.length, calls.chunksize) if progress else None
-        kind = IMapIterator if ordered else IMapUnorderedIterator
+        kind: type = IMapIterator if ordered else IMapUnorderedIterator
+        if recorder:
+            kind = RecordedIterator if ordered else RecordedUnorderedIterator
         results: Any = new_iterator(
             self._submitter, kind, window, None, multiprocessing.TimeoutError, bar and bar.close
         )
+        if recorder:
+            results.recorder = recorder
         core = self._submitter.core
         try:
             calls.start(core, window, _covey.PACED, as_completed=not ordered, buffersize=buffersize)

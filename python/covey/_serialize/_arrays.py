@@ -53,7 +53,7 @@ def is_array(kind: type) -> bool:
 def reduce_array(array: Any, by_reference: bool) -> Any:
     """Has it arrive as from the standard pools, but writable, and a large one out of band."""
     cls, ndarray = type(array), sys.modules["numpy"].ndarray
-    if cls is not ndarray and not _pickles_as_base(cls, ndarray):
+    if cls is not ndarray and not pickles_as_base(cls, ndarray):
         return NotImplemented
     if by_reference and _covey.has_views() and array.size:
         found = _covey.view_at(array.__array_interface__["data"][0])
@@ -70,7 +70,7 @@ def reduce_array(array: Any, by_reference: bool) -> Any:
     return array.__reduce_ex__(5)
 
 
-def _pickles_as_base(cls: Any, ndarray: Any) -> bool:
+def pickles_as_base(cls: Any, ndarray: Any) -> bool:
     """As memmap, matrix and recarray do."""
     names = "__reduce__", "__reduce_ex__", "__setstate__"
     return all(getattr(cls, name) is getattr(ndarray, name) for name in names)

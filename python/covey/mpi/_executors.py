@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from .. import _covey
 from .._api._executor import ProcessPoolExecutor
+from .._api._executor_methods import MapOptions
+from .._checkpoint._checkpoint import CheckpointOption
 from .._core import _options
 from .._core._core import Core
 from .._core._processes import ProcessCore
@@ -91,6 +93,11 @@ class MPIPoolExecutor(ProcessPoolExecutor):
     def _find_job(self) -> "Job":
         return _extension.world()
 
+    def _worker_setup(self) -> tuple[object, ...]:
+        request = self._request
+        variables = (request.globals, request.env) if request.globals or request.env else ()
+        return request.initializer, request.initargs, *variables
+
     def _open_submitter(self, core: Core | None = None) -> _covey.Submitter:
         with self._job.lock():
             return super()._open_submitter(core)
@@ -119,10 +126,13 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         unordered: bool = False,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> Iterator[T]:
         """As in any executor of covey's. With `unordered`, results come as their calls end."""
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._checked_map(fn, iterables, *settings, unordered=unordered)
+        options = MapOptions(
+            timeout, chunksize, buffersize, progress, return_exceptions, checkpoint, unordered
+        )
+        return self._checked_map(fn, iterables, options)
 
     def starmap(
         self,
@@ -135,10 +145,13 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         *,
         progress: bool = False,
         return_exceptions: bool = False,
+        checkpoint: CheckpointOption = None,
     ) -> Iterator[T]:
         """Like map(), where each item holds the arguments of a call."""
-        settings = timeout, chunksize, buffersize, progress, return_exceptions
-        return self._checked_map(fn, (iterable,), *settings, unordered=unordered, starred=True)
+        options = MapOptions(
+            timeout, chunksize, buffersize, progress, return_exceptions, checkpoint, unordered
+        )
+        return self._checked_map(fn, (iterable,), options._replace(starred=True))
 
 
 class _OnJob(MPIPoolExecutor):

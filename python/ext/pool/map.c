@@ -5,8 +5,9 @@
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"submitter",          "function", "items",   "describe", "spread",
-                            "returns_exceptions", "span",     "results", NULL};
+    static char *names[] = {"submitter",          "function", "items",   "describe",   "spread",
+                            "returns_exceptions", "span",     "results", "is_indexed", "log",
+                            "close_log",          NULL};
     struct submitter *submitter;
     PyObject *function;
     PyObject *items;
@@ -15,10 +16,16 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keyword
     int returns_exceptions;
     Py_ssize_t span;
     PyObject *results;
-    if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!OOOppnO", names, state_of_type(type)->submitter_type, &submitter,
-            &function, &items, &describe, &spread, &returns_exceptions, &span, &results))
+    int is_indexed;
+    PyObject *log;
+    PyObject *close_log;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOOppnOpOO", names,
+                                     state_of_type(type)->submitter_type, &submitter, &function,
+                                     &items, &describe, &spread, &returns_exceptions, &span,
+                                     &results, &is_indexed, &log, &close_log))
         return NULL;
+    if (log != Py_None && !PyList_CheckExact(log))
+        return PyErr_Format(PyExc_TypeError, "a Map's log is a list");
     bool has_chunks = PyDict_CheckExact(results);
     if (!has_chunks && !PyList_CheckExact(results))
         return PyErr_Format(PyExc_TypeError, "a Map fills a list or a dict");
@@ -46,6 +53,11 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keyword
     map->span = (size_t)span;
     map->has_chunks = has_chunks;
     map->results = Py_NewRef(results);
+    map->is_indexed = is_indexed;
+    if (log != Py_None) {
+        map->log = Py_NewRef(log);
+        map->close_log = Py_NewRef(close_log);
+    }
     if (!map->items)
         Py_CLEAR(map);
     return (PyObject *)map;
@@ -73,6 +85,8 @@ static int traverse(struct map *map, visitproc visit, void *arg)
     Py_VISIT(map->submitter);
     Py_VISIT(map->describe);
     Py_VISIT(map->function);
+    Py_VISIT(map->log);
+    Py_VISIT(map->close_log);
     Py_VISIT(map->items);
     Py_VISIT(map->bindings);
     Py_VISIT(map->read_ahead);
@@ -120,6 +134,8 @@ static int clear(struct map *map)
     if (is_usable(map))
         covey__window_discard(map->window);
     Py_CLEAR(map->function);
+    Py_CLEAR(map->log);
+    Py_CLEAR(map->close_log);
     drop_input(map);
     Py_CLEAR(map->results);
     Py_CLEAR(map->error);
@@ -301,6 +317,7 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
     settings.reading = (enum covey__reading)reading;
     settings.input = (enum covey__input)input;
     settings.batches = input == COVEY__INPUT_IN_MEMORY;
+    settings.puts_values = map->log != NULL;
     settings.has_chunks = map->has_chunks;
     settings.priority = job_priority(&map->settings);
     settings.as_completed = as_completed;
@@ -427,6 +444,20 @@ static PyObject *get_complete(struct map *map, void *Py_UNUSED(closure))
     return PyBool_FromLong(!map->function);
 }
 
+static PyObject *get_is_started(struct map *map, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(map->window != NULL);
+}
+
+static PyObject *get_is_unwanted(struct map *map, void *Py_UNUSED(closure))
+{
+    bool is_unwanted;
+    Py_BEGIN_CRITICAL_SECTION(map_core(map));
+    is_unwanted = map->is_unwanted;
+    Py_END_CRITICAL_SECTION();
+    return PyBool_FromLong(is_unwanted);
+}
+
 static PyMethodDef methods[] = {
     {"start", METHOD(start), METH_VARARGS | METH_KEYWORDS, NULL},
     {"feed", METHOD(feed), METH_NOARGS, NULL},
@@ -442,6 +473,8 @@ static PyGetSetDef attributes[] = {
     {.name = "results", .get = (getter)get_results},
     {.name = "done", .get = (getter)get_done},
     {.name = "complete", .get = (getter)get_complete},
+    {.name = "is_started", .get = (getter)get_is_started},
+    {.name = "is_unwanted", .get = (getter)get_is_unwanted},
     {0},
 };
 
@@ -561,6 +594,8 @@ static PyObject *take(struct map_iterator *self, int64_t deadline)
 {
     struct covey__outcome outcome = {0};
     int result = next_outcome(self->map, deadline, &outcome);
+    if (result == 2 && self->map->is_indexed && !outcome.failed)
+        return Py_BuildValue("KN", (unsigned long long)outcome.index, outcome.value);
     if (result == 2)
         return outcome.failed ? raise_object(outcome.value) : outcome.value;
     if (result == 0)

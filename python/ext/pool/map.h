@@ -34,6 +34,8 @@ struct map {
     PyObject *describe;           /* gives the exception for an item's or a chunk's */
     PyObject *bindings;      /* NULL, or what a function that goes apart depends on: see _maps.py */
     PyObject *judge;         /* NULL unless its chunks may be cut: see pickler.h */
+    PyObject *log;           /* NULL, or a checkpoint's list of (index, result): see _recorder.py */
+    bool is_indexed;         /* its iterator gives (index, value) */
     bool spread;             /* each item holds several arguments */
     bool returns_exceptions; /* an item's own failure is a value like any other */
     bool has_chunks;         /* of `span` items each */
@@ -47,6 +49,7 @@ struct map {
     struct job_settings settings;
     PyObject *function;
     PyObject *on_complete;
+    PyObject *close_log; /* with a `log`: called when no more will be added to that */
 
     PyObject *items; /* an iterator or, for chunks, perhaps a list, tuple or range */
     struct next_call next;
@@ -106,6 +109,12 @@ int map_fail_input(struct map *map);
 /* Sets `next.item`, unless it is set. Gives COVEY_OK, or a status for the window. */
 int map_read_item(struct map *map);
 
+/* With a checkpoint, the input gives a cell with the value for an item that need not run. */
+static inline bool map_next_is_stored(const struct map *map)
+{
+    return map->log && PyCell_Check(map->next.item);
+}
+
 /* Forgets `next`. */
 void map_drop_next(struct map *map);
 
@@ -127,9 +136,6 @@ bool reading_prepare_item(struct reading *reading);
 
 int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t *count);
 
-/* Lets go of what a job's tag keeps alive. */
-void map_release_item(struct map *map, struct covey__job *job);
-
 /* map_outcomes.c */
 
 /*
@@ -139,11 +145,17 @@ void map_release_item(struct map *map, struct covey__job *job);
 PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *listed,
                        struct covey__outcome *outcome);
 
+/* Tells the checkpoint, if there is one, of an item's result. */
+void map_log_result(struct map *map, uint64_t index, PyObject *result);
+
 /* Whether an item has not run, and nobody will ask why. */
 bool map_is_needless(struct map *map, struct covey__job *job, uint64_t index);
 
 /* Takes over a value, for a map that gathers a list. */
 void map_gather(struct map *map, struct covey__outcome outcome, PyObject *value);
+
+/* Lets go of what a job's tag keeps alive. */
+void map_release_item(struct map *map, struct covey__job *job);
 
 int map_receive_items(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
                       size_t count, size_t *done);

@@ -153,6 +153,18 @@ static int make_job(struct reading *reading, struct covey__job **job)
     return COVEY_OK;
 }
 
+static int put_stored(struct map *map)
+{
+    PyObject *value = PyCell_Get(map->next.item);
+    map_drop_next(map);
+    if (map->span > 0) {
+        map_gather(map, (struct covey__outcome){.index = map->next_index & INT64_MAX}, value);
+        value = Py_NewRef(Py_None);
+    }
+    map->next_index++;
+    return covey__window_put(map->window, value);
+}
+
 int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t *count)
 {
     struct map *map = context;
@@ -161,26 +173,19 @@ int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t 
     int status = reading.request.call.function ? COVEY_OK : COVEY_ECLOSED;
     if (status == COVEY_OK && reading.skip_to > map->next_index)
         status = skip_items(map, reading.skip_to);
-    while (status == COVEY_OK && *count < most && (status = map_read_item(map)) == COVEY_OK &&
-           (status = make_job(&reading, &jobs[*count])) == COVEY_OK) {
+    for (; status == COVEY_OK && most > 0 && (status = map_read_item(map)) == COVEY_OK; most--) {
+        if (map_next_is_stored(map) && *count > 0)
+            break; /* the jobs before it get their indices as they are submitted */
+        if (map_next_is_stored(map)) {
+            status = put_stored(map);
+            continue;
+        }
+        if ((status = make_job(&reading, &jobs[*count])) != COVEY_OK)
+            break;
         bool is_pickled = reading.request.needs_arguments && map_core(map)->processes;
         if (covey__job_ends_batch(jobs[(*count)++]) || (is_pickled && *count >= PICKLED_BATCH))
             break;
     }
     reading_end(&reading);
     return status;
-}
-
-void map_release_item(struct map *map, struct covey__job *job)
-{
-    if (covey__job_is_run(job)) {
-        kept_release(covey__job_tag(job), covey__run_items(job).count);
-    } else if (covey__job_tag(job)) {
-        PyObject *item = covey__job_tag(job);
-        Py_BEGIN_CRITICAL_SECTION(map_core(map));
-        covey__job_set_tag(job, NULL);
-        Py_END_CRITICAL_SECTION();
-        Py_DECREF(item);
-    }
-    job_clear(map_core(map), job);
 }

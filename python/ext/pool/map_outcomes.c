@@ -16,6 +16,16 @@ static bool is_chunks_failure(const struct map *map, struct covey__future_outcom
                                end.code == COVEY__CODE_UNSENT);
 }
 
+void map_log_result(struct map *map, uint64_t index, PyObject *result)
+{
+    if (!map->log)
+        return;
+    PyObject *entry = Py_BuildValue("KO", (unsigned long long)index, result);
+    if (!entry || PyList_Append(map->log, entry) < 0)
+        PyErr_WriteUnraisable((PyObject *)map);
+    Py_XDECREF(entry);
+}
+
 PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *listed,
                        struct covey__outcome *outcome)
 {
@@ -26,6 +36,8 @@ PyObject *map_value_of(struct map *map, struct covey__job *job, struct reader *l
     bool is_returned = kind == OUTCOME_EXCEPTION && map->returns_exceptions &&
                        is_items_failure(job_end(job).status, value);
     outcome->failed = kind != OUTCOME_RESULT && !is_returned;
+    if (kind == OUTCOME_RESULT)
+        map_log_result(map, outcome->index, value);
     if (kind != OUTCOME_EXCEPTION && kind != OUTCOME_CANCELLED)
         return value;
     bool is_chunks = is_chunks_failure(map, job_end(job));
@@ -98,6 +110,20 @@ bool map_is_needless(struct map *map, struct covey__job *job, uint64_t index)
         Py_END_CRITICAL_SECTION();
     }
     return needless;
+}
+
+void map_release_item(struct map *map, struct covey__job *job)
+{
+    if (covey__job_is_run(job)) {
+        kept_release(covey__job_tag(job), covey__run_items(job).count);
+    } else if (covey__job_tag(job)) {
+        PyObject *item = covey__job_tag(job);
+        Py_BEGIN_CRITICAL_SECTION(map_core(map));
+        covey__job_set_tag(job, NULL);
+        Py_END_CRITICAL_SECTION();
+        Py_DECREF(item);
+    }
+    job_clear(map_core(map), job);
 }
 
 static int receive_item(struct map *map, struct covey__job *job, struct covey__outcome *outcome)

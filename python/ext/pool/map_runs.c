@@ -55,6 +55,8 @@ static int fill(struct reading *reading, struct covey__run_writer *writer, struc
     struct map *map = reading->map;
     while (!covey__run_is_full(writer)) {
         int status = map_read_item(map);
+        if (status == COVEY_OK && map_next_is_stored(map))
+            break;
         if (status == COVEY_OK && map->next.state == NOT_YET_ENCODED) {
             if (map->spread && !PyTuple_CheckExact(map->next.item) &&
                 !PyList_CheckExact(map->next.item))
@@ -147,6 +149,8 @@ int map_receive_run(void *context, struct covey__job *job, const void *list, siz
             reader.data = covey__entry_next(list, &offset, &reader.size);
         PyObject *value =
             list && !core->processes ? take_from_thread(job, first + *done) : read_direct(&reader);
+        if (value)
+            map_log_result(map, outcome->index, value);
         if (!value && !map_is_needless(map, job, outcome->index)) {
             deadline = deadline != 0 ? deadline : covey__deadline(RECEIVING_NS);
             if (!(value = map_value_of(map, job, list ? &reader : NULL, outcome))) {

@@ -29,25 +29,30 @@ static int wait_for(void *Py_UNUSED(context), struct covey__source *source,
     return host_wait(source, wait, exclusive) < 0 ? COVEY__EINTERRUPTED : COVEY_OK;
 }
 
-/* The map stays listed until its callback is handed over, so no pool ends before. */
+/* The map stays listed until its results are stored and its callback is handed over, so no pool
+ * ends before. */
 static void complete(void *context)
 {
     struct map *map = context;
     struct core *core = map_core(map);
     PyObject *error = PyErr_Occurred() ? PyErr_GetRaisedException() : NULL;
+    if (map->close_log && discard(PyObject_CallNoArgs(map->close_log)) < 0)
+        PyErr_WriteUnraisable((PyObject *)map);
     if (map->on_complete)
         await_callback(core, &map->throttled_kib, map->result_bytes);
     if (map->on_complete && discard(PyObject_CallNoArgs(map->on_complete)) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     PyObject *function;
     PyObject *on_complete;
+    PyObject *close_log;
     covey_shared *shared;
     Py_BEGIN_CRITICAL_SECTION(core);
     covey__list_remove(&map->link);
     function = map->function;
     on_complete = map->on_complete;
     shared = map->settings.options.shared;
-    map->function = map->on_complete = NULL;
+    close_log = map->close_log;
+    map->function = map->on_complete = map->close_log = NULL;
     map->settings.options.shared = NULL;
     Py_END_CRITICAL_SECTION();
     if (on_complete)
@@ -56,6 +61,7 @@ static void complete(void *context)
         covey__event_signal(&core->service);
     covey_shared_free(shared);
     Py_XDECREF(on_complete);
+    Py_XDECREF(close_log);
     Py_DECREF(function);
     Py_DECREF(map); /* whoever got here holds another */
     if (error)

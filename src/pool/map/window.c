@@ -96,6 +96,35 @@ int covey__window_submit(struct covey__window *window, struct covey__job **jobs,
     return status;
 }
 
+int covey__window_put(struct covey__window *window, void *value)
+{
+    struct covey__group *group = &window->group;
+    covey__lock(&window->submit_lock);
+    int status = atomic_load(&window->status);
+    if (status == COVEY_OK)
+        status = reserve(window, 1);
+    bool is_kept = false;
+    if (status == COVEY_OK) {
+        covey__lock(&group->lock);
+        uint64_t index = group->next_index++;
+        uint64_t position = window->settings.as_completed ? window->received : index;
+        window->received++;
+        is_kept = !window->discards;
+        if (is_kept)
+            *covey__window_outcome(window, position) =
+                (struct covey__outcome){.value = value, .index = index & INT64_MAX};
+        else
+            window->taken = window->received;
+        covey__unlock(&group->lock);
+    }
+    covey__unlock(&window->submit_lock);
+    if (is_kept)
+        covey__event_signal(&group->arrived);
+    else
+        window->settings.ops->discard(value);
+    return status;
+}
+
 void covey__window_discard(struct covey__window *window)
 {
     covey__lock(&window->group.lock);

@@ -46,7 +46,9 @@ static int take(struct covey__window *window, struct covey__outcome *outcome, bo
         status = COVEY_OK;
     else if (window->is_complete)
         status = COVEY_EEND;
-    *exclusive = window->receiving == 0 && covey__list_empty(&window->group.ended);
+    bool may_get_value = window->settings.puts_values && atomic_load(&window->status) == COVEY_OK;
+    *exclusive =
+        !may_get_value && window->receiving == 0 && covey__list_empty(&window->group.ended);
     bool wakes_reader = status == COVEY_OK && window->settings.most > 0 &&
                         window->settings.reading != COVEY__READ_ON_DEMAND;
     covey__unlock(&window->group.lock);

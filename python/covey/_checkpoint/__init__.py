@@ -1,0 +1,1 @@
+"""Maps that resume. docs/checkpoints.md describes the behaviour and the stored format."""

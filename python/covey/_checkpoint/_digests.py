@@ -1,0 +1,237 @@
+"""The digest of a value's content, which is the same in any process and under any hash seed.
+
+A pickle will not do: its bytes depend on the order of sets, and on which equal parts are one
+object. Here a number or string is written out, and any other value stands for the SHA-256 of its
+parts. Stored keys are made this way, so a change to any byte here needs a new format.
+"""
+
+import collections
+import copyreg
+import enum
+import functools
+import hashlib
+import multiprocessing.managers
+import pathlib
+import pickle
+import struct
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .. import _covey
+from .._serialize import _arrays, _pickling
+from .._serialize._inspection import attributes_of, module_name
+from .._serialize._shares import Shared
+from . import _definitions
+
+_DOUBLE = struct.Struct(">cd")
+_LOCKS = type(threading.Lock()), type(threading.RLock())
+_PICKLE_PROTOCOL = 4  # the last under which objects give bytes, and not views of their memory
+
+
+def _encode_text(text: str) -> bytes:
+    data = text.encode("utf-8", "surrogatepass")
+    return b"s%d:%b" % (len(data), data)
+
+
+_ATOMS: dict[type, Callable[[Any], bytes]] = {
+    type(None): lambda _: b"N",
+    bool: lambda value: b"T" if value else b"F",
+    int: b"i%x;".__mod__,
+    float: functools.partial(_DOUBLE.pack, b"f"),
+    str: _encode_text,
+}
+
+# The object of a share never changes, so it is read once. Its definitions go with the encoding.
+_shares: weakref.WeakKeyDictionary[Shared, tuple[bytes, list[Any]]] = weakref.WeakKeyDictionary()
+
+
+class NoDigest(Exception):
+    """The value's content cannot be told."""
+
+
+def digest_of_arguments(arguments: tuple[Any, ...], meet: Callable[[Any], object]) -> bytes:
+    """As Digester(meet).digest(arguments), but quick for numbers and strings."""
+    try:
+        parts = b"".join([_ATOMS[type(each)](each) for each in arguments])
+    except KeyError:
+        pass
+    else:
+        return hashlib.sha256(b"tuple:" + parts).digest()
+    return Digester(meet).digest(arguments)
+
+
+class Digester:
+    """Reads one value. `meet` is given each function or class in it, for its code to be checked.
+
+    If it `is_lenient`, what cannot be pickled counts by its type. Otherwise that raises NoDigest.
+    """
+
+    def __init__(self, meet: Callable[[Any], object], is_lenient: bool = False) -> None:
+        self._meet = meet
+        self._is_lenient = is_lenient
+        self._gaps = 0  # objects that have counted by their type
+
+        # All by id(). The objects are kept, so that no id is used twice.
+        self._objects: list[Any] = []
+        self._encodings: dict[int, bytes | None] = {}  # None while its parts are being read
+        self._labels: dict[int, int] = {}  # of those to which one of their parts refers back
+        self._in_cycles: set[int] = set()  # those whose encoding depends on a label
+        self._label_uses = 0
+
+    def digest(self, value: Any) -> bytes:
+        try:
+            encoding = self._encode(value)
+        except RecursionError:
+            raise NoDigest("it is nested too deeply") from None
+        return hashlib.sha256(encoding).digest() if type(value) in _ATOMS else encoding[1:]
+
+    def _encode(self, value: Any) -> bytes:
+        if encode_atom := _ATOMS.get(type(value)):
+            return encode_atom(value)
+        identity = id(value)
+        if identity in self._encodings:
+            encoding = self._encodings[identity]
+            self._label_uses += encoding is None or identity in self._in_cycles
+            return encoding or b"^%d;" % self._labels.setdefault(identity, len(self._labels))
+        if type(value) is Shared:
+            return self._encode_share(value)
+        self._objects.append(value)
+        self._encodings[identity] = None
+        label_uses = self._label_uses
+        tag, content = self._describe(value)
+        sha256 = hashlib.sha256(tag + b":")
+        sha256.update(content)
+        encoding = b"#" + sha256.digest()
+        if identity in self._labels:
+            encoding = b"#" + hashlib.sha256(b"%d=%b" % (self._labels[identity], encoding)).digest()
+        if self._label_uses != label_uses:
+            self._in_cycles.add(identity)
+        self._encodings[identity] = encoding
+        return encoding
+
+    def _encode_share(self, handle: Shared) -> bytes:
+        if (known := _shares.get(handle)) is None:
+            definitions: list[Any] = []
+            _, (value,) = handle.__reduce__()
+            known = _shares[handle] = Digester(definitions.append)._encode(value), definitions
+        for definition in known[1]:
+            self._meet(definition)
+        return known[0]
+
+    def _join(self, *parts: Any) -> bytes:
+        return b"".join(map(self._encode, parts))
+
+    def _describe(self, value: Any) -> tuple[bytes, Any]:
+        """Gives the kind of value that it is, and the bytes of its content."""
+        kind = type(value)
+        if kind is tuple or kind is list:
+            return kind.__name__.encode(), b"".join(map(self._encode, value))
+        if kind is dict or kind is types.MappingProxyType:
+            return b"dict", self._join_pairs(value.items())
+        if kind is bytes or kind is bytearray:
+            return kind.__name__.encode(), value
+        if issubclass(kind, set | frozenset):
+            return b"set", self._join(kind, attributes_of(value)) + self._join_members(value)
+        if issubclass(kind, types.ModuleType):
+            return b"module", self._join(module_name(attributes_of(value).get("__name__")))
+        if name := _definitions.name_of(value):
+            self._meet(value)
+            return b"name", self._join(name)
+        if issubclass(kind, type) and not self._is_lenient:
+            return b"class", Digester(self._meet, is_lenient=True).digest(value)
+        if kind is types.FunctionType:
+            self._meet(value)
+        if (parts := _definitions.parts_of(value)) is not None:
+            return b"definition", self._join(*parts)
+        if _is_plain_array(value):
+            return self._describe_array(value)
+        return self._describe_object(value)
+
+    def _join_pairs(self, pairs: Iterable[tuple[Any, Any]]) -> bytes:
+        """The values are read in the order of their keys, since that numbers their labels."""
+        by_key = sorted([(self._encode(key), value) for key, value in pairs], key=lambda p: p[0])
+        return b"".join(sorted([key + self._encode(value) for key, value in by_key]))
+
+    def _join_members(self, members: Any) -> bytes:
+        label_uses = self._label_uses
+        encodings = sorted(map(self._encode, members))
+        if self._label_uses != label_uses and len(encodings) > 1:
+            raise NoDigest("it has a set whose members lead to a cycle of references")
+        return b"".join(encodings)
+
+    def _describe_array(self, array: Any) -> tuple[bytes, Any]:
+        """Neither the layout counts, nor padding, which holds whatever was in memory."""
+        numpy = sys.modules["numpy"]
+        attributes = {} if isinstance(array, numpy.memmap) else attributes_of(array)
+        head = self._join(type(array).__name__, attributes, str(array.dtype), array.shape)
+        array = numpy.asarray(array)
+        if array.dtype.names is not None:
+            return b"array", head + self._join(*[array[name] for name in array.dtype.names])
+        if array.dtype.hasobject or array.dtype.kind not in "biufcmMSUV":
+            return b"array", head + self._join(array.tolist())
+        if array.dtype.char in "gG":
+            array = array.astype(str)
+        data = numpy.ascontiguousarray(array).reshape(-1).view("u1") if array.nbytes else b""
+        return b"array", head + hashlib.sha256(data).digest()
+
+    def _describe_object(self, value: Any) -> tuple[bytes, Any]:
+        kind = type(value)
+        if issubclass(kind, pathlib.PurePath) and kind.__module__.startswith("pathlib"):
+            return b"path", self._join(kind.__name__, str(value))
+        if issubclass(kind, enum.Enum):
+            return b"enum", self._join(kind, value._value_)
+        if kind is memoryview:
+            return b"view", self._join(value.format, value.shape, value.tobytes())
+        if kind.__module__ == "torch.storage" and hasattr(value, "untyped"):
+            torch = sys.modules["torch"]  # a tensor's pickle holds the address of its storage
+            data = torch.empty(0, dtype=torch.uint8).set_(value.untyped().cpu()).numpy()
+            return b"storage", self._join(str(attributes_of(value).get("dtype")), data)
+        try:
+            reduced = _reduce(value)
+        except Exception as error:
+            if not (self._is_lenient or kind in _LOCKS):
+                raise NoDigest(f"its {kind.__qualname__} cannot be compared: {error}") from error
+            self._gaps += 1
+            return b"opaque", self._join(kind)
+        if isinstance(reduced, str):
+            wrapped = attributes_of(value).get("__wrapped__")
+            return b"global", self._join(kind, getattr(value, "__module__", None), reduced, wrapped)
+        gaps = self._gaps
+        maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        content = self._join(kind, maker, arguments, state, list(items or ()))
+        if isinstance(value, dict) and not isinstance(value, collections.OrderedDict):
+            content += self._join_pairs(pairs or ())
+        else:
+            content += self._join(*(pairs or ()))
+        # A library's object around a file or a socket, such as a progress bar, is new in each run.
+        if self._is_lenient and self._gaps != gaps and _definitions.is_installed(kind.__module__):
+            return b"opaque", self._join(kind)
+        return b"object", content
+
+
+def _is_plain_array(value: Any) -> bool:
+    """Whether it is one of NumPy's scalars, or an array that adds nothing to their pickle."""
+    if not (numpy := sys.modules.get("numpy")):
+        return False
+    if _arrays.is_array(kind := type(value)):
+        return _arrays.pickles_as_base(kind, numpy.ndarray)
+    return issubclass(kind, numpy.generic)
+
+
+def _reduce(value: Any) -> Any:
+    """What pickle would rebuild it from."""
+    kind = type(value)
+    is_coveys = kind.__module__.partition(".")[0] == "covey" and not isinstance(value, Exception)
+    is_handed_over = kind in _covey.forking_reducers and not _pickling.is_of_torch(value)
+    if (
+        is_coveys
+        or (is_handed_over and not callable(value))
+        or isinstance(value, multiprocessing.managers.BaseProxy)
+    ):
+        raise pickle.PicklingError("it refers to something that lasts only as long as this run")
+    reducer = copyreg.dispatch_table.get(kind)
+    return reducer(value) if reducer else value.__reduce_ex__(_PICKLE_PROTOCOL)
