@@ -28,11 +28,11 @@ void covey__address_index_remove(struct covey__address_index *index,
 }
 
 struct covey__address_range *covey__address_index_find(const struct covey__address_index *index,
-                                                       const void *address, size_t size)
+                                                       uintptr_t address, size_t size)
 {
-    struct covey__address_range first_byte = {(uintptr_t)address, 1};
+    struct covey__address_range first_byte = {address, 1};
     struct covey__address_range *const *node = tfind(&first_byte, &index->root, compare);
-    if (!node || size > (*node)->size - (first_byte.start - (*node)->start))
+    if (!node || size > (*node)->size - (address - (*node)->start))
         return NULL;
     return *node;
 }

@@ -25,6 +25,6 @@ void covey__address_index_remove(struct covey__address_index *index,
 
 /* The range that has all of `size` bytes from `address` on, or NULL. */
 struct covey__address_range *covey__address_index_find(const struct covey__address_index *index,
-                                                       const void *address, size_t size);
+                                                       uintptr_t address, size_t size);
 
 #endif

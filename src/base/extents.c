@@ -29,6 +29,8 @@ bool covey__extents_take(struct covey__extents *extents, uint64_t size, uint64_t
     extents->taken++;
     for (size_t i = 0; i < extents->hole_count; i++) {
         struct covey__extent *hole = &extents->holes[i];
+        if (hole->end - hole->start < size)
+            continue;
         *taken = fit(hole->start, size, alignment);
         if (taken->end > hole->end)
             continue;
@@ -42,12 +44,23 @@ bool covey__extents_take(struct covey__extents *extents, uint64_t size, uint64_t
     return true;
 }
 
+static size_t holes_before(const struct covey__extents *extents, uint64_t offset)
+{
+    size_t low = 0;
+    for (size_t high = extents->hole_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (extents->holes[middle].start < offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 void covey__extents_give_back(struct covey__extents *extents, struct covey__extent extent)
 {
     struct covey__extent *holes = extents->holes;
-    size_t index = extents->hole_count;
-    while (index > 0 && holes[index - 1].start > extent.start)
-        index--;
+    size_t index = holes_before(extents, extent.start);
     if (index < extents->hole_count && holes[index].start == extent.end) {
         extent.end = holes[index].end;
         remove_hole(extents, index);

@@ -32,7 +32,8 @@ enum {
 /* Returns false if another has it. Where there are no locks, everybody gets each. */
 static bool try_lock(int fd, off_t byte, short type)
 {
-    return covey__byte_lock(fd, (uint64_t)byte, type) == 0 || (errno != EAGAIN && errno != EACCES);
+    return covey__range_lock(fd, (uint64_t)byte, 1, type) == 0 ||
+           (errno != EAGAIN && errno != EACCES);
 }
 
 static void lock_for_writing(int fd)

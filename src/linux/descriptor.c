@@ -107,14 +107,18 @@ int covey__reopen(int fd)
     return covey__own_fd(open(path, O_RDWR | O_CLOEXEC));
 }
 
-int covey__byte_lock(int fd, uint64_t offset, short type)
+int covey__range_lock(int fd, uint64_t offset, uint64_t length, short type)
 {
-    struct flock lock = {.l_type = type, .l_start = (off_t)offset, .l_len = 1};
+    struct flock lock = {.l_type = type, .l_start = (off_t)offset, .l_len = (off_t)length};
     return fcntl(fd, F_OFD_SETLK, &lock);
 }
 
-int covey__byte_is_locked(int fd, uint64_t offset)
+int64_t covey__range_lock_length(int fd, uint64_t offset, uint64_t length)
 {
-    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)offset, .l_len = 1};
-    return fcntl(fd, F_OFD_GETLK, &lock) != 0 ? -1 : lock.l_type != F_UNLCK;
+    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)offset, .l_len = (off_t)length};
+    if (fcntl(fd, F_OFD_GETLK, &lock) != 0)
+        return -1;
+    if (lock.l_type == F_UNLCK)
+        return 0;
+    return lock.l_len > 0 ? lock.l_len : INT64_MAX;
 }

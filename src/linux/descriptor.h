@@ -33,10 +33,11 @@ int covey__each_fd(void (*visit)(int fd, void *context), void *context);
 int covey__reopen(int fd);
 
 /*
- * Locks on one byte of a file, which last as long as the description. `type` is F_RDLCK, F_WRLCK or
- * F_UNLCK. Both give -1 and errno, as fcntl() does; the second otherwise whether another has one.
+ * Locks on a range of a file, which last as long as the description. `type` is F_RDLCK, F_WRLCK or
+ * F_UNLCK. Both give -1 and errno, as fcntl() does. The second otherwise gives the whole length of
+ * a lock that another description has in the range, or 0 if there is none.
  */
-int covey__byte_lock(int fd, uint64_t offset, short type);
-int covey__byte_is_locked(int fd, uint64_t offset);
+int covey__range_lock(int fd, uint64_t offset, uint64_t length, short type);
+int64_t covey__range_lock_length(int fd, uint64_t offset, uint64_t length);
 
 #endif

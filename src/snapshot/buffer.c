@@ -101,7 +101,8 @@ struct covey__snapshot *covey__snapshot_containing(const void *data, size_t size
         return NULL;
     struct covey__snapshot *found = NULL;
     covey__lock(&buffers.lock);
-    struct covey__address_range *range = covey__address_index_find(&buffers.index, data, size);
+    struct covey__address_range *range =
+        covey__address_index_find(&buffers.index, (uintptr_t)data, size);
     if (range)
         found = covey__snapshot_ref(COVEY__CONTAINER(range, covey_buffer, addresses)->snapshot);
     covey__unlock(&buffers.lock);

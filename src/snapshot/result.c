@@ -106,7 +106,8 @@ struct covey__snapshot *covey__result_find(const void *data, size_t size, size_t
         return NULL;
     struct covey__snapshot *snapshot = NULL;
     covey__lock(&open_views.lock);
-    struct covey__address_range *range = covey__address_index_find(&open_views.index, data, size);
+    struct covey__address_range *range =
+        covey__address_index_find(&open_views.index, (uintptr_t)data, size);
     if (range && size >= range->size / 4) {
         snapshot = covey__snapshot_ref(
             COVEY__CONTAINER(range, struct covey__result_view, range)->snapshot);

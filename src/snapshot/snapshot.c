@@ -1,6 +1,7 @@
 /* The store, and the life of a snapshot in it: see snapshot.h. */
 #include "snapshot/snapshot.h"
 
+#include "base/clock.h"
 #include "base/inlining.h"
 #include "linux/descriptor.h"
 #include "linux/memfd_lookup.h"
@@ -9,6 +10,7 @@
 #include "linux/sync.h"
 #include "linux/thread.h"
 #include "snapshot/bulk.h"
+#include "snapshot/marks.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,6 +20,10 @@
 #include <unistd.h>
 
 #define MOST_SPARES 16
+
+/* Looking at a kept snapshot takes microseconds. Past a few, each adds a pause between looks. */
+#define FEW_KEPT 16
+#define PAUSE_PER_KEPT_NS 50000
 
 /* `lock` guards the rest. The store is open, and `fd` constant, while it has users. */
 static struct store {
@@ -30,7 +36,9 @@ static struct store {
     struct covey__extents extents;
     struct covey__link readers;
     struct covey__link released; /* snapshots that had a view when last looked at */
-    struct covey__link spares;   /* released results that still have their pages, oldest first */
+    struct covey__address_index released_by_page;
+    int64_t collect_at;        /* the earliest time for another look at all of them */
+    struct covey__link spares; /* released results that still have their pages, oldest first */
     size_t spare_count;
     bool has_made_result;     /* since the last trim */
     atomic_bool keeps_spares; /* is also read without the lock */
@@ -95,6 +103,13 @@ static struct covey__snapshot *remove_spare(struct covey__link *link)
     return snapshot_at(link);
 }
 
+static struct covey__snapshot *remove_released(struct covey__snapshot *snapshot)
+{
+    covey__list_remove(&snapshot->link);
+    covey__address_index_remove(&store.released_by_page, &snapshot->first_page);
+    return snapshot;
+}
+
 /* The kernel frees what still has views when the last of them goes. */
 static void remove_user(void)
 {
@@ -103,8 +118,9 @@ static void remove_user(void)
     for (struct covey__link *next, *link = store.released.next; link != &store.released;
          link = next) {
         next = link->next;
-        free(snapshot_at(link));
+        free(remove_released(snapshot_at(link)));
     }
+    store.collect_at = 0;
     while (store.spare_count > 0)
         free(remove_spare(store.spares.next));
     atomic_store(&store.keeps_spares, false);
@@ -112,10 +128,20 @@ static void remove_user(void)
     covey__close(&store.fd);
 }
 
+static bool is_locked(const struct covey__snapshot *snapshot)
+{
+    int64_t length = covey__range_lock_length(store.fd, snapshot->locator.offset, 1);
+    return length < 0 ? errno != EINVAL || snapshot->is_written : length > 0;
+}
+
+/*
+ * A lock can become a mark meanwhile. And a shared view, which a mark keeps in place, can be passed
+ * to a process that takes a lock.
+ */
 static bool has_view(const struct covey__snapshot *snapshot)
 {
-    int answer = covey__byte_is_locked(store.fd, snapshot->locator.offset);
-    return answer < 0 ? errno != EINVAL || snapshot->is_written : answer;
+    return is_locked(snapshot) || covey__is_marked(&snapshot->locator, store.fd) ||
+           is_locked(snapshot);
 }
 
 /* Called by a user under the lock, which it lets go while the pages are freed. */
@@ -135,6 +161,9 @@ static void collect(struct covey__snapshot *snapshot)
 {
     if (has_view(snapshot)) {
         covey__list_insert(&store.released, &snapshot->link);
+        snapshot->first_page.start = covey__snapshot_page(&snapshot->locator);
+        /* Without memory for the index, it is still found by a look at all. */
+        covey__address_index_add(&store.released_by_page, &snapshot->first_page);
     } else if (snapshot->is_result && store.keeps_spares && store.spare_count < MOST_SPARES) {
         covey__list_insert(&store.spares, &snapshot->link);
         store.spare_count++;
@@ -147,31 +176,72 @@ static void collect_released(void)
 {
     struct covey__link unviewed;
     covey__list_init(&unviewed);
+    int64_t kept = 0;
     for (struct covey__link *next, *link = store.released.next; link != &store.released;
          link = next) {
         next = link->next;
-        if (!has_view(snapshot_at(link))) {
-            covey__list_remove(link);
-            covey__list_insert(&unviewed, link);
-        }
+        if (has_view(snapshot_at(link)))
+            kept++;
+        else
+            covey__list_insert(&unviewed, &remove_released(snapshot_at(link))->link);
     }
+    store.collect_at = covey__deadline((kept - FEW_KEPT) * PAUSE_PER_KEPT_NS);
     for (struct covey__link *next, *link = unviewed.next; link != &unviewed; link = next) {
         next = link->next;
         collect(snapshot_at(link));
     }
 }
 
-void covey__snapshots_collect(void)
+/* Takes the lock and becomes a user, unless there is no store. */
+static bool begin_collection(void)
 {
     if (watch_forks() != COVEY_OK)
-        return;
+        return false;
     covey__lock(&store.lock);
-    if (store.users > 0) {
-        store.users++;
-        collect_released();
-        remove_user();
+    if (store.users == 0) {
+        covey__unlock(&store.lock);
+        return false;
     }
+    store.users++;
+    return true;
+}
+
+static void end_collection(void)
+{
+    remove_user();
     covey__unlock(&store.lock);
+}
+
+void covey__snapshots_collect(void)
+{
+    if (!begin_collection())
+        return;
+    collect_released();
+    end_collection();
+}
+
+int64_t covey__snapshots_collect_if_due(void)
+{
+    if (!begin_collection())
+        return COVEY_FOREVER;
+    int64_t due_at = store.collect_at;
+    if (covey__passed(due_at)) {
+        collect_released();
+        due_at = COVEY_FOREVER;
+    }
+    end_collection();
+    return due_at;
+}
+
+void covey__snapshot_collect(const struct covey__snapshot_locator *locator)
+{
+    if (!begin_collection())
+        return;
+    struct covey__address_range *found =
+        covey__address_index_find(&store.released_by_page, covey__snapshot_page(locator), 0);
+    if (found)
+        collect(remove_released(COVEY__CONTAINER(found, struct covey__snapshot, first_page)));
+    end_collection();
 }
 
 bool covey__snapshots_keep_spares(void)
@@ -181,21 +251,16 @@ bool covey__snapshots_keep_spares(void)
 
 void covey__snapshots_trim(bool all)
 {
-    if (!covey__snapshots_keep_spares())
+    if (!covey__snapshots_keep_spares() || !begin_collection())
         return;
-    covey__lock(&store.lock);
-    if (store.users > 0) {
-        store.users++;
-        atomic_store(&store.keeps_spares, store.has_made_result && !all);
-        store.has_made_result = false;
-        while (store.spare_count > 0 &&
-               (!store.keeps_spares || snapshot_at(store.spares.next)->is_stale))
-            discard(remove_spare(store.spares.next));
-        for (struct covey__link *link = store.spares.next; link != &store.spares; link = link->next)
-            snapshot_at(link)->is_stale = true;
-        remove_user();
-    }
-    covey__unlock(&store.lock);
+    atomic_store(&store.keeps_spares, store.has_made_result && !all);
+    store.has_made_result = false;
+    while (store.spare_count > 0 &&
+           (!store.keeps_spares || snapshot_at(store.spares.next)->is_stale))
+        discard(remove_spare(store.spares.next));
+    for (struct covey__link *link = store.spares.next; link != &store.spares; link = link->next)
+        snapshot_at(link)->is_stale = true;
+    end_collection();
 }
 
 int covey__snapshots_add_reader(struct covey__snapshot_reader *reader)
@@ -256,7 +321,8 @@ static bool take_spare(struct covey__snapshot *snapshot)
     return false;
 }
 
-/* Frees the pages that an earlier result has left past the snapshot's data. */
+/* Frees the pages that an earlier result has left past the snapshot's data, and clears its marks.
+ */
 static void discard_excess(const struct covey__snapshot *snapshot)
 {
     const struct covey__snapshot_locator *locator = &snapshot->locator;
@@ -264,6 +330,9 @@ static void discard_excess(const struct covey__snapshot *snapshot)
         locator->offset +
         covey__round_up(sizeof(struct covey__snapshot_header) + locator->size, COVEY__PAGE);
     covey__memfd_discard(locator->fd, end, snapshot->extent.end - end);
+    if (covey__snapshot_marks(locator) < end)
+        covey__bulk_write(locator->fd, covey__snapshot_marks(locator), NULL, NULL,
+                          COVEY__MARKS_SIZE);
 }
 
 static int take_extent(struct covey__snapshot *snapshot)
@@ -334,7 +403,8 @@ static int make(struct covey__snapshot **snapshot, size_t size, bool is_for_resu
     covey__lock(&store.lock);
     status = add_user();
     if (status == COVEY_OK) {
-        collect_released();
+        if (covey__passed(store.collect_at))
+            collect_released();
         status = allocate(made, is_for_result);
         if (status != COVEY_OK)
             remove_user();

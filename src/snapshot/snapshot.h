@@ -12,7 +12,8 @@
  *      no death can leave it behind.
  *   2. A view takes its lock and then reads the header. The owner clears `live` in the header and
  *      then looks for a lock. So either the view is refused, or the extent is kept.
- *   3. An extent that is kept is looked at again by covey__snapshots_collect().
+ *   3. A process with many views exchanges their locks for marks (snapshot/marks.h).
+ *   4. An extent that is kept is looked at again when its views may have gone.
  *
  * gVisor has no such locks. There a view is a copy, and the extent of a snapshot that `is_written`
  * is kept for as long as the store.
@@ -20,40 +21,17 @@
 #ifndef COVEY_SNAPSHOT_SNAPSHOT_H
 #define COVEY_SNAPSHOT_SNAPSHOT_H
 
+#include "base/address_index.h"
 #include "base/error.h"
 #include "base/extents.h"
 #include "base/list.h"
-#include "linux/memory.h"
-
-#include <stdalign.h>
-#include <stdatomic.h>
+#include "snapshot/locator.h"
 
 /* From this size up, mapping bytes is cheaper than copying them. */
 #define COVEY__LEAST_SNAPSHOT ((size_t)64 << 10)
 
 /* Each is a mapping, of which Linux allows a process 65,530 by default. */
 #define COVEY__MOST_SNAPSHOTS 30000
-
-/* What another process needs to find a snapshot. Plain data, with no padding. */
-struct covey__snapshot_locator {
-    uint64_t serial; /* counts up from a random start, so it tells stores apart too; never 0 */
-    uint64_t offset; /* of the header */
-    uint64_t size;   /* of the data */
-    uint64_t inode;  /* of the store, which process `pid` has as `fd` */
-    int32_t pid;
-    int32_t fd;
-};
-
-/* What precedes the data. Only the owner writes it. */
-struct covey__snapshot_header {
-    alignas(64) uint64_t serial;
-    _Atomic uint64_t live;
-};
-
-static inline size_t covey__snapshot_length(const struct covey__snapshot_locator *locator)
-{
-    return covey__round_up(sizeof(struct covey__snapshot_header) + locator->size, COVEY__PAGE);
-}
 
 /* A reference to a snapshot that some bytes name, and where they have its locator. */
 struct covey__snapshot_use {
@@ -67,7 +45,7 @@ struct covey__snapshot_list {
     struct covey__snapshot_use items[];
 };
 
-/* Constant once it is written, but for `references` and for `link`, which the store's lock guards.
+/* Constant once it is written, but for `references`. After its release, the store's lock guards it.
  */
 struct covey__snapshot {
     struct covey__snapshot_locator locator;
@@ -76,6 +54,7 @@ struct covey__snapshot {
     struct covey__snapshot_list *uses; /* those that its data refers to, or NULL */
     struct covey__extent extent;
     struct covey__link link;
+    struct covey__address_range first_page; /* its key among those that are released */
     uint16_t fork_depth;
     bool is_written; /* through shared views; its maker says so before there is one */
     bool is_result;  /* it may become a spare; its maker says so once it is written */
@@ -135,5 +114,14 @@ void covey__snapshots_remove_reader(struct covey__snapshot_reader *reader);
 
 /* Frees the memory of released snapshots whose last view has gone since. */
 void covey__snapshots_collect(void);
+
+/*
+ * The same, unless so many are kept that another look at all of them would be too costly yet. It
+ * then returns when to ask again, and otherwise COVEY_FOREVER.
+ */
+int64_t covey__snapshots_collect_if_due(void);
+
+/* The same for one, which this process may have made. */
+void covey__snapshot_collect(const struct covey__snapshot_locator *locator);
 
 #endif

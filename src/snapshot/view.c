@@ -6,6 +6,7 @@
 #include "linux/pages.h"
 #include "linux/sync.h"
 #include "linux/thread.h"
+#include "snapshot/marks.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -14,6 +15,10 @@
 #include <unistd.h>
 
 #define MOST_RECYCLED 1024
+/* While a process has no more views than this, a lock for each is cheaper than a mark. */
+#define FEW_VIEWS 16
+
+static atomic_size_t open_views;
 
 /* A worker's state. All but the list is set before any task runs, and a fork uses only `fd`. */
 static struct {
@@ -95,15 +100,20 @@ bool covey__snapshot_is_live(const struct covey__snapshot_locator *locator)
 static int map_locked(struct covey__snapshot_view *view, int fd, void **start)
 {
     const struct covey__snapshot_locator *locator = &view->locator;
-    if (covey__byte_lock(fd, locator->offset, F_RDLCK) != 0 &&
-        (errno != EINVAL || view->access != COVEY__VIEW_SHARED))
+    bool is_locked = covey__range_lock(fd, locator->offset, 1, F_RDLCK) == 0;
+    if (!is_locked && (errno != EINVAL || view->access != COVEY__VIEW_SHARED))
         return covey__system_error(errno, "lock shared memory");
+    bool is_live = is_present(locator, fd, true);
     /* Whoever sent a shared view has one too, which keeps even a released snapshot in place. */
-    if (!is_present(locator, fd, view->access != COVEY__VIEW_SHARED))
+    if (!is_live && (view->access != COVEY__VIEW_SHARED || !is_present(locator, fd, false)))
         return COVEY_ENOTFOUND;
     int protection = view->access == COVEY__VIEW_READ ? PROT_READ : PROT_READ | PROT_WRITE;
     int flags = view->access == COVEY__VIEW_PRIVATE ? MAP_PRIVATE : MAP_SHARED;
-    return covey__pages_map(start, length_of(view), protection, flags, fd, locator->offset);
+    int status = covey__pages_map(start, length_of(view), protection, flags, fd, locator->offset);
+    if (status == COVEY_OK && is_locked && is_live && atomic_load(&open_views) >= FEW_VIEWS &&
+        (view->mark = covey__mark_add(locator, fd)))
+        covey__range_lock(fd, locator->offset, 1, F_UNLCK);
+    return status;
 }
 
 /* A task that has used up its descriptors, or has no /proc, still gets its arguments. */
@@ -180,6 +190,7 @@ int covey__view_open(struct covey__snapshot_view **view,
             free(made);
             return status;
         }
+        atomic_fetch_add(&open_views, 1);
     }
     if (access == COVEY__VIEW_PRIVATE)
         made->faults_when_clean = covey__page_faults();
@@ -187,14 +198,25 @@ int covey__view_open(struct covey__snapshot_view **view,
     return COVEY_OK;
 }
 
+static void remove_mark(const struct covey__snapshot_view *view)
+{
+    int own = find_store(&view->locator);
+    int other = own < 0 ? reopen_store(&view->locator, own) : -1;
+    covey__mark_remove(view->mark, own < 0 ? other : own);
+    covey__close(&other);
+}
+
 void covey__view_close(struct covey__snapshot_view *view)
 {
     if (!view)
         return;
     munmap(start_of(view), length_of(view));
+    atomic_fetch_sub(&open_views, 1);
+    if (view->mark)
+        remove_mark(view);
     if (!covey__snapshot_is_live(&view->locator)) {
         if (view->locator.pid == getpid())
-            covey__snapshots_collect();
+            covey__snapshot_collect(&view->locator);
         else if (is_worker())
             worker.unmapped(worker.context);
     }
@@ -214,11 +236,17 @@ bool covey__view_is_dirty(struct covey__snapshot_view *view)
     return false;
 }
 
+/* A view that is no copy, and has no page of its own, shows the header as it is. */
+static bool shows_live(const struct covey__snapshot_view *view)
+{
+    return atomic_load(&((const struct covey__snapshot_header *)start_of(view))->live);
+}
+
 /* Lists the view unless its snapshot is released. Under the lock, no sweep can come in between. */
 static struct covey__snapshot_view *keep_or_displace(struct covey__snapshot_view *view)
 {
     covey__lock(&worker.lock);
-    if (covey__snapshot_is_live(&view->locator)) {
+    if (shows_live(view)) {
         covey__list_insert(&worker.recycled, &view->link);
         view = worker.count == MOST_RECYCLED ? view_at(worker.recycled.next) : NULL;
         if (view)
@@ -246,11 +274,16 @@ void covey__views_sweep(void)
     for (struct covey__link *next, *link = worker.recycled.next; link != &worker.recycled;
          link = next) {
         next = link->next;
-        if (!covey__snapshot_is_live(&view_at(link)->locator)) {
+        if (!shows_live(view_at(link))) {
             covey__list_remove(link);
             worker.count--;
             covey__view_close(view_at(link));
         }
     }
     covey__unlock(&worker.lock);
+}
+
+size_t covey__view_count(void)
+{
+    return atomic_load(&open_views);
 }

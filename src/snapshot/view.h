@@ -17,6 +17,7 @@ struct covey__snapshot_view {
     enum covey__access access;
     bool is_copy; /* it could not be locked, so it has read the bytes instead */
     uint16_t fork_depth;
+    struct covey__mark *mark;   /* that it has in the place of its lock, or NULL */
     uint64_t faults_when_clean; /* covey__page_faults() when it last had no page of its own */
     struct covey__link link;
 };
@@ -45,6 +46,9 @@ bool covey__view_is_dirty(struct covey__snapshot_view *view);
 
 /* Closes the recycled views of snapshots that have been released. */
 void covey__views_sweep(void);
+
+/* How many views this process has, the recycled ones too. */
+size_t covey__view_count(void);
 
 /* Whether the snapshot's owner has yet to release it. */
 bool covey__snapshot_is_live(const struct covey__snapshot_locator *locator);

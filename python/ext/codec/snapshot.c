@@ -1,6 +1,8 @@
 /* Snapshots and their views as Python objects. */
 #include "ext/codec/snapshot.h"
 
+#include "snapshot/buffer.h"
+
 #include <structmember.h>
 
 static PyObject *raise_snapshot_error(int status)
@@ -109,17 +111,15 @@ static PyObject *snapshot_of_zeros(PyObject *module, PyObject *number)
         return NULL;
     struct covey__snapshot *own;
     PyThreadState *thread = PyEval_SaveThread();
-    int status = covey__snapshot_of(&own, NULL, size);
+    int status = covey__snapshot_for_writing(&own, size);
     PyEval_RestoreThread(thread);
-    if (status == COVEY_OK)
-        own->is_written = true;
     return snapshot_wrap(PyModule_GetState(module), status, own);
 }
 
 /* View */
 
-/* Addresses are the process's, so this list is too. The latest is first. */
-static struct covey__link shared_views = {&shared_views, &shared_views};
+/* Addresses are the process's, so this index is too. */
+static struct covey__address_index shared_views;
 
 /* For builds without the GIL. Its holder calls no Python, so os.fork() never finds it held. */
 static covey__mutex shared_views_lock;
@@ -150,10 +150,16 @@ static PyObject *shared_view_new(PyTypeObject *type, PyObject *args, PyObject *P
     struct view *view = open_view(state, &((struct snapshot *)source)->locator, COVEY__VIEW_SHARED);
     if (!view)
         return NULL;
-    view->snapshot = Py_NewRef(source);
+    view->addresses = (struct covey__address_range){(uintptr_t)view->view->data,
+                                                    (size_t)view->view->locator.size};
     covey__lock(&shared_views_lock);
-    covey__list_insert(shared_views.next, &view->link);
+    bool is_added = covey__address_index_add(&shared_views, &view->addresses);
     covey__unlock(&shared_views_lock);
+    if (!is_added) {
+        Py_DECREF(view);
+        return PyErr_NoMemory();
+    }
+    view->snapshot = Py_NewRef(source);
     return (PyObject *)view;
 }
 
@@ -162,7 +168,7 @@ static void view_dealloc(struct view *view)
     PyTypeObject *type = Py_TYPE(view);
     if (view->snapshot) {
         covey__lock(&shared_views_lock);
-        covey__list_remove(&view->link);
+        covey__address_index_remove(&shared_views, &view->addresses);
         covey__unlock(&shared_views_lock);
     }
     if (view->weak_references)
@@ -203,7 +209,7 @@ static PyType_Spec view_spec = {
 bool has_shared_views(void)
 {
     covey__lock(&shared_views_lock);
-    bool has_any = !covey__list_empty(&shared_views);
+    bool has_any = shared_views.root != NULL;
     covey__unlock(&shared_views_lock);
     return has_any;
 }
@@ -216,16 +222,10 @@ static PyObject *has_views(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
 /* The caller has an array at the address, which keeps the view that is found alive. */
 static struct view *shared_view_at(uintptr_t address)
 {
-    struct view *found = NULL;
     covey__lock(&shared_views_lock);
-    for (struct covey__link *link = shared_views.next; link != &shared_views && !found;
-         link = link->next) {
-        struct view *view = COVEY__CONTAINER(link, struct view, link);
-        if (address - (uintptr_t)view->view->data < view->view->locator.size)
-            found = view;
-    }
+    struct covey__address_range *found = covey__address_index_find(&shared_views, address, 1);
     covey__unlock(&shared_views_lock);
-    return found;
+    return found ? COVEY__CONTAINER(found, struct view, addresses) : NULL;
 }
 
 bool is_in_shared_view(const void *address)

@@ -20,8 +20,8 @@ struct snapshot {
 struct view {
     PyObject ob_base;
     struct covey__snapshot_view *view;
-    PyObject *snapshot; /* only a shared view has it, and is listed by its `link` */
-    struct covey__link link;
+    PyObject *snapshot; /* only a shared view has it, and is indexed by its addresses */
+    struct covey__address_range addresses;
     PyObject *weak_references;
 };
 

@@ -22,8 +22,12 @@ void covey__owner_close_snapshots(struct covey__owner *owner)
         covey__snapshots_remove_reader(&owner->snapshots.reader);
 }
 
-void covey__owner_collect_snapshots(struct covey__owner *owner)
+int64_t covey__owner_collect_snapshots(struct covey__owner *owner)
 {
-    if (atomic_load(&owner->board->unmapped) && atomic_exchange(&owner->board->unmapped, 0))
-        covey__snapshots_collect();
+    if (!atomic_load(&owner->board->unmapped) || !atomic_exchange(&owner->board->unmapped, 0))
+        return COVEY_FOREVER;
+    int64_t due_at = covey__snapshots_collect_if_due();
+    if (due_at != COVEY_FOREVER)
+        atomic_store(&owner->board->unmapped, 1);
+    return due_at;
 }

@@ -7,6 +7,8 @@
 /* These need no lock. The pool's shared memory must be mapped throughout. */
 int covey__owner_open_snapshots(struct covey__owner *owner);
 void covey__owner_close_snapshots(struct covey__owner *owner);
-void covey__owner_collect_snapshots(struct covey__owner *owner);
+
+/* Frees what the workers have let go of. Returns when to call it again, if nothing else happens. */
+int64_t covey__owner_collect_snapshots(struct covey__owner *owner);
 
 #endif

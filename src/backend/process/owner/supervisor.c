@@ -70,7 +70,7 @@ static void tick_unlocking(struct covey__owner *owner, struct timers *timers, in
     covey__owner_unlock(owner);
     covey__arena_trim(&owner->arena);
     covey__backend_trim(&owner->base);
-    covey__snapshots_collect(); /* nothing tells of a view that a forked child had */
+    covey__snapshots_collect_if_due(); /* nothing tells of a view that a forked child had */
     covey__lock(&owner->lock);
 
     /* Set before the look, since a block may be freed at any moment without the lock. */
@@ -160,7 +160,7 @@ static void *supervise(void *context)
     struct timers timers = {.tick_at = COVEY_FOREVER};
     bool readable = true;
     for (int64_t next; (next = do_due_work(owner, &timers, readable)) != 0;) {
-        covey__owner_collect_snapshots(owner);
+        next = covey__sooner(next, covey__owner_collect_snapshots(owner));
         covey__result_blocks_grant(owner);
         readable = sleep_until(owner, next);
     }

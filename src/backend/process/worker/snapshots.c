@@ -5,8 +5,9 @@
 #include "base/clock.h"
 #include "linux/descriptor.h"
 
-/* A sweep looks at every view that is kept, so one serves all the releases of this long. */
+/* A sweep, and the host's after it, look at every view. So one serves the releases of this long. */
 #define SWEEP_EVERY_NS COVEY_MS(20)
+#define PAUSE_PER_VIEW_NS 20000
 
 static void report_unmapped(void *context)
 {
@@ -34,7 +35,8 @@ void covey__worker_views_sweep(struct covey__worker_views *views)
     covey__view_recycle(views->buffer);
     views->shared = views->buffer = NULL;
     covey__views_sweep();
-    views->sweep_at = covey__deadline(SWEEP_EVERY_NS);
+    views->sweep_at =
+        covey__deadline(SWEEP_EVERY_NS + (int64_t)covey__view_count() * PAUSE_PER_VIEW_NS);
     views->has_swept = true;
 }
 
