@@ -144,6 +144,18 @@ void *covey_return_buffer(covey_task *task, size_t size);
 int covey_fail(covey_task *task, int code, const char *format, ...) COVEY__PRINTF(3, 4);
 
 /**
+ * Sends a copy of `data` to covey_future_next(), as the task's next value. Blocks while 1,024
+ * values, or 8 MiB, have not been read; that time counts against the task's limit. A task that has
+ * emitted is never retried.
+ *
+ * After any status but COVEY_OK, the task should return. COVEY_ECLOSED means that its future has
+ * been freed. Any other also fails the task: COVEY_ESTOPPED if covey_task_stopping(), COVEY_EINVAL
+ * once it has set its result, COVEY_ENOTSUP in an initializer, a map or a loop, and COVEY_EDEADLOCK
+ * as covey_future_next() describes.
+ */
+int covey_task_emit(covey_task *task, const void *data, size_t size);
+
+/**
  * Nonzero once the task has been asked to stop or is past its time limit. A long task on a thread
  * polls this and returns; nothing else can stop it. A worker process is killed instead, and sees
  * this only in its `grace_ns`.
@@ -219,6 +231,18 @@ typedef struct covey_future_report {
  * A poll never runs a task. The same holds for the waits on sets and maps.
  */
 int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size);
+
+/**
+ * Waits for the next value that the task has emitted. With COVEY_OK, `*data` is that value, aligned
+ * for any type and valid until the next call or until the future is freed; otherwise it is NULL.
+ * Every value comes once and in order, however the task ends. After the last comes COVEY_EEND if
+ * the task succeeded, and otherwise its outcome. For one thread at a time.
+ *
+ * A thread may also wait for the task or its pool without reading. After a second of that, up to
+ * 128 MiB of values are kept for later. If the task still cannot end, its covey_task_emit() fails
+ * with COVEY_EDEADLOCK.
+ */
+int covey_future_next(covey_future *future, int64_t timeout_ns, const void **data, size_t *size);
 
 /**
  * Why the future failed; empty if it succeeded or has not ended. Never NULL, and valid until the

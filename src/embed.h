@@ -18,6 +18,7 @@
  *   embed/future.h          read an outcome with no checks, and wait in steps
  *   embed/map.h, run.h      maps with no object for each item, and many items in one job
  *   embed/snapshot.h        large data that is copied once
+ *   embed/stream.h          values that a task emits, encoded in place
  *   embed/ipc.h             queues and dicts whose waits a signal can interrupt
  *   embed/mpi.h             pools on MPI; include it apart, since it needs mpi.h
  *
@@ -36,6 +37,7 @@
 #include "base/list.h"
 #include "embed/ipc.h"
 #include "embed/map.h"
+#include "embed/stream.h"
 #include "embed/worker_process.h"
 #include "embed/worker_thread.h"
 

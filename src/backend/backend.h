@@ -48,6 +48,7 @@ enum covey__mode {
 /* The signature of a job's function. */
 enum covey__call {
     COVEY__CALL_PLAIN, /* covey_fn */
+    COVEY__CALL_ITEM,  /* the same for an item of a map, which may not emit */
     COVEY__CALL_RANGE, /* covey_range_fn, with an argument that starts with struct covey__range */
     COVEY__CALL_RUN,   /* covey_fn, for each of several items: see backend/run.h */
     COVEY__CALL_PACKED /* covey_fn, with an argument as in backend/packed.h */
@@ -207,6 +208,12 @@ struct covey__events {
     /* So many items of a chunk have finished by now, and the next has started. */
     void (*progressed)(covey_pool *pool, struct covey__job *job, size_t finished);
 
+    /*
+     * How far a running job may emit. The back end asks after values have arrived, on
+     * `renew_credit`, and at least once a second.
+     */
+    struct covey__credit (*credit)(covey_pool *pool, struct covey__job *job);
+
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
     void (*broken)(covey_pool *pool, const char *message);
 
@@ -278,6 +285,9 @@ struct covey__backend_ops {
     bool (*run_loop)(struct covey__backend *backend, const struct covey__loop_work *work,
                      struct covey__loop_failure *failure, struct covey__items *left);
     void (*end_loop)(struct covey__backend *backend);
+
+    /* Optional: the job's `credit` has changed, and its task is in another process. */
+    void (*renew_credit)(struct covey__backend *backend, struct covey__job *job);
 
     /* Optional: whether the caller is one of the workers. */
     bool (*is_worker)(struct covey__backend *backend);

@@ -151,6 +151,7 @@ COVEY__OUT_OF_LINE static int call_packed(covey_task *task, covey_fn *fn)
 
 int covey__task_call(covey_task *task, covey_fn *fn, int call)
 {
+    task->call = call;
     if (call == COVEY__CALL_PACKED)
         return call_packed(task, fn);
     if (call == COVEY__CALL_RANGE)

@@ -6,6 +6,13 @@
 #include "base/error.h"
 #include "embed/task.h"
 
+/* How a back end's tasks emit: see covey__task_await_room() and the two calls after it. */
+struct covey__emitter {
+    int (*await_room)(covey_task *task, bool wait);
+    void *(*reserve)(covey_task *task, size_t size);
+    void (*publish)(covey_task *task, size_t size, size_t held);
+};
+
 /* A back end embeds one in its worker, and sets the fields up to `stopping` for each task. */
 struct covey_task {
     const void *arg;
@@ -24,6 +31,8 @@ struct covey_task {
     void *(*reserve)(covey_task *task, size_t size);
     /* Optional: whether the task has been asked to stop. */
     bool (*stopping)(const covey_task *task);
+    const struct covey__emitter *emitter; /* or NULL */
+    int call;                             /* an enum covey__call, set by covey__task_call() */
 
     /* See packed.h. Between tasks, there are no inputs. */
     size_t input_count;

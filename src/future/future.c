@@ -179,6 +179,51 @@ static void unlock(covey_future *future)
                   atomic_fetch_and(&future->word, ~(COVEY__FUTURE_LOCKED | COVEY__SLEEPERS)));
 }
 
+/* Needs the lock. */
+static struct covey__listener **listeners_of(covey_future *future)
+{
+    struct covey__stream *stream = covey__future_stream(future);
+    return stream ? &stream->listeners : &future->listeners;
+}
+
+struct covey__stream *covey__future_open_stream(covey_future *future)
+{
+    struct covey__stream *stream = covey__future_stream(future);
+    if (stream || !lock(future, COVEY__FUTURE_STREAMS))
+        return covey__future_stream(future);
+    if (!atomic_load(&future->has_stream) && (stream = covey__stream_new())) {
+        stream->listeners = future->listeners;
+        future->stream = stream;
+        covey__note_release(&future->has_stream);
+        atomic_store(&future->has_stream, true);
+    }
+    unlock(future);
+    return covey__future_stream(future);
+}
+
+void covey__future_put_value(covey_future *future, struct covey__value *value)
+{
+    struct covey__stream *stream = covey__future_open_stream(future);
+    future->has_lost_value |= !value || !stream;
+    if (future->has_lost_value)
+        covey__value_free(value);
+    else
+        covey__stream_put(stream, value);
+}
+
+/* Under the lock, just before the future ends. */
+static void end_stream(covey_future *future)
+{
+    struct covey__stream *stream = covey__future_stream(future);
+    if (stream)
+        covey__stream_count_stall(stream, NULL);
+    if (future->has_lost_value && (future->status == COVEY_OK || future->status == COVEY_EFAILED)) {
+        future->status = COVEY_EFAILED;
+        future->code = COVEY_ENOMEM;
+        covey__future_format(future, "there is no memory for a value that the task has emitted");
+    }
+}
+
 /*
  * Listeners are told before the future is marked as ended, and covey__future_ended() waits during
  * that gap. So a thread that sees the future ended also sees it among the ended of its sets, and
@@ -187,10 +232,12 @@ static void unlock(covey_future *future)
 COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
 {
     lock(future, COVEY__FUTURE_ENDING);
+    end_stream(future);
     covey__futex *to_wake = NULL;
     struct covey__listener *to_run = NULL;
     struct covey__listener **last = &to_run;
-    for (struct covey__listener *next, *listener = future->listeners; listener; listener = next) {
+    for (struct covey__listener *next, *listener = *listeners_of(future); listener;
+         listener = next) {
         next = listener->next;
         if (!listener->notify) {
             *last = listener;
@@ -208,12 +255,16 @@ COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
     wake_sleepers(future, atomic_exchange(&future->word, COVEY__FUTURE_ENDED));
     if (to_wake)
         covey__futex_wake(to_wake, INT_MAX, COVEY__PRIVATE);
+    if (covey__future_stream(future))
+        covey__stream_wake_reader(future->stream);
     covey__call_listeners(to_run);
 }
 
 static void destroy(covey_future *future)
 {
     covey__note_acquire(&future->references);
+    if (atomic_load(&future->has_stream))
+        covey__stream_free(future->stream);
     drop_payload(future);
     covey__job_cache_put(future, future->size_class);
 }
@@ -297,7 +348,7 @@ bool covey__future_listen(covey_future *future, struct covey__listener *listener
 {
     if (!lock(future, COVEY__FUTURE_LISTENED))
         return false;
-    struct covey__listener *first = future->listeners;
+    struct covey__listener *first = *listeners_of(future);
     listener->next = NULL;
     if (first) {
         listener->previous = first->previous;
@@ -305,7 +356,7 @@ bool covey__future_listen(covey_future *future, struct covey__listener *listener
         first->previous = listener;
     } else {
         listener->previous = listener;
-        future->listeners = listener;
+        *listeners_of(future) = listener;
     }
     struct covey__source *source = future->source->ops->listened ? future->source : NULL;
     if (source)
@@ -322,10 +373,10 @@ bool covey__future_unlisten(covey_future *future, struct covey__listener *listen
 {
     if (!lock(future, 0))
         return false;
-    struct covey__listener *first = future->listeners;
+    struct covey__listener *first = *listeners_of(future);
     (listener->next ? listener->next : first)->previous = listener->previous;
     if (listener == first)
-        future->listeners = listener->next;
+        *listeners_of(future) = listener->next;
     else
         listener->previous->next = listener->next;
     unlock(future);
@@ -368,7 +419,12 @@ COVEY__OUT_OF_LINE static int await_status(covey_future *future, int64_t timeout
     int status = covey__check_handle(future, "the future");
     if (status != COVEY_OK)
         return status;
+    atomic_bool *is_awaited = &future->is_awaited[timeout_ns == COVEY_FOREVER];
+    if (timeout_ns > 0)
+        atomic_store_explicit(is_awaited, true, memory_order_relaxed);
     await(future, timeout_ns);
+    if (timeout_ns > 0)
+        atomic_store_explicit(is_awaited, false, memory_order_relaxed);
     return covey__future_ended(future) ? future->status : COVEY_ETIMEDOUT;
 }
 

@@ -15,6 +15,7 @@
 #include "base/this_thread.h"
 #include "cache/buffer_cache.h"
 #include "embed/future.h"
+#include "future/stream.h"
 #include "linux/sync.h"
 
 #include <covey.h>
@@ -85,7 +86,8 @@ enum {
     COVEY__FUTURE_LOCKED = 2,   /* guards `listeners`, and keeps the future from ending */
     COVEY__FUTURE_LISTENED = 4, /* there are or were listeners */
     COVEY__FUTURE_ENDING = 8,   /* the listeners are being told, under the lock */
-    COVEY__FUTURE_ENDED = 16
+    COVEY__FUTURE_ENDED = 16,
+    COVEY__FUTURE_STREAMS = 32 /* it has a stream, or has lost a value */
 };
 
 /*
@@ -101,7 +103,10 @@ struct covey_future {
         _Atomic uint64_t state; /* both, so that one swap ends it and drops a reference */
     };
     struct covey__source *source; /* dangles once the future has ended */
-    struct covey__listener *listeners;
+    union {
+        struct covey__listener *listeners;
+        struct covey__stream *stream; /* once it `has_stream`, which then has the listeners */
+    };
     void *payload; /* the result, or a message and its terminator: `small`, a buffer or a view */
     union {
         alignas(max_align_t) unsigned char small[16];
@@ -120,9 +125,12 @@ struct covey_future {
     int16_t exit_code;
     int8_t status;
     uint8_t signal;
-    bool has_backtrace; /* it follows the message's terminator, and has one too */
-    bool is_mapped;     /* see covey__future_map() */
-    uint8_t size_class; /* constant: for a block from covey__job_cache_get(), and otherwise 0 */
+    bool has_backtrace;     /* it follows the message's terminator, and has one too */
+    bool is_mapped;         /* see covey__future_map() */
+    uint8_t size_class;     /* constant: for a block from covey__job_cache_get(), and otherwise 0 */
+    atomic_bool has_stream; /* set once, under the lock */
+    bool has_lost_value;    /* see covey__future_put_value() */
+    atomic_bool is_awaited[2]; /* by a thread with a time-out, and by one without; relaxed hints */
 };
 
 /* Somebody to tell when a future ends. */
@@ -197,6 +205,39 @@ static inline bool covey__future_ended(const covey_future *future)
 
 /* A reference to the source of a future that has not ended, or NULL. */
 struct covey__source *covey__future_source(covey_future *future);
+
+/* The future's stream, or NULL if it has none yet. */
+static inline struct covey__stream *covey__future_stream(const covey_future *future)
+{
+    if (!atomic_load(&future->has_stream))
+        return NULL;
+    covey__note_acquire(&future->has_stream);
+    return future->stream;
+}
+
+/* The same, but it makes one if it can. It cannot once the future has ended. */
+struct covey__stream *covey__future_open_stream(covey_future *future);
+
+/*
+ * For the producer: hands a value to the reader. NULL stands for one that there was no memory for.
+ * All later ones are then dropped too, and the future fails.
+ */
+void covey__future_put_value(covey_future *future, struct covey__value *value);
+
+/* For the producer: whether another attempt would repeat a value, or would have no reader. */
+static inline bool covey__future_has_streamed(const covey_future *future)
+{
+    struct covey__stream *stream = covey__future_stream(future);
+    return future->has_lost_value ||
+           (stream && (stream->emitted_bytes > 0 || atomic_load(&stream->closed_at) != 0 ||
+                       covey__credit_unpack(atomic_load(&stream->relayed)).refusal != COVEY_OK));
+}
+
+/* Whether a thread is in covey_future_result(). */
+static inline bool covey__future_is_awaited(const covey_future *future)
+{
+    return atomic_load(&future->is_awaited[0]) || atomic_load(&future->is_awaited[1]);
+}
 
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);

@@ -17,13 +17,8 @@ static void pause_looking(struct covey__backend *backend, int64_t deadline)
     backend->ops->wait(backend, &wait, false);
 }
 
-int covey_pool_wait(covey_pool *pool, int64_t timeout_ns)
+static int await_idle(covey_pool *pool, int64_t timeout_ns)
 {
-    int status = covey__check_handle(pool, "the pool");
-    if (status != COVEY_OK)
-        return status;
-    if (covey__pool_is_callers(pool))
-        return covey__error(COVEY_EDEADLOCK, "a task cannot wait for its own pool to be idle");
     struct covey__backend *backend = pool->backend;
     int64_t deadline = covey__deadline(timeout_ns);
     do {
@@ -39,4 +34,17 @@ int covey_pool_wait(covey_pool *pool, int64_t timeout_ns)
             pause_looking(backend, deadline);
     } while (!covey__passed(deadline));
     return covey__pool_unended(pool) == 0 ? COVEY_OK : COVEY_ETIMEDOUT;
+}
+
+int covey_pool_wait(covey_pool *pool, int64_t timeout_ns)
+{
+    int status = covey__check_handle(pool, "the pool");
+    if (status != COVEY_OK)
+        return status;
+    if (covey__pool_is_callers(pool))
+        return covey__error(COVEY_EDEADLOCK, "a task cannot wait for its own pool to be idle");
+    covey__count_end_waiter(&pool->stream_waits, 1);
+    status = await_idle(pool, timeout_ns);
+    covey__count_end_waiter(&pool->stream_waits, -1);
+    return status;
 }

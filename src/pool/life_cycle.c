@@ -117,7 +117,9 @@ int covey_pool_shutdown(covey_pool *pool, int how, int64_t timeout_ns)
     covey__pool_recheck(pool);
     if (covey__pool_is_callers(pool))
         return covey__error(COVEY_EDEADLOCK, "a task cannot wait for its own pool to shut down");
+    covey__count_end_waiter(&pool->stream_waits, 1);
     covey__wait_asleep(&wait);
+    covey__count_end_waiter(&pool->stream_waits, -1);
     return covey__wait_over(&wait) ? COVEY_OK : COVEY_ETIMEDOUT;
 }
 

@@ -138,7 +138,8 @@ void covey__ranges_end(covey_pool *pool, size_t count, int status)
 bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct covey__death *death)
 {
     covey_future *future = &job->future;
-    if (future->attempts <= job->retries && atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
+    if (future->attempts <= job->retries && !covey__future_has_streamed(future) &&
+        atomic_load(&pool->backend->mode) < COVEY__STOPPING) {
         atomic_fetch_add(&pool->retries.count, covey__job_items(job));
         if (pool->trace)
             trace_attempt(pool, job, COVEY_ECRASHED);

@@ -77,10 +77,15 @@ static bool run_here(struct covey__source *source, covey_future *future)
 static void wait_for(struct covey__source *source, const struct covey__wait *wait, bool exclusive)
 {
     covey_pool *pool = pool_of(source);
+    bool may_sleep = wait->deadline != 0;
+    if (may_sleep)
+        covey__count_waiter(&pool->stream_waits, 1);
     pool->backend->ops->wait(pool->backend, wait,
                              exclusive && atomic_load(&pool->dependents.listed) == 0 &&
                                  atomic_load(&pool->held.jobs) == 0 &&
                                  !atomic_load(&pool->retries.is_in_use));
+    if (may_sleep)
+        covey__count_waiter(&pool->stream_waits, -1);
 }
 
 static void listened(struct covey__source *source)
@@ -135,6 +140,7 @@ static const struct covey__events events = {
     .worker_lost = worker_lost,
     .split = covey__run_split,
     .progressed = covey__chunk_progress,
+    .credit = covey__job_credit,
     .broken = covey__pool_on_broken,
     .drained = covey__pool_is_drained,
     .finished = covey__pool_on_finished,

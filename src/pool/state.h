@@ -9,6 +9,7 @@
 #include "pool/graph/dependent.h"
 #include "pool/loop_costs.h"
 #include "pool/pool.h"
+#include "pool/stream.h"
 #include "pool/trace.h"
 
 #define COVEY__COUNTER_SHARDS 16
@@ -83,6 +84,7 @@ struct covey_pool {
     /* An event: the state, the held jobs or the room have changed. */
     alignas(COVEY__LINE) covey__futex changed;
     struct covey__room room;
+    struct covey__stream_waits stream_waits;
     struct covey__budget budgets[COVEY__LEVELS];
     struct covey__counters counters[COVEY__COUNTER_SHARDS];
     struct covey__loop_costs loop_costs;

@@ -111,6 +111,15 @@ static void wait_for(struct covey__backend *backend, const struct covey__wait *w
     covey__wait_asleep(wait);
 }
 
+static void renew_credit(struct covey__backend *backend, struct covey__job *job)
+{
+    struct covey__coordinator *coordinator = covey__coordinator_of(backend);
+    covey__lock(&coordinator->lock);
+    covey__streams_follow(coordinator, job);
+    covey__unlock(&coordinator->lock);
+    covey__event_signal(&coordinator->wakeup);
+}
+
 static void shut_down(struct covey__backend *backend)
 {
     struct covey__coordinator *coordinator = covey__coordinator_of(backend);
@@ -178,6 +187,7 @@ static const struct covey__backend_ops coordinator_ops = {
     .stop = stop,
     .started = started,
     .wait = wait_for,
+    .renew_credit = renew_credit,
     .shut_down = shut_down,
     .pool_stats = pool_stats,
     .worker_stats = worker_stats,
@@ -244,6 +254,7 @@ int covey__coordinator_new(struct covey__backend **backend, const struct covey__
     covey__data_store_open(&coordinator->store, coordinator->rank->count);
     covey__list_init(&coordinator->queue);
     covey__list_init(&coordinator->long_chunks);
+    covey__list_init(&coordinator->streams);
     covey__list_init(&coordinator->requests);
     *backend = &coordinator->base;
     int status = open_agents(coordinator);

@@ -4,6 +4,7 @@
  *   coordinator.c       the back end's operations, which never call MPI
  *   progress_thread.c   the thread that does: it reads reports, and runs rank 0's own agent
  *   schedule.c          who gets which task, and who must give tasks back
+ *   streams.c           the values that tasks emit, and their credit
  *   data_store.c        arguments, shared data and functions, and which ranks have a copy
  *   sent_snapshots.c    the same for snapshots: large results, and those that arguments name
  *
@@ -99,6 +100,7 @@ struct covey__coordinator {
     alignas(COVEY__LINE) covey__mutex lock;
     struct covey__link queue;
     struct covey__link long_chunks; /* running ones with `has_long_rest`, through their `link` */
+    struct covey__link streams;     /* assigned jobs that have a stream, likewise */
     struct covey__link requests;    /* that have yet to be sent */
     size_t unanswered;
     uint64_t assignments;
@@ -159,6 +161,18 @@ void covey__schedule_progressed(struct covey__coordinator *coordinator,
 
 /* A task has left the agent unstarted: one assigned instead would be likely to follow. */
 void covey__schedule_stall(struct covey__agent_state *agent, int64_t now);
+
+/* streams.c: all need the lock, and all but the first are for the progress thread alone. */
+
+/* Has the job's credit sent from now on, if it has a stream and a slot. */
+void covey__streams_follow(struct covey__coordinator *coordinator, struct covey__job *job);
+void covey__streams_forget(struct covey__job *job);
+
+/* It lets the lock go for a large value. */
+void covey__streams_take_value(struct covey__coordinator *coordinator, struct covey__job *job,
+                               const struct covey__mpi_record *record);
+
+void covey__streams_send_credit(struct covey__coordinator *coordinator);
 
 /* data_store.c: the back end's operations, and then the progress thread's calls. */
 

@@ -154,6 +154,9 @@ static void take_report(struct covey__coordinator *coordinator, struct covey__ag
         agent->running++;
         covey__schedule_progressed(coordinator, agent, -1, now);
         break;
+    case COVEY__VALUE:
+        covey__streams_take_value(coordinator, agent->jobs[record->slot], record);
+        break;
     case COVEY__ENDED:
         end_job(coordinator, agent, record, now);
         break;
@@ -238,6 +241,7 @@ static bool give_orders(struct covey__coordinator *coordinator)
         order_all(coordinator, COVEY__GIVE_UP, mode);
     }
     send_requests(coordinator);
+    covey__streams_send_credit(coordinator);
     covey__data_store_unshare(coordinator);
     if (mode >= COVEY__CANCELLING)
         covey__schedule_end_queued(coordinator);

@@ -28,6 +28,7 @@ enum covey__order_kind {
     COVEY__NAME,      /* [none, text] of the next RUN, for the trace of a host's pool */
     COVEY__RECALL,    /* give back what has not started; then RECALLED */
     COVEY__CUT_CHUNK, /* give back the rest of a chunk; then RECALLED */
+    COVEY__CREDIT,    /* [covey__credit] for a task that emits; it may have ended */
     COVEY__CANCEL,    /* these four get a REPLY each */
     COVEY__STOP,
     COVEY__STACK,   /* only for a host's workers */
@@ -40,6 +41,7 @@ enum covey__order_kind {
 /* From an agent. After CLOSED it only replies. */
 enum covey__report_kind {
     COVEY__STARTED,       /* left out for a task that has ended by the time it is seen */
+    COVEY__VALUE,         /* [its `held`, the value] that a task has emitted */
     COVEY__ENDED,         /* [covey__task_outcome, the result or message] */
     COVEY__PROGRESSED,    /* [covey__chunk_progress] items past its count are cancelled */
     COVEY__REST_RETURNED, /* the same, but those are to run elsewhere */

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "pool/run.h"
+#include "pool/stream.h"
 #include "pool/trace.h"
 
 #include <stdlib.h>
@@ -128,11 +129,33 @@ static void report_progress(struct covey__rank_agent *agent, struct covey__task_
            &progress, sizeof progress);
 }
 
-/* Reports the task if it has ended, as seen at `now` or later. */
+static void free_value(void *value)
+{
+    covey__value_free(value);
+}
+
+/* Taking a value here must give the task no credit, since the reader is on rank 0. */
+static void report_values(struct covey__rank_agent *agent, struct covey__task_slot *task)
+{
+    covey_future *future = &task->job->future;
+    struct covey__stream *stream = covey__future_stream(future);
+    if (stream && atomic_load(&stream->relayed) == 0)
+        covey__future_relay(future, COVEY__FIRST_CREDIT);
+    for (struct covey__value *value; stream && (value = covey__future_take_value(future));) {
+        uint64_t held = value->held;
+        struct covey__payload payload = {value->data, value->size, free_value, value};
+        *(uint64_t *)covey__transport_put(&agent->transport, 0, COVEY__VALUE, slot_of(agent, task),
+                                          sizeof held, payload) = held;
+    }
+}
+
+/* Reports the task's values, and then the task if it has ended, as seen at `now` or later. */
 static bool report_if_ended(struct covey__rank_agent *agent, struct covey__task_slot *task,
                             int64_t now)
 {
-    if (!covey__future_ended(&task->job->future))
+    bool has_ended = covey__future_ended(&task->job->future);
+    report_values(agent, task);
+    if (!has_ended)
         return false;
     report_progress(agent, task, COVEY__PROGRESSED, true);
     int64_t age_ns = now - task->job->submitted_ns - task->job->future.queued_ns;
@@ -380,6 +403,11 @@ static void handle_order(struct covey__rank_agent *agent, const struct covey__mp
         break;
     case COVEY__CUT_CHUNK:
         return_rest(agent, &agent->slots[record->slot]);
+        break;
+    case COVEY__CREDIT:
+        if (agent->slots[record->slot].job)
+            covey__future_relay(&agent->slots[record->slot].job->future,
+                                *(const struct covey__credit *)covey__mpi_record_body(record));
         break;
     case COVEY__CANCEL:
     case COVEY__STOP:

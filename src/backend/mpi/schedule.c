@@ -53,6 +53,7 @@ void covey__schedule_end_queued(struct covey__coordinator *coordinator)
 struct covey__job *covey__schedule_unassign(struct covey__agent_state *agent, uint32_t slot)
 {
     struct covey__job *job = agent->jobs[slot];
+    covey__streams_forget(job);
     agent->free_slots[agent->free_count++] = slot;
     agent->assigned--;
     agent->running -= atomic_load(&job->stage) == COVEY__STAGE_RUNNING;

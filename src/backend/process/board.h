@@ -16,6 +16,7 @@
 #include "backend/process/process.h"
 #include "backend/wakeup.h"
 #include "debug/stack_dump.h"
+#include "future/stream.h"
 #include "linux/memory.h"
 #include "linux/process/process_tree.h"
 #include "linux/thread.h"
@@ -171,6 +172,15 @@ struct covey__record {
     uint8_t spilled; /* an enum covey__payload_place */
 };
 
+/* B10: as a record's `items`, it marks a value. The record's `code` is then the value's `held`. */
+#define COVEY__EMITTED UINT32_MAX
+
+/* A channel's credit word. It names the task, so that the next one takes none of it. */
+static inline uint64_t covey__credit_word(uint64_t position, struct covey__credit credit)
+{
+    return position << COVEY__CREDIT_BITS | covey__credit_pack(credit);
+}
+
 #define COVEY__RING ((uint32_t)256 << 10)
 #define COVEY__INLINE_RESULT 4096
 #define COVEY__LONGEST_RECORD ((uint32_t)sizeof(struct covey__record) + COVEY__INLINE_RESULT)
@@ -226,6 +236,9 @@ struct covey__channel {
 
     alignas(COVEY__LINE) covey__futex consumed; /* bytes of records collected */
     _Atomic uint32_t writer_waiting;            /* the worker sleeps on `consumed` */
+
+    _Atomic uint64_t credit;    /* B10: the owner writes it; 0 while the task has emitted nothing */
+    covey__futex awaits_credit; /* the worker sleeps on it, and the owner clears it */
 
     covey__futex terminating; /* the owner has sent SIGTERM, and the task's grace has begun */
 

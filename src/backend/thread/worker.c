@@ -1,6 +1,7 @@
 /* A worker thread's work: claiming and running tasks, and idling. */
 #include "backend/thread/threads.h"
 
+#include "backend/thread/emit.h"
 #include "base/clock.h"
 #include "base/inlining.h"
 
@@ -288,8 +289,10 @@ void covey__thread_finish(struct covey__thread_worker *worker, int returned)
 
 void covey__threads_prepare_frame(struct covey__thread_worker *worker)
 {
-    worker->frame.task =
-        (covey_task){.worker = worker->index, .reserve = reserve, .stopping = stopping};
+    worker->frame.task = (covey_task){.worker = worker->index,
+                                      .reserve = reserve,
+                                      .stopping = stopping,
+                                      .emitter = &covey__thread_emitter};
 }
 
 static void serve(struct covey__thread_worker *worker)

@@ -93,7 +93,9 @@ COVEY__OUT_OF_LINE static int await_room(covey_pool *pool,
             return status;
         if (last_try)
             return COVEY_ETIMEDOUT;
+        covey__count_waiter(&pool->stream_waits, 1);
         pool->backend->ops->wait(pool->backend, &wait, false);
+        covey__count_waiter(&pool->stream_waits, -1);
     }
 }
 

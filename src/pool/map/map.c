@@ -70,9 +70,12 @@ static int make_job(covey_map *map, struct covey__job **job)
                                                        .arg_size = map->item_size,
                                                        .options = &map->options,
                                                        .group = covey__window_group(map->window)});
-    if (status != COVEY_OK)
+    if (status != COVEY_OK) {
         covey__room_return(map->pool, (int)map->options.priority, map->item_size);
-    else if (map->item && map->item_size > 0)
+        return status;
+    }
+    (*job)->call = COVEY__CALL_ITEM;
+    if (map->item && map->item_size > 0)
         memcpy(covey__job_arg(*job), map->item, map->item_size);
     return status;
 }

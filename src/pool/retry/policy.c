@@ -95,7 +95,8 @@ COVEY__OUT_OF_LINE bool covey__retry_schedule(covey_pool *pool, struct covey__jo
 {
     struct covey__retry *retry = covey__job_retry(job);
     covey_future *future = &job->future;
-    if (future->attempts > retry->most_retries || !is_chosen(retry, future, status))
+    if (future->attempts > retry->most_retries || !is_chosen(retry, future, status) ||
+        covey__future_has_streamed(future))
         return false;
     struct covey__retries *retries = &pool->retries;
     struct covey__delayed_job entry = {next_attempt_at(retry, future->attempts), job};

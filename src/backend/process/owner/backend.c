@@ -7,6 +7,7 @@
 #include "backend/process/owner/recovery.h"
 #include "backend/process/owner/releases.h"
 #include "backend/process/owner/start_policy.h"
+#include "backend/process/owner/streams.h"
 #include "backend/process/owner/wait.h"
 #include "backend/process/owner/worker_slot.h"
 #include "base/inlining.h"
@@ -205,6 +206,7 @@ static const struct covey__backend_ops process_ops = {
     .started = covey__dispatch_started,
     .wait = covey__owner_wait,
     .listened = covey__owner_listened,
+    .renew_credit = covey__owner_renew_credit,
     .resize = covey__owner_resize,
     .shut_down = shut_down,
     .pool_stats = pool_stats,

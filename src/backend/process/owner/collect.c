@@ -5,6 +5,7 @@
 #include "backend/process/owner/result_blocks.h"
 #include "backend/process/owner/runs.h"
 #include "backend/process/owner/scan.h"
+#include "backend/process/owner/streams.h"
 #include "backend/process/owner/worker_slot.h"
 #include "base/copy.h"
 #include "base/inlining.h"
@@ -230,6 +231,42 @@ collect_from_run(struct covey__owner *owner, struct covey__worker_slot *slot,
     return piece ? COLLECTED : STAYS;
 }
 
+/* B10. It releases the lock for a long copy, during which the job may be given up. */
+COVEY__OUT_OF_LINE static enum verdict
+collect_value(struct covey__owner *owner, struct covey__worker_slot *slot, struct covey__job *job,
+              const struct covey__record *record, const unsigned char *rest,
+              struct allowance *allowance)
+{
+    struct payload payload;
+    if (!covey__stream_is_from(owner, slot, job) || (uint32_t)record->code > COVEY__BYTES_AHEAD ||
+        !find_payload(slot, record, rest, &payload) || payload.is_in_block)
+        return INVALID;
+    if (!may_copy(owner, allowance, payload.size))
+        return STAYS;
+    uint64_t position = job->position;
+    if (payload.size >= LONG_COPY) {
+        slot->copying = true;
+        covey__owner_unlock(owner);
+    }
+    struct covey__value *value =
+        payload.data ? covey__value_new(owner->base.buffer_cache, payload.size) : NULL;
+    if (value) {
+        covey__copy(value->data, payload.data, payload.size);
+        value->held = (size_t)record->code;
+    }
+    if (payload.size >= LONG_COPY) {
+        covey__lock(&owner->lock);
+        slot->copying = false;
+    }
+    if ((job = covey__job_at(owner, position)))
+        covey__future_put_value(&job->future, value);
+    else
+        covey__value_free(value);
+    owner->collection.collected++;
+    slot->worker.is_streaming = true;
+    return COLLECTED;
+}
+
 /* R5. The items' time goes to the one that the run was cut at. */
 static void collect_open_part(struct covey__owner *owner, struct covey__worker_slot *slot)
 {
@@ -263,8 +300,13 @@ static uint32_t collect_record(struct covey__owner *owner, struct covey__worker_
     covey__job_prefetch(owner->board_jobs[(record.position + JOBS_AHEAD) % COVEY__BOARD_SIZE]);
     bool is_whole = job && (uint32_t)job->position == record.position &&
                     record.size <= COVEY__INLINE_RESULT && length <= published;
-    if (is_whole && covey__job_run(job) && !covey__job_chunk(job) &&
-        (is_part(job, &record) || covey__job_items(job) > 1)) {
+    if (is_whole && record.items == COVEY__EMITTED) {
+        enum verdict verdict =
+            collect_value(owner, slot, job, &record, bytes + sizeof record, allowance);
+        if (verdict != INVALID)
+            return verdict == COLLECTED ? length : 0;
+    } else if (is_whole && covey__job_run(job) && !covey__job_chunk(job) &&
+               (is_part(job, &record) || covey__job_items(job) > 1)) {
         enum verdict verdict =
             collect_from_run(owner, slot, job, &record, bytes + sizeof record, allowance);
         if (verdict != INVALID)
@@ -330,6 +372,8 @@ static void collect_channel(struct covey__owner *owner, struct covey__worker_slo
     collect_ring(owner, slot, allowance);
     if (slot->worker.has_open_part)
         collect_open_part(owner, slot);
+    if (slot->worker.is_streaming)
+        covey__stream_grant(owner, slot);
 }
 
 void covey__collect_channel_unlocking(struct covey__owner *owner, struct covey__worker_slot *slot)

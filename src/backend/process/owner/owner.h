@@ -7,6 +7,7 @@
  *   dispatch.c       posts jobs on the board, and takes them off again
  *   throttle.c       keeps jobs off the board while results wait for slow callbacks
  *   result_blocks.c  makes the snapshots that workers write large results in
+ *   streams.c        gives tasks that emit their credit
  *   collect.c        takes results from the channels
  *   wait.c           has a thread that waits for a future do the collecting
  *   start_policy.c   when a worker is wanted, and when failed starts break the pool
@@ -90,8 +91,9 @@ struct covey__worker_slot {
         int64_t since; /* when it reached its state, or its kill was requested */
         int64_t reserved_at;
         bool has_worked;
-        bool died_idle; /* between tasks, and nobody had asked for that */
-        bool damaged;   /* its channel is not to be read any more */
+        bool is_streaming; /* its task has a stream, or the credit of one that had is still set */
+        bool died_idle;    /* between tasks, and nobody had asked for that */
+        bool damaged;      /* its channel is not to be read any more */
         bool kill_requested;
         bool kill_sent;
         struct covey__snapshot *result_block; /* B9: a reference, or NULL */

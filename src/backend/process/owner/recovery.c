@@ -243,6 +243,7 @@ static void clear_channel(struct covey__worker_slot *slot)
     atomic_store(&channel->registration, 0);
     atomic_store(&channel->consumed, 0);
     atomic_store(&channel->writer_waiting, 0);
+    atomic_store(&channel->credit, 0);
     atomic_store(&channel->terminating, 0);
     atomic_store(&channel->stack.is_crash, 0);
     atomic_store(&channel->stack.text.size, 0);

@@ -103,10 +103,15 @@ static void *reserve_block(struct covey__channel_writer *writer, size_t size)
 void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size)
 {
     covey__channel_writer_unreserve(writer);
-    if (size <= COVEY__INLINE_RESULT)
-        return next_record(writer) + 1;
     if (size >= COVEY__LEAST_MAPPED_RESULT && reserve_block(writer, size))
         return writer->block.data;
+    return covey__channel_writer_reserve_copied(writer, size);
+}
+
+void *covey__channel_writer_reserve_copied(struct covey__channel_writer *writer, size_t size)
+{
+    if (size <= COVEY__INLINE_RESULT)
+        return next_record(writer) + 1;
     while (!is_spill_free(writer) && writer->spill_used + size > SPILL_BUDGET)
         await_collection(writer, writer->head - writer->spill_head);
     size_t end = covey__round_up(writer->spill_used + size, COVEY__PAGE);

@@ -3,6 +3,10 @@
 #define COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
 
 #include "backend/process/worker/result_block.h"
+#include "base/kill_point.h"
+#include "linux/descriptor.h"
+
+#include <limits.h>
 
 /* The worker's own copies of the counts are the ones that it trusts. */
 struct covey__channel_writer {
@@ -39,12 +43,29 @@ static inline void covey__channel_writer_unreserve(struct covey__channel_writer 
         covey__result_block_abandon(&writer->block);
 }
 
+/* The same for a payload that the owner will copy however large it is, and so needs no block. */
+void *covey__channel_writer_reserve_copied(struct covey__channel_writer *writer, size_t size);
+
 /* Publishes a record whose payload is the first `size` bytes of those last reserved. */
 void covey__channel_writer_publish(struct covey__channel_writer *writer,
                                    struct covey__record record, size_t size);
 
 /* Gives back the spill's pages that have not been needed lately. It is due at `trim_at`. */
 void covey__channel_writer_trim(struct covey__channel_writer *writer);
+
+/* N2. Returns whether it has made a system call. */
+static inline bool covey__notify_owner(struct covey__board *board, int supervisor_fd, uint32_t when)
+{
+    if (!(atomic_load(&board->notify) & when))
+        return false;
+    uint32_t taken = atomic_exchange(&board->notify, 0);
+    COVEY__KILL_POINT("worker: took the notify word");
+    if (taken & COVEY__NOTIFY_LEADER)
+        covey__futex_wake(&board->notify, INT_MAX, COVEY__SHARED);
+    else if (taken != 0)
+        covey__flag_raise(supervisor_fd);
+    return true;
+}
 
 /* B4. Unless the kill `is_requested`, the worker exits at once. */
 _Noreturn void covey__channel_await_kill(struct covey__channel *channel, bool is_requested);

@@ -78,8 +78,10 @@ int covey__worker_attach(struct covey__worker **attached, const struct covey__wo
         free(worker);
         return status;
     }
-    worker->task =
-        (covey_task){.deadline = COVEY_FOREVER, .reserve = reserve, .stopping = stopping};
+    worker->task = (covey_task){.deadline = COVEY_FOREVER,
+                                .reserve = reserve,
+                                .stopping = stopping,
+                                .emitter = &covey__worker_emitter};
     worker->params = *params;
     worker->header = worker->view.header;
     worker->wakeup = (struct covey__wakeup){&worker->board->wakeup_state, &worker->header->workers,
@@ -179,19 +181,10 @@ void covey__worker_heed_signals(struct covey__worker *worker)
     worker->heeds_signals = true;
 }
 
-/* N2 */
 static void notify_owner(struct covey__worker *worker, uint32_t when)
 {
-    covey__futex *notify = &worker->board->notify;
-    if (!(atomic_load(notify) & when))
-        return;
-    uint32_t taken = atomic_exchange(notify, 0);
-    COVEY__KILL_POINT("worker: took the notify word");
-    if (taken & COVEY__NOTIFY_LEADER)
-        covey__futex_wake(notify, INT_MAX, COVEY__SHARED);
-    else if (taken != 0)
-        covey__flag_raise(worker->writer.supervisor_fd);
-    worker->now = 0;
+    if (covey__notify_owner(worker->board, worker->writer.supervisor_fd, when))
+        worker->now = 0;
 }
 
 static _Atomic uint64_t *word_at(const struct covey__worker *worker, uint64_t position)

@@ -6,6 +6,7 @@
 #include "backend/process/worker/arena_view.h"
 #include "backend/process/worker/channel.h"
 #include "backend/process/worker/chunk.h"
+#include "backend/process/worker/emit.h"
 #include "backend/process/worker/run.h"
 #include "backend/process/worker/snapshots.h"
 #include "linux/process/private_memory.h"
@@ -40,6 +41,7 @@ struct covey__worker {
     int64_t loading_since;
     struct covey__worker_run run;
     struct covey__worker_chunk chunk;
+    struct covey__worker_stream stream;
     struct covey__proc owner; /* for the thread that follows it */
 };
 
