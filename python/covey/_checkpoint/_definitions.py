@@ -1,5 +1,6 @@
 """What a function or a class consists of, and whether it is the program's own."""
 
+import enum
 import functools
 import os
 import sys
@@ -57,16 +58,18 @@ def _parts_of_code(code: types.CodeType) -> tuple[Any, ...]:
     return "code", counts, names, code.co_code, code.co_exceptiontable, code.co_consts
 
 
-def _is_bookkeeping(name: str, value: object) -> bool:
+def _is_bookkeeping(owner: Any, name: str, value: object) -> bool:
     """Python and libraries keep caches, line numbers and texts with addresses under such names."""
-    is_method = isinstance(value, types.FunctionType | staticmethod | classmethod)
-    is_reserved = name == "_abc_impl" or (name.startswith("_") and name.endswith("_"))
-    return is_reserved and (not is_method or name.startswith("__annotate"))
+    if callable(value) or isinstance(value, classmethod):
+        return name.startswith("__annotate")
+    if isinstance(owner, enum.EnumType) and name.startswith("_") and name.endswith("_"):
+        return name != "_member_map_"
+    return name == "_abc_impl" or (name.startswith("__") and name.endswith("__"))
 
 
-def _members_of(value: Any) -> dict[str, Any]:
-    members = vars(value).copy()
-    return {name: each for name, each in members.items() if not _is_bookkeeping(str(name), each)}
+def _members_of(owner: Any) -> dict[str, Any]:
+    members = vars(owner).copy().items()
+    return {name: each for name, each in members if not _is_bookkeeping(owner, str(name), each)}
 
 
 def parts_of(value: Any) -> tuple[Any, ...] | None:
@@ -78,8 +81,7 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
         return "function", module, value.__code__, *bound
     if issubclass(kind, type):
         name = f"{module_name(value.__module__)}.{value.__qualname__}"
-        fields = vars(value).get("_fields_")  # of a ctypes structure
-        return "class", name, kind, value.__bases__, fields, _members_of(value)
+        return "class", name, kind, value.__bases__, _members_of(value)
     if kind is types.CodeType:
         return _parts_of_code(value)
     if kind is types.CellType:

@@ -29,6 +29,7 @@ from . import _definitions
 
 _DOUBLE = struct.Struct(">cd")
 _LOCKS = type(threading.Lock()), type(threading.RLock())
+_PREVIEW_DEPTH = 3
 _PICKLE_PROTOCOL = 4  # the last under which objects give bytes, and not views of their memory
 
 
@@ -151,16 +152,29 @@ class Digester:
             return self._describe_array(value)
         return self._describe_object(value)
 
+    # Labels are numbered as they come, so what has no order of its own is read in that of previews.
+
+    def _preview(self, value: Any) -> bytes:
+        return (
+            _Previewer(_PREVIEW_DEPTH)._encode(value)
+            if type(value) not in _ATOMS
+            else self._encode(value)
+        )
+
     def _join_pairs(self, pairs: Iterable[tuple[Any, Any]]) -> bytes:
-        """The values are read in the order of their keys, since that numbers their labels."""
-        by_key = sorted([(self._encode(key), value) for key, value in pairs], key=lambda p: p[0])
-        return b"".join(sorted([key + self._encode(value) for key, value in by_key]))
+        in_order = sorted(pairs, key=lambda pair: self._preview(pair[0]))
+        return b"".join(
+            sorted([self._encode(key) + self._encode(value) for key, value in in_order])
+        )
 
     def _join_members(self, members: Any) -> bytes:
         label_uses = self._label_uses
-        encodings = sorted(map(self._encode, members))
-        if self._label_uses != label_uses and len(encodings) > 1:
-            raise NoDigest("it has a set whose members lead to a cycle of references")
+        previews = sorted(
+            [(self._preview(each), each) for each in members], key=lambda pair: pair[0]
+        )
+        encodings = sorted([self._encode(each) for _, each in previews])
+        if self._label_uses != label_uses and len(dict(previews)) < len(previews):
+            raise NoDigest("it has a set whose members look alike, and lead to a cycle")
         return b"".join(encodings)
 
     def _describe_array(self, array: Any) -> tuple[bytes, Any]:
@@ -211,6 +225,27 @@ class Digester:
         if self._is_lenient and self._gaps != gaps and _definitions.is_installed(kind.__module__):
             return b"opaque", self._join(kind)
         return b"object", content
+
+
+class _Previewer(Digester):
+    """Reads only so many levels of a value, and so needs no labels."""
+
+    def __init__(self, depth: int) -> None:
+        super().__init__(id, is_lenient=True)
+        self._depth = depth
+
+    def _preview(self, value: Any) -> bytes:
+        return b""
+
+    def _encode(self, value: Any) -> bytes:
+        if encode_atom := _ATOMS.get(type(value)):
+            return encode_atom(value)
+        if self._depth == 0 or type(value) is Shared:
+            return b"?"
+        self._depth -= 1
+        tag, content = self._describe(value)
+        self._depth += 1
+        return b"#" + hashlib.sha256(b"%b:%b" % (tag, content)).digest()
 
 
 def _is_plain_array(value: Any) -> bool:

@@ -129,8 +129,8 @@ class File:
                         raise self._damaged(f"row {row} is not as it was written")
                     if part == 0:
                         latest = []
-                        locations[key] = data if len(data) <= _KEPT_IN_MEMORY else latest
                     latest.append(row)
+                    locations[key] = data if part == 0 and len(data) <= _KEPT_IN_MEMORY else latest
         if not (sources or locations):
             return None, locations
         if len(sources) != 1 or not _is_intact(b"", *sources[0]):
