@@ -108,7 +108,8 @@ def check_answers(entrants: dict[str, Entrant]) -> None:
 
 def measure(key: str, chosen: list[str], rounds: int | None) -> list[dict[str, Any]]:
     row = (ROWS | MAPS | JOBS)[key]
-    entrants = {name: Entrant(key, name) for name in row.contenders if name in (*chosen, "serial")}
+    names = [name for name in row.contenders if not chosen or name in (*chosen, "serial")]
+    entrants = {name: Entrant(key, name) for name in names}
     order = list(entrants.values())
     try:
         for _ in range(rounds or row.rounds):
@@ -157,7 +158,7 @@ def main() -> int:
     rows = []
     for key in options.rows or (JOBS if options.jobs else MAPS if options.maps else ROWS):
         start = time.monotonic()
-        rows += measure(key, options.contenders or list(CONTENDERS), options.rounds)
+        rows += measure(key, options.contenders or [], options.rounds)
         print(f"{key}: {time.monotonic() - start:.1f} s", file=sys.stderr)
     print(report.table(rows))
     if options.json:
