@@ -63,7 +63,7 @@ struct contender {
     /* Sends bytes to a task and back, and shows them to `check`. */
     void (*echo)(const void *data, size_t size, echo_check *check);
     /* The same with a window of them in flight, whose places are used in turn from 0. */
-    void (*begin_trips)(size_t window); /* optional */
+    void (*begin_trips)(size_t window, size_t size); /* optional */
     void (*send)(size_t place, const void *data, size_t size);
     void (*receive)(size_t place, echo_check *check);
     /* Makes the one image, and scales all of it in place. */
@@ -83,8 +83,8 @@ struct contender {
     int64_t (*outside_cpu_ns)(void);
 };
 
-extern const struct contender covey_processes, covey_threads, libuv, glib, onetbb, openmp, pipes,
-    shared_memory, shared_memory_in_place, serial;
+extern const struct contender covey_processes, covey_with_buffer, covey_threads, libuv, glib,
+    onetbb, openmp, pipes, shared_memory, shared_memory_in_place, serial;
 
 int64_t read_clock(clockid_t clock);
 int64_t cpu_ns_of(const pid_t *pids, int count);

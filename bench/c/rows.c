@@ -204,7 +204,7 @@ static size_t window;
 static void trips_checked_by(echo_check *check, size_t count)
 {
     if (pool->begin_trips)
-        pool->begin_trips(window);
+        pool->begin_trips(window, message.size);
     for (size_t i = 0; i < count + window; i++) {
         if (i >= window)
             pool->receive(i % window, check);

@@ -12,7 +12,7 @@
 
 static covey_pool *pool;
 static int pool_size;
-static covey_buffer *image;
+static covey_buffer *buffer; /* for the image or for round trips */
 
 static void open_kind(int kind, int workers)
 {
@@ -35,7 +35,7 @@ static void open_threads(int workers)
 static void close_pool(void)
 {
     covey_pool_free(pool);
-    covey_buffer_free(image);
+    covey_buffer_free(buffer);
 }
 
 static covey_future *submit(covey_fn *fn, const void *arg, size_t size)
@@ -138,10 +138,53 @@ static void echo(const void *data, size_t size, echo_check *check)
     receive_bytes(0, check);
 }
 
+/* The buffer has an argument and a result for each place, as in the hand-written pool. */
+struct trip {
+    size_t place;
+    size_t size;
+};
+
+static char *argument_in(void *memory, struct trip trip)
+{
+    return (char *)memory + 2 * trip.place * trip.size;
+}
+
+static int echo_in_buffer(covey_task *task, const void *arg, size_t size)
+{
+    const struct trip *trip = arg;
+    char *argument = argument_in(covey_task_buffer(task, NULL), *trip);
+    memcpy(argument + trip->size, argument, trip->size);
+    return covey_return(task, arg, size);
+}
+
+static void make_buffer(size_t window, size_t size)
+{
+    CHECK(buffer || covey_buffer_new(&buffer, 2 * window * size) == COVEY_OK);
+}
+
+static void send_in_buffer(size_t place, const void *data, size_t size)
+{
+    struct trip trip = {place, size};
+    memcpy(argument_in(covey_buffer_data(buffer, NULL), trip), data, size);
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.buffer = buffer;
+    CHECK(covey_submit_with(pool, echo_in_buffer, &trip, sizeof trip, &options, COVEY_FOREVER,
+                            &trips[place]) == COVEY_OK);
+}
+
+static void receive_in_buffer(size_t place, echo_check *check)
+{
+    const void *data;
+    CHECK(covey_future_result(trips[place], COVEY_FOREVER, &data, NULL) == COVEY_OK);
+    const struct trip *trip = data;
+    check(argument_in(covey_buffer_data(buffer, NULL), *trip) + trip->size, trip->size);
+    covey_future_free(trips[place]);
+}
+
 static float *new_image(void)
 {
-    CHECK(covey_buffer_new(&image, IMAGE_PIXELS * sizeof(float)) == COVEY_OK);
-    return covey_buffer_data(image, NULL);
+    CHECK(covey_buffer_new(&buffer, IMAGE_PIXELS * sizeof(float)) == COVEY_OK);
+    return covey_buffer_data(buffer, NULL);
 }
 
 static int scale_range(covey_task *task, size_t first, size_t count, const void *in, void *out)
@@ -158,7 +201,7 @@ static void scale_image(float factor)
     CHECK(covey_shared_new(&each.shared, pool, &factor, sizeof factor) == COVEY_OK);
     covey_for_options options = COVEY_FOR_OPTIONS_INIT;
     options.submit = &each;
-    float *pixels = covey_buffer_data(image, NULL);
+    float *pixels = covey_buffer_data(buffer, NULL);
     CHECK(covey_for(pool, scale_range, IMAGE_PIXELS, pixels, sizeof *pixels, pixels, sizeof *pixels,
                     &options) == COVEY_OK);
     covey_shared_free(each.shared);
@@ -330,5 +373,12 @@ const struct contender covey_processes = {.name = "covey processes",
                                           .new_image = new_image,
                                           .scale_image = scale_image,
                                           EITHER_KIND};
+const struct contender covey_with_buffer = {.name = "covey processes, in a buffer",
+                                            .open = open_processes,
+                                            .close = close_pool,
+                                            .outside_cpu_ns = workers_cpu_ns,
+                                            .begin_trips = make_buffer,
+                                            .send = send_in_buffer,
+                                            .receive = receive_in_buffer};
 const struct contender covey_threads = {
     .name = "covey threads", .open = open_threads, .fibonacci = fibonacci, EITHER_KIND};
