@@ -186,9 +186,25 @@ const void *covey_task_input(const covey_task *task, size_t index, size_t *size)
 /**
  * The slot of the worker that runs the task, as covey_worker_stats() counts it. No other worker
  * has it meanwhile, and it is below the largest size that the pool has had. An initializer may ask
- * too; on MPI it alone gets the slot within its rank.
+ * too; on MPI it alone gets the slot within its rank. A task on a thread that has asked keeps its
+ * slot through its waits; one that first asks after a wait may block until a slot is free.
  */
 int covey_task_worker(const covey_task *task);
+
+/** One of the two calls of covey_join(). It returns as a #covey_fn does. */
+typedef int covey_call_fn(covey_task *task, void *arg);
+
+/**
+ * Runs `a` and `b`, in parallel if a worker thread is free, and blocks until they are done. It
+ * makes no future and allocates nothing, and calls may nest to any depth. In a worker process `b`
+ * runs after `a`. Each call must use the covey_task that it is given, which has its own worker's
+ * slot and context and all else of `task`. Neither may emit, or leave by `longjmp` or an exception.
+ *
+ * Returns zero, or what the first of them to fail in that order has returned; its message from
+ * covey_fail() is then the task's. After `a` has failed, `b` does not start. A task that has been
+ * stopped, or is past its time limit, starts no call and gets COVEY_ESTOPPED or COVEY_EOVERTIME.
+ */
+int covey_join(covey_task *task, covey_call_fn *a, void *a_arg, covey_call_fn *b, void *b_arg);
 
 /** @} */
 
@@ -228,7 +244,8 @@ typedef struct covey_future_report {
  *
  * A worker thread that waits for an unstarted task of its own pool runs that task itself, however
  * long it takes, so recursion cannot deadlock. The two tasks then share one covey_task_context().
- * A poll never runs a task. The same holds for the waits on sets and maps.
+ * If the task has started, a spare thread takes the waiter's slot meanwhile, unless the pool has an
+ * `init` or a `fini`. A poll never runs a task. The same holds for the waits on sets and maps.
  */
 int covey_future_result(covey_future *future, int64_t timeout_ns, const void **data, size_t *size);
 
@@ -709,6 +726,15 @@ typedef struct covey_for_options {
     uint64_t size;                      /**< The size of this struct. */
     const covey_submit_options *submit; /**< For every range. */
     void *reserved;                     /**< NULL. */
+
+    void *context;       /**< What covey_task_loop_context() gives the body. */
+    size_t context_size; /**< Processes see a read-only copy of so many bytes, and need this. */
+
+    /**
+     * If not NULL, it gets the future of the worker process's task that failed the loop, which the
+     * caller frees; or NULL if there is none, as on threads.
+     */
+    covey_future **failure;
 } covey_for_options;
 
 /** The initial value of a covey_for_options. */
@@ -719,16 +745,39 @@ typedef struct covey_for_options {
  * `in` and `out` are arrays of `count` items, the same or apart; either may be NULL with an item
  * size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
  *
- * On threads, if `fn` has lately been quick, the caller may run ranges in the slot of an idle
- * worker, with a worker's signals blocked. It never does in a pool with an `init`, a `fini`, a
- * bound or an idle time-out, under a time limit, or if its own stack is short of a worker's.
+ * On threads, the caller may run ranges in the slot of an idle worker, with a worker's signals
+ * blocked. It never does in a pool with an `init`, a `fini`, a bound or an idle time-out, under a
+ * time limit, or if its own stack is short of a worker's. A task of the same pool always runs
+ * ranges. If the caller is a task on a thread, its stop or time limit ends the loop too.
  *
  * Returns COVEY_OK, or the outcome of the first range that failed with its message in
- * covey_last_error(); `out` is then only partly written. No range runs after the call returns.
+ * covey_last_error(); `out` is then only partly written. After a crash, the message has the items
+ * and the backtrace. No range runs after the call returns.
  */
 int covey_for(covey_pool *pool, covey_range_fn *fn, size_t count, const void *in,
               size_t in_item_size, void *out, size_t out_item_size,
               const covey_for_options *options);
+
+/** Folds the partial result `right` into `left`, which is that of the items before. */
+typedef void covey_combine_fn(void *context, void *left, const void *right);
+
+/**
+ * Reduces `count` items to one result of `result_size` bytes, and blocks meanwhile. `*result` holds
+ * the identity at first, such as 0 for a sum, and is unchanged if the call fails. All else is as
+ * for covey_for().
+ *
+ * The items are divided evenly into blocks: one for each 4,096, but from 128 to 1,024 and no more
+ * than there are items. `fn` is called once for each, and folds its items into `out`, which starts
+ * as a copy of the identity. The calling thread then combines these from left to right, with the
+ * option `context`. So the order depends only on `count`: a floating-point sum is the same, bit for
+ * bit, on every pool.
+ */
+int covey_reduce(covey_pool *pool, covey_range_fn *fn, covey_combine_fn *combine, size_t count,
+                 const void *in, size_t in_item_size, void *result, size_t result_size,
+                 const covey_for_options *options);
+
+/** The option `context` of the loop or reduction whose body this is, or NULL. */
+void *covey_task_loop_context(const covey_task *task);
 
 /** @} */
 

@@ -12,7 +12,7 @@
 #ifndef COVEY_BACKEND_BACKEND_H
 #define COVEY_BACKEND_BACKEND_H
 
-#include "backend/short_loop.h"
+#include "backend/loop.h"
 #include "cache/job_cache.h"
 #include "embed/job.h"
 #include "future/deferred.h"
@@ -49,7 +49,7 @@ enum covey__mode {
 enum covey__call {
     COVEY__CALL_PLAIN, /* covey_fn */
     COVEY__CALL_ITEM,  /* the same for an item of a map, which may not emit */
-    COVEY__CALL_RANGE, /* covey_range_fn, with an argument that starts with struct covey__range */
+    COVEY__CALL_RANGE, /* covey_range_fn, with an argument that starts with a covey__loop_job */
     COVEY__CALL_RUN,   /* covey_fn, for each of several items: see backend/run.h */
     COVEY__CALL_PACKED /* covey_fn, with an argument as in backend/packed.h */
 };
@@ -191,12 +191,11 @@ struct covey__events {
     void (*worker_lost)(covey_pool *pool, const struct covey__death *death);
 
     /*
-     * A short loop has no jobs, but its ranges count as tasks. `ranges_begin` asks whether the pool
-     * admits `count` of them. `ranges_ended` reports their outcome; COVEY_ETIMEDOUT means that they
-     * did not run and are not to be counted.
+     * A loop that its caller runs has no job, but counts as a task. `loop_begins` asks whether the
+     * pool admits it.
      */
-    bool (*ranges_begin)(covey_pool *pool, size_t count);
-    void (*ranges_ended)(covey_pool *pool, size_t count, int status);
+    bool (*loop_begins)(covey_pool *pool);
+    void (*loop_ended)(covey_pool *pool, int status);
 
     /*
      * Makes `piece`, from covey__piece_new(), a copy of a run, and moves to it `count` of the items
@@ -247,7 +246,7 @@ struct covey__backend {
 
 /*
  * What a back end fills in. Any thread may call these, also for a job that has ended, and after
- * `join`. Only `wait`, `run_here`, the two for loops, `worker_stats` and `join` may sleep or copy a
+ * `join`. Only `wait`, `run_here`, `run_loop`, `worker_stats` and `join` may sleep or copy a
  * large result. The others take only locks that are held briefly, so their caller may hold a lock
  * of its own; but they may report events before they return.
  */
@@ -278,13 +277,12 @@ struct covey__backend_ops {
     void (*listened)(struct covey__backend *backend); /* optional */
 
     /*
-     * Optional: has the caller run a short loop together with the workers, or returns false. It
-     * stops early if the pool is paused or has more urgent work, and gives the items that are
-     * `left`. Other ranges may run on until `end_loop`, which must follow, has returned.
+     * Optional: has the caller run steps of a loop, while idle workers steal from it. Unless it is
+     * a worker it may return false, having run nothing. Steps that meet a pause or more urgent work
+     * are left in the loop.
      */
-    bool (*run_loop)(struct covey__backend *backend, const struct covey__loop_work *work,
-                     struct covey__loop_failure *failure, struct covey__items *left);
-    void (*end_loop)(struct covey__backend *backend);
+    bool (*run_loop)(struct covey__backend *backend, struct covey__loop *loop,
+                     struct covey__steps steps);
 
     /* Optional: the job's `credit` has changed, and its task is in another process. */
     void (*renew_credit)(struct covey__backend *backend, struct covey__job *job);

@@ -1,10 +1,8 @@
 /* A running task, and the calls that it makes, on any back end. */
 #include "backend/task.h"
 
-#include "backend/packed.h"
 #include "base/clock.h"
 #include "base/copy.h"
-#include "base/inlining.h"
 #include "linux/sizes.h"
 
 #include <stdio.h>
@@ -93,9 +91,16 @@ int covey_return(covey_task *task, const void *data, size_t size)
     return 0;
 }
 
+int covey__task_interruption(const covey_task *task)
+{
+    if (task->stopping && task->stopping(task))
+        return COVEY_ESTOPPED;
+    return covey__passed(task->deadline) ? COVEY_EOVERTIME : COVEY_OK;
+}
+
 int covey_task_stopping(const covey_task *task)
 {
-    return task && ((task->stopping && task->stopping(task)) || covey__passed(task->deadline));
+    return task && covey__task_interruption(task) != COVEY_OK;
 }
 
 void *covey_task_context(const covey_task *task)
@@ -105,7 +110,9 @@ void *covey_task_context(const covey_task *task)
 
 int covey_task_worker(const covey_task *task)
 {
-    return task ? task->worker : covey__error(COVEY_EINVAL, "the task is NULL");
+    if (!task)
+        return covey__error(COVEY_EINVAL, "the task is NULL");
+    return task->thread ? task->keep_slot(task) : task->worker;
 }
 
 const void *covey_task_shared(const covey_task *task, size_t *size)
@@ -121,42 +128,6 @@ void *covey_task_buffer(const covey_task *task, size_t *size)
     if (size)
         *size = buffer ? task->buffer_size : 0;
     return buffer;
-}
-
-COVEY__OUT_OF_LINE static int call_range(covey_task *task, covey_range_fn *fn)
-{
-    const struct covey__range *range = task->arg;
-    const void *in = range->in;
-    void *out = range->out;
-    size_t out_bytes = range->in_place ? 0 : (size_t)(range->count * range->out_size);
-    if (!range->in_place) {
-        in = range->in_size > 0 ? range + 1 : NULL;
-        out = out_bytes > 0 ? covey_return_buffer(task, out_bytes) : NULL;
-        if (task->failed)
-            return task->code;
-        if (in && out && range->in == range->out)
-            in = memcpy(out, in, out_bytes);
-    }
-    return fn(task, (size_t)range->first, (size_t)range->count, in, out);
-}
-
-COVEY__OUT_OF_LINE static int call_packed(covey_task *task, covey_fn *fn)
-{
-    int status = covey__task_open_inputs(task);
-    int returned = status == COVEY_OK ? fn(task, task->arg, task->size)
-                                      : covey_fail(task, status, "%s", covey_last_error());
-    covey__task_close_inputs(task);
-    return returned;
-}
-
-int covey__task_call(covey_task *task, covey_fn *fn, int call)
-{
-    task->call = call;
-    if (call == COVEY__CALL_PACKED)
-        return call_packed(task, fn);
-    if (call == COVEY__CALL_RANGE)
-        return call_range(task, (covey_range_fn *)(void (*)(void))fn);
-    return fn(task, task->arg, task->size);
 }
 
 int covey__task_conclude(covey_task *task, int returned)

@@ -34,26 +34,24 @@ struct covey_task {
     const struct covey__emitter *emitter; /* or NULL */
     int call;                             /* an enum covey__call, set by covey__task_call() */
 
+    /* NULL but on a thread that the library has started, or lent a slot. */
+    struct covey__this_thread *thread;
+    const _Atomic uint8_t *stage;             /* of the job that it is part of */
+    const atomic_int *mode;                   /* of its pool */
+    int (*keep_slot)(const covey_task *task); /* gives its number, which replaces `worker` */
+
+    void *loop_context; /* NULL between tasks */
+
     /* See packed.h. Between tasks, there are no inputs. */
     size_t input_count;
     const uint64_t *input_table;
     struct covey__snapshot_view **input_views; /* by input, or NULL */
 
+    /* A task writes only these as it runs, so another thread may copy all of the above. */
     void *payload;
     size_t payload_size;
     int code;    /* with `failed` */
     bool failed; /* the payload is a message, and has a terminator past its size */
-};
-
-/* The start of a range's argument. Unless `in_place`, its input items follow. */
-struct covey__range {
-    alignas(max_align_t) uint64_t first;
-    uint64_t count;
-    uint64_t in_size; /* of one item */
-    uint64_t out_size;
-    const void *in;
-    void *out;
-    bool in_place; /* `in` and `out` are usable; if not, a copy of the input follows */
 };
 
 /* Clears what the last task left. */
@@ -85,6 +83,9 @@ static inline void covey__task_set_shared(covey_task *task, const covey_shared *
     task->shared_size = shared ? shared->blob.size : 0;
     task->shared_serial = shared ? shared->serial : 0;
 }
+
+/* COVEY_ESTOPPED or COVEY_EOVERTIME if the task should return, and otherwise COVEY_OK. */
+int covey__task_interruption(const covey_task *task);
 
 /* Calls a job's function, and returns what it returns. */
 int covey__task_call(covey_task *task, covey_fn *fn, int call);

@@ -31,6 +31,7 @@ struct covey__this_thread {
      */
     struct covey__thread_worker *worker;
     struct covey__source *source;
+    struct covey_task *task; /* backend/thread: the innermost that it runs, or NULL */
 
     struct covey__deferred_queue { /* future/deferred.c */
         struct covey__deferred *first;

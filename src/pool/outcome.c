@@ -122,15 +122,11 @@ COVEY__FLATTEN void covey__job_end(covey_pool *pool, struct covey__job *job, int
         covey__pool_announce(pool);
 }
 
-void covey__ranges_end(covey_pool *pool, size_t count, int status)
+void covey__pool_on_loop_ended(covey_pool *pool, int status)
 {
     struct covey__counters *counters = covey__own_counters(pool);
-    if (status == COVEY_ETIMEDOUT) {
-        atomic_fetch_sub(&counters->submitted, count);
-    } else {
-        atomic_fetch_add(&counters->ended[outcome_of(status)], count);
-        atomic_fetch_add(&counters->published, count);
-    }
+    atomic_fetch_add(&counters->ended[outcome_of(status)], 1);
+    atomic_fetch_add(&counters->published, 1);
     if (atomic_load(&pool->end_watchers) > 0)
         covey__pool_announce(pool);
 }

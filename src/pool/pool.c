@@ -135,8 +135,8 @@ static void worker_lost(covey_pool *pool, const struct covey__death *death)
 static const struct covey__events events = {
     .ended = covey__job_end,
     .lost = covey__job_lose,
-    .ranges_begin = covey__pool_on_ranges_begin,
-    .ranges_ended = covey__ranges_end,
+    .loop_begins = covey__pool_on_loop_begins,
+    .loop_ended = covey__pool_on_loop_ended,
     .worker_lost = worker_lost,
     .split = covey__run_split,
     .progressed = covey__chunk_progress,

@@ -7,7 +7,6 @@
 #include "linux/thread.h"
 #include "pool/admission/held.h"
 #include "pool/graph/dependent.h"
-#include "pool/loop_costs.h"
 #include "pool/pool.h"
 #include "pool/stream.h"
 #include "pool/trace.h"
@@ -87,7 +86,6 @@ struct covey_pool {
     struct covey__stream_waits stream_waits;
     struct covey__budget budgets[COVEY__LEVELS];
     struct covey__counters counters[COVEY__COUNTER_SHARDS];
-    struct covey__loop_costs loop_costs;
 };
 
 enum {
@@ -209,17 +207,17 @@ void covey__pool_run_if_released(covey_pool *pool, struct covey__job *job);
 void covey__pool_queue(covey_pool *pool, const struct covey__reservation *reservation,
                        struct covey__job *const *jobs, size_t count);
 
-/* submit.c: the `ranges_begin` callback of struct covey__events. */
-bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count);
+/* submit.c: the `loop_begins` callback of struct covey__events. */
+bool covey__pool_on_loop_begins(covey_pool *pool);
 
 /*
- * outcome.c: the callbacks `ended`, `lost`, `ranges_ended` and `progressed`. The pool also calls
+ * outcome.c: the callbacks `ended`, `lost`, `loop_ended` and `progressed`. The pool also calls
  * covey__job_end() itself, for a job that never reached the back end.
  */
 
 void covey__job_end(covey_pool *pool, struct covey__job *job, int status);
 bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct covey__death *death);
-void covey__ranges_end(covey_pool *pool, size_t count, int status);
+void covey__pool_on_loop_ended(covey_pool *pool, int status);
 void covey__chunk_progress(covey_pool *pool, struct covey__job *job, size_t finished);
 
 /* stats.c */

@@ -24,7 +24,11 @@ static int await_room(covey_task *task, bool wait)
                                       atomic_load(&stream->emitted));
     if (status == COVEY_ETIMEDOUT && wait && !covey__wait_awake(&change)) {
         change.deadline = covey__sooner(task->deadline, covey__deadline(LOOK_AGAIN_NS));
-        covey__wait_asleep(&change);
+        struct covey__thread_worker *worker = covey__threads_current(frame->threads);
+        if (worker)
+            covey__spares_sleep(worker, &change); /* the reader may need the slot */
+        else
+            covey__wait_asleep(&change);
     }
     return status;
 }

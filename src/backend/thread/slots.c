@@ -7,6 +7,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static void initialize(struct covey__thread_worker *worker, struct covey__threads *threads,
+                       int index)
+{
+    worker->index = worker->number = index;
+    worker->frame.threads = threads;
+    worker->next_slot = worker;
+    covey__deque_init(&worker->deque);
+    covey__lock(&worker->number_lock);
+    covey__threads_prepare_frame(worker);
+}
+
 /* Called with the lock held, as are all up to start_threads(). */
 static int add_slots(struct covey__threads *threads, int count)
 {
@@ -19,11 +30,50 @@ static int add_slots(struct covey__threads *threads, int count)
         struct covey__thread_worker *worker = covey__new_aligned(1, sizeof *worker);
         if (!worker)
             break;
-        worker->index = index;
-        worker->frame.threads = threads;
+        initialize(worker, threads, index);
+        if (index == 0) {
+            threads->first_slot = worker;
+        } else {
+            worker->next_slot = threads->workers[index - 1];
+            threads->first_slot->next_slot = worker;
+        }
         threads->workers[index] = worker;
     }
     return threads->base.workers == count ? COVEY_OK : covey__system_error(ENOMEM, "add a worker");
+}
+
+static void occupy(struct covey__thread_worker *worker)
+{
+    worker->taken = true;
+    worker->was_idle = true;
+    worker->leave_at = 0;
+    worker->tid = 0;
+    worker->stand_in = NULL;
+    worker->own_queue = worker->index;
+    if (!worker->is_handed_on)
+        atomic_store(&worker->tasks, 0);
+    worker->frame.threads->present++;
+}
+
+static void note_thread(struct covey__thread_worker *worker)
+{
+    worker->tid = covey__thread_id();
+    pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
+}
+
+/* A task that has started goes on in a pool that has shrunk, so a surplus slot will do. */
+struct covey__thread_worker *covey__slot_take_any(struct covey__threads *threads)
+{
+    for (int i = 0; i < threads->base.workers; i++) {
+        struct covey__thread_worker *worker = threads->workers[i];
+        if (!worker->taken) {
+            occupy(worker);
+            note_thread(worker);
+            worker->was_idle = false;
+            return worker;
+        }
+    }
+    return NULL;
 }
 
 /* NULL if none from `index` on is free, or if no more work will come. */
@@ -34,26 +84,28 @@ static struct covey__thread_worker *take_slot(struct covey__threads *threads, in
     if (index >= threads->base.size || covey__threads_are_drained(threads))
         return NULL;
     struct covey__thread_worker *worker = threads->workers[index];
-    worker->taken = true;
-    worker->was_idle = true;
-    worker->leave_at = 0;
-    covey__threads_prepare_frame(worker);
-    atomic_store(&worker->tasks, 0);
-    threads->present++;
+    occupy(worker);
     return worker;
 }
 
-static void free_slot(struct covey__thread_worker *worker)
+void covey__slot_free(struct covey__thread_worker *worker)
 {
+    struct covey__threads *threads = worker->frame.threads;
     worker->taken = false;
+    worker->is_handed_on = threads->spares.slotless_count > 0;
     worker->tid = 0;
-    worker->frame.threads->present--;
-    covey__event_signal(&worker->frame.threads->slots_changed);
+    threads->present--;
+    covey__event_signal(&threads->slots_changed);
+}
+
+static bool has_threads(const struct covey__threads *threads)
+{
+    return threads->present > 0 || threads->spares.slotless_count > 0;
 }
 
 static void report_if_finished(struct covey__threads *threads)
 {
-    if (threads->present > 0 || !covey__threads_are_drained(threads))
+    if (has_threads(threads) || !covey__threads_are_drained(threads))
         return;
     /* A cancel ends its job under one of these locks, and may be just about to return. */
     for (int i = 0; i < threads->queue_count; i++) {
@@ -77,7 +129,7 @@ static int start_threads(struct covey__threads *threads, int index, bool on_dema
         pthread_t thread;
         int status = covey__thread_start(&thread, run_thread, worker, threads->stack_size);
         if (status != COVEY_OK) {
-            free_slot(worker);
+            covey__slot_free(worker);
             return status;
         }
     }
@@ -87,7 +139,7 @@ static int start_threads(struct covey__threads *threads, int index, bool on_dema
 COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
 {
     covey__lock(&threads->lock);
-    bool is_stuck = start_threads(threads, 0, true) != COVEY_OK && threads->present == 0;
+    bool is_stuck = start_threads(threads, 0, true) != COVEY_OK && !has_threads(threads);
     report_if_finished(threads);
     covey__unlock(&threads->lock);
     if (is_stuck) {
@@ -100,12 +152,18 @@ COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
     }
 }
 
+COVEY__OUT_OF_LINE void covey__threads_offer_fork(struct covey__thread_worker *worker)
+{
+    covey__forks_announce(worker);
+    if (covey__threads_are_too_few(worker->frame.threads))
+        covey__threads_grow(worker->frame.threads);
+}
+
 static void register_thread(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     covey__lock(&threads->lock);
-    worker->tid = covey__thread_id();
-    pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
+    note_thread(worker);
     covey__unlock(&threads->lock);
     covey__event_signal(&threads->slots_changed);
 }
@@ -135,7 +193,15 @@ void covey__thread_leave(struct covey__thread_worker *worker)
     pthread_t before = threads->last_to_leave;
     threads->has_left = !hosted;
     threads->last_to_leave = pthread_self();
-    free_slot(worker);
+    if (covey__worker_is_stand_in(worker)) {
+        if (worker->slot_for_number)
+            covey__slot_free(worker->slot_for_number);
+        covey__list_remove(&worker->slotless_link);
+        threads->spares.slotless_count--;
+        covey__event_signal(&threads->slots_changed);
+    } else {
+        covey__slot_free(worker);
+    }
     report_if_finished(threads);
     covey__unlock(&threads->lock);
     if (!hosted && covey__threads_are_too_few(threads))
@@ -147,17 +213,21 @@ void covey__thread_leave(struct covey__thread_worker *worker)
 static void *run_thread(void *slot)
 {
     struct covey__thread_worker *worker = slot;
-    covey__worker_name(worker->frame.threads->name, worker->index);
+    struct covey__threads *threads = worker->frame.threads;
+    struct covey__thread_worker stand_in = {.stand_in = &stand_in};
+    initialize(&stand_in, threads, COVEY__MOST_WORKERS);
+    if (!threads->init && !threads->fini)
+        worker->stand_in = &stand_in;
+    covey__worker_name(threads->name, worker->index);
     register_thread(worker);
-    covey__threads_serve(worker);
-    covey__thread_leave(worker);
+    covey__thread_leave(covey__threads_serve(worker));
     return NULL;
 }
 
-/* Called with the lock held, which it lets go meanwhile. */
-static void await_change(struct covey__threads *threads)
+/* It lets the lock go meanwhile. */
+void covey__slots_await_change(struct covey__threads *threads, int64_t deadline)
 {
-    struct covey__wait wait = covey__event_wait(&threads->slots_changed, COVEY_FOREVER);
+    struct covey__wait wait = covey__event_wait(&threads->slots_changed, deadline);
     covey__unlock(&threads->lock);
     covey__wait_asleep(&wait);
     covey__lock(&threads->lock);
@@ -178,7 +248,7 @@ int covey__threads_resize(struct covey__backend *backend, int size)
         backend->size = before;
     for (int i = before; i < backend->size; i++) {
         while (threads->workers[i]->taken && threads->workers[i]->tid == 0)
-            await_change(threads);
+            covey__slots_await_change(threads, COVEY_FOREVER);
     }
     covey__unlock(&threads->lock);
     if (size < before || status != COVEY_OK)
@@ -201,8 +271,8 @@ void covey__threads_join(struct covey__backend *backend)
 {
     struct covey__threads *threads = covey__threads_of(backend);
     covey__lock(&threads->lock);
-    while (threads->present > 0)
-        await_change(threads);
+    while (has_threads(threads))
+        covey__slots_await_change(threads, COVEY_FOREVER);
     covey__unlock(&threads->lock);
     if (threads->has_left)
         pthread_join(threads->last_to_leave, NULL);

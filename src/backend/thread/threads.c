@@ -51,7 +51,8 @@ static int choose_queue(struct covey__threads *threads, int priority)
         return use_queue(threads, 0);
     if (!worker)
         return use_queue(threads, (int)(covey__thread_number() % COVEY__OUTSIDE_QUEUES));
-    int own = worker->index < worker_queues ? worker->index : worker->index % worker_queues;
+    int own =
+        worker->own_queue < worker_queues ? worker->own_queue : worker->own_queue % worker_queues;
     return use_queue(threads, COVEY__OUTSIDE_QUEUES + own);
 }
 
@@ -115,9 +116,12 @@ static bool started(struct covey__backend *backend, struct covey__job *job)
 
 COVEY__FLATTEN static void run_here(struct covey__backend *backend, struct covey__job *job)
 {
-    struct covey__thread_worker *worker = covey__threads_current(covey__threads_of(backend));
-    if (worker)
-        covey__threads_run_nested(worker, job);
+    struct covey__threads *threads = covey__threads_of(backend);
+    if (!covey__threads_current(threads))
+        return;
+    if (atomic_load(&threads->spares.is_overdue))
+        covey__spares_yield(covey__threads_current(threads));
+    covey__threads_run_nested(covey__threads_current(threads), job);
 }
 
 static bool is_worker(struct covey__backend *backend)
@@ -128,7 +132,7 @@ static bool is_worker(struct covey__backend *backend)
 /* See COVEY__NAP_NS. The first worker to run out of tasks cuts the nap short. */
 static void nap(struct covey__threads *threads, const struct covey__wait *wait)
 {
-    if (is_worker(&threads->base) || !covey__threads_has_work(threads))
+    if (!covey__threads_has_work(threads))
         return;
     uint32_t seen = atomic_fetch_or(&threads->out_of_work, COVEY__SLEEPERS) | COVEY__SLEEPERS;
     if (covey__threads_has_work(threads) && !covey__wait_over(wait))
@@ -142,8 +146,14 @@ static void wait_for(struct covey__backend *backend, const struct covey__wait *w
     (void)exclusive;
     if (covey__wait_awake(wait) || wait->deadline == 0)
         return;
-    nap(covey__threads_of(backend), wait);
-    covey__wait_asleep(wait);
+    struct covey__threads *threads = covey__threads_of(backend);
+    struct covey__thread_worker *worker = covey__threads_current(threads);
+    if (worker) {
+        covey__spares_sleep(worker, wait);
+    } else {
+        nap(threads, wait);
+        covey__wait_asleep(wait);
+    }
 }
 
 static void shut_down(struct covey__backend *backend)
@@ -171,6 +181,10 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
     covey__lock(&threads->lock);
     for (int i = 0; i < backend->workers; i++)
         report->running += (uint64_t)atomic_load(&threads->workers[i]->depth);
+    struct covey__link *slotless = &threads->spares.slotless;
+    for (struct covey__link *link = slotless->next; link != slotless; link = link->next)
+        report->running += (uint64_t)atomic_load(
+            &COVEY__CONTAINER(link, struct covey__thread_worker, slotless_link)->depth);
     covey__unlock(&threads->lock);
 }
 
@@ -210,8 +224,7 @@ static const struct covey__backend_ops thread_ops = {
     .started = started,
     .run_here = run_here,
     .wait = wait_for,
-    .run_loop = covey__short_loop_run,
-    .end_loop = covey__short_loop_end,
+    .run_loop = covey__threads_run_loop,
     .is_worker = is_worker,
     .resize = covey__threads_resize,
     .shut_down = shut_down,
@@ -257,6 +270,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     threads->wakeup =
         (struct covey__wakeup){&threads->wakeup_state, &threads->base.workers, COVEY__PRIVATE};
     threads->hosted = hosted;
+    threads->keep_slot = covey__spares_keep_slot;
     threads->trim_at = covey__deadline(COVEY__TRIM_NS);
     threads->pid = getpid();
     threads->cpus = covey__usable_cpus();
@@ -282,7 +296,9 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
         memcpy(threads->init_arg, options->init_arg, options->init_arg_size);
     for (int i = 0; i < threads->queue_count; i++)
         covey__queue_init(&threads->queues[i]);
-    covey__short_loop_init(threads);
+    covey__loans_init(threads);
+    covey__list_init(&threads->spares.slotless);
+    covey__list_init(&threads->spares.resuming);
     *backend = &threads->base;
     status = covey__threads_resize(*backend, base->size);
     if (status != COVEY_OK) {

@@ -10,9 +10,11 @@
 
 #include "backend/batching.h"
 #include "backend/thread/backend.h"
+#include "backend/thread/forks.h"
+#include "backend/thread/loan.h"
 #include "backend/thread/queue.h"
 #include "backend/thread/runs.h"
-#include "backend/thread/short_loop.h"
+#include "backend/thread/spares.h"
 #include "backend/wakeup.h"
 #include "linux/thread.h"
 
@@ -36,10 +38,14 @@ struct covey__frame {
     struct covey__frame_run run;
 };
 
-/* One thread's slot. Others read only its atomics and, under the back end's lock, what follows. */
+/*
+ * A slot, which belongs to the thread that is in it. Others read only its atomics and, under the
+ * back end's lock, the last part. A thread that has no slot uses its *stand-in*, another of these.
+ */
 struct covey__thread_worker {
-    alignas(COVEY__LINE) struct covey__frame frame;
-    int index;
+    alignas(COVEY__LINE) struct covey__frame frame; /* a host's task; else the model for tasks */
+    int index;                                      /* past any size for a stand-in */
+    int own_queue;   /* of its thread, wherever that is, so that its tasks start in order */
     int queue;       /* where in `used` it looks first */
     unsigned streak; /* claims since it last moved on */
     struct covey__batching batching;
@@ -48,11 +54,31 @@ struct covey__thread_worker {
     bool must_trim;
     int64_t leave_at; /* if it is idle until then; 0 while it works */
     _Atomic uint64_t tasks;
-    atomic_int depth;      /* tasks on its stack */
-    atomic_int slot_state; /* see short_loop.h; a caller that borrows it may use all of the above */
+    atomic_int depth; /* tasks on its stack */
 
+    /* See spares.h. */
+    struct covey__thread_worker *stand_in; /* its thread's; NULL if that never gives up a slot */
+    int loops;                             /* S1: that its thread has begun and not ended */
+    bool keeps_slot;                       /* S1: a task has seen `number` */
+    int number;                            /* `index`, or what a stand-in has got by the next two */
+    struct covey__thread_worker *slot_for_number; /* held until the thread leaves */
+    struct covey__thread_worker *number_lender;   /* until the task ends that asked */
+    covey__mutex number_lock; /* S3: free only while its thread waits, and nobody borrows */
+
+    /* See loan.h. A caller that borrows the slot may use all of the above, and the deque. */
+    alignas(COVEY__LINE) atomic_int slot_state;
+    _Atomic uint32_t loans;           /* counts them */
+    _Atomic uint64_t callers_signals; /* those that the caller takes outside the loop */
+
+    alignas(COVEY__LINE) struct covey__deque deque;
+
+    /* All slots are in a ring, in falling order. */
+    alignas(COVEY__LINE) _Atomic(struct covey__thread_worker *) next_slot;
+    struct covey__link slotless_link; /* a stand-in's, in the lists of struct covey__spares */
+    struct covey__link resuming_link;
     bool taken;
-    pid_t tid; /* 0 until its thread runs */
+    bool is_handed_on; /* it was freed for a wait, so the next thread goes on with its counts */
+    pid_t tid;         /* 0 until its thread runs */
     clockid_t cpu_clock;
 };
 
@@ -72,9 +98,13 @@ struct covey__threads {
     atomic_int used_count;
     atomic_bool is_used[COVEY__OUTSIDE_QUEUES + COVEY__MOST_WORKER_QUEUES];
     atomic_bool uses_priorities; /* one of the last two has had a job */
+    atomic_bool uses_forks;      /* a worker has made one */
     int64_t idle_timeout_ns;     /* or COVEY_FOREVER */
     bool counts_jobs;            /* in order to start threads on demand */
     size_t stack_size;
+    size_t stack_for_loan; /* that a caller needs; SIZE_MAX if none may borrow a slot */
+    struct covey__thread_worker *first_slot;
+    int (*keep_slot)(const covey_task *task); /* for its tasks */
     covey_init_fn *init;
     covey_fini_fn *fini;
     void *init_arg;
@@ -94,7 +124,8 @@ struct covey__threads {
 
     alignas(COVEY__LINE) covey__futex out_of_work; /* an event: a worker has found no work */
     struct covey__wakeup_state wakeup_state;
-    struct covey__short_loop short_loop;
+
+    alignas(COVEY__LINE) struct covey__spares spares;
 };
 
 static inline struct covey__threads *covey__threads_of(struct covey__backend *backend)
@@ -108,7 +139,18 @@ struct covey__thread_worker *covey__threads_current(struct covey__threads *threa
 /* Makes the calling thread act as this worker, or with NULL as none. */
 void covey__worker_set_current(struct covey__thread_worker *worker);
 
-/* Whether a job or a range waits for a worker. */
+/* Whether a fork waits for a thief. */
+bool covey__threads_has_forks(struct covey__threads *threads);
+
+/* Whether a thread that is between tasks should leave its slot to one that resumes. */
+static inline bool covey__threads_need_slot(struct covey__threads *threads)
+{
+    int resuming = atomic_load(&threads->spares.resuming_count);
+    return resuming > 0 &&
+           atomic_load(&threads->present) + resuming > atomic_load(&threads->base.workers);
+}
+
+/* Whether a job, a fork or a thread that resumes waits for a worker. */
 bool covey__threads_has_work(struct covey__threads *threads);
 
 /* Whether its slot is past the pool's size. */
@@ -119,6 +161,18 @@ bool covey__worker_is_wanted(struct covey__thread_worker *worker);
 
 /* Whether the mode, the pool's size and the other priorities let it start such a task. */
 bool covey__worker_may_start(struct covey__thread_worker *worker, int priority);
+
+static inline bool covey__worker_is_stand_in(const struct covey__thread_worker *worker)
+{
+    return worker == worker->stand_in;
+}
+
+/* Whether a task on a thread has been asked to stop. */
+static inline bool covey__thread_task_is_stopped(const covey_task *task)
+{
+    return atomic_load(task->stage) == COVEY__JOB_STOPPING ||
+           atomic_load(task->mode) >= COVEY__STOPPING;
+}
 
 /* W3, for a worker that has claimed something. */
 void covey__worker_end_idleness(struct covey__thread_worker *worker);
@@ -156,8 +210,15 @@ static inline void covey__threads_end_job(struct covey__threads *threads, struct
 /* Sets the part of a new slot that a running task uses. */
 void covey__threads_prepare_frame(struct covey__thread_worker *worker);
 
-/* Runs the initializer, the tasks and the finalizer of a thread that the back end has started. */
-void covey__threads_serve(struct covey__thread_worker *worker);
+/*
+ * Runs the initializer, the tasks and the finalizer of a thread that the back end has started.
+ * Returns the slot or the stand-in that the thread has in the end.
+ */
+struct covey__thread_worker *covey__threads_serve(struct covey__thread_worker *worker);
+
+/* loop.c: the back end's `run_loop`. */
+bool covey__threads_run_loop(struct covey__backend *backend, struct covey__loop *loop,
+                             struct covey__steps steps);
 
 /* slots.c */
 
@@ -165,12 +226,33 @@ void covey__threads_serve(struct covey__thread_worker *worker);
 static inline bool covey__threads_are_too_few(struct covey__threads *threads)
 {
     int present = atomic_load(&threads->present);
-    return present < atomic_load(&threads->base.size) && !threads->hosted &&
-           (!threads->counts_jobs || present < atomic_load(&threads->jobs));
+    int size = atomic_load(&threads->base.size);
+    if (present >= size || threads->hosted)
+        return false;
+    return present + atomic_load(&threads->spares.resuming_count) < size &&
+           present + atomic_load(&threads->spares.slotless_count) <
+               COVEY__THREADS_PER_SLOT * size &&
+           (!threads->counts_jobs || present < atomic_load(&threads->jobs) ||
+            covey__threads_has_forks(threads));
 }
 
 /* Starts threads while that holds. If the pool is left without any, it breaks. */
 void covey__threads_grow(struct covey__threads *threads);
+
+/* Announces a fork, and starts threads for it if slots are empty. */
+void covey__threads_offer_fork(struct covey__thread_worker *worker);
+
+/* Opens a fork, which the caller must pop. */
+static inline void covey__worker_fork(struct covey__thread_worker *worker, struct covey__fork *fork)
+{
+    if (__builtin_expect(covey__deque_push(&worker->deque, fork), 0))
+        covey__threads_offer_fork(worker);
+}
+
+/* These three are called with the lock held. The second gives NULL if no slot is free. */
+void covey__slot_free(struct covey__thread_worker *worker);
+struct covey__thread_worker *covey__slot_take_any(struct covey__threads *threads);
+void covey__slots_await_change(struct covey__threads *threads, int64_t deadline);
 
 /* The back end's operations. */
 int covey__threads_resize(struct covey__backend *backend, int size);

@@ -25,13 +25,6 @@ static void *reserve(covey_task *task, size_t size)
     return payload;
 }
 
-static bool stopping(const covey_task *task)
-{
-    const struct covey__frame *frame = frame_of(task);
-    return atomic_load(&frame->job->stage) == COVEY__JOB_STOPPING ||
-           atomic_load(&frame->threads->base.mode) >= COVEY__STOPPING;
-}
-
 /* Under the queue's lock, whose release orders this for everybody who acts on it. */
 static void take_job(const struct covey__thread_worker *worker, struct covey__frame *frame,
                      struct covey__queue *queue, struct covey__job *job)
@@ -61,6 +54,7 @@ static void begin(struct covey__thread_worker *worker, struct covey__frame *fram
         task->size = job->arg_size;
     }
     covey__task_set_shared(task, job->shared);
+    task->stage = &job->stage;
     task->deadline = covey__after(now, job->time_limit_ns);
     covey__task_reset(task);
     covey__worker_add_depth(worker, 1);
@@ -113,18 +107,36 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     covey__batching_note(&worker->batching, future->run_ns);
     covey__threads_end_job(threads, job, status);
     if (covey__has_deferred()) {
-        covey__deferred_flush();
         worker->now = 0;
+        covey__deferred_flush(); /* last, since a callback in it may wait and so change slots */
     }
 }
 
-static void run_job(struct covey__thread_worker *worker, struct covey__frame *frame)
+/* S1 and S3 of spares.h, when a task that was the first on its stack to ask has returned. */
+static void release_number(struct covey__thread_worker *worker)
 {
+    worker->keeps_slot = false;
+    if (worker->number_lender)
+        covey__unlock(&worker->number_lender->number_lock);
+    worker->number_lender = NULL;
+}
+
+/* A task that waits may come back in another slot, so the worker is read anew after each call. */
+static void run_job(struct covey__frame *frame)
+{
+    struct covey__this_thread *thread = covey__this_thread();
+    covey_task *outer = thread->task;
+    bool kept_slot = thread->worker->keeps_slot;
+    frame->task.thread = thread;
+    thread->task = &frame->task;
     int returned;
     do
         returned = covey__task_call(&frame->task, frame->job->fn, frame->job->call);
-    while (returned == 0 && next_item(worker, frame));
-    finish(worker, frame, returned);
+    while (returned == 0 && next_item(thread->worker, frame));
+    thread->task = outer;
+    if (thread->worker->keeps_slot && !kept_slot)
+        release_number(thread->worker);
+    finish(thread->worker, frame, returned);
 }
 
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job)
@@ -139,10 +151,8 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
         take_job(worker, &frame, queue, job);
     covey__unlock(&queue->lock);
     if (claimed) {
-        frame.task.input_count = 0;
-        frame.task.input_views = NULL;
         begin(worker, &frame, 0);
-        run_job(worker, &frame);
+        run_job(&frame);
     }
 }
 
@@ -150,7 +160,8 @@ void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey
  * It sees the job before it asks whether it may have it, and so sees whatever the job's submitter
  * did before. Once the mode cancels, whatever is queued is left to shut_down().
  */
-static struct covey__job *claim_from(struct covey__thread_worker *worker, int index)
+static struct covey__job *claim_from(struct covey__thread_worker *worker,
+                                     struct covey__frame *frame, int index)
 {
     struct covey__threads *threads = worker->frame.threads;
     struct covey__queue *queue = &threads->queues[index];
@@ -158,30 +169,33 @@ static struct covey__job *claim_from(struct covey__thread_worker *worker, int in
     struct covey__job *job = covey__queue_first(queue);
     bool is_mine = job && covey__worker_may_start(worker, job->priority);
     if (is_mine)
-        take_job(worker, &worker->frame, queue, job);
+        take_job(worker, frame, queue, job);
     covey__unlock(&queue->lock);
     return is_mine ? job : NULL;
 }
 
-static inline struct covey__job *try_queue(struct covey__thread_worker *worker, int index)
+static inline struct covey__job *try_queue(struct covey__thread_worker *worker,
+                                           struct covey__frame *frame, int index)
 {
-    return covey__queue_has_work(&worker->frame.threads->queues[index]) ? claim_from(worker, index)
-                                                                        : NULL;
+    return covey__queue_has_work(&worker->frame.threads->queues[index])
+               ? claim_from(worker, frame, index)
+               : NULL;
 }
 
-static struct covey__job *claim(struct covey__thread_worker *worker)
+static struct covey__job *claim(struct covey__thread_worker *worker, struct covey__frame *frame)
 {
     struct covey__threads *threads = worker->frame.threads;
     bool uses_priorities = atomic_load(&threads->uses_priorities);
-    struct covey__job *job = uses_priorities ? try_queue(worker, threads->normal_queues) : NULL;
+    struct covey__job *job =
+        uses_priorities ? try_queue(worker, frame, threads->normal_queues) : NULL;
     bool move_on = ++worker->streak % LONGEST_STREAK == 0;
     int used = atomic_load(&threads->used_count);
     for (int looked = 0; !job && looked < used; looked++, move_on = true) {
         if (move_on && ++worker->queue == used)
             worker->queue = 0;
-        job = try_queue(worker, threads->used[worker->queue]);
+        job = try_queue(worker, frame, threads->used[worker->queue]);
     }
-    return !job && uses_priorities ? try_queue(worker, threads->normal_queues + 1) : job;
+    return !job && uses_priorities ? try_queue(worker, frame, threads->normal_queues + 1) : job;
 }
 
 static bool should_wake(void *context)
@@ -224,40 +238,67 @@ COVEY__OUT_OF_LINE static void idle(struct covey__thread_worker *worker)
     atomic_store_explicit(&worker->slot_state, COVEY__SLOT_IDLE, memory_order_release);
     covey__wakeup_idle(&threads->wakeup, worker->index, should_wake, worker,
                        covey__sooner(deadline, worker->leave_at));
-    covey__short_loop_reclaim_slot(worker);
+    covey__loan_reclaim_slot(worker);
     if (worker->must_trim && !covey__threads_has_work(threads))
         trim(threads, covey__now());
 }
 
-COVEY__FLATTEN int covey__thread_next(struct covey__thread_worker *worker, bool wait,
-                                      covey_task **task)
+/*
+ * Looking at every deque would slow small tasks, so jobs come first. But a fork must not wait for a
+ * job of low priority, nor for ever.
+ */
+static bool prefers_forks(struct covey__thread_worker *worker)
+{
+    return atomic_load(&worker->frame.threads->uses_priorities) ||
+           worker->streak % LONGEST_STREAK == 0;
+}
+
+static bool help(struct covey__thread_worker *worker)
+{
+    return atomic_load(&worker->frame.threads->uses_forks) && covey__forks_help(worker);
+}
+
+/* Claims a job for the frame: COVEY_OK. Otherwise as covey__thread_next(). */
+static int next_job(struct covey__thread_worker *worker, struct covey__frame *frame, bool wait)
 {
     struct covey__threads *threads = worker->frame.threads;
+    if (covey__threads_need_slot(threads))
+        return COVEY_EEND;
+    if (prefers_forks(worker) && help(worker)) {
+        worker->streak++;
+        return COVEY_ETIMEDOUT;
+    }
     trim(threads, worker->now);
     if (wait && covey__batching_is_due(&worker->batching) &&
         !atomic_load(&threads->queues[threads->used[worker->queue]].has_jobs)) {
         covey__batching_delay(&worker->batching);
         worker->now = 0;
     }
-    if (!claim(worker)) {
+    if (!claim(worker, frame)) {
         worker->batching = (struct covey__batching){0};
         worker->now = 0;
         if (atomic_load(&threads->out_of_work) & COVEY__SLEEPERS)
             covey__event_signal(&threads->out_of_work);
         if (!wait)
             return COVEY_ETIMEDOUT;
-        if (covey__short_loop_help(worker))
+        if (help(worker))
             return COVEY_ETIMEDOUT;
         if (should_leave(worker))
             return COVEY_EEND;
         idle(worker);
-        if (covey__short_loop_help(worker) || !claim(worker))
+        if (help(worker) || !claim(worker, frame))
             return COVEY_ETIMEDOUT;
     }
     covey__worker_end_idleness(worker);
-    begin(worker, &worker->frame, worker->now);
-    *task = &worker->frame.task;
+    begin(worker, frame, worker->now);
     return COVEY_OK;
+}
+
+COVEY__FLATTEN int covey__thread_next(struct covey__thread_worker *worker, bool wait,
+                                      covey_task **task)
+{
+    *task = &worker->frame.task;
+    return next_job(worker, &worker->frame, wait);
 }
 
 struct covey__job *covey__thread_job(const struct covey__thread_worker *worker)
@@ -291,35 +332,44 @@ void covey__threads_prepare_frame(struct covey__thread_worker *worker)
 {
     worker->frame.task = (covey_task){.worker = worker->index,
                                       .reserve = reserve,
-                                      .stopping = stopping,
+                                      .stopping = covey__thread_task_is_stopped,
+                                      .mode = &worker->frame.threads->base.mode,
+                                      .keep_slot = worker->frame.threads->keep_slot,
                                       .emitter = &covey__thread_emitter};
 }
 
-static void serve(struct covey__thread_worker *worker)
+/* The frame is on the thread's stack, since the thread may give up its slot during a task. */
+COVEY__FLATTEN static struct covey__thread_worker *serve(struct covey__thread_worker *worker)
 {
+    struct covey__frame frame = {.task = worker->frame.task, .threads = worker->frame.threads};
     covey__worker_set_current(worker);
-    covey_task *task;
-    for (int status; (status = covey__thread_next(worker, true, &task)) != COVEY_EEND;) {
-        if (status == COVEY_OK)
-            run_job(worker, &worker->frame);
+    for (int status; !covey__worker_is_stand_in(worker) &&
+                     (status = next_job(worker, &frame, true)) != COVEY_EEND;) {
+        if (status == COVEY_OK) {
+            run_job(&frame);
+            worker = covey__this_thread()->worker;
+        }
     }
+    return worker;
 }
 
-void covey__threads_serve(struct covey__thread_worker *worker)
+struct covey__thread_worker *covey__threads_serve(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     char message[COVEY__MESSAGE_SIZE];
     void **context = &worker->frame.task.context;
     if (covey__task_initialize(threads->init, threads->init_arg, threads->init_arg_size,
                                worker->index, context, message) == COVEY_OK) {
-        serve(worker);
-        /* Sleepers need not wait for this one's finalizer to hear of the end. */
-        covey__wake_all(&threads->wakeup);
-        if (threads->fini)
+        worker = serve(worker);
+        if (threads->fini) {
+            /* Sleepers need not wait for this one's finalizer to hear of the end. */
+            covey__wake_all(&threads->wakeup);
             threads->fini(*context);
+        }
     } else {
         threads->base.events->broken(threads->base.pool, message);
         threads->base.ops->shut_down(&threads->base);
         covey__deferred_flush();
     }
+    return worker;
 }

@@ -76,11 +76,11 @@ static int count_in(covey_pool *pool, const struct covey__reservation *reservati
     return status;
 }
 
-/* Ranges take no room, leave no trace, and must not pass a held job. */
-bool covey__pool_on_ranges_begin(covey_pool *pool, size_t count)
+/* Such a loop takes no room, and must not pass a held job. */
+bool covey__pool_on_loop_begins(covey_pool *pool)
 {
-    return !pool->bounded && !pool->trace && atomic_load(&pool->held.count) == 0 &&
-           count_in(pool, NULL, count) == COVEY_OK;
+    return !pool->bounded && atomic_load(&pool->held.count) == 0 &&
+           count_in(pool, NULL, 1) == COVEY_OK;
 }
 
 int covey__pool_submit(covey_pool *pool, struct covey__reservation *reservation,

@@ -1,0 +1,51 @@
+/*
+ * Spare threads: a thread that must sleep for a future gives up its slot meanwhile.
+ *
+ * The pool fills the empty slot as it fills any, with a new thread, once there is work. When the
+ * wait is over the thread *resumes*: it takes any free slot, and a thread that is between tasks
+ * leaves to make one. So threads are all alike, and no more run than there are slots.
+ *
+ * - S1. A thread keeps its slot while it is in a fork or a loop, or once a task on its stack has
+ *   seen its number through covey_task_worker(). In a pool with an initializer or a finalizer all
+ *   do, since a context may belong to its thread.
+ * - S2. The threads in the slots may be blocked on a lock that a resuming thread holds. So one that
+ *   gets no slot for a while goes on without. It starts only tasks that it waits for.
+ * - S3. Such a thread must get a slot when a task asks for its number. If every slot's thread is
+ *   itself blocked in a wait, that would deadlock. It then borrows the number of one, as a task
+ *   that is run by its waiter does, and from then on the pool's threads keep their slots.
+ */
+#ifndef COVEY_BACKEND_THREAD_SPARES_H
+#define COVEY_BACKEND_THREAD_SPARES_H
+
+#include "base/list.h"
+#include "linux/sync.h"
+
+#include <covey.h>
+
+struct covey__threads;
+struct covey__thread_worker;
+
+/* A pool starts no thread while it has this many for each slot. */
+#define COVEY__THREADS_PER_SLOT 8
+
+/* The back end's lock guards the lists, and the writing of all but `blocked_slots`. */
+struct covey__spares {
+    struct covey__link slotless; /* the stand-ins of the threads that have no slot */
+    struct covey__link resuming; /* those of them that wait for one, the longest first */
+    atomic_int slotless_count;
+    atomic_int resuming_count;
+    atomic_bool is_overdue;   /* the first has waited so long that a running task should yield */
+    atomic_bool is_disabled;  /* S3 */
+    atomic_int blocked_slots; /* whose threads sleep in a wait */
+};
+
+/* Sleeps until the wait is over or its deadline passes. The thread's worker may then be another. */
+void covey__spares_sleep(struct covey__thread_worker *worker, const struct covey__wait *wait);
+
+/* Lets the threads that are resuming go first, if this one may give up its slot. */
+void covey__spares_yield(struct covey__thread_worker *worker);
+
+/* The `keep_slot` of the back end's tasks. */
+int covey__spares_keep_slot(const covey_task *task);
+
+#endif
