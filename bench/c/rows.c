@@ -257,18 +257,26 @@ static double scaling_cpu_time(void)
     return (double)watch.cpu / passes / 1e6;
 }
 
-/* The whole machine's private and shared memory, since a pool may hold some that nobody maps. */
-static double machine_mebibytes(void)
+static double mebibytes_at(const char *path, const char *field)
 {
-    FILE *file = fopen("/proc/meminfo", "re");
+    FILE *file = fopen(path, "re");
     CHECK(file != NULL);
     double kibibytes = 0;
     for (char line[256]; fgets(line, sizeof line, file);) {
-        if (strncmp(line, "AnonPages:", 10) == 0 || strncmp(line, "Shmem:", 6) == 0)
-            kibibytes += strtod(strchr(line, ':') + 1, NULL);
+        if (strncmp(line, field, strlen(field)) == 0)
+            kibibytes = strtod(line + strlen(field), NULL);
     }
     fclose(file);
     return kibibytes / 1024;
+}
+
+/*
+ * The caller's private memory, and all the machine's shared memory, since a pool may hold some that
+ * nobody maps. No worker in these rows allocates any of its own.
+ */
+static double mebibytes_in_use(void)
+{
+    return mebibytes_at("/proc/self/status", "RssAnon:") + mebibytes_at("/proc/meminfo", "Shmem:");
 }
 
 static struct {
@@ -279,7 +287,7 @@ static struct {
 static void *watch_memory(void *unused)
 {
     for (; !atomic_load(&peak.is_over); usleep(2000)) {
-        double mebibytes = machine_mebibytes();
+        double mebibytes = mebibytes_in_use();
         peak.mebibytes = mebibytes > peak.mebibytes ? mebibytes : peak.mebibytes;
     }
     return unused;
@@ -288,7 +296,7 @@ static void *watch_memory(void *unused)
 /* It has a run of its own, since the thread that watches would disturb a timing. */
 static double peak_memory_of(double (*measure)(void))
 {
-    double before = peak.mebibytes = machine_mebibytes();
+    double before = peak.mebibytes = mebibytes_in_use();
     pthread_t watcher;
     CHECK(pthread_create(&watcher, NULL, watch_memory, NULL) == 0);
     measure();
@@ -516,9 +524,17 @@ static void measure(const struct row *row)
 int main(int argc, char **argv)
 {
     covey_main();
-    const struct contender *all[] = {
-        &covey_processes, &covey_threads,          &libuv, &glib, &onetbb, &openmp, &pipes,
-        &shared_memory,   &shared_memory_in_place, &serial};
+    const struct contender *all[] = {&covey_processes,
+                                     &covey_with_buffer,
+                                     &covey_threads,
+                                     &libuv,
+                                     &glib,
+                                     &onetbb,
+                                     &openmp,
+                                     &pipes,
+                                     &shared_memory,
+                                     &shared_memory_in_place,
+                                     &serial};
     for (const struct row *row = rows; row < rows + sizeof rows / sizeof *rows; row++) {
         for (size_t i = 0; i < sizeof all / sizeof(const struct contender *); i++) {
             pool = all[i];

@@ -91,6 +91,12 @@ static void begin_orders(size_t window)
     atomic_store(&board->claimed, 0);
 }
 
+static void begin_trips(size_t window, size_t size)
+{
+    CHECK(size <= LARGEST_TRIP);
+    begin_orders(window);
+}
+
 static void send_bytes(size_t place, const void *data, size_t size)
 {
     memcpy(board->arguments[place], data, size);
@@ -135,7 +141,7 @@ static int64_t workers_cpu_ns(void)
 }
 
 #define EITHER_WAY                                                                                 \
-    .open = open_pool, .close = close_pool, .begin_trips = begin_orders, .send = send_bytes,       \
+    .open = open_pool, .close = close_pool, .begin_trips = begin_trips, .send = send_bytes,        \
     .outside_cpu_ns = workers_cpu_ns
 
 const struct contender shared_memory = {.name = "shared memory",
