@@ -316,6 +316,32 @@ void covey_future_free(covey_future *future);
 
 /** @} */
 
+/** @defgroup covey_attachment Objects that a future owns
+ *  For what cannot be copied as bytes, such as a closure or an exception.
+ *  @{ */
+
+/** The first member of an object that a future owns, and destroys exactly once. */
+typedef struct covey_attachment {
+    /** Frees the object, in whichever thread ends or frees the future. It may make covey calls. */
+    void (*destroy)(struct covey_attachment *attachment);
+    struct covey_attachment *next; /**< For covey's own use. */
+} covey_attachment;
+
+/**
+ * Gives an object to the task's future, which destroys it when it is freed, whatever the outcome.
+ * It clears any result or failure, so set that afterwards. A future takes one attachment. Gives
+ * COVEY_ENOTSUP unless the task is on a thread, and from a submit or covey_map_generator().
+ */
+int covey_task_attach(covey_task *task, covey_attachment *attachment);
+
+/**
+ * The attachment of a future that has ended, or NULL. It is valid until the future is freed. A task
+ * that never ran because one of its inputs failed has that input's.
+ */
+covey_attachment *covey_future_attachment(const covey_future *future);
+
+/** @} */
+
 /** @defgroup covey_promise Futures completed by hand
  *  @{ */
 
@@ -531,6 +557,12 @@ typedef struct covey_submit_options {
      * a shutdown that cancels ends a task that is between two attempts, with COVEY_ESTOPPED.
      */
     int64_t retry_delay_ns;
+
+    /**
+     * An object that the future owns once the submit has succeeded; not for maps or loops. If the
+     * task ends without having started, it is destroyed then, and otherwise with the future.
+     */
+    covey_attachment *attachment;
 } covey_submit_options;
 
 /** The initial value of a covey_submit_options. */
@@ -710,6 +742,12 @@ int covey_map_generator(covey_map **map, covey_pool *pool, covey_fn *fn,
  * the place of COVEY_EEND, COVEY_EFAILED for the generator or the submit's own status.
  */
 int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, size_t *index);
+
+/**
+ * Has the map read no more items, and cancels its tasks that have not started. covey_map_next()
+ * still hands back the future of each task, so a caller can wait until none runs.
+ */
+int covey_map_cancel(covey_map *map);
 
 /** Cancels the map's tasks that have not started, and frees it. Those that run go on. */
 void covey_map_free(covey_map *map);

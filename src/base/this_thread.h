@@ -36,6 +36,7 @@ struct covey__this_thread {
     struct covey__deferred_queue { /* future/deferred.c */
         struct covey__deferred *first;
         struct covey__deferred *last;
+        struct covey_attachment *attachments; /* to destroy, through `next` */
         int pauses;
     } deferred;
 

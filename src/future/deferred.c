@@ -19,10 +19,17 @@ void covey__defer(struct covey__deferred *work)
     queue->last = work;
 }
 
+void covey__defer_destruction(covey_attachment *attachment)
+{
+    struct covey__deferred_queue *queue = &covey__this_thread()->deferred;
+    attachment->next = queue->attachments;
+    queue->attachments = attachment;
+}
+
 bool covey__has_deferred(void)
 {
     const struct covey__deferred_queue *queue = &covey__this_thread()->deferred;
-    return queue->first && queue->pauses == 0;
+    return (queue->first || queue->attachments) && queue->pauses == 0;
 }
 
 void covey__deferred_flush(void)
@@ -36,6 +43,14 @@ void covey__deferred_flush(void)
         work->run(work);
     }
     queue->pauses--;
+
+    /* The list is taken whole, or a destructor that flushes would nest the rest inside itself. */
+    covey_attachment *attachment = queue->attachments;
+    queue->attachments = NULL;
+    for (covey_attachment *next; attachment; attachment = next) {
+        next = attachment->next;
+        attachment->destroy(attachment);
+    }
 }
 
 void covey__deferred_pause(void)

@@ -23,6 +23,10 @@ struct covey__deferred {
 
 void covey__defer(struct covey__deferred *work);
 
+/* Has an attachment destroyed at the end of the next flush, where its destructor may do anything.
+ */
+void covey__defer_destruction(covey_attachment *attachment);
+
 /* Does this thread's deferred work in order, and any that it adds. A nested call does nothing. */
 void covey__deferred_flush(void);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/inlining.h"
 #include "cache/job_cache.h"
+#include "future/attachment.h"
 #include "future/deferred.h"
 #include "linux/thread.h"
 #include "snapshot/result.h"
@@ -52,7 +53,7 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
                             size_t size)
 {
     drop_payload(future);
-    if (size > sizeof future->small) {
+    if (size > (future->attached ? sizeof future->small / 2 : sizeof future->small)) {
         void *buffer = covey__buffer_new(buffer_cache, size);
         if (!buffer)
             return NULL;
@@ -66,7 +67,7 @@ void *covey__future_reserve(covey_future *future, struct covey__buffer_cache *bu
 bool covey__future_map(covey_future *future, struct covey__snapshot *snapshot)
 {
     drop_payload(future);
-    void *data = covey__result_view_open(&future->view, snapshot);
+    void *data = future->attached ? NULL : covey__result_view_open(&future->view, snapshot);
     if (!data)
         return false;
     future->payload = data;
@@ -260,13 +261,44 @@ COVEY__OUT_OF_LINE static void end_with_listeners(covey_future *future)
     covey__call_listeners(to_run);
 }
 
-static void destroy(covey_future *future)
+/* Returns whether it has left deferred work. */
+static bool destroy(covey_future *future)
 {
     covey__note_acquire(&future->references);
     if (atomic_load(&future->has_stream))
         covey__stream_free(future->stream);
+    bool was_attached = future->attached != COVEY__NOTHING_ATTACHED;
+    if (was_attached)
+        covey__future_detach(future);
     drop_payload(future);
     covey__job_cache_put(future, future->size_class);
+    return was_attached;
+}
+
+COVEY__OUT_OF_LINE void covey__future_detach(covey_future *future)
+{
+    if (future->attached == COVEY__OWN_ATTACHMENT)
+        covey__defer_destruction(future->attachment);
+    else if (future->attached == COVEY__INPUTS_ATTACHMENT)
+        covey__future_release(future->failed_input);
+    future->attached = COVEY__NOTHING_ATTACHED;
+}
+
+void covey__future_inherit_attachment(covey_future *future, covey_future *input)
+{
+    if (input->attached == COVEY__NOTHING_ATTACHED)
+        return;
+    covey__future_detach(future);
+    bool is_own = input->attached == COVEY__OWN_ATTACHMENT;
+    future->failed_input = covey_future_ref(is_own ? input : input->failed_input);
+    future->attached = COVEY__INPUTS_ATTACHMENT;
+}
+
+covey_attachment *covey_future_attachment(const covey_future *future)
+{
+    if (!future || !covey__future_ended(future) || future->attached == COVEY__NOTHING_ATTACHED)
+        return NULL;
+    return (future->attached == COVEY__OWN_ATTACHMENT ? future : future->failed_input)->attachment;
 }
 
 /* Another thread may free the future after the swap. A futex wake-up uses only its address. */
@@ -286,7 +318,7 @@ void covey__future_end(covey_future *future, int status)
         }
     }
     end_with_listeners(future);
-    covey_future_free(future);
+    covey__future_release(future);
 }
 
 covey_future *covey__future_like(const covey_future *model, const void *result, size_t size)
@@ -535,16 +567,21 @@ covey_future *covey_future_ref(covey_future *future)
     return future;
 }
 
-COVEY__FLATTEN void covey_future_free(covey_future *future)
+bool covey__future_release(covey_future *future)
 {
     if (!future || future->fork_depth != covey__fork_depth)
-        return;
+        return false;
     /* A sole owner needs no read-modify-write: nobody else can take a reference. */
     union state before = {.both = atomic_load(&future->state)};
     if (before.references > 1) {
         covey__note_release(&future->references);
         before.both = atomic_fetch_sub(&future->state, one_reference.both);
     }
-    if (before.references == 1)
-        destroy(future);
+    return before.references == 1 && destroy(future);
+}
+
+COVEY__FLATTEN void covey_future_free(covey_future *future)
+{
+    if (covey__future_release(future))
+        covey__deferred_flush();
 }

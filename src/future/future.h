@@ -112,7 +112,12 @@ struct covey_future {
         alignas(max_align_t) unsigned char small[16];
         struct {
             _Atomic(struct covey__snapshot *) snapshot; /* see covey__future_snapshot() */
-            struct covey__result_view *view;            /* if it `is_mapped` */
+            union {
+                struct covey__result_view *view; /* if it `is_mapped` */
+                /* With either of these, no payload is mapped, or takes this half of `small`. */
+                covey_attachment *attachment;
+                covey_future *failed_input; /* a reference */
+            };
         };
     };
     size_t size; /* of the payload, without a terminator */
@@ -131,6 +136,7 @@ struct covey_future {
     atomic_bool has_stream; /* set once, under the lock */
     bool has_lost_value;    /* see covey__future_put_value() */
     atomic_bool is_awaited[2]; /* by a thread with a time-out, and by one without; relaxed hints */
+    uint8_t attached;          /* an enum covey__attached: see attachment.h */
 };
 
 /* Somebody to tell when a future ends. */

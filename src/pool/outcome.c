@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/inlining.h"
+#include "future/attachment.h"
 #include "pool/group.h"
 #include "pool/run.h"
 
@@ -35,6 +36,8 @@ COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__
     covey_future *future = &job->future;
     if (future->attempts == 0)
         future->queued_ns = covey__now() - job->submitted_ns;
+    if (future->attempts == 0 && future->attached == COVEY__OWN_ATTACHMENT)
+        covey__future_detach(future);
     if (covey__dependent_failed_input(job) != COVEY__NO_INPUT)
         return;
     if (status == COVEY_EOVERTIME && future->size == 0) /* the back end may have said more */

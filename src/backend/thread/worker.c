@@ -4,6 +4,7 @@
 #include "backend/thread/emit.h"
 #include "base/clock.h"
 #include "base/inlining.h"
+#include "future/attachment.h"
 
 #include <assert.h>
 
@@ -23,6 +24,21 @@ static void *reserve(covey_task *task, size_t size)
     if (!payload)
         covey__set_system_error(ENOMEM, "hold the task's result");
     return payload;
+}
+
+int covey_task_attach(covey_task *task, covey_attachment *attachment)
+{
+    if (!task || !attachment || !attachment->destroy)
+        return covey__error(COVEY_EINVAL, "the task, attachment or destroy function is NULL");
+    struct covey__job *job = task->reserve == reserve ? frame_of(task)->job : NULL;
+    if (!job || covey__job_run(job) || job->call == COVEY__CALL_RANGE)
+        return covey__error(COVEY_ENOTSUP, "an attachment needs a single task on a thread");
+    if (job->future.attached != COVEY__NOTHING_ATTACHED)
+        return covey__error(COVEY_EINVAL, "the task's future already has an attachment");
+    covey__task_reset(task);
+    reserve(task, 0);
+    covey__future_attach(&job->future, attachment);
+    return COVEY_OK;
 }
 
 /* Under the queue's lock, whose release orders this for everybody who acts on it. */

@@ -4,13 +4,14 @@
 #include "base/clock.h"
 #include "base/copy.h"
 #include "base/inlining.h"
+#include "future/attachment.h"
 #include "linux/sizes.h"
 #include "pool/group.h"
 #include "pool/shared.h"
 #include "snapshot/buffer.h"
 
-int covey__submit_options(covey_submit_options *options, covey_pool *pool,
-                          const covey_submit_options *given)
+static int read_options(covey_submit_options *options, covey_pool *pool,
+                        const covey_submit_options *given)
 {
     int status = covey__read_options(options, sizeof *options, given, "covey_submit_options");
     if (status != COVEY_OK)
@@ -38,7 +39,18 @@ int covey__submit_options(covey_submit_options *options, covey_pool *pool,
                             (long long)options->priority);
     if (options->priority != COVEY_NORMAL && !pool->backend->has_priorities)
         return covey__error(COVEY_ENOTSUP, "the option priority needs a pool on one machine");
+    if (options->attachment && !options->attachment->destroy)
+        return covey__error(COVEY_EINVAL, "the attachment's destroy function is NULL");
     return covey__check_inputs(options);
+}
+
+int covey__submit_options(covey_submit_options *options, covey_pool *pool,
+                          const covey_submit_options *given)
+{
+    int status = read_options(options, pool, given);
+    if (status == COVEY_OK && options->attachment)
+        return covey__error(COVEY_ENOTSUP, "the option attachment is for single tasks");
+    return status;
 }
 
 int covey__job_new(struct covey__job **job, covey_pool *pool, covey_fn *fn, size_t arg_size,
@@ -136,6 +148,8 @@ static int submit(covey_pool *pool, covey_fn *fn, const void *arg, size_t size,
     if (status != COVEY_OK)
         return status;
     covey__copy(covey__job_arg(job), arg, size);
+    if (options && options->attachment)
+        covey__future_attach(&job->future, options->attachment);
     if (!future)
         atomic_init(&job->future.references, 1);
     status = covey__pool_enqueue(pool, &job, 1);
@@ -159,7 +173,7 @@ int covey_submit_with(covey_pool *pool, covey_fn *fn, const void *arg, size_t si
     covey_submit_options full;
     int status = covey__check_handle(pool, "the pool");
     if (status == COVEY_OK)
-        status = covey__submit_options(&full, pool, options);
+        status = read_options(&full, pool, options);
     bool has_buffer = status == COVEY_OK && full.buffer;
     if (has_buffer)
         status = covey__options_retain(&full, pool);

@@ -2,6 +2,7 @@
 #include "pool/graph/dependent.h"
 
 #include "base/inlining.h"
+#include "future/attachment.h"
 #include "linux/tools.h"
 #include "pool/state.h"
 
@@ -81,10 +82,11 @@ static void end(struct covey__dependent *dependent, int status)
         covey__pool_recheck_backend(pool);
 }
 
-static void inherit(struct covey__dependent *dependent, const covey_future *cause)
+static void inherit(struct covey__dependent *dependent, covey_future *cause)
 {
     covey_future *future = &job_of(dependent)->future;
     if (!dependent->pool->host_event) { /* a host asks the input itself */
+        covey__future_inherit_attachment(future, cause);
         if (cause->size > 0)
             covey__future_set_message(future, cause->payload, cause->size);
         future->code = cause->code;

@@ -2,6 +2,7 @@
 #include "pool/graph/dependent.h"
 
 #include "base/inlining.h"
+#include "future/attachment.h"
 #include "pool/state.h"
 
 int covey__check_inputs(const covey_submit_options *options)
@@ -41,5 +42,5 @@ COVEY__OUT_OF_LINE void covey__dependent_drop_inputs(struct covey__job *job)
 {
     struct covey__dependent *dependent = covey__job_dependent(job);
     for (size_t i = 0; i < dependent->count; i++)
-        covey_future_free(dependent->inputs[i].future);
+        covey__future_release(dependent->inputs[i].future);
 }

@@ -296,6 +296,16 @@ int covey_map_generator(covey_map **map, covey_pool *pool, covey_fn *fn,
                  options);
 }
 
+int covey_map_cancel(covey_map *map)
+{
+    int status = covey__check_handle(map, "the map");
+    if (status == COVEY_OK) {
+        covey__window_close(map->window, COVEY_EEND);
+        covey__window_cancel(map->window, 0, UINT64_MAX, false);
+    }
+    return status;
+}
+
 void covey_map_free(covey_map *map)
 {
     if (!map || map->fork_depth != covey__fork_depth)

@@ -349,3 +349,25 @@ POOL_TEST(a_bad_map_is_refused, ANY_POOL)
     assert_int_equal(stats_of(pool).submitted, 0);
     covey_pool_free(pool);
 }
+
+POOL_TEST(a_cancelled_map_still_hands_back_its_tasks, LOCAL)
+{
+    covey_pool *pool = new_pool(1);
+    struct gate gate = gate_new();
+    struct gate items[] = {gate, gate, gate, gate, gate};
+    covey_map_options options = map_options(COVEY_IN_ORDER, 3);
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, task_pass, items, COUNT(items), sizeof gate, &options));
+    gate_await(gate, 1);
+    assert_ok(covey_map_cancel(map));
+    assert_status(covey_map_next(map, 0, NULL, NULL), COVEY_ETIMEDOUT);
+    gate_open(gate);
+    assert_succeeds(next_of(map, 0));
+    size_t index = 1;
+    for (covey_future *future; covey_map_next(map, PATIENCE, &future, NULL) == COVEY_OK; index++)
+        assert_ends(future, COVEY_ECANCELLED, "");
+    assert_int_equal(index, 3);
+    assert_status(covey_map_next(map, 0, NULL, NULL), COVEY_EEND);
+    covey_map_free(map);
+    covey_pool_free(pool);
+}
