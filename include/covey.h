@@ -781,7 +781,9 @@ typedef struct covey_for_options {
 /**
  * Runs `fn` over `count` items, in ranges whose length it chooses, and blocks until all are done.
  * `in` and `out` are arrays of `count` items, the same or apart; either may be NULL with an item
- * size of 0. Threads work on them in place, and processes on copies. `options` may be NULL.
+ * size of 0. Threads work on them in place. So do processes on this machine, on one that lies in a
+ * covey_buffer, unless it is both `in` and `out` and there are `retries`; otherwise they work on
+ * copies. `options` may be NULL.
  *
  * On threads, the caller may run ranges in the slot of an idle worker, with a worker's signals
  * blocked. It never does in a pool with an `init`, a `fini`, a bound or an idle time-out, under a

@@ -12,6 +12,7 @@
 #ifndef COVEY_BACKEND_LOOP_JOB_H
 #define COVEY_BACKEND_LOOP_JOB_H
 
+#include "backend/buffer_array.h"
 #include "backend/loop.h"
 #include "linux/memory.h"
 
@@ -24,6 +25,8 @@ struct covey__loop_job {
     size_t identity_size;
     size_t in_bytes;
     size_t out_bytes;
+    struct covey__buffer_array in_buffer; /* where those are that a worker process uses in place */
+    struct covey__buffer_array out_buffer;
 };
 
 static inline size_t covey__loop_job_identity_offset(const struct covey__loop_job *job)

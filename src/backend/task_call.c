@@ -26,7 +26,7 @@ static struct covey__loop_work local_work(const struct covey__loop_job *job, cha
     return work;
 }
 
-COVEY__OUT_OF_LINE static int call_ranges(covey_task *task, covey_range_fn *fn)
+static int run_ranges(covey_task *task, covey_range_fn *fn, struct covey__array_views *mapped)
 {
     const struct covey__loop_job *job = task->arg;
     size_t done = 0;
@@ -34,6 +34,12 @@ COVEY__OUT_OF_LINE static int call_ranges(covey_task *task, covey_range_fn *fn)
     if (!result)
         return task->code;
     struct covey__loop_work work = local_work(job, result);
+    if (job->in_buffer.buffer.serial != 0)
+        work.in = covey__buffer_array_map(&job->in_buffer, task, mapped);
+    if (job->out_buffer.buffer.serial != 0)
+        work.out = covey__buffer_array_map(&job->out_buffer, task, mapped);
+    if (task->failed)
+        return task->code;
     work.fn = fn;
     task->loop_context = work.context;
     int64_t hand_back_at = covey__deadline(job->quantum_ns);
@@ -51,6 +57,14 @@ COVEY__OUT_OF_LINE static int call_ranges(covey_task *task, covey_range_fn *fn)
     memcpy(result + written, &done, sizeof done);
     task->payload_size = written + sizeof done;
     return 0;
+}
+
+COVEY__OUT_OF_LINE static int call_ranges(covey_task *task, covey_range_fn *fn)
+{
+    struct covey__array_views mapped = {0};
+    int returned = run_ranges(task, fn, &mapped);
+    covey__array_views_close(&mapped);
+    return returned;
 }
 
 COVEY__OUT_OF_LINE static int call_packed(covey_task *task, covey_fn *fn)

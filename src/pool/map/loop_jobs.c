@@ -11,6 +11,7 @@
 #include "backend/task.h"
 #include "base/clock.h"
 #include "pool/state.h"
+#include "snapshot/buffer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,10 @@ struct jobs {
     struct covey__loop *loop;
     bool workers_steal;
     bool copies;
+    struct covey__snapshot *in_buffer; /* references, for arrays that need no copy; or NULL */
+    struct covey__snapshot *out_buffer;
+    size_t copied_in_size; /* the bytes that are copied of an input item, and of a step's output */
+    size_t copied_out_size;
     size_t workers;
     size_t longest; /* the most steps of a job */
     int64_t started;
@@ -104,8 +109,10 @@ static struct covey__loop_job describe(const struct jobs *jobs, struct covey__st
         size_t items = covey__loop_item(work, steps.end) - covey__loop_item(work, steps.first);
         job.context_size = jobs->call->context_size;
         job.identity_size = work->blocks > 0 ? work->out_size : 0;
-        job.in_bytes = items * work->in_size;
-        job.out_bytes = job.steps * work->out_size;
+        job.in_bytes = items * jobs->copied_in_size;
+        job.out_bytes = job.steps * jobs->copied_out_size;
+        job.in_buffer = covey__buffer_array_at(jobs->in_buffer, job.work.in);
+        job.out_buffer = covey__buffer_array_at(jobs->out_buffer, job.work.out);
     }
     return job;
 }
@@ -170,8 +177,7 @@ static void take_output(struct jobs *jobs, struct covey__steps steps, const char
         size -= sizeof done;
         memcpy(&done, data + size, sizeof done);
     }
-    if (done == 0 || done > steps.end - steps.first ||
-        size != (jobs->copies ? done * work->out_size : 0)) {
+    if (done == 0 || done > steps.end - steps.first || size != done * jobs->copied_out_size) {
         covey__loop_fail(jobs->loop, COVEY_EFAILED, "a worker's result for the loop is corrupt");
         return;
     }
@@ -267,10 +273,24 @@ static size_t longest_job(const struct jobs *jobs, size_t steps)
     if (jobs->workers_steal)
         return SIZE_MAX;
     size_t share = divide_up(steps, jobs->workers);
-    size_t step_bytes = covey__loop_item(work, 1) * work->in_size + work->out_size;
-    if (!jobs->copies || step_bytes == 0 || share <= COPIED_BYTES / step_bytes)
+    size_t step_bytes = covey__loop_item(work, 1) * jobs->copied_in_size + jobs->copied_out_size;
+    if (step_bytes == 0 || share <= COPIED_BYTES / step_bytes)
         return share;
     return divide_up(COPIED_BYTES, step_bytes);
+}
+
+/* A retry must not find its input half changed, so an array that is both then stays copied. */
+static void choose_copies(struct jobs *jobs)
+{
+    const struct covey__loop_work *work = &jobs->loop->work;
+    bool may_map = jobs->call->pool->backend->maps_snapshots &&
+                   (work->in != work->out || jobs->call->options.retries == 0);
+    if (may_map && work->in_size > 0)
+        jobs->in_buffer = covey__snapshot_containing(work->in, work->items * work->in_size);
+    if (may_map && work->out_size > 0 && work->blocks == 0)
+        jobs->out_buffer = covey__snapshot_containing(work->out, work->items * work->out_size);
+    jobs->copied_in_size = jobs->in_buffer ? 0 : work->in_size;
+    jobs->copied_out_size = jobs->out_buffer ? 0 : work->out_size;
 }
 
 void covey__loop_run_jobs(struct covey__loop_call *call, size_t steps)
@@ -282,6 +302,8 @@ void covey__loop_run_jobs(struct covey__loop_call *call, size_t steps)
                         .copies = !backend->shares_memory,
                         .workers = (size_t)backend->workers,
                         .started = covey__now()};
+    if (jobs.copies)
+        choose_copies(&jobs);
     jobs.longest = longest_job(&jobs, steps);
     int status = covey_set_new(&jobs.set);
     if (status == COVEY_OK &&
@@ -293,4 +315,6 @@ void covey__loop_run_jobs(struct covey__loop_call *call, size_t steps)
         covey__loop_fail(jobs.loop, status, covey_last_error());
     free(jobs.pending);
     covey_set_free(jobs.set);
+    covey__snapshot_release(jobs.in_buffer);
+    covey__snapshot_release(jobs.out_buffer);
 }
