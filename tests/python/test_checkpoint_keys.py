@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import importlib.util
 import os
 import pathlib
 import random
@@ -317,3 +318,16 @@ def test_a_bound_argument_that_cannot_be_compared_needs_a_version(executor, tmp_
     assert list(executor.map(unknown, [1], checkpoint=covey.Checkpoint(path, version=1))) == [1]
     locked = functools.partial(work, threading.Lock())
     assert list(executor.map(locked, [1], checkpoint=tmp_path / "other")) == [1]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="it needs PyTorch")
+def test_a_tensor_counts_by_its_own_elements(python):
+    source = """if True:
+        import covey, torch
+        grid = torch.arange(4).reshape(2, 2)
+        with covey.ThreadPool(1) as pool:
+            for items in [*grid, grid[0].float()], [torch.tensor([2, 3])], [grid[:, 0], grid[0, 0]]:
+                pool.map(id, items, checkpoint="file")
+                print(pool.stats().submitted)
+    """
+    assert python("-c", source).output() == ["3", "3", "5"]

@@ -272,3 +272,35 @@ def test_a_killed_owner_loses_only_what_was_running(script, gate, job, tmp_path)
     gate.open()
     assert script(main).output() == ["[['held'], [1], [2]]"]
     assert job.calls() == ["'held'"]
+
+
+def test_a_module_may_map_while_it_is_imported(python, tmp_path):
+    (tmp_path / "sweep.py").write_text(
+        "import covey\n"
+        "class Score: pass\n"
+        "with covey.ThreadPool(1) as pool:\n"
+        "    for _ in range(2):\n"
+        "        [score] = pool.map(lambda _: Score(), [1], checkpoint='results.db')\n"
+        "        print(type(score) is Score, pool.stats().submitted)\n"
+    )
+    assert python("-c", "import sweep").output() == ["True 1", "True 1"]
+
+
+@on(EXECUTORS, FORK)
+def test_what_ends_after_ctrl_c_is_stored_by_the_exit(script, gate, path):
+    program = script(
+        """
+        import signal
+        from checkpoint_tasks import Job
+        executor = make()
+        results = executor.map(Job(os.getcwd()), ["held"], checkpoint="results.db")
+        gate.arrivals()
+        try:
+            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+            next(results)
+        except KeyboardInterrupt:
+            gate.open()
+        """
+    )
+    assert program.output() == []
+    assert stored(path) == 1

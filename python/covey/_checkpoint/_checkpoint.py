@@ -1,6 +1,7 @@
 """What a program passes as `checkpoint=`. The rest of this folder is imported when one is used."""
 
 import os
+import pathlib
 from typing import TypeAlias
 
 FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -21,7 +22,7 @@ class Checkpoint:
         name = os.fsdecode(path)
         if os.path.basename(name) in ("", ".", "..") or "\0" in name:
             raise ValueError(f"a checkpoint needs the path of a file, not {name!r}")
-        self.path = os.path.join(os.getcwd(), os.path.expanduser(name))
+        self.path = str(pathlib.Path(os.path.expanduser(name)).absolute())
         self.version = version
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._serialize._inspection import attributes_of, is_definition, module_name
 
-_IMMUTABLE_TYPE = 1 << 8  # in __flags__: the class is written in C
+_IMMUTABLE_TYPE = 1 << 8  # in a class's __flags__
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -36,7 +36,13 @@ def is_programs(module: object) -> bool:
     is_standard = package in sys.stdlib_module_names and (
         not file or file.startswith(_STANDARD_LIBRARY) or file.endswith(".so")
     )
-    return not (is_standard or package == "covey" or is_installed(name))
+    return isinstance(module, str | None) and not (
+        is_standard or package == "covey" or is_installed(name)
+    )
+
+
+def _is_written_in_c(value: object) -> bool:
+    return isinstance(value, type) and bool(value.__flags__ & _IMMUTABLE_TYPE)
 
 
 def name_of(value: Any) -> str | None:
@@ -47,8 +53,7 @@ def name_of(value: Any) -> str | None:
     found = sys.modules.get(module)
     for part in qualname.split("."):
         found = getattr(found, part, None)
-    is_built_in = isinstance(value, type) and value.__flags__ & _IMMUTABLE_TYPE
-    return f"{module}.{qualname}" if found is value or is_built_in else None
+    return f"{module}.{qualname}" if found is value or _is_written_in_c(value) else None
 
 
 def _parts_of_code(code: types.CodeType) -> tuple[Any, ...]:
@@ -102,6 +107,8 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
 
 def content_of_named(definition: Any) -> tuple[Any, ...] | None:
     """What must stay the same under a definition's name. Of a library's, that is only its code."""
+    if _is_written_in_c(definition):
+        return None
     is_function = type(definition) is types.FunctionType
     if is_programs(definition.__module__) or (
         is_function and is_programs(definition.__globals__.get("__name__"))

@@ -150,6 +150,8 @@ class Digester:
             return b"definition", self._join(*parts)
         if _is_plain_array(value):
             return self._describe_array(value)
+        if _is_dense_tensor(value):
+            return self._describe_tensor(value)
         return self._describe_object(value)
 
     # Labels are numbered as they come, so what has no order of its own is read in that of previews.
@@ -192,6 +194,14 @@ class Digester:
         data = numpy.ascontiguousarray(array).reshape(-1).view("u1") if array.nbytes else b""
         return b"array", head + hashlib.sha256(data).digest()
 
+    def _describe_tensor(self, tensor: Any) -> tuple[bytes, Any]:
+        """Its pickle has an address, and all of the storage of which it may be one row."""
+        elements = tensor.detach().cpu().resolve_conj().resolve_neg().flatten()
+        dense = elements.new_empty(elements.shape).copy_(elements)
+        data = dense.view(sys.modules["torch"].uint8).numpy()
+        head = type(tensor), str(tensor.dtype), tuple(tensor.shape), tensor.requires_grad
+        return b"tensor", self._join(*head, attributes_of(tensor), data)
+
     def _describe_object(self, value: Any) -> tuple[bytes, Any]:
         kind = type(value)
         if issubclass(kind, pathlib.PurePath) and kind.__module__.startswith("pathlib"):
@@ -200,10 +210,6 @@ class Digester:
             return b"enum", self._join(kind, value._value_)
         if kind is memoryview:
             return b"view", self._join(value.format, value.shape, value.tobytes())
-        if kind.__module__ == "torch.storage" and hasattr(value, "untyped"):
-            torch = sys.modules["torch"]  # a tensor's pickle holds the address of its storage
-            data = torch.empty(0, dtype=torch.uint8).set_(value.untyped().cpu()).numpy()
-            return b"storage", self._join(str(attributes_of(value).get("dtype")), data)
         try:
             reduced = _reduce(value)
         except Exception as error:
@@ -257,10 +263,21 @@ def _is_plain_array(value: Any) -> bool:
     return issubclass(kind, numpy.generic)
 
 
+def _is_dense_tensor(value: Any) -> bool:
+    torch: Any = sys.modules.get("torch")
+    return (
+        isinstance(value, getattr(torch, "Tensor", ()))
+        and value.layout == torch.strided
+        and not (value.is_quantized or value.is_meta or value.is_nested)
+    )
+
+
 def _reduce(value: Any) -> Any:
     """What pickle would rebuild it from."""
     kind = type(value)
-    is_coveys = kind.__module__.partition(".")[0] == "covey" and not isinstance(value, Exception)
+    is_coveys = str(kind.__module__).partition(".")[0] == "covey" and not isinstance(
+        value, Exception
+    )
     is_handed_over = kind in _covey.forking_reducers and not _pickling.is_of_torch(value)
     if (
         is_coveys

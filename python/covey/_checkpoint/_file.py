@@ -5,14 +5,18 @@ once, and rows are only appended, with no index whose pages every commit would r
 """
 
 import contextlib
+import io
 import itertools
 import json
 import os
 import pickle
+import pkgutil
 import sqlite3
 import stat
 import struct
+import sys
 import threading
+import types
 import urllib.parse
 import weakref
 import zlib
@@ -20,11 +24,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import CheckpointError, summarize
+from .._serialize._inspection import ATOMS, attributes_of
+from ._definitions import name_of
 from ._fingerprint import Fingerprint
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"covy")
-PICKLE_PROTOCOL = 5
+_PICKLE_PROTOCOL = 5
 
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -179,6 +185,24 @@ def _rows_of(results: Sequence[tuple[bytes, bytes]]) -> Iterator[tuple[Any, ...]
         for part, start in enumerate(range(0, len(data), _PART_SIZE)):
             piece = memoryview(data)[start : start + _PART_SIZE]
             yield key, part, piece, zlib.crc32(piece, zlib.crc32(key))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Pickle would wait for a module's import to end, and that may be waiting for this map."""
+        if isinstance(value, type | types.FunctionType):
+            spec = attributes_of(sys.modules.get(value.__module__)).get("__spec__")
+            if getattr(spec, "_initializing", False) and name_of(value):
+                return pkgutil.resolve_name, (f"{value.__module__}:{value.__qualname__}",)
+        return NotImplemented
+
+
+def dumps(result: Any) -> bytes:
+    if type(result) in ATOMS:
+        return pickle.dumps(result, _PICKLE_PROTOCOL)
+    stream = io.BytesIO()
+    _Pickler(stream, _PICKLE_PROTOCOL).dump(result)
+    return stream.getvalue()
 
 
 def load(path: str, data: bytes) -> Any:

@@ -12,7 +12,6 @@ import contextlib
 import hashlib
 import json
 import os
-import pickle
 import queue
 import sys
 import threading
@@ -338,7 +337,7 @@ class Recorder:
 
     def _dumps(self, index: int, result: Any) -> bytes:
         try:
-            return pickle.dumps(result, _file.PICKLE_PROTOCOL)
+            return _file.dumps(result)
         except Exception as error:
             raise CheckpointError(
                 f"the result of item {index} cannot be stored in {self._path}, "
