@@ -22,6 +22,7 @@ with _own_imports.Eagerly():
     from ._api._executor_methods import Executor
     from ._api._map_results import IMapIterator
     from ._api._pool import Pool, PoolView, ThreadPool
+    from ._api._stream import Stream
     from ._checkpoint._checkpoint import Checkpoint
     from ._core._future import Future, as_completed, wait
     from ._core._results import AsyncResult
@@ -65,6 +66,7 @@ __all__ = [
     "Queue",
     "SharedDict",
     "ShutDown",
+    "Stream",
     "TaskStopped",
     "ThreadPool",
     "ThreadPoolExecutor",

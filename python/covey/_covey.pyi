@@ -1,7 +1,7 @@
 """The extension's interface. python/ext/pool/core.h explains how the parts work together."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import disjoint_base
@@ -351,6 +351,30 @@ names_with_tokens: set[str]
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
 def count_locks(change: int, /) -> None: ...
+
+@disjoint_base
+class Reader:
+    """Closes itself when it is freed. A subclass gives _raise_outcome() and _fail_to_read()."""
+
+    def _start(
+        self,
+        submitter: Submitter,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        pop: Callable[[], Any] | None,
+        /,
+    ) -> None: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    def close(self) -> None: ...
+    def _is_ready(self) -> bool:
+        """Whether next() would not wait."""
+    def _listen(self) -> None: ...
+    def _signal_value(self, fd: int, /) -> None:
+        """Has the next value, or the end, raise this eventfd. -1 takes that back."""
+
+def emit_all(iterator: Iterator[Any], outbox: object, /) -> None: ...
 
 @final
 class CountedLock:

@@ -8,6 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from ._chunks import run_chunk
+from ._emitting import emit_values
 
 LOGGER = logging.getLogger("concurrent.futures")
 
@@ -88,8 +89,8 @@ class CheckpointError(RuntimeError):
 
 def name_of(function: Any) -> str:
     while isinstance(function, functools.partial):
-        is_chunk = function.func is run_chunk
-        function = function.args[0] if is_chunk else function.func
+        is_wrapper = function.func is run_chunk or function.func is emit_values
+        function = function.args[0] if is_wrapper else function.func
     name = getattr(function, "__qualname__", None)
     return name if isinstance(name, str) else type(function).__qualname__
 

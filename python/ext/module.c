@@ -6,6 +6,8 @@
 #include "ext/codec/snapshot_value.h"
 #include "ext/ipc/ipc.h"
 #include "ext/pool/map.h"
+#include "ext/pool/stream.h"
+#include "ext/worker/emit.h"
 #include "ext/worker/held_signals.h"
 #include "ext/worker/launch.h"
 #include "ext/worker/locks.h"
@@ -146,7 +148,7 @@ static int execute(PyObject *module)
     struct state *state = PyModule_GetState(module);
     bool done = add_names(state) && import_enum(state) && add_constants(module) &&
                 add_pool_finalizer(module) && add_ipc(module) && add_locks(module) &&
-                add_snapshots(module) && add_snapshot_values(module) &&
+                add_stream_reader(module) && add_snapshots(module) && add_snapshot_values(module) &&
                 add_type(module, &block_spec, &state->block_type) &&
                 add_type(module, &core_spec, &state->core_type) &&
                 add_type(module, &map_iterator_spec, &state->map_iterator_type) &&
@@ -239,6 +241,7 @@ static PyMethodDef functions[] = {
     {"attach", attach_process, METH_VARARGS, NULL},
     {"call_on_owner", call_on_owner, METH_O, NULL},
     {"current_lease", current_lease, METH_O, NULL},
+    {"emit_all", emit_all, METH_VARARGS, NULL},
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"open_memfd", open_memfd, METH_VARARGS, NULL},

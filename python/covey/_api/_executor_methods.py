@@ -6,7 +6,7 @@ import importlib
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 from .. import _chunks, _covey
@@ -15,7 +15,7 @@ from .._core import _options
 from .._core._core import Core
 from .._core._future import Future, deadline_after, time_left
 from .._core._options import Limits
-from . import _inputs, _maps, _progress
+from . import _inputs, _maps, _progress, _stream
 from ._submitted_maps import SubmittedMap
 from ._wrapped_submit import StandardSubmit
 
@@ -249,6 +249,16 @@ class CoreExecutor(Executor):
         if standard.owner.submit is standard.original:
             return submitter.submit(fn, args, kwargs)  # type: ignore[no-any-return]
         return standard.call(self, submitter.submit, fn, args, kwargs)  # type: ignore[no-any-return]
+
+    def stream(
+        self, fn: Callable[P, Iterable[T] | AsyncIterable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> _stream.Stream[T]:
+        """Run a generator function as one task, and iterate over its values as they are made.
+
+        The task waits while 1,024 values, or 8 MiB, are unread. If it fails or its worker dies, the
+        values that it had yielded come first, and then the exception. Closing the stream stops it.
+        """
+        return _stream.start(self._submitter or self._open_submitter(), fn, args, kwargs)
 
     def submit_after(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Like submit(), but the call waits for the futures among its arguments.

@@ -100,6 +100,10 @@ PyObject *prepare_to_wait_method(struct core *core, PyObject *Py_UNUSED(unused))
         if (map_feed(map) < 0)
             return NULL;
     }
+    if (core_enter(core)) {
+        covey__pool_expect_end(core->pool);
+        core_leave(core);
+    }
     PyObject *maps = maps_of(core);
     for (Py_ssize_t i = 0; maps && i < PyList_GET_SIZE(maps); i++) {
         struct map *map = (struct map *)PyList_GET_ITEM(maps, i);

@@ -16,6 +16,7 @@ struct job_settings {
     struct core *core;
     struct sender sender;
     covey_submit_options options;
+    covey_future **kept;    /* NULL, or where a submit leaves a reference to its job */
     bool function_is_apart; /* a map's is, as the shared data of the options */
 };
 

@@ -113,6 +113,8 @@ static int submit_task(struct core *core, struct task *task, const struct job_se
     int status;
     Py_BEGIN_CRITICAL_SECTION(core);
     status = covey__pool_submit(core->pool, NULL, &job, 1);
+    if (settings->kept && status == COVEY_OK)
+        *settings->kept = covey_future_ref(covey__job_future(job));
     Py_END_CRITICAL_SECTION();
     if (status == COVEY_OK)
         return fails ? task_receive(task, true) : core_grow(core);
@@ -151,6 +153,13 @@ static PyObject *submit(struct submitter *self, PyObject *const *args, Py_ssize_
     if (count != 3)
         return PyErr_Format(PyExc_TypeError, "submit() takes a function, a tuple and a dict");
     return submit_call(self, args, &self->settings, NULL, NOT_ENCODED);
+}
+
+PyObject *submit_keeping_job(struct submitter *self, PyObject *const call[3], covey_future **job)
+{
+    struct job_settings settings = self->settings;
+    settings.kept = job;
+    return submit_call(self, call, &settings, NULL, NOT_ENCODED);
 }
 
 static PyObject *submit_after(struct submitter *self, PyObject *const *args, Py_ssize_t count)

@@ -107,6 +107,12 @@ void task_await_callback(struct task *task);
 /* Tells the throttle that this thread is about to run the callback of a task or map. */
 void begin_callback(struct core *core, _Atomic uint32_t *throttled_kib);
 
+/*
+ * Submitter.submit(), for a caller that needs the job after the task has let go of it. Even if this
+ * fails, the job may have been submitted, and `*job` is then set.
+ */
+PyObject *submit_keeping_job(struct submitter *self, PyObject *const call[3], covey_future **job);
+
 extern PyType_Spec task_spec;
 extern PyType_Spec future_task_spec;
 extern PyType_Spec submitter_spec;

@@ -2,6 +2,7 @@
 #include "ext/pool/map_kept.h"
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
+#include "ext/worker/emit.h"
 
 /* What python/covey/_core/_threads.py gives the loop. */
 struct helpers {
@@ -119,8 +120,10 @@ int run_worker_thread(struct core *core, PyObject *arguments)
     struct covey__thread_worker *worker;
     if (covey__thread_enter(core->backend, &worker) != COVEY_OK)
         return count_out(core);
+    covey_task *task;
+    struct emitter emitter = {.task = &task};
+    emitter_set(&emitter);
     for (;;) {
-        covey_task *task;
         int status = covey__thread_next(worker, false, &task);
         if (status == COVEY_ETIMEDOUT) {
             PyThreadState *thread = PyEval_SaveThread();
@@ -137,6 +140,7 @@ int run_worker_thread(struct core *core, PyObject *arguments)
         if (!is_bytecode && discard(PyObject_CallNoArgs(helpers.pause)) < 0)
             PyErr_WriteUnraisable(helpers.pause);
     }
+    emitter_set(NULL);
     covey__thread_leave(worker);
     return count_out(core);
 }

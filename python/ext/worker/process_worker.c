@@ -2,6 +2,7 @@
 #include "ext/codec/call.h"
 #include "ext/codec/call_inputs.h"
 #include "ext/codec/leases.h"
+#include "ext/worker/emit.h"
 #include "ext/worker/output.h"
 #include "ext/worker/worker.h"
 
@@ -13,6 +14,7 @@
 /* It lasts as long as the process, and only the main thread uses it. */
 struct server {
     struct covey__worker *worker;
+    covey_task *task; /* the present one */
     struct receiver receiver;
     struct output output;
     struct sender sender;
@@ -286,7 +288,7 @@ static int serve(struct server *server)
     for (;;) {
         if (handle_idle_signals(server) < 0)
             return -1;
-        covey_task *task;
+        covey_task *task = NULL;
         int status = server->interrupted ? COVEY_ETIMEDOUT
                                          : covey__worker_next(server->worker, false, &task);
         if (status == COVEY_ETIMEDOUT && covey__worker_saw_release(server->worker))
@@ -300,6 +302,7 @@ static int serve(struct server *server)
             return 0;
         if (status == COVEY_ETIMEDOUT) /* it has been idle for a while */
             Py_CLEAR(server->receiver.chunk_items);
+        server->task = task;
         struct covey__chunk_slice slice;
         if (status == COVEY_OK &&
             (covey__worker_chunk(server->worker, &slice) ? run_chunk(server, task, slice)
@@ -332,7 +335,10 @@ PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
     output_flush(&server->output);
     covey__worker_ready(server->worker, NULL);
     covey__worker_heed_signals(server->worker);
+    struct emitter emitter = {&server->task, &server->sender, deposit, &server->output};
+    emitter_set(&emitter);
     int result = serve(server);
+    emitter_set(NULL);
     receiver_clear(&server->receiver);
     output_close(&server->output);
     return result < 0 ? NULL : Py_NewRef(Py_None);
