@@ -1,6 +1,6 @@
 /*
  * Rule W7 of src/backend/wakeup.md: a loop's caller borrows the slot of an idle worker thread,
- * while another thread submits jobs. Inlines mirror src/backend/thread/short_loop.c and worker.c.
+ * while another thread submits jobs. Inlines mirror src/backend/thread/loan.c and worker.c.
  *
  * There are no timers, so a lender sleeps until it is woken. With SLOW_RANGE, the caller's range in
  * the last loop ends only after the one job. Otherwise the first of two jobs ends only after the
@@ -30,7 +30,7 @@ bool worker_sleeps[WORKERS];
 mtype slot[WORKERS] = BUSY;
 byte submitted;
 byte claimed;
-bool has_range; /* `unclaimed` */
+bool has_range; /* a fork */
 
 /* What only the checks know. */
 byte ended;
