@@ -135,6 +135,7 @@ def pebble(workers: int, poll: float = 0.001) -> Executor:
 
 CONTENDERS: dict[str, Callable[[int], Executor]] = {
     "covey": lambda n: Executor(import_module("covey").ProcessPoolExecutor(n, FORK)),
+    "through share()": lambda n: CONTENDERS["covey"](n),
     "covey.Pool": lambda n: Pool(import_module("covey").Pool(n, context=FORK)),
     "covey.Pool.imap": lambda n: LazyPool(import_module("covey").Pool(n, context=FORK)),
     "covey threads": lambda n: Executor(import_module("covey").ThreadPoolExecutor(n)),

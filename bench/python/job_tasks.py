@@ -46,3 +46,25 @@ def solve(seed: int) -> float:
 
 def fill_32_mib(value: int) -> Any:
     return import_module("numpy").full(4 << 20, float(value))
+
+
+def fill_64_mib(value: int) -> Any:
+    return import_module("numpy").full(8 << 20, float(value))
+
+
+def add_one(array: Any) -> Any:
+    return array + 1
+
+
+def last_of(array: Any) -> float:
+    return float(array[-1])
+
+
+def byte_at(item: tuple[bytes, int]) -> float:
+    data, index = item
+    return data[index]
+
+
+def sum_named_column(item: tuple[Any, int]) -> float:
+    frame, column = item
+    return float(frame[f"column_{column % 8}"].sum())

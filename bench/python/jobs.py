@@ -4,7 +4,9 @@ Each sample is the whole job on a pool that has started and has never seen the d
 a pool keeps from one job to the next can help it.
 """
 
+import dataclasses
 import math
+import os
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ import job_tasks
 from contenders import CONTENDERS, Executor
 from meters import GivenUp, metered_with_memory, require
 from rows import MIB, OURS, STANDARD, WORKERS, Row, Samples
+
+SHARING = "through share()"
 
 
 @dataclass
@@ -80,6 +84,43 @@ def data_frame(contender: str) -> Samples:
     return submits(contender, job_tasks.sum_column, frame, "pandas")
 
 
+def polars_frame(contender: str) -> Samples:
+    """Eight columns of numbers, and one of strings. The call of share() is on the clock."""
+    polars = import_module("polars")
+    frame = polars.DataFrame(table(64, columns=8))
+    frame = frame.with_columns(text=polars.col("column_0").cast(polars.String))
+    task = job_tasks.sum_named_column
+
+    def work(pool: Executor) -> list[float]:
+        sent = import_module("covey").share(frame) if contender == SHARING else frame
+        return pool.all_at_once(task, [(sent, index) for index in range(24)])
+
+    return run(contender, work, [task((frame, index)) for index in range(24)], "polars")
+
+
+def large_bytes(contender: str) -> Samples:
+    return submits(contender, job_tasks.byte_at, os.urandom(32 * MIB))
+
+
+def stages(contender: str) -> Samples:
+    """Only covey's executor has submit_after(). With the others, the owner passes each array on."""
+    tasks = [*[job_tasks.add_one] * 8, job_tasks.last_of]
+
+    def chained(pool: Executor) -> list[float]:
+        future = pool.pool.submit(job_tasks.fill_64_mib, 0)
+        for task in tasks:
+            future = pool.pool.submit_after(task, future)
+        return [future.result()]
+
+    def passed_on(pool: Executor) -> list[Any]:
+        values = [0]
+        for task in job_tasks.fill_64_mib, *tasks:
+            values = pool.all_at_once(task, values)
+        return values
+
+    return run(contender, chained if contender == "covey" else passed_on, [8])
+
+
 def shared_dict(contender: str) -> Samples:
     """The one job that is changed for covey, by the call of share(), which is on the clock."""
     counts = {f"word {index}": index for index in range(300_000)}
@@ -124,6 +165,13 @@ JOBS: dict[str, Row] = {
     "whole-array": job("24 tasks that each read all of 256 MiB", whole_array, 1.5, 256),
     "dict": job("dict of 300,000 entries, 24 tasks", shared_dict, 10),
     "algebra": job("NumPy linear algebra", linear_algebra, 1),
-    "results": job("32 results of 32 MiB", large_results),
+    "results": job("32 results of 32 MiB", large_results, 2, 1024),
+    "stages": job("8 stages that pass 64 MiB on", stages, 3),
+    "bytes-submit": job("32 MiB of bytes in 24 submits", large_bytes, 2, 32 * (1 + WORKERS)),
+    "polars": dataclasses.replace(
+        job("100 MiB polars frame in 24 submits", polars_frame),
+        target={"ratio": 0.5, "to": [SHARING]},
+        contenders=(*OURS, SHARING),
+    ),
     "distinct": job("64 distinct arguments of 8 MiB", distinct_arguments),
 }

@@ -106,6 +106,12 @@ def snapshot(value: object, dumps: _Dumps, /) -> Snapshot: ...
 def load_snapshot(snapshot: Snapshot, /) -> tuple[Any, View]:
     """The value that snapshot() wrote, and the private view that its arrays are in."""
 
+def arrow_export(stream: object, /) -> tuple[object, list[object], int]:
+    """A schema and arrays that pickle, and the bytes of their buffers: see ext/codec/arrow.h."""
+
+def arrow_import(schema: object, array: object, /) -> tuple[object, object]:
+    """The capsules that __arrow_c_array__() gives."""
+
 def zeros(size: int, /) -> Snapshot: ...
 def has_views() -> bool:
     """Whether this process has any view that is shared."""

@@ -1,4 +1,5 @@
 /* The module covey._covey: its state, types and constants. _covey.pyi describes the interface. */
+#include "ext/codec/arrow.h"
 #include "ext/codec/leases.h"
 #include "ext/codec/numpy.h"
 #include "ext/codec/pickler.h"
@@ -159,7 +160,7 @@ static int execute(PyObject *module)
                 import("concurrent.futures", "CancelledError", &state->cancelled_error) &&
                 import("threading", "Condition", &state->condition_type) &&
                 import("pickle", "loads", &state->loads) && add_reducer_tables(module) &&
-                add_pickler(module);
+                add_pickler(module) && add_arrow(module);
     return done ? 0 : -1;
 }
 

@@ -28,6 +28,9 @@ struct covey__future_outcome covey__future_outcome(const covey_future *future);
 /* Whether the caller has the only reference, and so may write to the outcome's `data`. */
 bool covey__future_is_unshared(const covey_future *future);
 
+/* Whether the outcome's `data` is a private view. Dependents do not see what is written to that. */
+bool covey__future_is_mapped(const covey_future *future);
+
 /* covey_future_cancel() for a future known to be good, which leaves covey_last_error() alone. */
 bool covey__future_try_cancel(covey_future *future);
 

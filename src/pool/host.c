@@ -72,6 +72,11 @@ struct covey__future_outcome covey__future_outcome(const covey_future *future)
                                           .size = future->size};
 }
 
+bool covey__future_is_mapped(const covey_future *future)
+{
+    return future->is_mapped;
+}
+
 bool covey__future_is_unshared(const covey_future *future)
 {
     return atomic_load(&future->references) == 1;

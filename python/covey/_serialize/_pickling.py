@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .. import _covey
-from . import _arrays, _descriptors
+from . import _arrays, _descriptors, _polars
 from ._exceptions import reduce_exception
 
 Reducer: TypeAlias = Callable[[Any], Any]
@@ -108,6 +108,8 @@ def reduce_instance(value: Any, by_reference: bool) -> Any:
         return NotImplemented
     if issubclass(kind, BaseException):
         return reduce_exception(value)
+    if _polars.is_table(kind):
+        return _polars.reduce_table(value)
     return _arrays.reduce_array(value, by_reference) if _arrays.is_array(kind) else NotImplemented
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _covey
-from . import _pickling
+from . import _large_bytes, _pickling
 from ._call_pickler import CallPickler
 
 # How far into a call that is not pickled its handles are looked for.
@@ -145,6 +145,7 @@ def _forget(serial: int) -> None:
 
 def forget_released() -> None:
     """Drops a worker's copies of the objects whose handles and tasks have gone."""
+    _large_bytes.forget_released()
     # An idle worker allocates nothing, so the collector would never come to an object with cycles.
     if any(reference() is not None for reference in _drop_released()):
         gc.collect()

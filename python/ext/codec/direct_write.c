@@ -1,9 +1,13 @@
 /* The direct codec's writer: see direct.h. */
 #include "ext/codec/direct.h"
 
+#include "ext/codec/large_bytes.h"
 #include "ext/codec/numpy.h"
+#include "ext/codec/pickler.h"
 
 #define FIRST_SLOTS 16
+/* An object with so many references is likely to be in many items of a map. */
+#define MANY_REFERENCES 4
 
 /* An object that has been written, and has other references by which it may come again. */
 struct kept {
@@ -19,6 +23,7 @@ struct writer {
     uint32_t kept_count;
     size_t mutables;          /* counts the mutable objects met, repeats too */
     uint32_t kept_by_earlier; /* of the items that direct_write_items() is given */
+    bool writes_items;
     bool shares_mutable;
     bool has_kept_mutable;
     bool lacks_numpy; /* it has given up on a type of NumPy's, and knows none of those yet */
@@ -180,6 +185,14 @@ static bool write_of_numpy(struct writer *writer, PyObject *value, unsigned flag
     return numpy_write(writer->message, value, flag);
 }
 
+/* A pickle can send them as a snapshot. But items that have a pickle cannot be sent one by one. */
+static bool are_left_to_pickle(const struct writer *writer, PyObject *bytes)
+{
+    const struct sender *sender = writer->message->sender;
+    return is_large_bytes_of_call(sender, bytes) && !programs_dumps(sender) &&
+           (!writer->writes_items || Py_REFCNT(bytes) >= MANY_REFERENCES);
+}
+
 static bool write_object(struct writer *writer, PyObject *value, int depth)
 {
     struct message *message = writer->message;
@@ -201,7 +214,8 @@ static bool write_object(struct writer *writer, PyObject *value, int depth)
         written = write_text(message, value, flag);
     } else if (PyBytes_CheckExact(value)) {
         size_t size = (size_t)PyBytes_GET_SIZE(value);
-        written = direct_write_length(message, TAG_BYTES | flag, size) &&
+        written = !are_left_to_pickle(writer, value) &&
+                  direct_write_length(message, TAG_BYTES | flag, size) &&
                   write_string(message, value, PyBytes_AS_STRING(value), size);
     } else if (PyTuple_CheckExact(value)) {
         /* A tuple that holds itself has been kept on the way through its items. */
@@ -242,6 +256,7 @@ static bool write_whole(struct message *message, PyObject *value, struct direct_
     struct writer writer; /* its first slots are left unset */
     memset(&writer, 0, offsetof(struct writer, first_slots));
     writer.message = message;
+    writer.writes_items = items != NULL;
     bool written = items ? write_items(&writer, items) : write_value(&writer, value, 0);
     if (writer.slots != writer.first_slots && writer.slots)
         PyMem_Free(writer.slots);

@@ -49,13 +49,35 @@ bool message_add_piece(struct message *message, Py_buffer *view, enum piece_kind
         message->piece_room = room;
     }
     struct piece *piece = &message->pieces[message->piece_count++];
-    *piece = (struct piece){*view, message->head_size, kind, NULL};
+    *piece = (struct piece){
+        .view = *view, .position = message->head_size, .kind = kind, .size = (size_t)view->len};
     if (kind == PIECE_BUFFER && is_snapshot(view->obj)) {
         struct covey__snapshot *own = ((struct snapshot *)view->obj)->own;
         piece->kind = PIECE_SNAPSHOT;
         piece->snapshot = own ? covey__snapshot_ref(own) : NULL;
     }
     message->size += piece_size(piece, message->size);
+    return true;
+}
+
+bool message_replace_end(struct message *message, const void *end, size_t size,
+                         unsigned replacement)
+{
+    struct piece *last =
+        message->piece_count > 0 ? &message->pieces[message->piece_count - 1] : NULL;
+    bool ends_in_piece = last && last->position == message->head_size;
+    const unsigned char *data = ends_in_piece ? last->view.buf : message->head;
+    size_t length = ends_in_piece ? (size_t)last->view.len : message->head_size;
+    if (length < size || memcmp(data + length - size, end, size) != 0 ||
+        !message_add_byte(message, replacement))
+        return false;
+    if (ends_in_piece) {
+        last->view.len -= (Py_ssize_t)size;
+    } else {
+        message->head_size -= size;
+        message->head[message->head_size - 1] = (unsigned char)replacement;
+    }
+    message->size -= size;
     return true;
 }
 
@@ -86,21 +108,30 @@ void message_measure(struct message *message)
 
 typedef int put_fn(void *destination, size_t offset, const void *data, size_t size);
 
+static uint64_t first_word(const struct piece *frame)
+{
+    if (frame->kind == PIECE_BUFFER)
+        return (uint64_t)frame->view.len | (frame->is_bytes ? LENGTH_OF_BYTES : 0);
+    if (frame->kind == PIECE_SNAPSHOT)
+        return FRAME_SNAPSHOT;
+    return frame->is_bytes ? FRAME_BYTES : FRAME_VIEW;
+}
+
 static int put_piece(const struct piece *piece, size_t offset, put_fn *put, void *destination)
 {
     size_t length = (size_t)piece->view.len;
     if (piece->kind == PIECE_INLINE)
         return put(destination, offset, piece->view.buf, length);
-    uint64_t word = piece->kind == PIECE_BUFFER ? length
-                    : piece->kind == PIECE_VIEW ? FRAME_VIEW
-                                                : FRAME_SNAPSHOT;
+    uint64_t word = first_word(piece);
     int status = put(destination, offset, &word, sizeof word);
     if (status != COVEY_OK)
         return status;
     if (piece->kind == PIECE_BUFFER)
         return put(destination, offset + frame_size(offset), piece->view.buf, length);
     const void *locator = piece->kind == PIECE_VIEW ? &piece->snapshot->locator : piece->view.buf;
-    return put(destination, offset + sizeof word, locator, sizeof(struct covey__snapshot_locator));
+    struct snapshot_part part = {.offset = piece->offset, .size = piece->size};
+    memcpy(&part.locator, locator, sizeof part.locator);
+    return put(destination, offset + sizeof word, &part, sizeof part);
 }
 
 static inline int put_all(const struct message *message, put_fn *put, void *destination)

@@ -7,9 +7,9 @@
  *     TAG_PICKLE, the key of its lease (leases.h), length, stream, one frame for each out-of-band
  * buffer
  *
- * A frame is a length, padding and the buffer's bytes; or else FRAME_VIEW or FRAME_SNAPSHOT and the
- * locator of a snapshot, which whoever holds the message must keep alive. Only those two kinds
- * depend on the machine, and a result has neither.
+ * A frame is a length, padding and the buffer's bytes; or else one of the FRAME_ words and a struct
+ * snapshot_part, whose snapshot whoever holds the message must keep alive. Only that kind depends
+ * on the machine, and a result never has it.
  *
  * This file has the bytes: where they are gathered, and how they are read. value.h has the values.
  */
@@ -48,11 +48,19 @@ enum {
     FIRST_HEAD = 1024,
     LONG_COPY = 4096, /* bytes that are copied straight from their object, and not to the head */
     BUFFER_ALIGNMENT = 64,
-    LOCATOR_ROOM = 96 /* a locator and its padding: no job stores such a message inline */
+    LOCATOR_ROOM = 96 /* a snapshot_part and its padding: no job stores such a message inline */
 };
 
 #define FRAME_VIEW UINT64_MAX           /* the buffer is a private view of the snapshot */
 #define FRAME_SNAPSHOT (UINT64_MAX - 1) /* the buffer is a Snapshot object */
+#define FRAME_BYTES (UINT64_MAX - 2)    /* the buffer is a bytes object with the snapshot's data */
+#define LENGTH_OF_BYTES (UINT64_C(1) << 62) /* a bit of a length: the buffer is a bytes object */
+
+struct snapshot_part {
+    struct covey__snapshot_locator locator;
+    uint64_t offset; /* these two are for FRAME_VIEW */
+    uint64_t size;
+};
 
 /* Bytes that stay in their object until the message is written. */
 struct piece {
@@ -65,6 +73,10 @@ struct piece {
         PIECE_SNAPSHOT /* `view` is the locator */
     } kind;
     struct covey__snapshot *snapshot; /* a reference to the one that it names, or NULL */
+    size_t offset;                    /* these two say which part of that a PIECE_VIEW is */
+    size_t size;
+    bool is_bytes;       /* a frame that is to arrive as a bytes object */
+    bool needs_own_copy; /* so it gets no snapshot: see large_bytes.h */
 };
 
 /* How one side of a pool encodes. */
@@ -134,6 +146,10 @@ static inline bool message_add_byte(struct message *message, unsigned value)
 
 /* Takes over the view, also when it fails. */
 bool message_add_piece(struct message *message, Py_buffer *view, enum piece_kind kind);
+
+/* If it ends in those `size` bytes, all from one write, puts `replacement` in their place. */
+bool message_replace_end(struct message *message, const void *end, size_t size,
+                         unsigned replacement);
 
 /* Goes back to when it had this size, and no piece. */
 void message_rewind(struct message *message, size_t size);

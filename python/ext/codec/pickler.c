@@ -3,6 +3,7 @@
 #include "ext/codec/pickler.h"
 
 #include "ext/codec/direct.h"
+#include "ext/codec/large_bytes.h"
 #include "ext/codec/leases.h"
 #include "ext/codec/names.h"
 #include "ext/codec/numpy.h"
@@ -38,6 +39,12 @@ struct sink {
     struct output *output; /* while one thread uses it */
 };
 
+static bool send_out_of_band(struct output *output, PyObject *buffer)
+{
+    return (output->buffers || (output->buffers = PyList_New(0))) &&
+           PyList_Append(output->buffers, buffer) == 0;
+}
+
 static bool add_part(struct output *output, PyObject *part)
 {
     Py_buffer view;
@@ -47,6 +54,10 @@ static bool add_part(struct output *output, PyObject *part)
         sharing_scan(output->sharing, view.buf, (size_t)view.len);
     bool added;
     if (view.len >= LONG_COPY) {
+        if (output->rules && large_bytes_leave_stream(output->message, part)) {
+            PyBuffer_Release(&view);
+            return send_out_of_band(output, part);
+        }
         added = message_add_piece(output->message, &view, PIECE_INLINE);
     } else {
         added = message_add(output->message, view.buf, (size_t)view.len);
@@ -78,9 +89,7 @@ static PyObject *stays_in_band(struct sink *sink, PyObject *buffer)
         return NULL;
     if (view->len < LEAST_OUT_OF_BAND && !is_snapshot(view->obj))
         Py_RETURN_TRUE;
-    if (!output->buffers && !(output->buffers = PyList_New(0)))
-        return NULL;
-    return PyList_Append(output->buffers, buffer) < 0 ? NULL : Py_NewRef(Py_False);
+    return send_out_of_band(output, buffer) ? Py_NewRef(Py_False) : NULL;
 }
 
 static bool write_leaf(struct message *leaf, PyObject *object)
@@ -119,6 +128,12 @@ static bool hands_over(struct state *state, PyObject *object)
            PyDict_Contains(state->forking_reducers, (PyObject *)Py_TYPE(object)) != 0;
 }
 
+/* By its name, since polars may be imported at any time. The rules look more closely. */
+static bool may_be_of_polars(const PyTypeObject *type)
+{
+    return strcmp(type->tp_name, "DataFrame") == 0 || strcmp(type->tp_name, "Series") == 0;
+}
+
 /* Pickle calls it for every object but those of its own few types, so most must stay in C. */
 static PyObject *reducer_override(struct sink *sink, PyObject *object)
 {
@@ -136,7 +151,7 @@ static PyObject *reducer_override(struct sink *sink, PyObject *object)
         type->tp_finalize || (is_registered && hands_over(sink->state, object));
     bool needs_rules = is_registered || output->rules->sees_all || PyCallable_Check(object) ||
                        PyExceptionInstance_Check(object) || PyObject_CheckBuffer(object) ||
-                       PyModule_Check(object);
+                       PyModule_Check(object) || may_be_of_polars(type);
     return needs_rules ? PyObject_CallOneArg(output->rules->reduce, object)
                        : Py_NewRef(Py_NotImplemented);
 }
@@ -222,10 +237,15 @@ static int add_frames(struct message *message, PyObject *buffers)
 {
     for (Py_ssize_t i = 0; buffers && i < PyList_GET_SIZE(buffers); i++) {
         Py_buffer view;
-        if (PyObject_GetBuffer(PyList_GET_ITEM(buffers, i), &view, PyBUF_ANY_CONTIGUOUS) < 0)
+        PyObject *buffer = PyList_GET_ITEM(buffers, i);
+        bool was_made_for_pickle = Py_REFCNT(buffer) == 1;
+        if (PyObject_GetBuffer(buffer, &view, PyBUF_ANY_CONTIGUOUS) < 0)
             return -1;
         if (!message_add_piece(message, &view, PIECE_BUFFER))
             return discard(PyErr_NoMemory());
+        struct piece *frame = &message->pieces[message->piece_count - 1];
+        frame->is_bytes = PyBytes_CheckExact(buffer);
+        frame->needs_own_copy = frame->is_bytes && was_made_for_pickle;
     }
     return 0;
 }
@@ -312,17 +332,28 @@ int pickle_write_items(struct message *message, PyObject *items, PyObject *last,
     return result < 0 ? -1 : 0;
 }
 
+static PyObject *part_of_view(struct state *state, PyObject *view, struct snapshot_part part)
+{
+    const char *data = ((struct view *)view)->view->data;
+    return block_new(&(struct reader){.state = state, .view = view}, data + part.offset,
+                     (size_t)part.size);
+}
+
 static PyObject *read_locator(struct reader *reader, uint64_t kind)
 {
-    struct covey__snapshot_locator locator;
+    struct snapshot_part part;
     const unsigned char *bytes = reader_take(reader, LOCATOR_ROOM);
     if (!bytes)
         return NULL;
-    memcpy(&locator, bytes, sizeof locator);
-    PyObject *object = kind == FRAME_VIEW ? private_view_of(reader->state, &locator)
-                                          : snapshot_from(reader->state, &locator);
+    memcpy(&part, bytes, sizeof part);
+    PyObject *object = kind == FRAME_VIEW ? private_view_of(reader->state, &part.locator)
+                                          : snapshot_from(reader->state, &part.locator);
     if (object && reader->received && PyList_Append(reader->received, object) < 0)
         Py_CLEAR(object);
+    if (object && kind == FRAME_BYTES)
+        Py_SETREF(object, large_bytes_of(object));
+    if (object && kind == FRAME_VIEW && part.size < part.locator.size)
+        Py_SETREF(object, part_of_view(reader->state, object, part));
     return object;
 }
 
@@ -331,12 +362,16 @@ static PyObject *read_frame(struct reader *reader)
     uint64_t word;
     if (!reader_word(reader, &word))
         return NULL;
-    if ((word == FRAME_VIEW || word == FRAME_SNAPSHOT) && !reader->owner)
+    if (word >= FRAME_BYTES && !reader->owner)
         return read_locator(reader, word);
-    if (word > reader->size)
+    uint64_t length = word & ~LENGTH_OF_BYTES;
+    if (length > reader->size)
         return reader_fail();
-    const void *data = reader_take_aligned(reader, BUFFER_ALIGNMENT, (size_t)word);
-    return data ? block_new(reader, data, (size_t)word) : NULL;
+    const void *data = reader_take_aligned(reader, BUFFER_ALIGNMENT, (size_t)length);
+    if (!data)
+        return NULL;
+    return word & LENGTH_OF_BYTES ? PyBytes_FromStringAndSize(data, (Py_ssize_t)length)
+                                  : block_new(reader, data, (size_t)length);
 }
 
 /* The primed objects, and then the frames. */

@@ -1,6 +1,8 @@
 /* Putting snapshots in the place of large buffers: see repeats.h. */
 #include "ext/codec/repeats.h"
 
+#include "snapshot/result.h"
+
 /* Other threads are let in while so many bytes are read. */
 #define LONG_READ ((size_t)4 << 20)
 /* After a comparison of so many bytes has found no change, the calls that follow at once are held.
@@ -18,7 +20,8 @@ struct checked_buffer {
 
 static bool is_large(const struct piece *piece)
 {
-    return piece->kind == PIECE_BUFFER && (size_t)piece->view.len >= COVEY__LEAST_SNAPSHOT;
+    return piece->kind == PIECE_BUFFER && !piece->needs_own_copy &&
+           (size_t)piece->view.len >= COVEY__LEAST_SNAPSHOT;
 }
 
 /* Called under the lock, as are the next two. */
@@ -142,9 +145,25 @@ static size_t take_answers(struct repeats *repeats, struct message *message, int
     return read;
 }
 
+/* A buffer that came as a result, and has not been written to since, has its snapshot already. */
+static void replace_results(struct message *message)
+{
+    for (size_t i = 0; i < message->piece_count; i++) {
+        struct piece *piece = &message->pieces[i];
+        if (!is_large(piece))
+            continue;
+        piece->snapshot = covey__result_find(piece->view.buf, piece->size, &piece->offset);
+        if (piece->snapshot) {
+            piece->kind = PIECE_VIEW;
+            message_measure(message);
+        }
+    }
+}
+
 size_t repeats_replace(struct repeats *repeats, struct covey__snapshot_cache *cache,
                        struct message *message, int64_t made_ns, bool for_many)
 {
+    replace_results(message);
     size_t count = 0;
     for (size_t i = 0; i < message->piece_count; i++)
         count += is_large(&message->pieces[i]);

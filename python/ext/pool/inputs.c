@@ -170,7 +170,7 @@ static int become_decoder(struct task *task, PyObject **encoded)
     }
 }
 
-/* Arrays may use the payload's memory only if no task is going to read it. */
+/* Arrays may use the payload's memory only if no task is going to read that. */
 int task_decode(struct task *task)
 {
     struct core *core = task_core(task);
@@ -187,7 +187,8 @@ int task_decode(struct task *task)
         Py_REFCNT(PyTuple_GET_ITEM(encoded, 0)) == 1 && covey__future_is_unshared(future);
     struct covey__future_outcome end = covey__future_outcome(future);
     struct reader reader = {core->state, end.data, end.size,
-                            .owner = is_last_reader ? future : NULL};
+                            .owner =
+                                is_last_reader || covey__future_is_mapped(future) ? future : NULL};
     enum outcome outcome = job_read_outcome(core, covey__job_of(future), &reader,
                                             PyTuple_GET_ITEM(encoded, 1), &value);
     activity_end(&decoding);
