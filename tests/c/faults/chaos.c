@@ -1,7 +1,7 @@
 /*
  * Everything at once: threads submit tasks of mixed sizes and wait for them in every way, while
- * others cancel and stop them, one maps tiny items, and workers get SIGKILL. Some tasks are retried
- * after a delay. Each outcome must have its cause on record.
+ * others cancel and stop them, one maps tiny items, one reads streams, and workers get SIGKILL.
+ * Some tasks are retried after a delay. Each outcome must have its cause on record.
  */
 #include "faults/common.h"
 
@@ -22,6 +22,7 @@
 #define LEAST_IN_BLOCK ((uint32_t)8 << 20) /* from this size up, a result is handed over */
 #define PIDS (1 << 22)
 #define LONGEST_MAP 8000
+#define LONGEST_STREAM 3000 /* more than a task may run ahead */
 
 enum deed {
     SUCCEED,
@@ -50,6 +51,7 @@ struct book {
         atomic_int runs;
     } entries[SUBMITTERS * LONGEST_BATCH];
     atomic_uchar item_runs[LONGEST_MAP];
+    atomic_uint values_emitted; /* by the one stream that runs */
 };
 
 /* One task as its submitter knows it. `lock` guards `future` and what meddlers note. */
@@ -72,6 +74,7 @@ struct chaos {
     uint64_t kills_wanted;
     _Atomic uint64_t ids;
     _Atomic uint64_t kills;
+    uint64_t streams;
     uint64_t items;                               /* of maps */
     _Atomic uint64_t outcomes[1 - COVEY_EBROKEN]; /* by negated status */
     atomic_bool over;
@@ -433,6 +436,94 @@ static void *run_maps(void *context)
     return NULL;
 }
 
+struct stream_order {
+    uint64_t seed;
+    uint32_t count;
+    uint32_t deed; /* after the last value */
+};
+
+static size_t value_size(uint64_t seed, uint32_t index)
+{
+    uint64_t random = seed + index;
+    size_t most = random_below(&random, 2000) == 0 ? LARGEST
+                  : random_below(&random, 50) == 0 ? 8192
+                                                   : 24;
+    return random_below(&random, most);
+}
+
+static TASK(emit_values)
+{
+    const struct stream_order *order = arg;
+    static unsigned char value[LARGEST];
+    for (uint32_t i = 0; i < order->count; i++) {
+        size_t length = value_size(order->seed, i);
+        fill_pattern(value, length, order->seed + i);
+        if (covey_task_emit(task, value, length) != COVEY_OK)
+            return 0;
+        ((struct book *)ledger())->values_emitted = i + 1;
+    }
+    if (order->deed == CRASH)
+        die_of(SIGSEGV);
+    return order->deed == FAIL ? 7 : 0;
+}
+
+/* However it ends, the reader gets what was emitted: each value once, whole and in order. */
+static void stream_once(struct actor *actor)
+{
+    struct chaos *chaos = actor->chaos;
+    enum deed deed = one_in(actor, 5) ? FAIL : isolates() && one_in(actor, 20) ? CRASH : SUCCEED;
+    struct stream_order order = {random_bits(&actor->random),
+                                 (uint32_t)random_below(&actor->random, LONGEST_STREAM), deed};
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.retries = isolates() && one_in(actor, 2);
+    if (one_in(actor, 4))
+        add_delayed_retries(actor, &options);
+    options.time_limit_ns = one_in(actor, 20) ? COVEY_MS(1) : 0;
+    uint64_t stop_at = random_below(&actor->random, (uint64_t)10 * LONGEST_STREAM);
+    struct book *book = ledger();
+    book->values_emitted = 0;
+    covey_future *future;
+    require(covey_submit_with(chaos->pool, emit_values, &order, sizeof order, &options,
+                              COVEY_FOREVER, &future) == COVEY_OK);
+
+    bool stopped = false;
+    uint32_t read = 0;
+    const void *data;
+    size_t size;
+    int status;
+    for (; (status = covey_future_next(future, PATIENCE, &data, &size)) == COVEY_OK; read++) {
+        require(size == value_size(order.seed, read) && has_pattern(data, size, order.seed + read));
+        if (read == stop_at)
+            stopped = covey_future_stop(future) == COVEY_OK;
+        if (one_in(actor, LONGEST_STREAM))
+            sleep_ns(COVEY_MS(3));
+    }
+
+    covey_future_report report = COVEY_FUTURE_REPORT_INIT;
+    require(covey_future_info(future, &report) == COVEY_OK);
+    require(read == book->values_emitted || read == book->values_emitted + 1);
+    require(status == (report.status == COVEY_OK ? COVEY_EEND : report.status));
+    require(stopped == (status == COVEY_ESTOPPED));
+    if (status == COVEY_EEND || status == COVEY_EFAILED)
+        require(read == order.count && deed == (status == COVEY_EEND ? SUCCEED : FAIL));
+    else if (status == COVEY_ECRASHED)
+        require(report.signal == SIGKILL ? atomic_exchange(&chaos->shot[report.pid], false)
+                                         : deed == CRASH && read == order.count);
+    else
+        require(stopped || (status == COVEY_EOVERTIME && options.time_limit_ns > 0));
+    chaos->outcomes[-report.status]++;
+    chaos->streams++;
+    covey_future_free(future);
+}
+
+static void *read_streams(void *context)
+{
+    struct actor *actor = context;
+    for (; !actor->chaos->over; sleep_ns(COVEY_MS(10)))
+        stream_once(actor);
+    return NULL;
+}
+
 static void *meddle(void *context)
 {
     struct actor *actor = context;
@@ -489,7 +580,7 @@ static struct chaos *chaos_new(uint64_t tasks_per_kill, bool recycles)
 /* Goes on for so many more kills, and the tasks that go with them. */
 static void rage(struct chaos *chaos, uint64_t kills)
 {
-    struct actor actors[SUBMITTERS + 3];
+    struct actor actors[SUBMITTERS + 4];
     pthread_t threads[COUNT(actors)];
     chaos->kills_wanted += kills;
     chaos->over = false;
@@ -498,6 +589,7 @@ static void rage(struct chaos *chaos, uint64_t kills)
         threads[i] = start_thread(i < SUBMITTERS        ? submit_batches
                                   : i == SUBMITTERS     ? meddle
                                   : i == SUBMITTERS + 1 ? kill_workers
+                                  : i == SUBMITTERS + 2 ? read_streams
                                                         : run_maps,
                                   &actors[i]);
     }
@@ -514,6 +606,7 @@ static void chaos_free(struct chaos *chaos)
     covey_pool_free(chaos->pool);
     printf("%" PRIu64 " tasks, %" PRIu64 " kills, %" PRIu64 " restarts, %" PRIu64 " retries\n",
            stats.submitted, (uint64_t)chaos->kills, stats.restarts, stats.retries);
+    printf("%" PRIu64 " of the tasks were streams\n", chaos->streams);
     const struct {
         int status;
         uint64_t count;
@@ -525,7 +618,7 @@ static void chaos_free(struct chaos *chaos)
         assert_int_equal(counts[i].count, chaos->outcomes[-counts[i].status]);
         assert_true(counts[i].count > 0 || (counts[i].status == COVEY_ECRASHED && !isolates()));
     }
-    assert_int_equal(stats.submitted, chaos->ids + chaos->items);
+    assert_int_equal(stats.submitted, chaos->ids + chaos->streams + chaos->items);
     assert_int_equal(stats.queued + stats.running + stats.broken, 0);
     assert_int_equal(((struct book *)ledger())->offences, 0);
     ledger_free();
