@@ -136,7 +136,9 @@ DICTS = {
 }
 FIVE = {"ratio": 5, "to": ["multiprocessing.Queue"]}
 
-ROWS: dict[str, tuple[str, Callable[[Any, int], float], dict[str, Any], Any]] = {
+Rows = dict[str, tuple[str, Callable[[Any, int], float], dict[str, Any], Any]]
+
+ROWS: Rows = {
     "tuples": ("queue of small tuples", partial(stream, "tuple", 1, 0), QUEUES, FIVE),
     "objects": ("queue of dataclass objects", partial(stream, "object", 1, 0), QUEUES, FIVE),
     "blocks": ("queue of 8, 1 MiB items", partial(stream, "block", 1, 8), QUEUES, FIVE),
@@ -164,8 +166,8 @@ def calibrate(sample: Callable[[int], float]) -> int:
         count *= 3
 
 
-def measure(key: str, rounds: int) -> dict[str, Any]:
-    title, work, contenders, target = ROWS[key]
+def measure(known: Rows, key: str, rounds: int) -> dict[str, Any]:
+    title, work, contenders, target = known[key]
     counts = {name: calibrate(partial(work, new)) for name, new in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     order = list(contenders)
@@ -185,20 +187,20 @@ def measure(key: str, rounds: int) -> dict[str, Any]:
     }
 
 
-def main() -> None:
+def main(known: Rows, description: str | None) -> None:
     sys.path.append(str(Path(__file__).resolve().parent.parent))
     import report
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rows", nargs="+", choices=list(known), default=list(known))
     parser.add_argument("--rounds", type=int, default=5, help="samples of each (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     options = parser.parse_args()
-    rows = [measure(key, options.rounds) for key in options.rows]
+    rows = [measure(known, key, options.rounds) for key in options.rows]
     print(report.table(rows))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(ROWS, __doc__)
