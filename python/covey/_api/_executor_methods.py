@@ -289,8 +289,7 @@ class CoreExecutor(Executor):
         if not first:  # an empty map asks nothing of the pool
             return super()._start_map(fn, (), options, None)
 
-        items = itertools.chain(iter(first), items)  # that iterator lets go of its list at the end
-        del first
+        items = itertools.chain(map(first.pop, [0]), items)  # so that nothing keeps the first
         held = _HeldItems() if options.gives_items else None
         if held is not None:
             items = held.hold(items)

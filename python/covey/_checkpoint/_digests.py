@@ -266,7 +266,7 @@ def _is_plain_array(value: Any) -> bool:
 def _is_dense_tensor(value: Any) -> bool:
     torch: Any = sys.modules.get("torch")
     return (
-        isinstance(value, getattr(torch, "Tensor", ()))
+        issubclass(type(value), getattr(torch, "Tensor", ()))
         and value.layout == torch.strided
         and not (value.is_quantized or value.is_meta or value.is_nested)
     )
