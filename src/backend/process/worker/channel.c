@@ -54,12 +54,22 @@ bool covey__channel_writer_has_room(struct covey__channel_writer *writer, bool w
     return is_collected(writer, allowed) || (wait && await_collection(writer, allowed));
 }
 
-/* The spill is used from its start again whenever all that was in it has been collected. */
-static bool is_spill_free(struct covey__channel_writer *writer)
+static const struct covey__spill_usage *spill_usage(struct covey__channel_writer *writer)
 {
-    if (writer->spill_used > 0 && is_collected(writer, writer->head - writer->spill_head))
-        writer->spill_used = 0;
-    return writer->spill_used == 0;
+    writer->consumed = atomic_load(&writer->channel->consumed);
+    covey__spill_usage_update(&writer->spill_usage, writer->head, writer->consumed);
+    return &writer->spill_usage;
+}
+
+static size_t await_spill_room(struct covey__channel_writer *writer, size_t size)
+{
+    for (;;) {
+        const struct covey__spill_usage *usage = spill_usage(writer);
+        size_t offset = covey__spill_usage_find_room(usage, size);
+        if (offset == 0 || offset + size <= SPILL_BUDGET)
+            return offset;
+        await_collection(writer, writer->head - usage->parts[0].head);
+    }
 }
 
 static int extend_spill(struct covey__channel_writer *writer, size_t size)
@@ -112,9 +122,8 @@ void *covey__channel_writer_reserve_copied(struct covey__channel_writer *writer,
 {
     if (size <= COVEY__INLINE_RESULT)
         return next_record(writer) + 1;
-    while (!is_spill_free(writer) && writer->spill_used + size > SPILL_BUDGET)
-        await_collection(writer, writer->head - writer->spill_head);
-    size_t end = covey__round_up(writer->spill_used + size, COVEY__PAGE);
+    writer->spill_offset = await_spill_room(writer, size);
+    size_t end = covey__round_up(writer->spill_offset + size, COVEY__PAGE);
     if (writer->trim_at == COVEY_FOREVER)
         writer->trim_at = covey__deadline(COVEY__TRIM_NS);
     if (grow_spill(writer, end) != COVEY_OK)
@@ -122,7 +131,7 @@ void *covey__channel_writer_reserve_copied(struct covey__channel_writer *writer,
     if (end > writer->spill_peak)
         writer->spill_peak = end;
     writer->spilled = true;
-    return writer->spill.data + writer->spill_used;
+    return writer->spill.data + writer->spill_offset;
 }
 
 void covey__channel_writer_publish(struct covey__channel_writer *writer,
@@ -148,9 +157,10 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
         memcpy(in_ring + 1, &span, sizeof span);
         writer->block_head = writer->head;
     } else if (record.spilled == COVEY__IN_SPILL) {
-        memcpy(in_ring + 1, &(struct covey__span){writer->spill_used, size}, record.size);
-        writer->spill_used += covey__round_up(size, 64);
-        writer->spill_head = writer->head;
+        memcpy(in_ring + 1, &(struct covey__span){writer->spill_offset, size}, record.size);
+        size_t end = writer->spill_offset + covey__round_up(size, 64);
+        covey__spill_usage_add(&writer->spill_usage,
+                               (struct covey__spill_part){writer->spill_offset, end, writer->head});
     }
     writer->spilled = false;
     COVEY__KILL_POINT("worker: wrote the record");
@@ -159,7 +169,7 @@ void covey__channel_writer_publish(struct covey__channel_writer *writer,
 
 void covey__channel_writer_trim(struct covey__channel_writer *writer)
 {
-    size_t keep = is_spill_free(writer) ? 0 : covey__round_up(writer->spill_used, COVEY__PAGE);
+    size_t keep = covey__round_up(covey__spill_usage_end(spill_usage(writer)), COVEY__PAGE);
     if (keep < writer->spill_peak)
         keep = writer->spill_peak;
     if (keep < writer->spill_committed) {

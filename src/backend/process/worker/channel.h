@@ -3,6 +3,7 @@
 #define COVEY_BACKEND_PROCESS_WORKER_CHANNEL_H
 
 #include "backend/process/worker/result_block.h"
+#include "backend/process/worker/spill_usage.h"
 #include "base/kill_point.h"
 #include "linux/descriptor.h"
 
@@ -16,12 +17,12 @@ struct covey__channel_writer {
     uint32_t head;
     uint32_t consumed; /* when it last looked */
     struct covey__spill spill;
-    size_t spill_used;      /* by records that may not have been collected */
+    struct covey__spill_usage spill_usage;
+    size_t spill_offset;    /* of the present payload, if that is `spilled` */
     size_t spill_committed; /* the bytes that have their pages */
-    uint32_t spill_head;    /* `head` after the last such record */
     size_t spill_peak;      /* since the last trim */
     int64_t trim_at;
-    bool spilled;                     /* the present payload is at `spill_used` */
+    bool spilled;
     struct covey__result_block block; /* has the present payload while it is mapped */
     uint32_t block_head;              /* `head` after the last record that names a block */
 };
