@@ -200,3 +200,41 @@ TEST(a_process_that_may_not_write_marks_still_gets_many_views)
     release_snapshots();
     covey__snapshot_release(other);
 }
+
+static void *view_and_release(void *seed)
+{
+    for (int i = 0; i < 200; i++) {
+        struct covey__snapshot *snapshot;
+        struct covey__snapshot_view *view;
+        require(covey__snapshot_of(&snapshot, seed, sizeof(uint64_t)) == COVEY_OK);
+        require(covey__view_open(&view, &snapshot->locator, COVEY__VIEW_READ) == COVEY_OK);
+        covey__snapshot_release(snapshot);
+        covey__snapshots_collect();
+        require(*(const uint64_t *)view->data == *(const uint64_t *)seed);
+        covey__view_close(view);
+    }
+    return NULL;
+}
+
+TEST(threads_open_and_close_many_views_while_another_forks)
+{
+    struct covey__snapshot *other = make_snapshots();
+    open_views(COVEY__VIEW_READ);
+    uint64_t seeds[] = {1, 2};
+    pthread_t threads[] = {start_thread(view_and_release, &seeds[0]),
+                           start_thread(view_and_release, &seeds[1])};
+    for (int i = 0; i < 4; i++) {
+        pid_t child = fork_or_abort();
+        while (child == 0)
+            raise(SIGSTOP);
+        kill_and_reap(child);
+    }
+    for (size_t i = 0; i < COUNT(threads); i++)
+        pthread_join(threads[i], NULL);
+    release_snapshots();
+    assert_int_equal(count_kept(other), MANY);
+    require_views_intact();
+    close_views(SIZE_MAX);
+    assert_int_equal(count_kept(other), 0);
+    covey__snapshot_release(other);
+}
