@@ -16,7 +16,7 @@ from typing import Any
 import meters
 from contenders import CONTENDERS, Executor
 from meters import Sample, metered, require, timed
-from tasks import SPIN_NS, echo, parse, read_byte, spin
+from tasks import SPIN_NS, echo, echo_with, parse, read_byte, spin
 
 Samples = Iterator[Sample]
 
@@ -50,6 +50,24 @@ def no_op_tasks(contender: str, workers: int = WORKERS) -> Samples:
     pool, items = warm_pool(contender, workers), list(range(2000))
     while True:
         yield timed(partial(pool.all_at_once, echo, items), items.__eq__, lambda s: len(items) / s)
+
+
+def per_worker_cost(contender: str) -> Samples:
+    """The same tasks on the same pool, with a handle and with None in its place."""
+    import covey
+
+    pool, items = warm_pool(contender), list(range(2000))
+    submit, model = pool.pool.submit, covey.per_worker(dict)
+
+    def seconds(first: object) -> float:
+        def work() -> list[int]:
+            return pool.collect([submit(echo_with, first, item) for item in items])
+
+        return timed(work, items.__eq__, float).value
+
+    seconds(model)
+    while True:
+        yield Sample(seconds(model) / seconds(None))
 
 
 def round_trip(contender: str) -> Samples:
@@ -238,6 +256,15 @@ ROWS = {
     "efficiency": Row("efficiency on 100 µs tasks", "%", True, {"at_least": 90}, efficiency),
     "start": Row("start, first result, shut down", "ms", False, 1, life_cycle, rounds=25),
     "threads": Row("no-op tasks on threads", "tasks/s", True, 5, no_op_tasks, THREADS),
+    "per_worker": Row(
+        "a task with a per_worker argument, over a plain one",
+        "times",
+        False,
+        {"at_most": 1.3},
+        per_worker_cost,
+        GROWING,
+        rounds=7,
+    ),
     "growth": Row(
         "time per task, 1M pending over 100k",
         "times",

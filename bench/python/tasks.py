@@ -23,6 +23,10 @@ def echo(value: T) -> T:
     return value
 
 
+def echo_with(_model: object, value: T) -> T:
+    return value
+
+
 def spin(value: T) -> T:
     """Uses 100 µs of CPU time, however often it is preempted."""
     end = time.thread_time_ns() + SPIN_NS

@@ -39,7 +39,9 @@ with _own_imports.Eagerly():
     from ._ipc._queue import Queue, ShutDown
     from ._ipc._shared_dict import SharedDict
     from ._serialize._arrays import shared_array
+    from ._serialize._per_worker import per_worker
     from ._serialize._shares import share
+    from ._this_worker import worker_index
 
 __all__ = [
     "ALL_COMPLETED",
@@ -77,7 +79,9 @@ __all__ = [
     "WorkerStats",
     "__version__",
     "as_completed",
+    "per_worker",
     "share",
     "shared_array",
     "wait",
+    "worker_index",
 ]

@@ -7,6 +7,10 @@ from typing import Any, Final, Self, TypeAlias, TypeVar, final
 from typing_extensions import disjoint_base
 
 version: Final[str]
+RETRY_OVERTIME: Final[int]
+RETRY_MEMORY_LIMIT: Final[int]
+ATTACHMENT: Final[int]
+STACK_ATTACHMENT: Final[int]
 MOST_WORKERS: Final[int]
 LEAST_OUT_OF_BAND: Final[int]
 pool_finalizer: Any
@@ -155,6 +159,11 @@ class Core:
     def starting(self) -> bool:
         """Whether this thread is in the middle of starting a worker."""
     def start(self) -> None: ...
+    def start_all(self) -> None:
+        """Has every missing worker started, and does not wait for any to be ready."""
+    def limit_initializers(self, limit_ns: int, /) -> None: ...
+    def worker_activity(self, index: int, /) -> tuple[bool, object, int]:
+        """Whether it is starting, the function that it runs or None, and for how many ns."""
     def lend(self) -> object:
         """Starts the pool. The handle is for covey._covey_mpi, and keeps it from being freed."""
     def set_size(self, workers: int, /) -> None: ...
@@ -207,6 +216,10 @@ class Submitter:
         memory_limit: int,
         grace_ns: int,
         priority: int,
+        retry_on: bytes | tuple[type[Exception], ...] | None,
+        retried_limits: int,
+        retry_delay_ns: int,
+        recipes: dict[int, Any],
         /,
     ) -> Submitter: ...
     @property
@@ -352,7 +365,9 @@ class FutureTask(Task):
 # The types that a Pickler asks its rules about, and the names that a worker must not send as such.
 forking_reducers: dict[type, Callable[[Any], Any]]
 own_reducers: dict[type, None]
-share_handles: set[int]
+share_handles: set[object]
+per_worker_objects: dict[int, Any]
+per_worker_hooks: dict[str, Callable[..., Any]]
 names_with_tokens: set[str]
 
 def attach(index: int, owner: int, mark: int, fds: tuple[int, ...], /) -> object: ...
@@ -390,6 +405,11 @@ class CountedLock:
     def __enter__(self) -> bool: ...
     def __exit__(self, *exception: object) -> None: ...
 
+def call_off_the_clock(
+    worker: object, activity: bytes, patience_ns: int, function: Callable[[], Any], /
+) -> Any:
+    """The call's time, up to that patience, does not count against the task's limit."""
+
 def note_import(worker: object, activity: bytes, patience: float, /) -> None: ...
 def open_pidfd(pid: int, /) -> int | None:
     """None on an old kernel, or in a sandbox."""
@@ -412,6 +432,7 @@ def call_on_owner(worker: object, /) -> None: ...
 def serve(
     worker: object,
     dumps: _Dumps,
+    classify: Callable[[int, BaseException, bytes], tuple[int, bool]],
     report: Callable[[int, BaseException, Any], object],
     undo: list[Callable[[], None]],
     forget_released: Callable[[], None],

@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from . import _covey
 from ._chunks import run_chunk
 from ._emitting import emit_values
 
@@ -91,6 +92,8 @@ def name_of(function: Any) -> str:
     while isinstance(function, functools.partial):
         is_wrapper = function.func is run_chunk or function.func is emit_values
         function = function.args[0] if is_wrapper else function.func
+    if describe := getattr(type(function), "_name_in_errors", None):
+        return str(describe(function))
     name = getattr(function, "__qualname__", None)
     return name if isinstance(name, str) else type(function).__qualname__
 
@@ -100,4 +103,11 @@ def summarize(error: BaseException) -> str:
 
 
 def for_engine(message: str) -> bytes:
-    return message.replace("\0", r"\0").encode(errors="backslashreplace")
+    escaped = message.replace("\0", r"\0").replace(chr(_covey.ATTACHMENT), r"\x1e")
+    return escaped.encode(errors="backslashreplace")
+
+
+def split_attachment(why_broken: str) -> tuple[str, int, str]:
+    """A broken pool's message, and the kind and text of its attachment: see embed/processes.h."""
+    message, _, attached = why_broken.partition(chr(_covey.ATTACHMENT))
+    return message, ord(attached[:1] or "\0"), attached[1:]

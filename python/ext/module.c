@@ -54,6 +54,10 @@ static bool add_constants(PyObject *module)
         {"LOADING", STAGE_LOADING},
         {"RUNNING", STAGE_RUNNING},
         {"DUMPING", STAGE_DUMPING},
+        {"RETRY_OVERTIME", COVEY_RETRY_OVERTIME},
+        {"RETRY_MEMORY_LIMIT", COVEY_RETRY_MEMORY_LIMIT},
+        {"ATTACHMENT", COVEY__ATTACHMENT},
+        {"STACK_ATTACHMENT", COVEY__STACK_ATTACHMENT},
         {"MOST_WORKERS", COVEY__MOST_WORKERS},
         {"LEAST_OUT_OF_BAND", LEAST_OUT_OF_BAND},
         {"NO_MEMORY", COVEY_ENOMEM},
@@ -136,10 +140,14 @@ static bool add_reducer_tables(PyObject *module)
     state->leases = PyDict_New();
     state->names_with_tokens = PySet_New(NULL);
     state->share_handles = PySet_New(NULL);
+    state->per_worker_objects = PyDict_New();
+    state->per_worker_hooks = PyDict_New();
     return import("copyreg", "dispatch_table", &state->copyreg_reducers) &&
            PyModule_AddObjectRef(module, "forking_reducers", state->forking_reducers) == 0 &&
            PyModule_AddObjectRef(module, "leases", state->leases) == 0 &&
            PyModule_AddObjectRef(module, "own_reducers", state->own_reducers) == 0 &&
+           PyModule_AddObjectRef(module, "per_worker_objects", state->per_worker_objects) == 0 &&
+           PyModule_AddObjectRef(module, "per_worker_hooks", state->per_worker_hooks) == 0 &&
            PyModule_AddObjectRef(module, "share_handles", state->share_handles) == 0 &&
            PyModule_AddObjectRef(module, "names_with_tokens", state->names_with_tokens) == 0;
 }
@@ -187,6 +195,8 @@ static int traverse(PyObject *module, visitproc visit, void *arg)
     Py_VISIT(state->forking_reducers);
     Py_VISIT(state->own_reducers);
     Py_VISIT(state->share_handles);
+    Py_VISIT(state->per_worker_objects);
+    Py_VISIT(state->per_worker_hooks);
     return 0;
 }
 
@@ -213,6 +223,8 @@ static int clear(PyObject *module)
     Py_CLEAR(state->forking_reducers);
     Py_CLEAR(state->own_reducers);
     Py_CLEAR(state->share_handles);
+    Py_CLEAR(state->per_worker_objects);
+    Py_CLEAR(state->per_worker_hooks);
     return 0;
 }
 
@@ -243,6 +255,7 @@ static PyMethodDef functions[] = {
     {"call_on_owner", call_on_owner, METH_O, NULL},
     {"current_lease", current_lease, METH_O, NULL},
     {"emit_all", emit_all, METH_VARARGS, NULL},
+    {"call_off_the_clock", call_off_the_clock, METH_VARARGS, NULL},
     {"note_import", note_import, METH_VARARGS, NULL},
     {"open_pidfd", open_pidfd, METH_VARARGS, NULL},
     {"open_memfd", open_memfd, METH_VARARGS, NULL},

@@ -76,6 +76,10 @@ static inline int PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **va
     X(_start_process)                                                                              \
     X(_refusal)                                                                                    \
     X(_start_thread)                                                                               \
+    X(_token)                                                                                      \
+    X(args)                                                                                        \
+    X(func)                                                                                        \
+    X(keywords)                                                                                    \
     X(acquire)                                                                                     \
     X(add_cancelled)                                                                               \
     X(add_exception)                                                                               \
@@ -122,8 +126,10 @@ struct state {
     _Atomic(PyObject *) numpy;        /* see numpy.c */
     PyObject *copyreg_reducers;       /* these three are dicts by type */
     PyObject *forking_reducers;       /* multiprocessing's */
-    PyObject *share_handles;          /* a set, which is empty unless covey.share() is in use */
-    PyObject *own_reducers;           /* filled by python/covey/_serialize/_pickling.py */
+    PyObject *share_handles;          /* a set, empty unless share() or per_worker() is in use */
+    PyObject *per_worker_objects;     /* these two are dicts that Python fills: see per_worker.h */
+    PyObject *per_worker_hooks;
+    PyObject *own_reducers;      /* filled by python/covey/_serialize/_pickling.py */
     PyObject *names_with_tokens; /* filled by Python too; its lock also guards `recent_names` */
     PyObject *recent_names[RECENT_NAMES];
     PyObject *buffers_keyword; /* ("buffers",) */

@@ -8,8 +8,9 @@
 
 #define RANK_CAPSULE "covey._covey_mpi.rank"
 
-static struct remote_backend coordinator = {covey__coordinator_new,
-                                            {covey__coordinator_wait, covey__coordinator_stack}};
+static struct remote_backend coordinator = {
+    covey__coordinator_new,
+    {covey__coordinator_wait, covey__coordinator_stack, covey__coordinator_activity}};
 
 static struct covey__rank *join(PyObject *args)
 {

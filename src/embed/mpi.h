@@ -32,6 +32,10 @@ int covey__coordinator_wait(struct covey__backend *backend, int *index);
 size_t covey__coordinator_stack(struct covey__backend *backend, struct covey__job *job,
                                 char text[COVEY__STACK_TEXT_SIZE]);
 
+/* covey__host_activity(), for a worker on any rank. It blocks for that rank's answer. */
+struct covey__worker_activity covey__coordinator_activity(struct covey__backend *backend,
+                                                          int index);
+
 /*
  * MPI's own waits spin, and it has no descriptor to sleep on. So a rank polls, and sleeps between
  * polls for a fraction of the time for which nothing has happened.

@@ -54,6 +54,28 @@ void covey__host_start_failed(struct covey__backend *backend, int index, const c
  */
 void covey__host_keep_state(struct covey__backend *backend);
 
+/* Has a worker wanted in every slot within the pool's size, whether there are jobs or not. */
+void covey__host_fill_slots(struct covey__backend *backend);
+
+/*
+ * The message of a broken pool may end in this character, one that names a kind, and data for the
+ * host. That of a COVEY__STACK_ATTACHMENT is a pid, a newline and the start of a stack.
+ */
+#define COVEY__ATTACHMENT '\x1e'
+#define COVEY__STACK_ATTACHMENT 's'
+
+/* A worker that is not ready so long after it has attached breaks the pool, with its stack. */
+void covey__host_limit_initializers(struct covey__backend *backend, int64_t limit_ns);
+
+/* What is going on in a slot. */
+struct covey__worker_activity {
+    struct covey__job *job; /* that it runs, or NULL. The caller frees the future. */
+    int64_t running_ns;     /* for how long */
+    bool is_starting;       /* a worker is wanted or on its way, and is not yet ready */
+};
+
+struct covey__worker_activity covey__host_activity(struct covey__backend *backend, int index);
+
 /* Starts the supervisor thread, if it has not started. After a failure it may be called again. */
 int covey__host_supervise(struct covey__backend *backend);
 

@@ -70,11 +70,11 @@ bool covey__worker_saw_release(struct covey__worker *worker);
 
 /*
  * Stops the clock of the running task's time limit while the worker loads its code, for at most
- * `patience_ns`, which is cut at COVEY__LONGEST_LOADING_NS. If the task overruns meanwhile, its
- * message ends in "while its worker was `activity`". The two calls come once for a task, or never.
- * A chunk may make the first again, and not the second, while it encodes its results.
+ * `patience_ns`. If the task overruns meanwhile, its message ends in "while its worker was
+ * `activity`". The first call replaces a loading that is under way, and says whether one was. A
+ * chunk needs no second call after it has encoded its results. Between tasks both do nothing.
  */
-void covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
+bool covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
                                  int64_t patience_ns);
 void covey__worker_end_loading(struct covey__worker *worker);
 

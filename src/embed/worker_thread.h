@@ -25,6 +25,12 @@ struct covey__thread_worker;
 /* Takes a free slot, and keeps the pool from finishing. COVEY_ECLOSED if there is none. */
 int covey__thread_enter(struct covey__backend *backend, struct covey__thread_worker **worker);
 
+/* The number of its slot. */
+int covey__thread_index(const struct covey__thread_worker *worker);
+
+/* When the task that it has claimed began. It must be no run. */
+int64_t covey__thread_started_at(const struct covey__thread_worker *worker);
+
 /*
  * Claims a task: COVEY_OK. Otherwise COVEY_EEND when it is time to leave, or COVEY_ETIMEDOUT to be
  * called again. Only with `wait` does it spin or sleep, or ever return COVEY_EEND.

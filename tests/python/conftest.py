@@ -25,7 +25,7 @@ settings.register_profile(
 )
 settings.load_profile("covey")
 
-collect_ignore = ["cluster"]  # it needs covey built with MPI: see scripts/test-python
+collect_ignore = ["cluster", "examples"]  # they need covey built with MPI: see scripts/test-python
 
 # A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

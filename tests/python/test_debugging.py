@@ -162,7 +162,7 @@ def test_kill_workers_cuts_a_grace_short(make, gate):
 @on(PROCESS_KINDS, FORK)
 @pytest.mark.parametrize("name", ["memory_limit", "grace"])
 def test_a_bad_limit_is_refused(make, name):
-    for value, kind in (-1, ValueError), (math.nan, ValueError), ("1G", TypeError):
+    for value, kind in (-1, ValueError), (math.nan, ValueError), (b"1G", TypeError):
         with pytest.raises(kind, match=name):
             make(1, **{name: value})
 

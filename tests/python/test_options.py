@@ -35,7 +35,7 @@ all_kinds = on(ALL_KINDS, FORK)
         ("time_limit", [0, -1, float("nan"), "1"]),
         ("retries", [-1, 1.5, "1", 10**30]),
         ("on_crash", ["ignore", 1]),
-        ("max_worker_memory", [0, -1, "1G"]),
+        ("max_worker_memory", [0, -1, "a lot"]),
         ("max_pending", [0, -1, 1.5]),
     ],
 )

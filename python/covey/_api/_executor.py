@@ -17,10 +17,11 @@ from typing import Any, Literal, NoReturn, cast
 from .. import _covey
 from .._core import _exit, _factory, _options
 from .._core._core import Core
-from .._core._options import Limits, OnCrash, Priority, WithOptions
+from .._core._options import Limits, OnCrash, Priority, RetryOn, WithOptions
 from .._core._processes import ProcessCore
 from .._core._stats import OF_UNUSED_POOL, PoolStats
 from .._core._threads import ThreadCore
+from .._errors import split_attachment
 from .._serialize._call_pickler import CallPickler
 from . import _wrapped_submit
 from ._executor_methods import CoreExecutor
@@ -95,7 +96,8 @@ class _PoolExecutor(CoreExecutor):
 
     @property
     def _broken(self) -> str | bool:
-        return bool(self._submitter) and (self._core.broken or False)
+        why = self._core.broken if self._submitter else None
+        return split_attachment(why)[0] if why else False
 
     def _abandon_work(self) -> None:
         self._core_to_end().abort()
@@ -124,6 +126,14 @@ class _PoolExecutor(CoreExecutor):
                 _exit.react_to(interrupt, [self._core])
             raise
         return False
+
+    def start(self, timeout: float | None = None) -> None:
+        """Start every worker now, and wait until all are through the initializer.
+
+        It raises the initializer's exception if that fails, and TimeoutError after `timeout`
+        seconds, in which case the workers go on starting.
+        """
+        cast(Core, self._core).start_and_wait(timeout)
 
     def resize(self, workers: int) -> None:
         """Change the number of workers, killing no task. 0 pauses until a resize or a shutdown."""
@@ -187,8 +197,13 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
     """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.
 
     time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
-    retries: further attempts for a task whose worker dies.
+    retries: further attempts for a task whose worker dies, or that raises one of `retry_on`.
+    retry_on: an exception class, or a tuple of those.
+    retry_delay: seconds before the first retry, in which the task holds no worker. They double
+        with each retry, and up to half is added at random.
     memory_limit: private bytes of its worker at which a task is killed, with MemoryLimitExceeded.
+        It may be a text such as "500M" or "2G", as may max_worker_memory.
+    init_time_limit: seconds after which an initializer that still runs breaks the pool.
     grace: seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
     on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
         to isolate, unless the worker died with a lock of multiprocessing held.
@@ -217,14 +232,17 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
         max_tasks_per_child: int | None = None,
         time_limit: float | None = None,
         retries: int | None = None,
-        memory_limit: float | None = None,
+        memory_limit: float | str | None = None,
         grace: float | None = None,
         on_crash: OnCrash = None,
-        max_worker_memory: int | None = None,
+        max_worker_memory: int | str | None = None,
         max_pending: int | None = None,
         idle_timeout: float | None = None,
         forward_logging: bool = False,
         native_threads: int | None = None,
+        retry_on: RetryOn | None = None,
+        retry_delay: float | None = None,
+        init_time_limit: float | None = None,
     ) -> None:
         self._max_workers = _check_workers(
             _options.cpu_count() if max_workers is None else max_workers
@@ -246,10 +264,13 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
         self._max_tasks_per_child = max_tasks_per_child
-        self._limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
+        self._limits = _options.default_limits.updated(
+            time_limit, retries, memory_limit, grace, retry_on=retry_on, retry_delay=retry_delay
+        )
         self._breaks = _options.breaks_on_crash(on_crash)
         self._forward_logging = forward_logging
-        self._max_memory = _options.bound("max_worker_memory", max_worker_memory)
+        self._init_time_limit_ns = _options.init_time_limit_ns(init_time_limit)
+        self._max_memory = _options.max_worker_memory(max_worker_memory)
         self._native_threads = _options.optional_count("native_threads", native_threads)
         self._max_pending = _options.bound("max_pending", max_pending)
         self._idle_timeout_ns = _options.idle_timeout_ns(idle_timeout)
@@ -276,6 +297,7 @@ class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.Process
             idle_timeout_ns=self._idle_timeout_ns,
             max_tasks=self._max_tasks_per_child or 0,
             max_memory=self._max_memory,
+            init_time_limit_ns=self._init_time_limit_ns,
             forward_logging=self._forward_logging,
             pickler=CallPickler(),
             native_threads=self._native_threads,
@@ -334,6 +356,7 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
 
     max_pending: the most tasks queued or running; submit() waits for room.
     idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
+    retries, retry_on, retry_delay: as for a ProcessPoolExecutor. Here `retries` needs `retry_on`.
     """
 
     __module__ = "covey"
@@ -351,11 +374,15 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
         *,
         max_pending: int | None = None,
         idle_timeout: float | None = None,
+        retries: int | None = None,
+        retry_on: RetryOn | None = None,
+        retry_delay: float | None = None,
     ) -> None:
         self._max_workers = _check_workers(
             min(32, _options.cpu_count() + 4) if max_workers is None else max_workers
         )
         _options.check_initializer(initializer)
+        self._limits = _options.thread_limits(retries, retry_on, retry_delay)
         self._thread_name_prefix = thread_name_prefix or f"ThreadPoolExecutor-{next(self._numbers)}"
         self._initializer = initializer  # type: ignore[assignment]
         self._initargs = initargs  # type: ignore[assignment]
@@ -376,9 +403,19 @@ class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor): 
             idle_timeout_ns=self._idle_timeout_ns,
         )
 
-    def with_options(self, *, priority: Priority | None = None) -> ExecutorView:
-        """A view whose tasks have this priority: "low", "normal" or "high"."""
-        return ExecutorView(self, self._limits.updated(priority=priority))
+    def with_options(
+        self,
+        *,
+        priority: Priority | None = None,
+        retries: int | None = None,
+        retry_on: RetryOn | None = None,
+        retry_delay: float | None = None,
+    ) -> ExecutorView:
+        """A view whose tasks have these options. A priority is "low", "normal" or "high"."""
+        limits = self._limits.updated(
+            priority=priority, retries=retries, retry_on=retry_on, retry_delay=retry_delay
+        )
+        return ExecutorView(self, limits)
 
     @property
     def _threads(self) -> frozenset[threading.Thread]:  # type: ignore[override]

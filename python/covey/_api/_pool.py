@@ -12,14 +12,12 @@ from typing import Any
 
 from .. import _covey
 from .._core import _factory, _options
-from .._core._options import Limits, OnCrash, WithOptions
+from .._core._options import Limits, OnCrash, RetryOn, WithOptions
 from .._core._processes import ProcessCore
 from .._core._stats import PoolStats
 from .._core._threads import ThreadCore
 from .._serialize._call_pickler import CallPickler
 from ._pool_methods import PoolMethods
-
-_NO_LIMITS = Limits()
 
 
 class PoolView(PoolMethods, WithOptions):
@@ -90,14 +88,17 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
         *,
         time_limit: float | None = None,
         retries: int | None = None,
-        memory_limit: float | None = None,
+        memory_limit: float | str | None = None,
         grace: float | None = None,
         on_crash: OnCrash = None,
-        max_worker_memory: int | None = None,
+        max_worker_memory: int | str | None = None,
         max_pending: int | None = None,
         idle_timeout: float | None = None,
         forward_logging: bool = False,
         native_threads: int | None = None,
+        retry_on: RetryOn | None = None,
+        retry_delay: float | None = None,
+        init_time_limit: float | None = None,
     ) -> None:
         self._configure(processes, initializer, initargs)
         if maxtasksperchild is not None and not (
@@ -106,7 +107,9 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
             raise ValueError("maxtasksperchild must be a positive int or None")
         self._maxtasksperchild = maxtasksperchild
         self._ctx = context or multiprocessing.get_context()
-        limits = _options.default_limits.updated(time_limit, retries, memory_limit, grace)
+        limits = _options.default_limits.updated(
+            time_limit, retries, memory_limit, grace, retry_on=retry_on, retry_delay=retry_delay
+        )
         core = _factory.current().new_core(
             processes == 1,
             is_executor=False,
@@ -119,7 +122,8 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
             max_pending=_options.bound("max_pending", max_pending),
             idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
             max_tasks=maxtasksperchild or 0,
-            max_memory=_options.bound("max_worker_memory", max_worker_memory),
+            max_memory=_options.max_worker_memory(max_worker_memory),
+            init_time_limit_ns=_options.init_time_limit_ns(init_time_limit),
             forward_logging=forward_logging,
             native_threads=_options.optional_count("native_threads", native_threads),
             pickler=CallPickler(),
@@ -171,6 +175,14 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
     def _view(self, limits: Limits) -> PoolView:
         return PoolView(self, limits)
 
+    def start(self, timeout: float | None = None) -> None:
+        """Start every worker now, and wait until all are through the initializer.
+
+        It raises the initializer's exception if that fails, and TimeoutError after `timeout`
+        seconds, in which case the workers go on starting.
+        """
+        self._core.start_and_wait(timeout)
+
     def resize(self, workers: int) -> None:
         """Change the number of workers, killing no task. 0 pauses until a resize or close()."""
         self._processes = self._core.resize(workers) or self._processes
@@ -203,6 +215,7 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
 
     max_pending: the most tasks queued or running; submitting waits for room.
     idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
+    retries, retry_on, retry_delay: as for a ProcessPoolExecutor. Here `retries` needs `retry_on`.
     """
 
     __module__ = "covey"
@@ -215,8 +228,12 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
         *,
         max_pending: int | None = None,
         idle_timeout: float | None = None,
+        retries: int | None = None,
+        retry_on: RetryOn | None = None,
+        retry_delay: float | None = None,
     ) -> None:
         self._configure(processes, initializer, initargs)
+        limits = _options.thread_limits(retries, retry_on, retry_delay)
         core = ThreadCore(
             is_executor=False,
             size=self._processes,
@@ -226,4 +243,4 @@ class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
             max_pending=_options.bound("max_pending", max_pending),
             idle_timeout_ns=_options.idle_timeout_ns(idle_timeout),
         )
-        self._start(core, _NO_LIMITS)
+        self._start(core, limits)

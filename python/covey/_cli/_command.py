@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +9,6 @@ from .. import _covey
 from .._api._executor import ThreadPoolExecutor
 from .._core import _summary
 from . import _program, _substitution
-
-_SIZE = re.compile(r"(\d+\.?\d*) *(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE)
-
-
-def _size(text: str) -> int:
-    if not (match := _SIZE.fullmatch(text)):
-        raise ValueError(f"{text!r} is no size such as 500M or 2G")
-    return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
 
 
 def _task_option(name: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -83,7 +74,7 @@ def _new_parser() -> argparse.ArgumentParser:
     tasks.add_argument(
         "--memory-limit",
         metavar="SIZE",
-        type=_task_option("memory_limit", _size),
+        type=_task_option("memory_limit", str),
         help="kill it when its worker grows past this many bytes, or 500M, or 2G",
     )
     tasks.add_argument(

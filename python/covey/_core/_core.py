@@ -12,8 +12,8 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ClassVar
 
 from .. import _covey
-from .._errors import TaskStopped, for_engine, name_of
-from . import _exit, _options, _summary
+from .._errors import TaskStopped, for_engine, name_of, split_attachment
+from . import _exit, _options, _startup, _summary
 from ._call_queue import CallQueue
 from ._callbacks import Chain
 from ._future import PoolFuture
@@ -93,7 +93,11 @@ class Core(_covey.Core):
         return []
 
     def submitter(self, limits: Limits) -> _covey.Submitter:
-        return _covey.Submitter(self, self.task_type, None, {}, 0, 0, 0, 0, limits.priority)
+        return self._new_submitter(limits, None, {}, limits.retry_on, {})
+
+    def _initializer_error(self, why_broken: str) -> BaseException | None:
+        """What an initializer has raised, if that is why the pool broke."""
+        return None
 
     def _await_workers(self) -> None:
         pass
@@ -122,6 +126,48 @@ class Core(_covey.Core):
 
     def kill_workers(self) -> None:
         pass
+
+    def _new_submitter(
+        self,
+        limits: Limits,
+        dumps: _covey.Pickler | None,
+        main_names: dict[str, Any],
+        retry_on: bytes | tuple[type[Exception], ...],
+        recipes: dict[int, Any],
+    ) -> _covey.Submitter:
+        return _covey.Submitter(
+            self,
+            self.task_type,
+            dumps,
+            main_names,
+            limits.time_limit_ns,
+            limits.retries,
+            limits.memory_limit,
+            limits.grace_ns,
+            limits.priority,
+            retry_on or None,
+            limits.retried_limits,
+            limits.retry_delay_ns,
+            recipes,
+        )
+
+    def start_and_wait(self, timeout: float | None) -> None:
+        """Returns when every worker is ready."""
+        if not self.closed:
+            self.starts_all_workers = True
+            self.start_all()
+            _startup.await_workers(self, timeout)
+        if (why := self.broken) and not self._terminated:
+            error = self._initializer_error(why)
+            raise self._broken_error(why) if error is None else error
+        if self.closed:
+            raise self._refusal()
+
+    def _broken_error(self, why_broken: str) -> Exception:
+        error = self.broken_error(split_attachment(why_broken)[0])
+        if (cause := self._initializer_error(why_broken)) is not None:
+            error.__cause__ = cause
+        return error
 
     def resize(self, workers: int) -> int:
         """Gives the number as an int. `size` stays the largest that the pool has had."""
@@ -166,7 +212,7 @@ class Core(_covey.Core):
         if self.foreign:
             return RuntimeError("the pool belongs to the process that this one was forked from")
         if self.broken and not self._terminated:
-            return self.broken_error(self.broken)
+            return self._broken_error(self.broken)
         if not self.is_executor:
             return ValueError("Pool not running")
         after = "interpreter shutdown" if _exit.has_begun else "shutdown"
@@ -195,7 +241,9 @@ class Core(_covey.Core):
         if status == _covey.BROKEN and self._terminated:
             return TaskStopped(f"{name_of(function)} was stopped with its pool")
         if status == _covey.BROKEN:
-            return self.broken_error(detail)
+            return self._broken_error(detail)
+        if status == _covey.STOPPED:
+            return TaskStopped(f"{name_of(function)} was stopped between two attempts")
         if status != _covey.CANCELLED:
             return RuntimeError(f"{name_of(function)}: {detail}")
         if self.is_executor:

@@ -51,9 +51,9 @@ def limit_exceeded(function: object, detail: str, attempt: Attempt, status: int)
     return MemoryLimitExceeded(f"{name}: {detail}", pid=pid, function=name, limit=limit)
 
 
-def with_stack(error: Exception, attempt: Attempt, is_executor: bool) -> Exception:
-    if stack := _stacks.of_dump(attempt.stack_dump):
-        title = f"Stack of worker {attempt.pid} (most recent call last):"
+def with_stack(error: Exception, pid: int, stack_dump: bytes, is_executor: bool) -> Exception:
+    if stack := _stacks.of_dump(stack_dump):
+        title = f"Stack of worker {pid} (most recent call last):"
         _set_remote_cause(error, f'\n"""\n{title}\n{stack}"""', is_executor)
     return error
 

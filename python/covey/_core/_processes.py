@@ -23,7 +23,7 @@ from .._launch._launcher import Launcher
 from .._serialize import _descriptors
 from .._serialize._call_pickler import CallPickler
 from .._worker import _native_threads, _worker
-from . import _failures, _options, _summary
+from . import _failures, _options, _startup, _summary
 from ._core import Core
 from ._options import Limits
 
@@ -87,6 +87,7 @@ class ProcessCore(Core):
         idle_timeout_ns: int,
         max_tasks: int,
         max_memory: int,
+        init_time_limit_ns: int,
         forward_logging: bool,
         native_threads: int | None,
         pickler: CallPickler,
@@ -117,6 +118,9 @@ class ProcessCore(Core):
             max_memory=max_memory,
             backend=backend,
         )
+        self._init_time_limit_ns = init_time_limit_ns
+        if backend is None:
+            self.limit_initializers(init_time_limit_ns)
         # It may import a module, and CPython can leave an interrupted import's lock held.
         self._native_threads = _covey.call_uninterrupted(
             lambda forks: _native_threads.limit_for(native_threads, self.size, forks),
@@ -130,7 +134,12 @@ class ProcessCore(Core):
 
     def submitter(self, limits: Limits) -> _covey.Submitter:
         pickler = self.pickler
-        return _covey.Submitter(self, self.task_type, pickler.dumps(), pickler.main_names, *limits)
+        retry_on = b"\n".join(_worker.names_of_classes(limits.retry_on))
+        recipes = pickler.recipes if pickler.is_local else {}  # a rank needs a copy of each
+        return self._new_submitter(limits, pickler.dumps(), pickler.main_names, retry_on, recipes)
+
+    def _initializer_error(self, why_broken: str) -> BaseException | None:
+        return _startup.initializer_error(why_broken, self._init_time_limit_ns, self.is_executor)
 
     def lend_initializer(self) -> object:
         initializer = self._initializer
@@ -189,7 +198,9 @@ class ProcessCore(Core):
                 # A daemon may have no children, lest they be orphaned. These follow their owner.
                 config.pop("daemon", None)
                 _signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-                return launcher.start((*args, blocked, self._counts_locks))
+                return launcher.start(
+                    (*args, blocked, self._counts_locks, self._init_time_limit_ns)
+                )
             finally:
                 if is_daemon:
                     config["daemon"] = True
@@ -281,6 +292,7 @@ class ProcessCore(Core):
     def _release(self) -> None:
         _descriptors.drop_deposits(self)
         self._initializer = None
+        self.pickler.recipes.clear()
         if self._launcher:
             self._launcher.close()
         super()._release()
@@ -295,7 +307,7 @@ class ProcessCore(Core):
         attempt = _failures.Attempt(*facts)
         if status == _covey.OVERTIME or (status == _covey.FAILED and attempt.signal):
             error = _failures.limit_exceeded(function, detail, attempt, status)
-            return _failures.with_stack(error, attempt, self.is_executor)
+            return _failures.with_stack(error, attempt.pid, attempt.stack_dump, self.is_executor)
         if status not in (_covey.CRASHED, _covey.STOPPED):
             return super()._error_for(status, detail, function, facts)
         if status == _covey.STOPPED and self.is_executor and self._signal_sent:
@@ -309,7 +321,7 @@ class ProcessCore(Core):
         ):
             return TaskStopped(f"{name_of(function)} was stopped while it ran")
         error = _failures.worker_died(function, detail, attempt)
-        return _failures.with_stack(error, attempt, self.is_executor)
+        return _failures.with_stack(error, attempt.pid, attempt.stack_dump, self.is_executor)
 
     # Ending workers.
 

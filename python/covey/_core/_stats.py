@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 from .._covey import Core
+from .._errors import name_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,14 @@ class WorkerStats:
     """In seconds."""
     memory: int
     """Its private resident bytes; 0 for a thread."""
+    index: int = 0
+    """What worker_index() gives there."""
+    starting: bool = False
+    """Whether it has yet to get through its initializer."""
+    function: str | None = None
+    """The name of what it runs, or None."""
+    running_for: float | None = None
+    """The seconds for which it has run that task or chunk, or None."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +55,7 @@ class PoolStats:
     overtime: int
     broken: int
     retries: int
-    """Attempts that were repeated after a crash."""
+    """Attempts that were repeated."""
     restarts: int
     """Workers started in the place of another."""
 
@@ -55,13 +64,27 @@ _COUNTS = [field.name for field in fields(PoolStats)][1:]  # in the order of Cor
 OF_UNUSED_POOL = PoolStats(workers=(), **dict.fromkeys(_COUNTS, 0))
 
 
+def _worker_stats(core: Core, index: int) -> WorkerStats | None:
+    pid, tid, busy, tasks, cpu_ns, memory = core.worker_counts(index)
+    if not pid:
+        return None
+    is_starting, function, running_ns = core.worker_activity(index)
+    is_running = bool(busy) and function is not None
+    return WorkerStats(
+        pid=pid,
+        tid=tid,
+        busy=bool(busy),
+        tasks=tasks,
+        cpu_time=cpu_ns / 1e9,
+        memory=memory,
+        index=index,
+        starting=is_starting,
+        function=name_of(function) if is_running else None,
+        running_for=running_ns / 1e9 if is_running else None,
+    )
+
+
 def stats_of(core: Core, slots: int) -> PoolStats:
     counts = dict(zip(_COUNTS, core.pool_counts(), strict=True))
-    workers = tuple(
-        WorkerStats(
-            pid=pid, tid=tid, busy=bool(busy), tasks=tasks, cpu_time=cpu_ns / 1e9, memory=memory
-        )
-        for pid, tid, busy, tasks, cpu_ns, memory in map(core.worker_counts, range(slots))
-        if pid
-    )
-    return PoolStats(workers=workers, **counts)
+    workers = (_worker_stats(core, index) for index in range(slots))
+    return PoolStats(workers=tuple(filter(None, workers)), **counts)

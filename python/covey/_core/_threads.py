@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures.thread import BrokenThreadPool
 from typing import Any
 
-from .. import _chunks, _covey
+from .. import _chunks, _covey, _this_worker
 from .._errors import LOGGER, for_engine, summarize
 from .._serialize import _shares
+from .._serialize._per_worker import PerWorker
 from . import _summary
 from ._core import Core
 
@@ -18,7 +19,7 @@ def _pause() -> None:
 
 
 def _unwrap_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-    if type(function) is functools.partial and function.func is _chunks.run_chunk:
+    if type(function) is functools.partial and function.func is _chunks.run_chunk and args:
         args = ([_shares.unwrap(item) for item in args[0]],)
     return _shares.unwrap(function), _shares.unwrap(args), _shares.unwrap(kwargs or {})
 
@@ -42,6 +43,7 @@ class ThreadCore(Core):
         self._launch = start_thread
         self._initializer = initializer
         self._initargs = initargs
+        self._initializers_error: BaseException | None = None
         super().__init__(
             is_executor=is_executor,
             processes=False,
@@ -71,17 +73,32 @@ class ThreadCore(Core):
         thread = threading.current_thread()
         if self._threads.setdefault(number, thread) is not thread:
             return
+        me = _this_worker.Worker(-1, {}, _shares.unwrap)
+        begin = functools.partial(self._begin, me)
+        kinds = PerWorker, _shares.Shared, functools.partial
+        self.serve(begin, me.leave, _pause, _unwrap_call, me.objects, kinds)
+        _this_worker.of_thread.worker = None
+        self._catch_up()
+        if not self.closed:  # it was idle, or the pool has shrunk
+            self._threads.pop(number, None)
+
+    def _begin(self, me: _this_worker.Worker, index: int) -> bool:
+        """Called once the thread has a slot. Says whether it is ready for tasks."""
+        me.index = me.local_index = index
+        _this_worker.of_thread.worker = me
         try:
             if self._initializer is not None:
                 _shares.unwrap(self._initializer)(*_shares.unwrap(tuple(self._initargs)))
         except BaseException as error:
             LOGGER.critical("Exception in initializer:", exc_info=True)
+            if isinstance(error, Exception) and not self.broken:
+                self._initializers_error = error
             self.break_pool(for_engine(f"a worker's initializer failed: {summarize(error)}"))
-        else:
-            self.serve(_pause, _shares.handles, _unwrap_call)
-        self._catch_up()
-        if not self.closed:  # it was idle, or the pool has shrunk
-            self._threads.pop(number, None)
+            return False
+        return True
+
+    def _initializer_error(self, why_broken: str) -> BaseException | None:
+        return self._initializers_error
 
     def _release(self) -> None:
         self._initializer, self._initargs = None, ()  # they may refer to the pool's owner

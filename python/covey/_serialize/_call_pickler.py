@@ -10,6 +10,7 @@ from .. import _covey
 from . import _pickling
 from ._definitions import PART_TYPES, Definitions, reduce_result
 from ._exceptions import reduce_exception
+from ._per_worker import PerWorker, SentRecipe, reduce_for_pool
 from ._pickling import Dumps, LoadsOnlyOnce
 
 _covey.own_reducers.update(dict.fromkeys(PART_TYPES))
@@ -24,6 +25,7 @@ class CallPickler(Definitions):
     def __init__(self) -> None:
         super().__init__()
         self.programs_dumps = _pickling.programs_dumps() if self.is_local else None
+        self.recipes: dict[int, SentRecipe] = {}
 
     def dumps(self) -> _covey.Pickler:
         return _covey.Pickler(self.reduce_any, self.main_names, self.sees_all, self.programs_dumps)
@@ -44,6 +46,8 @@ class CallPickler(Definitions):
         return _pickling.dumps_with(reduce, (function, args)), is_single_use
 
     def reduce_instance(self, value: Any) -> Any:
+        if type(value) is PerWorker:
+            return reduce_for_pool(value, self.recipes, self.dumps_repeatable)
         if not self.is_local and _pickling.is_of_torch(value):
             return NotImplemented
         return _pickling.reduce_instance(value, by_reference=True)

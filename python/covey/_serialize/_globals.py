@@ -4,6 +4,7 @@ Such a function runs in the globals of the worker's own module, and so shares th
 that travel by name. The owner's values are lent for one call, and then the worker's come back.
 """
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -11,7 +12,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeAlias
 
 from ._inspection import (
     ATOMS,
@@ -34,6 +35,9 @@ _ABSENT = object()
 undo: list[Callable[[], None]] = []
 
 _namespaces: dict[str, Namespace] = {}
+
+LoanRequest: TypeAlias = tuple[str, Namespace, tuple[str, ...]]  # the arguments of lend()
+_recordings: list[list[LoanRequest]] = []  # of the temporary_loans() that are open
 
 # Variables that take no loan, each as the id() of its namespace and its name.
 _initialized: set[tuple[int, str]] = set()  # the initializer has set or changed these
@@ -99,6 +103,16 @@ def lend(key: str, values: Namespace, assigned: Iterable[str]) -> None:
     A variable that the call's code assigns stays the worker's. It takes the owner's value only if
     it has none yet.
     """
+    _record((key, values, assigned := tuple(assigned)))
+    _lend(key, values, assigned)
+
+
+def _record(request: LoanRequest) -> None:
+    for recording in _recordings if request[1] or request[2] else ():
+        recording.append(request)
+
+
+def _lend(key: str, values: Namespace, assigned: Iterable[str]) -> None:
     namespace, copies = namespace_for(key), {}
     for name in assigned:
         _assigned.add((id(namespace), name))
@@ -131,6 +145,31 @@ class _Loan:
             self.namespace[self.name] = self._own
             if self._own is _ABSENT:
                 del self.namespace[self.name]
+
+
+@contextlib.contextmanager
+def temporary_loans() -> Iterator[list[LoanRequest]]:
+    """Lists the loans that are made in the block, and ends them with it."""
+    earlier = undo.copy()
+    _recordings.append([])
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+        for step in undo[::-1]:
+            if type(step) is _Loan and step not in earlier:
+                undo.remove(step)
+                step()
+
+
+def lend_again(requests: list[LoanRequest]) -> None:
+    """Repeats earlier loans, but leaves alone a variable that the present call has been lent."""
+    lent = {(id(step.namespace), step.name) for step in undo if type(step) is _Loan}
+    for request in requests:
+        _record(request)
+        key, values, assigned = request
+        place = id(namespace_for(key))
+        _lend(key, {n: v for n, v in values.items() if (place, n) not in lent}, assigned)
 
 
 def lend_constant(holder: Any, name: str, value: object) -> None:

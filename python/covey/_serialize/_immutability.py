@@ -16,12 +16,13 @@ from typing import Any, TypeAlias
 
 from ._definitions import Definitions
 from ._inspection import ATOMS, codes_in, held_by, module_name, origin_of, reach
+from ._per_worker import PerWorker
 from ._shares import Shared
 
 # A cell or a dict, the key in that, and the value that it had.
 Binding: TypeAlias = tuple[object, str | None, object]
 
-# By name, so that none of their modules has to be imported. Shared is one copy in each worker.
+# By name, so that none of their modules has to be imported.
 _IMMUTABLE = {
     "builtins": {"range", "ellipsis", "method_descriptor", "wrapper_descriptor"}
     | {"cython_function_or_method"},
@@ -35,6 +36,7 @@ _IMMUTABLE = {
     "uuid": {"UUID"},
     "zoneinfo": {"ZoneInfo"},
 }
+_HANDLES = Shared, PerWorker  # each is one object in a worker
 _CELL_WRITES = {dis.opmap["STORE_DEREF"], dis.opmap["DELETE_DEREF"]}
 
 
@@ -53,7 +55,7 @@ class Immutability:
 
     def holds_for(self, value: Any) -> bool:
         kind = type(value)
-        if kind in ATOMS or kind is Shared or id(value) in self._seen:
+        if kind in ATOMS or kind in _HANDLES or id(value) in self._seen:
             return True
         self._seen[id(value)] = value
         if issubclass(kind, (type, types.ModuleType, enum.Enum)):  # each is one in its worker
@@ -126,7 +128,7 @@ def _is_numpys(value: object) -> bool:
 
 def _runs_code_to_load(kind: type) -> bool:
     """Whether the program has its say in unpickling one, and so might open a file, for one."""
-    if _is_listed(kind) or kind in (Shared, complex) or issubclass(kind, enum.Enum):
+    if _is_listed(kind) or kind in (*_HANDLES, complex) or issubclass(kind, enum.Enum):
         return False
     hooks = (getattr(kind, name, None) for name in ("__setstate__", "__reduce__", "__reduce_ex__"))
     return kind in copyreg.dispatch_table or types.FunctionType in map(type, hooks)

@@ -6,6 +6,7 @@ import functools
 import gc
 import operator
 import os
+import pickle
 import threading
 import weakref
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from .. import _covey
 from . import _large_bytes, _pickling
 from ._call_pickler import CallPickler
+from ._per_worker import PerWorker, resolve
 
 # How far into a call that is not pickled its handles are looked for.
 _MOST_DEPTH = 5
@@ -83,6 +85,8 @@ class _SharePickler(CallPickler):
         return super().goes_by_value(value) and not self._is_part(value)
 
     def reduce_instance(self, value: Any) -> Any:
+        if type(value) is PerWorker:
+            raise pickle.PicklingError(f"share() cannot hold {value!r}: pass that beside it")
         if not self._is_part(value):
             self.kinds.add(type(value))
             return super().reduce_instance(value)
@@ -167,6 +171,8 @@ def unwrap(value: Any, depth: int = _MOST_DEPTH) -> Any:
     kind = type(value)
     if kind is Shared:
         return _receive(value._snapshot, tuple(map(unwrap, value._parts)))
+    if kind is PerWorker:
+        return resolve(value)
     if not handles or depth == 0:
         return value
     if kind is functools.partial:

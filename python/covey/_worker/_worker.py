@@ -1,6 +1,9 @@
 """The life of a worker process, around the extension's loop."""
 
+import base64
+import contextlib
 import functools
+import gc
 import multiprocessing.context
 import multiprocessing.reduction
 import multiprocessing.util
@@ -10,14 +13,16 @@ import signal
 import sys
 import threading
 import traceback
+import zlib
 from collections.abc import Callable, Iterable
 from multiprocessing.pool import MaybeEncodingError  # type: ignore[attr-defined]
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _covey
+from .. import _covey, _this_worker
 from .._errors import LOGGER, for_engine, summarize
 from .._serialize import _descriptors, _globals, _imports, _shares
 from .._serialize._call_pickler import CallPickler, dumps_exception, result_dumps
+from .._serialize._inspection import module_name
 from . import _locks, _sentinels, _stacks
 from ._lendable import Lendable
 from ._native_threads import Limit
@@ -28,6 +33,8 @@ if TYPE_CHECKING:
 _LAST_FINALIZER = -100
 _LONGEST_KEPT_PICKLE = 16 << 20
 _PATIENCE_FOR_IMPORTS = 20.0
+_REPORT_ATTACHMENT = ord("r")
+_LONGEST_START_FAILURE = 3600  # the engine's 4,000 bytes, less room for the name of a rank
 
 place = ""  # of a worker on MPI: its rank and host
 
@@ -106,6 +113,19 @@ def _format(error: BaseException) -> str:
     )
 
 
+def names_of_classes(classes: Iterable[type]) -> list[bytes]:
+    """As pickle would know them. A name needs no import, and suits a copy of the class too."""
+    return [for_engine(f"{module_name(each.__module__)}:{each.__qualname__}") for each in classes]
+
+
+def _classify(stage: int, error: BaseException, retry_on: bytes) -> tuple[int, bool]:
+    """Gives the stage that a task's error counts for, and whether `retry_on` names its class."""
+    if stage == _covey.LOADING and _this_worker.is_factory_error(error):
+        stage = _covey.RUNNING
+    chosen = set(retry_on.splitlines())
+    return stage, bool(chosen) and not chosen.isdisjoint(names_of_classes(type(error).__mro__))
+
+
 def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> tuple[Any, ...]:
     if isinstance(error, SystemExit) and not is_executor:
         raise error  # as in the standard Pool, it ends the worker and not the owner
@@ -128,10 +148,32 @@ def _report(is_executor: bool, stage: int, error: BaseException, value: Any) -> 
     return tuple(Report(pickled, summarize(error), text))
 
 
+def _with_report(message: bytes, error: BaseException) -> bytes:
+    """Attaches the error, or as much of its report as fits. The log has all of the traceback."""
+    report = Report(*_report(True, _covey.RUNNING, error, None))
+    for text in report.traceback, f'\n"""\n...{report.traceback[-1000:]}', "":
+        packed = base64.b85encode(
+            zlib.compress(pickle.dumps((report.pickled, report.summary, text)))
+        )
+        if len(message) + len(packed) < _LONGEST_START_FAILURE:
+            return message + bytes([_covey.ATTACHMENT, _REPORT_ATTACHMENT]) + packed
+    return message
+
+
+def attached_report(kind: int, attachment: str) -> Report | None:
+    """In the owner: the report of a failed initializer, if that has come whole."""
+    if kind == _REPORT_ATTACHMENT:
+        with contextlib.suppress(ValueError, zlib.error):
+            return Report(*pickle.loads(zlib.decompress(base64.b85decode(attachment))))
+    return None
+
+
 def _report_failed_start(worker: object, error: BaseException) -> None:
     if not isinstance(error, KeyboardInterrupt):
         LOGGER.critical("Exception in initializer%s:", place and f" of {place}", exc_info=error)
     message = for_engine(f"a worker's initializer failed: {summarize(error)}")
+    if isinstance(error, Exception):
+        message = _with_report(message, error)
     # The report gets this process killed, so its queues and streams are flushed first.
     multiprocessing.util.Finalize(None, _flush_and_report, (worker, message), None, _LAST_FINALIZER)
 
@@ -162,8 +204,30 @@ def limit_threads(limit: Limit | None) -> None:
         LOGGER.warning("The native threads of a worker could not be limited:", exc_info=True)
 
 
+def _become_worker(worker: object, index: int, init_time_limit_ns: int) -> _this_worker.Worker:
+    main_thread = threading.get_ident()
+
+    def off_the_clock(name: str, build: Callable[[], Any]) -> Any:
+        if threading.get_ident() != main_thread:  # the task itself runs on meanwhile
+            return build()
+        activity = for_engine(f"in the factory {name}")
+        return _covey.call_off_the_clock(worker, activity, init_time_limit_ns, build)
+
+    me = _this_worker.Worker(index, _covey.per_worker_objects, _shares.unwrap)
+    me.off_the_clock = off_the_clock
+    _this_worker.of_process = me
+    return me
+
+
+def _forget_released(me: _this_worker.Worker) -> None:
+    if me.drop_unwanted():
+        gc.collect()  # an idle worker would never come to a model with cycles
+    _shares.forget_released()
+
+
 def _serve(
     worker: object,
+    me: _this_worker.Worker,
     initializer: Callable[[], None] | None,
     is_executor: bool,
     unblock: set[signal.Signals],
@@ -183,7 +247,8 @@ def _serve(
         _report_failed_start(worker, error)
     else:
         deposit = None if place else _descriptors.deposit
-        _covey.serve(worker, dumps, report, _globals.undo, _shares.forget_released, deposit)
+        forget = functools.partial(_forget_released, me)
+        _covey.serve(worker, dumps, _classify, report, _globals.undo, forget, deposit)
 
 
 def work(
@@ -194,6 +259,7 @@ def work(
     is_executor: bool,
     unblock: set[signal.Signals],
     counts_locks: bool,
+    init_time_limit_ns: int,
     start_method: str,
     native_threads: Limit | None,
     enclosing_imports: frozenset[str],
@@ -204,6 +270,7 @@ def work(
         signal.set_wakeup_fd(-1)  # or the owner's event loop would hear of this process's signals
     worker = _covey.attach(*place, fds)
     _stacks.report_from(worker)
+    me = _become_worker(worker, place[0], init_time_limit_ns)
     _descriptors.attach(depot, worker)
     _imports.abandon_others(enclosing_imports)
     _sentinels.watch_parent()
@@ -213,7 +280,8 @@ def work(
         log_sender.install()
     try:
         limit_threads(native_threads)
-        _serve(worker, initializer, is_executor, unblock)
+        _serve(worker, me, initializer, is_executor, unblock)
+        me.leave()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:  # one that came while it was leaving
         signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -111,7 +111,7 @@ class MPIPoolExecutor(ProcessPoolExecutor):
         return 0 if self._shutdown_thread else self._max_workers
 
     def bootup(self, wait: bool = True) -> Self:
-        """Start the workers now. It returns once their processes exist, whatever `wait` is."""
+        """Start the workers now. Whatever `wait` is, only start() waits for their initializer."""
         if self._core.closed:
             raise RuntimeError("cannot bootup after shutdown")
         return self

@@ -39,7 +39,14 @@ from ._local import Part, Settings
 from ._placement import Rank
 
 _OPEN, _TERMINATE, _END = range(3)
-_FOR_EACH_RANK = "is_executor", "breaks", "idle_timeout_ns", "max_tasks", "max_memory"
+_FOR_EACH_RANK = (
+    "is_executor",
+    "breaks",
+    "idle_timeout_ns",
+    "max_tasks",
+    "max_memory",
+    "init_time_limit_ns",
+)
 
 
 class Mismatch(RuntimeError):
@@ -84,6 +91,7 @@ class Job:
             _covey_mpi.free(self._comm)
             raise Mismatch(mismatch, self.is_root)
         self._cpus = _placement.share_cpus([Rank(*each) for each in descriptions])
+        self._hosts: list[str] = [Rank(*each).host for each in descriptions]
         self._shares = [workers_per_rank] * self._size if workers_per_rank else self._cpus
         self._environment = dict(os.environ)
         self._folder = os.getcwd()
@@ -225,6 +233,7 @@ class Job:
         settings = Settings(
             workers=workers,
             cpus=self._cpus,
+            hosts=self._hosts,
             first_identity=self._workers_so_far + 1,
             options=shared,
             native_threads=options["native_threads"],

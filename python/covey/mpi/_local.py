@@ -30,8 +30,9 @@ _MOST_RECORDS = 1000  # in a message, and waiting for one
 class Settings(NamedTuple):
     """A pool, as rank 0 describes it to all."""
 
-    workers: list[int]  # by rank, as is the next
+    workers: list[int]  # by rank, as are the next two
     cpus: list[int]
+    hosts: list[str]
     first_identity: int
     options: dict[str, Any]  # for each rank's core
     native_threads: int | None
@@ -45,6 +46,13 @@ def _identities(settings: Settings, number: int) -> Iterator[int]:
     first = settings.first_identity + sum(settings.workers[:number])
     for start in itertools.count(first, sum(settings.workers)):
         yield from range(start, start + settings.workers[number])
+
+
+def _first_indexes(settings: Settings, number: int) -> tuple[int, int]:
+    """Those of a rank's first worker: in the pool, and on its machine."""
+    earlier = list(zip(settings.workers[:number], settings.hosts, strict=False))
+    on_this_host = (count for count, host in earlier if host == settings.hosts[number])
+    return sum(count for count, _ in earlier), sum(on_this_host)
 
 
 def _new_process(is_executor: bool, identities: Iterator[int], **options: Any) -> BaseProcess:
@@ -106,7 +114,8 @@ class Part:
         if number != 0:
             os.environ["COVEY_TRACE"] = settings.trace
         self._snapshot = snapshot = _setup.snapshot_of(settings.setup)
-        setup = _setup.WorkerSetup(place, bytes(snapshot), limit, sender)
+        first_indexes = _first_indexes(settings, number)
+        setup = _setup.WorkerSetup(place, first_indexes, bytes(snapshot), limit, sender)
         self._core = _RankCore(number, setup, settings)
         self.lent = self._core.lend()
 

@@ -18,13 +18,14 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import _covey
+from .. import _covey, _this_worker
 from .._launch._launcher import RUN_THE_SCRIPT_AGAIN
 from .._launch._preparation import SCRIPT_KEYS, preparation_data
 from .._serialize import _by_value, _globals, _pickling
 from .._serialize._call_pickler import CallPickler, result_dumps
 from .._serialize._inspection import ATOMS, is_over_shared_mapping, reach
 from .._serialize._main_module import InheritedNames
+from .._serialize._per_worker import PerWorker
 from .._serialize._shares import Shared
 from .._serialize._signals import is_interruption
 from .._worker import _worker
@@ -74,7 +75,7 @@ class _SetupPickler(ClusterPickler):
     def _reduce_for_setup(self, value: Any) -> Any:
         if self.stands_for_fork and is_over_shared_mapping(value):
             return _read_only, (sys.modules["numpy"].array(value),)  # a write would be lost
-        if type(value) is not Shared:
+        if type(value) not in (Shared, PerWorker):
             return self.reduce_any(value)
         check(value)
         return value.__reduce__()  # a handle needs a task to hold it
@@ -180,6 +181,7 @@ class WorkerSetup:
     """The initializer of a rank's workers. The rank keeps the snapshot."""
 
     place: str
+    first_indexes: tuple[int, int]  # of the rank's first worker: in the pool, and on its machine
     locator: bytes
     native_threads: Limit | None
     log_sender: "Sender | None"
@@ -195,6 +197,9 @@ class WorkerSetup:
 
     def _set_up(self) -> tuple[Callable[..., object] | None, tuple[Any, ...]]:
         _worker.place = self.place
+        me = _this_worker.of_process
+        assert me
+        me.index, me.local_index = (first + me.index for first in self.first_indexes)
         setup: Setup = _covey.load_snapshot(_covey.Snapshot(self.locator))[0]
         for name, value in setup.environment.items():
             if value is None:

@@ -29,6 +29,9 @@ enum form {
     FORM_IMMUTABLE,
     FORM_MUTABLE,
 
+    /* Before a task's form: a length of 64 bits, and so many bytes for call_retry_on(). */
+    FORM_RETRY_ON,
+
     FORM_SPREAD = 0x80
 };
 
@@ -61,8 +64,19 @@ static int encode_with_function(struct message *message, PyObject *function, PyO
     return message_add_value(message, arguments);
 }
 
+static bool add_retry_on(struct message *message, PyObject *names)
+{
+    uint64_t size = (uint64_t)PyBytes_GET_SIZE(names);
+    return message_add_byte(message, FORM_RETRY_ON) && message_add(message, &size, sizeof size) &&
+           message_add(message, PyBytes_AS_STRING(names), (size_t)size);
+}
+
 int call_encode(struct message *message, const struct call *call, bool is_apart)
 {
+    message->is_call = true;
+    message->keywords = call->keywords;
+    if (message->sender->retry_on && !add_retry_on(message, message->sender->retry_on))
+        return discard(PyErr_NoMemory());
     if (is_apart) {
         message_add_byte(message, call->single ? FORM_SHARED_SINGLE : FORM_SHARED);
         return message_add_value(message, call->arguments);
@@ -169,12 +183,30 @@ static PyObject *read_name(struct reader *reader)
     return name_take(reader, &name) ? name_find(reader->state, name, false) : NULL;
 }
 
-/* The owner writes every message, and begins each with its form. */
+/* The bytes that a message has before its form. */
+static size_t retry_on_size(const unsigned char *message)
+{
+    uint64_t size;
+    if (message[0] != FORM_RETRY_ON)
+        return 0;
+    memcpy(&size, message + 1, sizeof size);
+    return 1 + sizeof size + (size_t)size;
+}
+
+PyObject *call_retry_on(const covey_task *task)
+{
+    const unsigned char *message = covey__task_data(task).arg;
+    size_t size = retry_on_size(message);
+    size_t start = size > 0 ? 1 + sizeof(uint64_t) : 0;
+    return PyBytes_FromStringAndSize((const char *)message + start, (Py_ssize_t)(size - start));
+}
+
+/* The owner writes every message, so it has a form. */
 static enum form begin(struct reader *reader, const struct receiver *receiver, const void *data,
                        size_t size)
 {
-    *reader = (struct reader){receiver->state, data, size, .position = 1};
-    return (enum form)reader->data[0];
+    *reader = (struct reader){receiver->state, data, size, .position = retry_on_size(data)};
+    return (enum form)reader->data[reader->position++];
 }
 
 static PyObject *read_shared_function(struct receiver *receiver, const covey_task *task)

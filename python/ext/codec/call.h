@@ -70,6 +70,9 @@ struct receiver {
 /* Fills in a zeroed call, which the caller clears even if this fails. */
 int call_decode(struct receiver *receiver, const covey_task *task, struct call *call);
 
+/* The `retry_on` of the sender of a task's call, or empty bytes. */
+PyObject *call_retry_on(const covey_task *task);
+
 /* A chunk in a worker. It owns its references. */
 struct chunk {
     PyObject *function;

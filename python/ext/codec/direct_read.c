@@ -3,6 +3,7 @@
 
 #include "ext/codec/names.h"
 #include "ext/codec/numpy.h"
+#include "ext/codec/per_worker.h"
 
 #define FIRST_KEPT 16
 
@@ -125,7 +126,7 @@ static PyObject *read_object(struct decoder *decoder, unsigned tag, int depth)
     struct name_texts name;
     if (tag <= TAG_TRUE)
         return Py_NewRef(tag == TAG_NONE ? Py_None : tag == TAG_TRUE ? Py_True : Py_False);
-    if (tag < TAG_BYTES || tag > TAG_MEMBER || depth > DIRECT_DEPTH)
+    if (tag < TAG_BYTES || tag > TAG_PER_WORKER || depth > DIRECT_DEPTH)
         return reader_fail();
     if (tag == TAG_LIST || tag == TAG_DICT)
         return read_container(decoder, tag, keeps, depth + 1);
@@ -134,6 +135,8 @@ static PyObject *read_object(struct decoder *decoder, unsigned tag, int depth)
                                                    : NULL;
     else if (tag == TAG_MEMBER)
         object = member_read(decoder->reader);
+    else if (tag == TAG_PER_WORKER)
+        object = per_worker_read(decoder->reader);
     else if (tag >= TAG_SCALAR)
         object = numpy_read(decoder->reader, tag);
     else

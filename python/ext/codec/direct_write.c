@@ -3,6 +3,7 @@
 
 #include "ext/codec/large_bytes.h"
 #include "ext/codec/numpy.h"
+#include "ext/codec/per_worker.h"
 #include "ext/codec/pickler.h"
 
 #define FIRST_SLOTS 16
@@ -22,6 +23,7 @@ struct writer {
     size_t slot_count;
     uint32_t kept_count;
     size_t mutables;          /* counts the mutable objects met, repeats too */
+    unsigned open_mutables;   /* the program's lists and dicts that hold the present value */
     uint32_t kept_by_earlier; /* of the items that direct_write_items() is given */
     bool writes_items;
     bool shares_mutable;
@@ -174,8 +176,13 @@ static bool write_container(struct writer *writer, PyObject *value, unsigned fla
     PyObject *contents = held_still(writer, value);
     if (!contents || (flag && !keep(writer, value, true)))
         return false;
-    return PyList_CheckExact(value) ? write_sequence(writer, TAG_LIST | flag, contents, depth)
-                                    : write_dict(writer, TAG_DICT | flag, contents, depth);
+    bool is_programs = value != writer->message->keywords;
+    writer->open_mutables += is_programs;
+    bool written = PyList_CheckExact(value)
+                       ? write_sequence(writer, TAG_LIST | flag, contents, depth)
+                       : write_dict(writer, TAG_DICT | flag, contents, depth);
+    writer->open_mutables -= is_programs;
+    return written;
 }
 
 static bool write_of_numpy(struct writer *writer, PyObject *value, unsigned flag)
@@ -223,7 +230,9 @@ static bool write_object(struct writer *writer, PyObject *value, int depth)
                   write_sequence(writer, TAG_TUPLE | flag, value, depth + 1) &&
                   (writer->mutables == mutables || !find(writer, value));
     } else {
-        written = write_of_numpy(writer, value, flag);
+        written = (message->is_call && writer->open_mutables == 0 &&
+                   per_worker_write(message, value, flag)) ||
+                  write_of_numpy(writer, value, flag);
     }
     return written && (!flag || keep(writer, value, writer->mutables != mutables));
 }

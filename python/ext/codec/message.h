@@ -38,8 +38,9 @@ enum tag {
     TAG_SCALAR, /* these three are NumPy's */
     TAG_DTYPE,
     TAG_ARRAY,
-    TAG_NAME,   /* a function or class; this and the next are only inside a pickle */
-    TAG_MEMBER, /* of an enum: the name of its class, and its own */
+    TAG_NAME,       /* a function or class; this and the next are only inside a pickle */
+    TAG_MEMBER,     /* of an enum: the name of its class, and its own */
+    TAG_PER_WORKER, /* only in a call: see per_worker.h */
     TAG_PICKLE,
     TAG_KEEP = 0x80 /* a bit: the object may come again */
 };
@@ -85,6 +86,10 @@ struct sender {
     PyObject *dumps;      /* a Pickler, or any function that gives a value's pickle as bytes */
     PyObject *main_names; /* the owner's verdicts on names (see names.c); NULL in a worker */
     bool forgoes_leases;  /* its messages leave the machine, or belong to no pool */
+
+    /* These are for calls, and may be NULL. */
+    PyObject *recipes;  /* the dict of a pool on this machine: see per_worker.h */
+    PyObject *retry_on; /* a tuple of exception classes or, for processes, bytes that name them */
 };
 
 /* A message that has been encoded and measured, so that it is copied only once. It cannot move. */
@@ -99,6 +104,9 @@ struct message {
     size_t piece_room;
     int64_t pickled_at; /* when its pickling began, or 0 if it has no pickle */
     PyObject *lease;    /* of the descriptors in that pickle, or NULL */
+    bool is_call;       /* these three are for per_worker.h */
+    bool names_handle;
+    PyObject *keywords; /* the call's own dict of them, or NULL */
     unsigned char first_head[FIRST_HEAD];
 };
 
@@ -114,6 +122,14 @@ static inline void message_init(struct message *message, const struct sender *se
     message->piece_room = 0;
     message->pickled_at = 0;
     message->lease = NULL;
+    message->is_call = message->names_handle = false;
+    message->keywords = NULL;
+}
+
+/* Whether it may refer to what lives only as long as the value: a proxy, a file or a handle. */
+static inline bool message_needs_original(const struct message *message)
+{
+    return message->pickled_at != 0 || message->names_handle;
 }
 
 bool message_grow(struct message *message, size_t size);

@@ -23,6 +23,11 @@ PyObject *pool_counts_method(struct core *core, PyObject *unused);
 PyObject *worker_counts_method(struct core *core, PyObject *args);
 PyObject *totals_method(struct core *core, PyObject *unused);
 
+/* activity.c */
+PyObject *worker_activity_method(struct core *core, PyObject *args);
+PyObject *start_all_method(struct core *core, PyObject *unused);
+PyObject *limit_initializers_method(struct core *core, PyObject *args);
+
 /* reaper.c */
 PyObject *next_event_method(struct core *core, PyObject *unused);
 PyObject *start_process_method(struct core *core, PyObject *unused);

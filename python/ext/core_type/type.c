@@ -44,11 +44,14 @@ static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(key
 
     core->state = state_of_type(Py_TYPE(core));
     core->backend = covey__pool_backend(core->pool);
-    core->host = remote ? remote->calls : (struct host_calls){covey__host_wait, covey__host_stack};
+    core->host =
+        remote ? remote->calls
+               : (struct host_calls){covey__host_wait, covey__host_stack, covey__host_activity};
     core->fork_depth = covey__fork_depth;
     core->processes = processes;
     core->users = 1;
     covey__list_init(&core->maps);
+    covey__list_init(&core->threads);
     covey__pool_set_host(core->pool, &core->service);
     if (remote) { /* its workers have been started */
         core->starts = covey__pool_size(core->pool);
@@ -201,6 +204,9 @@ static PyMethodDef methods[] = {
     {"pending_maps", METHOD(pending_maps_method), METH_NOARGS, NULL},
     {"pool_counts", METHOD(pool_counts_method), METH_NOARGS, NULL},
     {"worker_counts", METHOD(worker_counts_method), METH_VARARGS, NULL},
+    {"worker_activity", METHOD(worker_activity_method), METH_VARARGS, NULL},
+    {"start_all", METHOD(start_all_method), METH_NOARGS, NULL},
+    {"limit_initializers", METHOD(limit_initializers_method), METH_VARARGS, NULL},
     {"totals", METHOD(totals_method), METH_NOARGS, NULL},
     {"call_with_room", METHOD(call_with_room), METH_VARARGS, NULL},
     {"await_room", METHOD(await_room), METH_VARARGS, NULL},

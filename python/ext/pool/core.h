@@ -23,6 +23,15 @@ enum cleanup {
     CLEANUP_DONE    /* the last outcome has been received, and the engine freed */
 };
 
+/* A worker thread, on its own stack. The core's lock guards it. */
+struct worker_thread {
+    struct covey__link link;
+    int index;
+    bool is_starting;
+    PyObject *function; /* borrowed: what it runs, or NULL */
+    int64_t started_ns;
+};
+
 /* The fields up to `processes` are constant. The lock guards the writing of all the others. */
 struct core {
     PyObject ob_base;
@@ -35,6 +44,7 @@ struct core {
 
     struct covey__group *tasks; /* each job's tag is a reference to its task */
     struct covey__link maps;    /* those that are not complete, oldest first; each is a reference */
+    struct covey__link threads; /* each struct worker_thread that has a slot */
     atomic_size_t filling;      /* maps that are reading items into a run */
     atomic_size_t listeners;    /* tasks and maps whose end must be received at once */
     atomic_size_t starts; /* slots that have had a process; or threads started, less those gone */

@@ -77,8 +77,7 @@ static struct covey__job *make_of_message(struct core *core, struct job_request 
         covey__job_hold_snapshots(core->pool, job, holdings.snapshots, holdings.bytes_read);
     message_write(message, covey__job_data(job));
     count_add(&core->sent_bytes, message->size);
-    /* A pickle may refer to something that lives only as long as the original: a proxy, a file. */
-    request->needs_arguments = message->pickled_at != 0;
+    request->needs_arguments = message_needs_original(message);
     return job;
 }
 
@@ -194,7 +193,8 @@ static enum outcome explain(struct core *core, struct covey__job *job, PyObject 
 
 static bool is_reported(struct covey__future_outcome end)
 {
-    return end.status == COVEY_EFAILED && (end.code == CODE_RAISED || end.code == CODE_UNPICKLABLE);
+    return end.status == COVEY_EFAILED &&
+           (end.code == CODE_RAISED || end.code == CODE_RETRY || end.code == CODE_UNPICKLABLE);
 }
 
 enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *function,
@@ -203,7 +203,9 @@ enum outcome job_outcome(struct core *core, struct covey__job *job, PyObject *fu
     covey_future *future = covey__job_future(job);
     struct covey__future_outcome end = job_end(job);
     count_add(&core->busy_ns, (uint64_t)end.run_ns);
-    if (is_local(core, job) && *job_local_outcome(job)) {
+    bool is_own =
+        end.status == COVEY_OK || end.status == COVEY_EFAILED; /* not an earlier attempt's */
+    if (is_own && is_local(core, job) && *job_local_outcome(job)) {
         *value = Py_NewRef(*job_local_outcome(job));
         return end.status == COVEY_OK ? OUTCOME_RESULT : OUTCOME_EXCEPTION;
     }

@@ -27,7 +27,7 @@ static bool add_next(struct map *map, struct covey__run_writer *writer, struct k
     if (map->next.state != HAS_MESSAGE || message->piece_count > 0 || message->lease ||
         !covey__run_fits(writer, message->size))
         return false;
-    if (kept_add(kept, 1, message->pickled_at ? map->next.item : NULL) < 0) {
+    if (kept_add(kept, 1, message_needs_original(message) ? map->next.item : NULL) < 0) {
         PyErr_Clear();
         return false;
     }

@@ -211,17 +211,9 @@ static int grow_threads(struct core *core, size_t wanted)
     return 0;
 }
 
-/*
- * Workers are counted after the jobs are, or two submitters could both rely on one idle worker.
- * A job has been submitted, so it needs its worker even if a signal handler has raised.
- */
-int core_grow(struct core *core)
+/* A job that has been submitted needs its worker even if a signal handler has raised. */
+static int grow(struct core *core, size_t wanted)
 {
-    if (core->starts >= covey__pool_size(core->pool))
-        return 0;
-    size_t wanted = workers_wanted(core);
-    if (core->starts >= wanted)
-        return 0;
     sigset_t held;
     PyObject *error = NULL;
     signals_hold(&held);
@@ -232,6 +224,25 @@ int core_grow(struct core *core)
     if (error)
         PyErr_SetRaisedException(error);
     return error ? -1 : 0;
+}
+
+/* Workers are counted after the jobs are, or two submitters could both rely on one idle worker. */
+int core_grow(struct core *core)
+{
+    if (core->starts >= covey__pool_size(core->pool))
+        return 0;
+    size_t wanted = workers_wanted(core);
+    return core->starts >= wanted ? 0 : grow(core, wanted);
+}
+
+/* The reaper starts the processes. Other ranks have theirs to start. */
+int core_fill(struct core *core)
+{
+    if (!core->processes)
+        return grow(core, covey__pool_size(core->pool));
+    if (core->host.wait == covey__host_wait)
+        covey__host_fill_slots(core->backend);
+    return 0;
 }
 
 int core_regrow(struct core *core)

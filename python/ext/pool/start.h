@@ -19,6 +19,9 @@ int core_grow(struct core *core);
 /* The same for a thread pool, when a job may have lost its thread or got ready without a submit. */
 int core_regrow(struct core *core);
 
+/* Has every missing worker started, though it may have no task. The core must be entered. */
+int core_fill(struct core *core);
+
 /* Starts one process, if the engine wants any. As above, only an interruption gives -1. */
 int core_start_process(struct core *core);
 

@@ -3,6 +3,7 @@
 #include "ext/pool/map.h"
 #include "ext/pool/room.h"
 #include "ext/pool/start.h"
+#include "ext/worker/worker.h"
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
@@ -16,26 +17,38 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     unsigned long long memory_limit;
     long long grace_ns;
     int priority;
-    if (!PyArg_ParseTuple(args, "O!O!OO!LLKLi", state->core_type, &core, &PyType_Type, &task_type,
-                          &dumps, &PyDict_Type, &main_names, &time_limit_ns, &retries,
-                          &memory_limit, &grace_ns, &priority))
+    PyObject *retry_on;
+    unsigned retried_limits;
+    long long retry_delay_ns;
+    PyObject *recipes;
+    if (!PyArg_ParseTuple(args, "O!O!OO!LLKLiOILO!", state->core_type, &core, &PyType_Type,
+                          &task_type, &dumps, &PyDict_Type, &main_names, &time_limit_ns, &retries,
+                          &memory_limit, &grace_ns, &priority, &retry_on, &retried_limits,
+                          &retry_delay_ns, &PyDict_Type, &recipes))
         return NULL;
     if (!PyType_IsSubtype(task_type, state->task_type))
         return PyErr_Format(PyExc_TypeError, "%R is not a subclass of Task", task_type);
 
+    bool has_retry_on = core->processes ? PyBytes_Check(retry_on) : PyTuple_Check(retry_on);
+
     /* _options.py has checked the limits. */
     struct submitter *self = (struct submitter *)type->tp_alloc(type, 0);
     if (self) {
-        if (priority != COVEY_NORMAL)
+        if (priority != COVEY_NORMAL || has_retry_on || retry_delay_ns != 0)
             core->is_reordered = true;
         self->task_type = (PyTypeObject *)Py_NewRef(task_type);
         self->settings = (struct job_settings){
             .core = (struct core *)Py_NewRef(core),
-            .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names), false},
+            .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names),
+                       .recipes = Py_NewRef(recipes),
+                       .retry_on = has_retry_on ? Py_NewRef(retry_on) : NULL},
             .options = {.size = sizeof(covey_submit_options),
                         .time_limit_ns = time_limit_ns,
                         .priority = priority,
                         .retries = retries,
+                        .retry_code = has_retry_on ? CODE_RETRY : 0,
+                        .retry_on = retried_limits,
+                        .retry_delay_ns = retry_delay_ns,
                         .memory_limit = memory_limit,
                         .grace_ns = grace_ns},
         };
@@ -50,6 +63,8 @@ static int traverse(struct submitter *self, visitproc visit, void *arg)
     Py_VISIT(self->settings.core);
     Py_VISIT(self->settings.sender.dumps);
     Py_VISIT(self->settings.sender.main_names);
+    Py_VISIT(self->settings.sender.recipes);
+    Py_VISIT(self->settings.sender.retry_on);
     return 0;
 }
 
@@ -57,6 +72,8 @@ static void dealloc(struct submitter *self)
 {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_GC_UnTrack(self);
+    Py_XDECREF(self->settings.sender.retry_on);
+    Py_DECREF(self->settings.sender.recipes);
     Py_DECREF(self->settings.sender.main_names);
     Py_DECREF(self->settings.sender.dumps);
     Py_DECREF(self->task_type);

@@ -202,10 +202,25 @@ static PyObject *cancel(struct task *task, PyObject *Py_UNUSED(unused))
     return PyBool_FromLong(task->outcome == OUTCOME_CANCELLED);
 }
 
+/* Says whether the task was between two attempts, and has now ended. */
+static int give_up_retries(struct task *task)
+{
+    struct core *core = task_core(task);
+    if (!core_enter(core))
+        return false;
+    covey_future *job = task_job(task);
+    bool has_ended = job && covey__retry_give_up(core->pool, covey__job_of(job));
+    covey_future_free(job);
+    core_leave(core);
+    return has_ended && task_receive(task, true) < 0 ? -1 : has_ended;
+}
+
 /* Nothing can stop a Python thread. */
 static PyObject *stop(struct task *task, PyObject *Py_UNUSED(unused))
 {
-    return boolean(withdraw(task, task_core(task)->processes));
+    bool processes = task_core(task)->processes;
+    int stopped = withdraw(task, processes);
+    return boolean(stopped != 0 || processes ? stopped : give_up_retries(task));
 }
 
 static PyObject *dump_stack(struct core *core, struct covey__job *job)

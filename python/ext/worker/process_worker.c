@@ -11,6 +11,9 @@
 /* After Ctrl-C the owner gets this long to cancel the queue, before the next task starts. */
 #define PAUSE_AFTER_INTERRUPT COVEY_MS(100)
 
+/* How long a worker may take to unpickle or pickle a chunk, on top of a time limit. */
+#define LOADING_PATIENCE COVEY_SECONDS(20)
+
 /* It lasts as long as the process, and only the main thread uses it. */
 struct server {
     struct covey__worker *worker;
@@ -18,6 +21,7 @@ struct server {
     struct receiver receiver;
     struct output output;
     struct sender sender;
+    PyObject *classify; /* gives the stage that an error counts for, and whether to retry it */
     PyObject *report;
     PyObject *deposit; /* gives the owner a lease */
     PyObject *forget_released;
@@ -102,6 +106,26 @@ PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+PyObject *call_off_the_clock(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct server *server;
+    const char *activity;
+    long long patience_ns;
+    PyObject *function;
+    if (!PyArg_ParseTuple(args, "O&yLO", to_server, &server, &activity, &patience_ns, &function))
+        return NULL;
+    bool was_decoding = server->decoding;
+    server->decoding = false; /* an import in there must not change the patience */
+    bool was_loading = covey__worker_begin_loading(server->worker, activity, patience_ns);
+    PyObject *value = PyObject_CallNoArgs(function);
+    if (was_loading)
+        covey__worker_begin_loading(server->worker, "unpickling its call", LOADING_PATIENCE);
+    else
+        covey__worker_end_loading(server->worker);
+    server->decoding = was_decoding;
+    return value;
+}
+
 static void end_decoding(struct server *server)
 {
     server->decoding = false;
@@ -145,19 +169,34 @@ static int deliver(struct server *server, covey_task *task, PyObject *value)
     return result;
 }
 
+/* Gives the task's code. If the helper is interrupted, the error counts as an ordinary one. */
+static int classify(struct server *server, const covey_task *task, enum stage *stage,
+                    PyObject *exception)
+{
+    PyObject *verdict =
+        PyObject_CallFunction(server->classify, "iON", (int)*stage, exception, call_retry_on(task));
+    int counted_stage = (int)*stage;
+    int is_retried = false;
+    if (!verdict || !PyArg_ParseTuple(verdict, "ip", &counted_stage, &is_retried))
+        PyErr_Clear();
+    Py_XDECREF(verdict);
+    *stage = (enum stage)counted_stage;
+    return *stage != STAGE_RUNNING ? CODE_UNPICKLABLE : is_retried ? CODE_RETRY : CODE_RAISED;
+}
+
 /* Fails the task with the exception that is set. Gives -1 if the worker is to exit instead. */
 static int report_failure(struct server *server, covey_task *task, enum stage stage,
                           PyObject *value)
 {
     server->interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
     PyObject *exception = PyErr_GetRaisedException();
+    int code = classify(server, task, &stage, exception);
     struct message message;
     message_init(&message, &server->sender);
     lease_collect_for(&message); /* the report holds a pickle of the exception */
     PyObject *report = PyObject_CallFunction(server->report, "iOO", (int)stage, exception,
                                              value ? value : Py_None);
     lease_collect_for(NULL);
-    int code = stage == STAGE_RUNNING ? CODE_RAISED : CODE_UNPICKLABLE;
     int result = report ? deliver_in(&message, server, task, report, code) : -1;
     message_free(&message);
     if (result < 0 && !PyErr_ExceptionMatches(PyExc_SystemExit)) {
@@ -232,7 +271,7 @@ static int run_chunk(struct server *server, covey_task *task, struct covey__chun
     struct receiver *receiver = &server->receiver;
     struct chunk chunk = {0};
     PyObject *results = NULL;
-    covey__worker_begin_loading(server->worker, "unpickling its chunk", COVEY_FOREVER);
+    covey__worker_begin_loading(server->worker, "unpickling its chunk", LOADING_PATIENCE);
     int result = chunk_decode(receiver, task, slice.serial, &chunk);
     covey__worker_end_loading(server->worker);
     if (result < 0) {
@@ -240,7 +279,7 @@ static int run_chunk(struct server *server, covey_task *task, struct covey__chun
     } else if (!(results = run_items(server, &chunk, slice.first))) {
         result = report_failure(server, task, STAGE_RUNNING, NULL);
     } else {
-        covey__worker_begin_loading(server->worker, "pickling its results", COVEY_FOREVER);
+        covey__worker_begin_loading(server->worker, "pickling its results", LOADING_PATIENCE);
         if (deliver(server, task, results) < 0)
             result = report_failure(server, task, STAGE_DUMPING, results);
     }
@@ -319,16 +358,18 @@ PyObject *serve_process(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct server *server;
     PyObject *dumps;
+    PyObject *classifier;
     PyObject *report;
     PyObject *undo;
     PyObject *forget;
     PyObject *deposit;
-    if (!PyArg_ParseTuple(args, "O&OOO!OO", to_server, &server, &dumps, &report, &PyList_Type,
-                          &undo, &forget, &deposit))
+    if (!PyArg_ParseTuple(args, "O&OOOO!OO", to_server, &server, &dumps, &classifier, &report,
+                          &PyList_Type, &undo, &forget, &deposit))
         return NULL;
     server->sender = (struct sender){
         .state = server->receiver.state, .dumps = dumps, .forgoes_leases = deposit == Py_None};
     server->deposit = deposit;
+    server->classify = classifier;
     server->report = report;
     server->forget_released = forget;
     server->receiver.undo = undo;

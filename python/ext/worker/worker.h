@@ -7,7 +7,8 @@
 /* The codes of a failed task whose payload is a worker's report, as a value. */
 enum {
     CODE_RAISED = 1,
-    CODE_UNPICKLABLE /* its call or its result was */
+    CODE_UNPICKLABLE, /* its call or its result was */
+    CODE_RETRY        /* it raised one of `retry_on` */
 };
 
 /* What a worker was doing when a task failed. */
@@ -19,6 +20,7 @@ enum stage {
 
 PyObject *attach_process(PyObject *module, PyObject *args);
 PyObject *call_on_owner(PyObject *module, PyObject *capsule);
+PyObject *call_off_the_clock(PyObject *module, PyObject *args);
 PyObject *note_import(PyObject *module, PyObject *args);
 PyObject *report_stacks(PyObject *module, PyObject *args);
 PyObject *fail_start(PyObject *module, PyObject *args);

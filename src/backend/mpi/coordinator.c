@@ -142,16 +142,31 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
 }
 
 /* Workers are numbered through the ranks in order. */
-static void worker_stats(struct covey__backend *backend, int index, covey_worker_report *report)
+static void inspect(struct covey__backend *backend, int index, covey_worker_report *report,
+                    struct covey__worker_activity *activity)
 {
     struct covey__coordinator *coordinator = covey__coordinator_of(backend);
-    struct covey__request request = {.kind = COVEY__INSPECT, .worker = index, .report = report};
+    struct covey__request request = {
+        .kind = COVEY__INSPECT, .worker = index, .report = report, .activity = activity};
     while ((size_t)request.worker >= coordinator->agents[request.rank].workers)
         request.worker -= (int)coordinator->agents[request.rank++].workers;
     covey__lock(&coordinator->lock);
     if (!coordinator->agents[request.rank].closed)
         await_reply(coordinator, &request);
     covey__unlock(&coordinator->lock);
+}
+
+static void worker_stats(struct covey__backend *backend, int index, covey_worker_report *report)
+{
+    inspect(backend, index, report, NULL);
+}
+
+struct covey__worker_activity covey__coordinator_activity(struct covey__backend *backend, int index)
+{
+    struct covey__worker_activity activity = {0};
+    if (index >= 0 && index < backend->workers)
+        inspect(backend, index, &(covey_worker_report){0}, &activity);
+    return activity;
 }
 
 static void join(struct covey__backend *backend)

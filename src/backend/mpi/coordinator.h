@@ -37,6 +37,7 @@ struct covey__request {
     int rank;
     int worker;
     covey_worker_report *report;
+    struct covey__worker_activity *activity; /* or NULL */
     char *stack;
     size_t stack_length;
     int reply;

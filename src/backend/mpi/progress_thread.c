@@ -6,6 +6,8 @@
 #include "embed/mpi.h"
 #include "snapshot/result.h"
 
+#include <stdio.h>
+
 static const char *name_of_sender(const struct covey__rank *rank)
 {
     return rank->members[rank->orders.source].name;
@@ -127,12 +129,25 @@ static void answer(struct covey__coordinator *coordinator, struct covey__request
     covey__event_signal(&coordinator->answered);
 }
 
+static void take_inspection(const struct covey__agent_state *agent, struct covey__request *request,
+                            const struct covey__inspection *inspection)
+{
+    *request->report = inspection->report;
+    if (!request->activity)
+        return;
+    struct covey__job *job = inspection->slot >= 0 ? agent->jobs[inspection->slot] : NULL;
+    if (job)
+        covey_future_ref(&job->future);
+    *request->activity =
+        (struct covey__worker_activity){job, inspection->running_ns, inspection->is_starting};
+}
+
 static void take_reply(struct covey__coordinator *coordinator, struct covey__agent_state *agent,
                        const struct covey__mpi_record *record)
 {
     struct covey__request *request = take_request(&agent->requests);
-    if (request->report)
-        *request->report = *(const covey_worker_report *)covey__mpi_record_body(record);
+    if (request->kind == COVEY__INSPECT)
+        take_inspection(agent, request, covey__mpi_record_body(record));
     covey__transport_take(&coordinator->rank->orders, record, request->stack);
     request->stack_length = (size_t)record->payload_size;
     answer(coordinator, request, (int)record->slot);
@@ -141,8 +156,10 @@ static void take_reply(struct covey__coordinator *coordinator, struct covey__age
 static void break_pool(struct covey__coordinator *coordinator,
                        const struct covey__mpi_record *record)
 {
-    covey__set_error("%s: %s", name_of_sender(coordinator->rank), covey__mpi_record_text(record));
-    coordinator->base.events->broken(coordinator->base.pool, covey_last_error());
+    char message[COVEY__MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s: %s", name_of_sender(coordinator->rank),
+             covey__mpi_record_text(record));
+    coordinator->base.events->broken(coordinator->base.pool, message);
 }
 
 static void take_report(struct covey__coordinator *coordinator, struct covey__agent_state *agent,

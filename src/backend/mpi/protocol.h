@@ -47,7 +47,7 @@ enum covey__report_kind {
     COVEY__REST_RETURNED, /* the same, but those are to run elsewhere */
     COVEY__RETURNED,
     COVEY__RECALLED,
-    COVEY__REPLY,      /* [covey_worker_report or none, a stack] the slot is a covey__reply */
+    COVEY__REPLY,      /* [covey__inspection or none, a stack] the slot is a covey__reply */
     COVEY__COUNTS,     /* [covey__agent_counts] */
     COVEY__POOL_BROKE, /* [none, why its pool broke] before any task that this has ended */
     COVEY__CLOSED
@@ -90,6 +90,14 @@ struct covey__task_outcome {
     uint64_t backtrace_size; /* the payload's last bytes, behind the message's terminator */
     uint64_t
         kept_as; /* the key of a result that the agent keeps as a snapshot until RELEASE; or 0 */
+};
+
+/* The reply to INSPECT. */
+struct covey__inspection {
+    covey_worker_report report;
+    int64_t running_ns;
+    int32_t slot; /* of the task that the worker runs, or -1 */
+    uint32_t is_starting;
 };
 
 struct covey__agent_counts {

@@ -368,12 +368,37 @@ static void send_stack(struct covey__rank_agent *agent, const struct covey__task
                          (struct covey__payload){text, length, free, text});
 }
 
+/* The slot of a job that has started, or -1. The agent may have yet to see that start. */
+static int32_t find_slot(struct covey__rank_agent *agent, const struct covey__job *job)
+{
+    struct covey__link *lists[] = {&agent->running, &agent->waiting};
+    for (size_t i = 0; i < sizeof lists / sizeof(struct covey__link *); i++) {
+        for (struct covey__link *link = lists[i]->next; link != lists[i]; link = link->next) {
+            if (task_of(link)->job == job)
+                return (int32_t)slot_of(agent, task_of(link));
+        }
+    }
+    return -1;
+}
+
+/* A worker that has broken its pool must not seem ready, so the news of that goes first. */
 static void inspect(struct covey__rank_agent *agent, int index)
 {
-    covey_worker_report *report = covey__transport_put(
-        &agent->transport, 0, COVEY__REPLY, COVEY__GRANTED, sizeof *report, COVEY__NO_PAYLOAD);
-    *report = (covey_worker_report)COVEY_WORKER_REPORT_INIT;
-    covey_worker_stats(agent->pool, index, report);
+    struct covey__worker_activity activity =
+        covey__host_activity(covey__pool_backend(agent->pool), index);
+    struct covey__inspection inspection = {.report = COVEY_WORKER_REPORT_INIT,
+                                           .running_ns = activity.running_ns,
+                                           .slot =
+                                               activity.job ? find_slot(agent, activity.job) : -1,
+                                           .is_starting = activity.is_starting};
+    if (activity.job)
+        covey_future_free(&activity.job->future);
+    covey_worker_stats(agent->pool, index, &inspection.report);
+    if (covey__pool_broken(agent->pool) && !agent->closed)
+        check_health(agent);
+    memcpy(covey__transport_put(&agent->transport, 0, COVEY__REPLY, COVEY__GRANTED,
+                                sizeof inspection, COVEY__NO_PAYLOAD),
+           &inspection, sizeof inspection);
 }
 
 static void give_up(struct covey__rank_agent *agent, const struct covey__mpi_record *record)

@@ -251,7 +251,8 @@ struct covey__channel {
     alignas(COVEY__LINE) unsigned char ring[COVEY__RING + COVEY__LONGEST_RECORD];
 };
 
-#define COVEY__LONGEST_LOADING_NS COVEY_SECONDS(20)
+/* Longer than any wait that is meant, and far below most values that a stray write leaves. */
+#define COVEY__LONGEST_LOADING_NS COVEY_SECONDS(7 * 24 * 3600)
 
 /* The time that the running task has taken to load or, until it has loaded, may take. */
 static inline int64_t covey__loading_allowance(const struct covey__channel *channel)

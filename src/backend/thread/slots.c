@@ -180,6 +180,16 @@ int covey__thread_enter(struct covey__backend *backend, struct covey__thread_wor
     return COVEY_OK;
 }
 
+int covey__thread_index(const struct covey__thread_worker *worker)
+{
+    return worker->index;
+}
+
+int64_t covey__thread_started_at(const struct covey__thread_worker *worker)
+{
+    return worker->frame.started;
+}
+
 /* A thread of the back end's own is joined by the next to leave, or else with the pool. */
 void covey__thread_leave(struct covey__thread_worker *worker)
 {

@@ -14,6 +14,7 @@
  *   recovery.c       cleans up after a worker's death or its stray writes
  *   releases.c       has the workers let go of snapshots that have been released
  *   limits.c         keeps the limits on time and memory
+ *   readiness.c      whether workers are ready, and the time limit of their initializers
  *   pool_size.c      makes the slots, and changes how many of them have workers
  *   stalls.c         cuts the runs that take too long
  *   supervisor.c     the thread that keeps time, checks the board, and collects when nobody waits
@@ -91,6 +92,7 @@ struct covey__worker_slot {
         int64_t since; /* when it reached its state, or its kill was requested */
         int64_t reserved_at;
         bool has_worked;
+        bool is_past_init_limit;
         bool is_streaming; /* its task has a stream, or the credit of one that had is still set */
         bool died_idle;    /* between tasks, and nobody had asked for that */
         bool damaged;      /* its channel is not to be read any more */
@@ -157,6 +159,7 @@ struct covey__starts {
     int spare_slots;       /* empty, within the size, and not `keep_filled` */
     int64_t failing_since; /* the first failed start while there are jobs and no worker, or 0 */
     uint64_t restarts;
+    int64_t init_time_limit_ns; /* or 0 */
 };
 
 /* limits.c: when the supervisor next checks the running tasks. dispatch.c counts the jobs. */

@@ -8,6 +8,7 @@
 #include "backend/process/owner/collect.h"
 #include "backend/process/owner/dispatch.h"
 #include "backend/process/owner/limits.h"
+#include "backend/process/owner/readiness.h"
 #include "backend/process/owner/recovery.h"
 #include "backend/process/owner/releases.h"
 #include "backend/process/owner/result_blocks.h"
@@ -116,6 +117,7 @@ static int64_t do_due_work(struct covey__owner *owner, struct timers *timers, bo
     timers->look_at = covey__stalls_check(owner, timers->look_at, now);
     covey__limits_check_unlocking(owner, now);
     int64_t next = covey__termination_advance(owner, now);
+    next = covey__sooner(next, covey__initializers_check(owner, now));
     if (now >= timers->tick_at)
         tick_unlocking(owner, timers, now);
     while (readable || owner->launcher_due || now >= timers->update_at) {

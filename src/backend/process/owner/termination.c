@@ -49,6 +49,18 @@ void covey__termination_begin(struct covey__owner *owner, struct covey__worker_s
         terminate_or_kill(owner, slot);
         return;
     }
+    covey__termination_request_stack(owner, slot);
+}
+
+bool covey__termination_awaits_stack(const struct covey__worker_slot *slot, int64_t now)
+{
+    return now < slot->worker.step_until &&
+           atomic_load(&slot->channel->stack.answers) == slot->worker.stack_answers;
+}
+
+void covey__termination_request_stack(struct covey__owner *owner, struct covey__worker_slot *slot)
+{
+    struct covey__worker_process *worker = &slot->worker;
     worker->stack_requested = true;
     worker->stack_answers = atomic_load(&slot->channel->stack.answers);
     atomic_store(&slot->channel->stack.text.size, 0);
@@ -59,9 +71,7 @@ void covey__termination_begin(struct covey__owner *owner, struct covey__worker_s
 static void advance(struct covey__owner *owner, struct covey__worker_slot *slot, int64_t now)
 {
     const struct covey__worker_process *worker = &slot->worker;
-    if (worker->step == COVEY__AWAITING_STACK &&
-        (now >= worker->step_until ||
-         atomic_load(&slot->channel->stack.answers) != worker->stack_answers))
+    if (worker->step == COVEY__AWAITING_STACK && !covey__termination_awaits_stack(slot, now))
         terminate_or_kill(owner, slot);
     else if (worker->step == COVEY__IN_GRACE && now >= worker->step_until)
         covey__slot_request_kill(owner, slot, false);

@@ -11,6 +11,10 @@
 /* Starts those steps for the slot's `killed_job`. */
 void covey__termination_begin(struct covey__owner *owner, struct covey__worker_slot *slot);
 
+/* Takes the first step alone, and says whether the worker still has time to answer. */
+void covey__termination_request_stack(struct covey__owner *owner, struct covey__worker_slot *slot);
+bool covey__termination_awaits_stack(const struct covey__worker_slot *slot, int64_t now);
+
 /* For the supervisor: takes the steps that are due, and returns when the next is. */
 int64_t covey__termination_advance(struct covey__owner *owner, int64_t now);
 

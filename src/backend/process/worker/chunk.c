@@ -75,6 +75,7 @@ uint32_t covey__worker_chunk_end(struct covey__worker *worker)
     if (!chunk->posted)
         return 0;
     chunk->posted = NULL;
+    worker->loading_since = 0;
     chunk->further_items += chunk->reached;
     worker->started = chunk->claimed_at;
     atomic_store(&worker->writer.channel->unpacking_ns, 0);

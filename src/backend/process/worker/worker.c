@@ -407,28 +407,46 @@ bool covey__worker_saw_release(struct covey__worker *worker)
     return has_swept;
 }
 
-void covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
-                                 int64_t patience_ns)
-{
-    struct covey__channel *channel = worker->writer.channel;
-    worker->loading_since = covey__now();
-    snprintf(channel->message, sizeof channel->message, "%s", activity);
-    atomic_store(&channel->loading_ns, covey__sooner(patience_ns, COVEY__LONGEST_LOADING_NS));
-    atomic_store(&channel->phase, COVEY__LOADING);
-}
-
 void covey__worker_call_host(struct covey__worker *worker)
 {
     atomic_store(&worker->board->calls_host, 1);
 }
 
-void covey__worker_end_loading(struct covey__worker *worker)
+/* Replaces the allowance of the loading that is under way by the time that it has taken. */
+static void settle_loading(struct covey__worker *worker)
 {
     struct covey__channel *channel = worker->writer.channel;
-    int64_t taken = covey__now() - worker->loading_since;
-    atomic_store(&channel->loading_ns, covey__sooner(taken, covey__loading_allowance(channel)));
-    atomic_store(&channel->phase, COVEY__SERVING);
-    worker->started += covey__loading_allowance(channel); /* run_ns is held against the limit */
+    int64_t taken = covey__sooner(covey__now() - worker->loading_since,
+                                  covey__loading_allowance(channel) - worker->loaded_ns);
+    atomic_store(&channel->loading_ns, worker->loaded_ns + taken);
+    worker->started += taken; /* run_ns is held against the limit */
+    worker->loading_since = 0;
+}
+
+bool covey__worker_begin_loading(struct covey__worker *worker, const char *activity,
+                                 int64_t patience_ns)
+{
+    struct covey__channel *channel = worker->writer.channel;
+    if (atomic_load(&channel->phase) == COVEY__STARTING || atomic_load(&channel->busy_since) == 0)
+        return false;
+    bool was_loading = worker->loading_since != 0;
+    if (was_loading)
+        settle_loading(worker);
+    worker->loading_since = covey__now();
+    worker->loaded_ns = covey__loading_allowance(channel);
+    snprintf(channel->message, sizeof channel->message, "%s", activity);
+    atomic_store(&channel->loading_ns, covey__sooner(covey__after(worker->loaded_ns, patience_ns),
+                                                     COVEY__LONGEST_LOADING_NS));
+    atomic_store(&channel->phase, COVEY__LOADING);
+    return was_loading;
+}
+
+void covey__worker_end_loading(struct covey__worker *worker)
+{
+    if (worker->loading_since == 0)
+        return;
+    settle_loading(worker);
+    atomic_store(&worker->writer.channel->phase, COVEY__SERVING);
 }
 
 static bool should_retire(struct covey__worker *worker)

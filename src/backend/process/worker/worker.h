@@ -38,7 +38,8 @@ struct covey__worker {
     const struct covey__descriptor *descriptor; /* the present task */
     uint64_t position;
     int64_t started;
-    int64_t loading_since;
+    int64_t loading_since; /* 0 unless its clock is stopped */
+    int64_t loaded_ns;     /* how long that had been stopped before */
     struct covey__worker_run run;
     struct covey__worker_chunk chunk;
     struct covey__worker_stream stream;

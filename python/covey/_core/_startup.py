@@ -1,0 +1,43 @@
+"""Waiting for a pool's workers to be ready, and the exception of an initializer that has failed."""
+
+import time
+from typing import Any
+
+from .. import _covey
+from .._errors import TimeLimitExceeded, split_attachment
+from .._worker import _worker
+from . import _failures
+from ._future import deadline_after, time_left
+
+# Seconds between two looks at a worker that starts. Readiness is no event, least of all on MPI.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.01
+
+
+def await_workers(core: Any, timeout: float | None) -> None:
+    """Returns once no worker is starting, or else the pool is closed or broken."""
+    deadline, pause = deadline_after(timeout), _FIRST_PAUSE
+    for index in range(core.size):
+        while core.worker_activity(index)[0] and not core.closed:
+            left = time_left(deadline)
+            if left is not None and left <= 0:
+                raise TimeoutError(f"worker {index} was not ready within {timeout} s")
+            time.sleep(min(pause, left or pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def initializer_error(why_broken: str, limit_ns: int, is_executor: bool) -> BaseException | None:
+    """What a worker process's initializer has raised, if that is why the pool broke."""
+    message, kind, attachment = split_attachment(why_broken)
+    if kind == _covey.STACK_ATTACHMENT:
+        pid, _, dump = attachment.partition("\n")
+        error = TimeLimitExceeded(
+            message, pid=int(pid), function="initializer", limit=limit_ns / 1e9
+        )
+        return _failures.with_stack(error, int(pid), dump.encode(errors="replace"), is_executor)
+    if report := _worker.attached_report(kind, attachment):
+        return _failures.remote_error(initializer, report, is_executor)
+    return None
+
+
+def initializer() -> None:
+    """It only lends its name to the error for an exception that will not unpickle."""
