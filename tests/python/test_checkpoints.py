@@ -223,6 +223,9 @@ def test_a_file_is_in_use_until_its_map_ends_or_is_dropped(make, gate, job, path
         pool.map(job, [1], checkpoint=path)
     del results
     assert list(pool.map(job, [1], checkpoint=path)) == [[1]]
+    gate.open()
+    drain(pool)
+    assert stored(path) == 2
 
 
 @on(["Pool"], FORK)

@@ -66,7 +66,8 @@ class File:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.user: Any = None  # a weak reference to the last to claim it, who alone may write
+        self.source: Source | None = None  # as last read or written
+        self.recorders: weakref.WeakSet[Any] = weakref.WeakSet()  # that have used it
         self._lock = threading.RLock()
         with self._translating_errors("opened"):
             self.connection = sqlite3.connect(
@@ -86,9 +87,10 @@ class File:
 
     def _lock_and_check(self) -> None:
         with self._translating_errors("opened"):
-            self.connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             self.connection.execute("PRAGMA synchronous = FULL")
         with self._transaction("opened") as execute:
+            # Not before, or two that start at once would each keep the other from writing.
+            execute("PRAGMA locking_mode = EXCLUSIVE")
             if not execute("SELECT name FROM sqlite_master").fetchall():
                 for statement in _SCHEMA:
                     execute(statement)
@@ -122,7 +124,7 @@ class File:
             self.connection.execute("BEGIN EXCLUSIVE")
             yield self.connection.execute
 
-    def read(self) -> tuple[Source | None, dict[bytes, Location]]:
+    def read(self) -> dict[bytes, Location]:
         """Checks every row, so that damage is found before anything is written."""
         locations: dict[bytes, Location] = {}
         with self._transaction("read") as execute:
@@ -137,27 +139,24 @@ class File:
                         latest = []
                     latest.append(row)
                     locations[key] = data if part == 0 and len(data) <= _KEPT_IN_MEMORY else latest
-        if not (sources or locations):
-            return None, locations
-        if len(sources) != 1 or not _is_intact(b"", *sources[0]):
-            raise self._damaged("its source is not as it was written")
-        source = json.loads(sources[0][0])
-        return Source(source["version"], source["fingerprint"]), locations
+        if sources or locations:
+            if len(sources) != 1 or not _is_intact(b"", *sources[0]):
+                raise self._damaged("its source is not as it was written")
+            source = json.loads(sources[0][0])
+            self.source = Source(source["version"], source["fingerprint"])
+        return locations
 
-    def write_source(self, user: object, source: Source) -> None:
+    def write_source(self, source: Source) -> None:
         text = json.dumps(source._asdict(), indent=1, sort_keys=True)
         with self._transaction("written") as execute:
-            if self.user() is not user:
-                return
             execute("DELETE FROM source")
             execute("INSERT INTO source VALUES (?, ?)", (text, zlib.crc32(text.encode())))
+        self.source = source
 
-    def append(self, user: object, results: Sequence[tuple[bytes, bytes]]) -> None:
+    def append(self, results: Sequence[tuple[bytes, bytes]]) -> None:
         """Commits keys with their pickles: all of them, or none."""
         rows = _rows_of(results)
         with self._transaction("written") as execute:
-            if self.user() is not user:
-                return
             while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
                 places = ",".join(["(NULL,?,?,?,?)"] * len(batch))
                 execute(f"INSERT INTO results VALUES {places}", [*itertools.chain(*batch)])

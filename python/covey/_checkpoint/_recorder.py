@@ -18,7 +18,6 @@ import threading
 import time
 import traceback
 import types
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -59,7 +58,7 @@ class Stored:
         return _file.load(self._path, self._file.read_pickle(location) if self._file else location)
 
 
-_claiming = threading.RLock()
+_claiming = threading.RLock()  # guards each file's recorders and source
 
 
 def _start_afresh() -> None:
@@ -124,13 +123,13 @@ class Recorder:
                     f"so yourself: checkpoint=covey.Checkpoint({self._path!r}, version=1)"
                 ) from error.__cause__
             digest = hashlib.sha256(json.dumps(fingerprint, sort_keys=True).encode())
-            self._source = Source(f"code-{digest.hexdigest()[:16]}", fingerprint)
+            source = Source(f"code-{digest.hexdigest()[:16]}", fingerprint)
         else:
-            self._source = Source(_text_of_version(self._version), None)
+            source = Source(_text_of_version(self._version), None)
         self._work = work
         try:
             with _claiming:
-                self._claim()
+                self._claim(source)
         except CheckpointError as error:
             traceback.clear_frames(error.__traceback__)  # they would keep the file locked
             raise
@@ -138,44 +137,46 @@ class Recorder:
         writer.start()
         self._writer = writer
 
-    def _claim(self) -> None:
-        """Takes the file over from an earlier map that has ended, or whose results nobody wants."""
+    def _claim(self, source: Source) -> None:
+        """An earlier map that has been dropped goes on storing, if its function is the same."""
         self._file = _file.open_file(self._path)
-        earlier: Recorder | None = self._file.user and self._file.user()
-        if earlier and (work := earlier._work):
-            if not (work.is_unwanted or earlier._finishing.is_set()):
+        is_same = self._file.source and self._file.source.version == source.version
+        may_grow = False
+        for other in list(self._file.recorders):
+            work = None if other._finishing.is_set() else other._work
+            if work and not work.is_unwanted:
                 raise CheckpointError(
                     f"the checkpoint {self._path} is in use by another map of this process"
                 )
-            earlier._await_writer(None)
-        self._file.user = weakref.ref(self)
-        stored, self._locations = self._file.read()
-        if stored and self._locations:
-            self._check(stored)
-        elif stored != self._source:  # nothing is stored, so nothing is stale
-            self._file.write_source(self, self._source)
-
-    def _check(self, stored: Source) -> None:
-        version, fingerprint = self._source
-        if fingerprint is not None and stored.fingerprint is not None:
-            self._source = stored
-            self._compare(fingerprint)
-        elif version != stored.version:
+            if work and is_same:
+                other._await_writer(None)
+                may_grow = True
+            else:
+                other.finish()
+        self._locations = self._file.read()
+        stored = self._file.source
+        if not (stored and (self._locations or may_grow)):  # no result, so none is stale
+            self._file.write_source(source)
+        elif source.fingerprint is not None and stored.fingerprint is not None:
+            self._compare(source.fingerprint)
+        elif source.version != stored.version:
             given = "none" if self._version is None else repr(self._version)
             raise self._stale(f"they have version {stored.version!r}, and this map {given}", stored)
+        self._file.recorders.add(self)
 
     def _compare(self, fingerprint: Fingerprint) -> None:
         """Refuses parts that differ from the stored ones, and stores those that are new."""
-        version, known = self._source
-        assert known is not None
-        changed = [
-            name for name, digest in fingerprint.items() if known.get(name, digest) != digest
-        ]
-        if changed:
-            raise self._stale(f"there is a change in {'; '.join(changed[:5])}", self._source)
-        if fingerprint.keys() - known.keys() and self._file:
-            self._source = Source(version, fingerprint | known)
-            self._file.write_source(self, self._source)
+        with _claiming:
+            stored = self._file.source if self._file else None
+            if stored is None or (known := stored.fingerprint) is None:  # the map has ended
+                return
+            changed = sorted(
+                name for name, _ in fingerprint.items() - known.items() if name in known
+            )
+            if changed:
+                raise self._stale(f"there is a change in {'; '.join(changed[:5])}", stored)
+            if fingerprint.keys() - known.keys() and (file := self._file):
+                file.write_source(Source(stored.version, fingerprint | known))
 
     def _stale(self, reason: str, stored: Source) -> CheckpointError:
         return CheckpointError(
@@ -192,6 +193,8 @@ class Recorder:
         counts: dict[bytes, int] = {}
         survey, meet = self._survey, self._survey.meet if self._version is None else id
         for index, item in enumerate(items):
+            if type(item) is types.CellType:
+                raise TypeError("a map with a checkpoint cannot take a closure's cell as an item")
             arguments = tuple(item) if spread else (item,)
             try:
                 digest = digest_of_arguments(arguments, meet)
@@ -199,8 +202,8 @@ class Recorder:
                 raise CheckpointError(
                     f"item {index} of the map cannot be looked up in {self._path}, since {error}"
                 ) from error.__cause__
-            if survey.unread:
-                self._compare(survey.read_on())
+            if survey.unread and (fingerprint := survey.read_on()):
+                self._compare(fingerprint)
             earlier = counts.get(digest, 0)
             counts[digest] = earlier + 1
             key = digest + (earlier.to_bytes(8) if earlier else _FIRST)
@@ -331,7 +334,7 @@ class Recorder:
 
     def _commit(self, results: list[tuple[bytes, bytes]], indices: list[int]) -> None:
         if results and self._file:
-            self._file.append(self, results)
+            self._file.append(results)
         for index in indices:
             self._unstored.pop(index, None)
 
