@@ -116,6 +116,16 @@ def test_equal_items_count_separately(make, path):
     assert len(set(second)) == 5
 
 
+@on(["Pool", "ThreadPool"], FORK)
+def test_a_handle_of_per_worker_counts_by_its_factory_and_arguments(make, job, path):
+    pool = make()
+    for _ in range(2):
+        assert pool.map(covey.per_worker(Job, job.folder), [1], checkpoint=path) == [[1]]
+    assert job.calls() == ["1"]
+    with pytest.raises(covey.CheckpointError, match="may be stale"):
+        pool.map(covey.per_worker(Job, "elsewhere"), [1], checkpoint=path)
+
+
 @on(["Pool"], FORK)
 def test_a_tuple_is_not_its_spread_arguments(make, job, path):
     pool = make()

@@ -24,6 +24,7 @@ from typing import Any
 from .. import _covey
 from .._serialize import _arrays, _pickling
 from .._serialize._inspection import attributes_of, module_name
+from .._serialize._per_worker import PerWorker
 from .._serialize._shares import Shared
 from . import _definitions
 
@@ -135,6 +136,8 @@ class Digester:
             return b"dict", self._join_pairs(value.items())
         if kind is bytes or kind is bytearray:
             return kind.__name__.encode(), value
+        if kind is PerWorker:
+            return b"per_worker", self._join(*value._recipe)
         if issubclass(kind, set | frozenset):
             return b"set", self._join(kind, attributes_of(value)) + self._join_members(value)
         if issubclass(kind, types.ModuleType):
