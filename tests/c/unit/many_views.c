@@ -133,10 +133,11 @@ TEST(after_a_fork_each_of_many_views_lasts_until_both_processes_have_closed_it)
     struct covey__snapshot *other = make_snapshots();
     open_views(COVEY__VIEW_SHARED);
     pid_t child = fork_or_abort();
-    while (child == 0) {
-        raise(SIGSTOP);
-        require_views_intact();
-        close_views(2);
+    if (child == 0) {
+        for (;; close_views(2)) {
+            raise(SIGSTOP);
+            require_views_intact();
+        }
     }
     await_stop(child);
     release_snapshots();
@@ -225,8 +226,8 @@ TEST(threads_open_and_close_many_views_while_another_forks)
                            start_thread(view_and_release, &seeds[1])};
     for (int i = 0; i < 4; i++) {
         pid_t child = fork_or_abort();
-        while (child == 0)
-            raise(SIGSTOP);
+        if (child == 0)
+            _exit(raise(SIGSTOP));
         kill_and_reap(child);
     }
     for (size_t i = 0; i < COUNT(threads); i++)
