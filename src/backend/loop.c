@@ -2,10 +2,10 @@
 #include "backend/loop.h"
 
 #include "backend/task.h"
+#include "base/copy.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const char *input_of(const struct covey__loop_work *work, size_t first_item)
 {
@@ -52,15 +52,13 @@ static int call_body(covey_task *task, const struct covey__loop_work *work, size
 static int fold_blocks(covey_task *task, const struct covey__loop_work *work,
                        struct covey__steps range)
 {
-    size_t shorter = work->items / work->blocks;
-    size_t longer_blocks = work->items % work->blocks;
     size_t first = covey__loop_item(work, range.first);
     const char *in = input_of(work, first);
     int code = 0;
     for (size_t block = range.first; block < range.end && code == 0; block++) {
-        size_t count = shorter + (block < longer_blocks);
-        void *partial = memcpy(work->out + (block - work->first_step) * work->out_size,
-                               work->identity, work->out_size);
+        size_t count = work->block_items + (block < work->longer_blocks);
+        void *partial = work->out + (block - work->first_step) * work->out_size;
+        covey__copy(partial, work->identity, work->out_size);
         code = call_body(task, work, first, count, in, partial);
         first += count;
         in = in ? in + count * work->in_size : NULL;

@@ -23,9 +23,11 @@ struct covey__steps {
 struct covey__loop_work {
     covey_range_fn *fn;
     size_t items;
-    size_t blocks;     /* of a reduction; 0 for covey_for() */
-    size_t longest;    /* the most steps in a range */
-    size_t first_step; /* the one whose data `in` and `out` point at */
+    size_t blocks;        /* of a reduction; 0 for covey_for() */
+    size_t block_items;   /* in the shorter of those */
+    size_t longer_blocks; /* the first so many have one item more */
+    size_t longest;       /* the most steps in a range */
+    size_t first_step;    /* the one whose data `in` and `out` point at */
     const char *in;
     size_t in_size; /* of an item */
     char *out;
@@ -58,8 +60,7 @@ static inline size_t covey__loop_item(const struct covey__loop_work *work, size_
 {
     if (work->blocks == 0)
         return step;
-    size_t longer_blocks = work->items % work->blocks;
-    return work->items / work->blocks * step + (step < longer_blocks ? step : longer_blocks);
+    return work->block_items * step + (step < work->longer_blocks ? step : work->longer_blocks);
 }
 
 /* Makes a later step the first, and leaves `out` as it is. */

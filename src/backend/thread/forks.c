@@ -22,10 +22,14 @@ COVEY__OUT_OF_LINE bool covey__deque_pop_contended(struct covey__deque *deque)
     return !is_stolen;
 }
 
-/* F3. The caller is running a descendant of `parent`, so the whole chain is alive. */
-static void wake_thieves(struct covey__thread_worker *worker, struct covey__fork *parent)
+/*
+ * F3. The caller is running a descendant of `parent`, so the whole chain is alive. The first
+ * owner's slot may be on loan, and waking its lender would only cost time.
+ */
+static void wake_thieves(struct covey__threads *threads, struct covey__fork *parent,
+                         int first_owner)
 {
-    covey__wake_another(&worker->frame.threads->wakeup, worker->index);
+    covey__wake_another(&threads->wakeup, first_owner);
     for (struct covey__fork *fork = parent; fork; fork = fork->parent) {
         if (atomic_load(&fork->state) & COVEY__SLEEPERS &&
             atomic_fetch_and(&fork->state, ~COVEY__SLEEPERS) & COVEY__SLEEPERS)
@@ -38,7 +42,8 @@ COVEY__OUT_OF_LINE void covey__forks_announce(struct covey__thread_worker *worke
     struct covey__threads *threads = worker->frame.threads;
     if (!atomic_load(&threads->uses_forks))
         atomic_store(&threads->uses_forks, true);
-    wake_thieves(worker, atomic_load(&worker->deque.running));
+    struct covey__fork *parent = atomic_load(&worker->deque.running);
+    wake_thieves(threads, parent, parent ? parent->first_owner : worker->index);
 }
 
 /* F5. Called with the deque's lock held, which keeps the chain alive. */
@@ -51,8 +56,9 @@ static bool works_for(struct covey__deque *deque, const struct covey__fork *ance
 }
 
 /* F1 and F4. Called with the deque's lock held. */
-static struct covey__fork *take_oldest(struct covey__deque *deque)
+static struct covey__fork *take_oldest(struct covey__thread_worker *victim)
 {
+    struct covey__deque *deque = &victim->deque;
     for (size_t head = atomic_load(&deque->head); head < atomic_load(&deque->tail);) {
         atomic_store(&deque->head, head + 1);
         if (head < atomic_load(&deque->tail)) {
@@ -60,6 +66,7 @@ static struct covey__fork *take_oldest(struct covey__deque *deque)
             struct covey__fork *fork = *deque->front;
             deque->front = &fork->newer;
             fork->parent = atomic_load(&deque->running);
+            fork->first_owner = fork->parent ? fork->parent->first_owner : victim->index;
             atomic_init(&fork->state, 0);
             return fork;
         }
@@ -79,10 +86,10 @@ static struct covey__fork *steal(struct covey__thread_worker *thief,
             continue;
         covey__lock(&deque->lock);
         struct covey__fork *fork =
-            !ancestor || works_for(deque, ancestor) ? take_oldest(deque) : NULL;
+            !ancestor || works_for(deque, ancestor) ? take_oldest(victim) : NULL;
         covey__unlock(&deque->lock);
         if (fork && covey__deque_has_work(deque))
-            wake_thieves(thief, fork->parent);
+            wake_thieves(thief->frame.threads, fork->parent, fork->first_owner);
         if (fork)
             return fork;
     }
@@ -125,9 +132,10 @@ static struct covey__fork *sleep_on(struct covey__thread_worker *worker, struct 
     atomic_fetch_or(&fork->state, COVEY__SLEEPERS);
     struct covey__fork *found = steal(worker, fork);
     if (!found) {
-        atomic_fetch_add(&spares->blocked_slots, 1);
+        bool has_slot = !covey__worker_is_stand_in(worker) || worker->slot_for_number;
+        atomic_fetch_add(&spares->blocked_slots, has_slot);
         covey__futex_wait(&fork->state, COVEY__SLEEPERS, COVEY_FOREVER, COVEY__PRIVATE);
-        atomic_fetch_sub(&spares->blocked_slots, 1);
+        atomic_fetch_sub(&spares->blocked_slots, has_slot);
     }
     return found;
 }
@@ -157,7 +165,7 @@ COVEY__OUT_OF_LINE bool covey__forks_help(struct covey__thread_worker *worker)
         covey__worker_may_start(worker, COVEY_NORMAL) ? steal(worker, NULL) : NULL;
     if (!fork)
         return false;
-    covey__worker_end_idleness(worker);
+    covey__worker_end_idleness(worker, fork->first_owner);
     covey__worker_add_depth(worker, 1);
     run(worker, fork);
     covey__worker_add_depth(worker, -1);

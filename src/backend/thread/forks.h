@@ -21,6 +21,7 @@ struct covey__fork {
 
     /* A thief sets these under the deque's lock. */
     struct covey__fork *parent; /* the stolen fork that the owner was running, or NULL */
+    int first_owner;            /* the slot of its oldest ancestor's owner */
     covey__futex state;         /* COVEY__FORK_DONE and COVEY__SLEEPERS */
 };
 

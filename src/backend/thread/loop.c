@@ -31,7 +31,7 @@ struct back_half {
 };
 
 /* Returns false, having failed the loop or left the steps for later, if they must not start. */
-static bool may_start(struct walk *walk, struct covey__steps steps)
+static bool may_start(struct walk *walk, size_t first, size_t end)
 {
     struct covey__loop *loop = walk->shared.loop;
     int mode = atomic_load(walk->inner.task.mode);
@@ -44,7 +44,7 @@ static bool may_start(struct walk *walk, struct covey__steps steps)
     if (loop->is_nested || walk->is_admitted ||
         covey__worker_may_start(walk->worker, loop->priority))
         return true;
-    covey__loop_leave(loop, steps);
+    covey__loop_leave(loop, (struct covey__steps){first, end});
     return false;
 }
 
@@ -84,25 +84,25 @@ static void run_range(struct walk *walk, struct covey__steps range)
 static void run_stolen(struct covey__fork *fork, struct covey__thread_worker *thief);
 
 // NOLINTNEXTLINE(misc-no-recursion): each level halves the steps
-static void run_steps(struct walk *walk, struct covey__steps steps)
+static void run_steps(struct walk *walk, size_t first, size_t end)
 {
-    while (may_start(walk, steps)) {
-        size_t count = steps.end - steps.first;
-        if (count <= covey__range_limit(&walk->shared.loop->work, walk->done)) {
-            run_range(walk, steps);
+    while (may_start(walk, first, end)) {
+        if (end - first <= covey__range_limit(&walk->shared.loop->work, walk->done)) {
+            run_range(walk, (struct covey__steps){first, end});
             return;
         }
+        size_t middle = end - (end - first) / 2;
         struct back_half back;
         back.fork.run_stolen = run_stolen;
         back.shared = walk->shared;
-        back.steps = (struct covey__steps){steps.end - count / 2, steps.end};
+        back.steps = (struct covey__steps){middle, end};
         covey__worker_fork(walk->worker, &back.fork);
-        run_steps(walk, (struct covey__steps){steps.first, back.steps.first});
+        run_steps(walk, first, middle);
         if (!covey__deque_pop(&walk->worker->deque, &back.fork)) {
             covey__fork_await(walk->worker, &back.fork);
             return;
         }
-        steps = back.steps;
+        first = middle;
     }
 }
 
@@ -121,7 +121,7 @@ static void walk_through(struct covey__thread_worker *worker, const struct share
     task->stage = shared->stage;
     task->deadline = shared->deadline;
     if (!check_interruption(&walk))
-        run_steps(&walk, steps);
+        run_steps(&walk, steps.first, steps.end);
     covey__inner_task_leave(&walk.inner);
     if (walk.inner.buffer)
         covey__buffer_free(walk.inner.buffer);

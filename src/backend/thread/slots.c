@@ -1,11 +1,15 @@
 /* The slots of worker threads: how threads come, go and are joined. */
 #include "backend/thread/threads.h"
 
+#include "base/clock.h"
 #include "base/inlining.h"
 #include "linux/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+/* How long a spare thread waits to be needed again. */
+#define PARKING_NS COVEY_SECONDS(1)
 
 static void initialize(struct covey__thread_worker *worker, struct covey__threads *threads,
                        int index)
@@ -19,6 +23,16 @@ static void initialize(struct covey__thread_worker *worker, struct covey__thread
 }
 
 /* Called with the lock held, as are all up to start_threads(). */
+static void add_to_ring(struct covey__thread_worker *worker)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    if (!threads->first_slot)
+        threads->first_slot = worker;
+    worker->next_slot = atomic_load(&threads->first_slot->next_slot);
+    threads->first_slot->next_slot = worker;
+    worker->is_in_ring = true;
+}
+
 static int add_slots(struct covey__threads *threads, int count)
 {
     if (count <= threads->base.workers)
@@ -31,12 +45,7 @@ static int add_slots(struct covey__threads *threads, int count)
         if (!worker)
             break;
         initialize(worker, threads, index);
-        if (index == 0) {
-            threads->first_slot = worker;
-        } else {
-            worker->next_slot = threads->workers[index - 1];
-            threads->first_slot->next_slot = worker;
-        }
+        add_to_ring(worker);
         threads->workers[index] = worker;
     }
     return threads->base.workers == count ? COVEY_OK : covey__system_error(ENOMEM, "add a worker");
@@ -100,12 +109,29 @@ void covey__slot_free(struct covey__thread_worker *worker)
 
 static bool has_threads(const struct covey__threads *threads)
 {
-    return threads->present > 0 || threads->spares.slotless_count > 0;
+    return threads->present > 0 || threads->spares.slotless_count > 0 ||
+           !covey__list_empty(&threads->spares.parked);
+}
+
+/* Gives the thread that has parked last a slot or, with NULL, has it leave. */
+static void unpark(struct covey__spares *spares, struct covey__thread_worker *slot)
+{
+    struct covey__thread_worker *stand_in = covey__stand_in_at(covey__list_pop(&spares->parked));
+    stand_in->assigned = slot ? slot : stand_in;
+    if (!slot) {
+        covey__list_insert(&spares->slotless, &stand_in->slotless_link);
+        spares->slotless_count++;
+    }
+    covey__event_signal(&stand_in->unparked);
 }
 
 static void report_if_finished(struct covey__threads *threads)
 {
-    if (has_threads(threads) || !covey__threads_are_drained(threads))
+    if (threads->present > 0 || !covey__threads_are_drained(threads))
+        return;
+    while (!covey__list_empty(&threads->spares.parked))
+        unpark(&threads->spares, NULL);
+    if (has_threads(threads))
         return;
     /* A cancel ends its job under one of these locks, and may be just about to return. */
     for (int i = 0; i < threads->queue_count; i++) {
@@ -126,6 +152,10 @@ static int start_threads(struct covey__threads *threads, int index, bool on_dema
          (!on_demand || covey__threads_are_too_few(threads)) &&
          (worker = take_slot(threads, index));
          index = worker->index + 1) {
+        if (!covey__list_empty(&threads->spares.parked)) {
+            unpark(&threads->spares, worker);
+            continue;
+        }
         pthread_t thread;
         int status = covey__thread_start(&thread, run_thread, worker, threads->stack_size);
         if (status != COVEY_OK) {
@@ -154,6 +184,11 @@ COVEY__OUT_OF_LINE void covey__threads_grow(struct covey__threads *threads)
 
 COVEY__OUT_OF_LINE void covey__threads_offer_fork(struct covey__thread_worker *worker)
 {
+    if (!worker->is_in_ring) {
+        covey__lock(&worker->frame.threads->lock);
+        add_to_ring(worker);
+        covey__unlock(&worker->frame.threads->lock);
+    }
     covey__forks_announce(worker);
     if (covey__threads_are_too_few(worker->frame.threads))
         covey__threads_grow(worker->frame.threads);
@@ -206,12 +241,15 @@ void covey__thread_leave(struct covey__thread_worker *worker)
     if (covey__worker_is_stand_in(worker)) {
         if (worker->slot_for_number)
             covey__slot_free(worker->slot_for_number);
+        worker->slot_for_number = NULL;
         covey__list_remove(&worker->slotless_link);
         threads->spares.slotless_count--;
         covey__event_signal(&threads->slots_changed);
     } else {
         covey__slot_free(worker);
     }
+    if (worker->stand_in)
+        covey__list_insert(&threads->spares.unused, &worker->stand_in->slotless_link);
     report_if_finished(threads);
     covey__unlock(&threads->lock);
     if (!hosted && covey__threads_are_too_few(threads))
@@ -220,17 +258,70 @@ void covey__thread_leave(struct covey__thread_worker *worker)
         pthread_join(before, NULL);
 }
 
+/* For a thread that leaves its slot to one that resumes. Gives its next slot, or its stand-in. */
+static struct covey__thread_worker *park(struct covey__thread_worker *worker)
+{
+    struct covey__threads *threads = worker->frame.threads;
+    struct covey__spares *spares = &threads->spares;
+    struct covey__thread_worker *stand_in = worker->stand_in;
+    covey__worker_set_current(NULL);
+    covey__wakeup_stop_searching(&threads->wakeup, worker->index);
+    covey__lock(&threads->lock);
+    covey__slot_free(worker);
+    stand_in->assigned = NULL;
+    covey__list_insert(spares->parked.next, &stand_in->slotless_link);
+    struct covey__wait wait = covey__event_wait(&stand_in->unparked, covey__deadline(PARKING_NS));
+    report_if_finished(threads);
+    covey__unlock(&threads->lock);
+    if (covey__threads_has_work(threads) || covey__threads_are_drained(threads)) {
+        covey__wake_one(&threads->wakeup); /* W3 */
+        covey__threads_grow(threads);
+    }
+    covey__wait_asleep(&wait);
+
+    covey__lock(&threads->lock);
+    if (!stand_in->assigned) {
+        covey__list_remove(&stand_in->slotless_link);
+        covey__list_insert(spares->parked.next, &stand_in->slotless_link);
+        unpark(spares, NULL);
+    }
+    covey__unlock(&threads->lock);
+    return stand_in->assigned;
+}
+
+/* NULL if the thread is to keep its slot through its waits: S1, or a lack of memory. */
+static struct covey__thread_worker *get_stand_in(struct covey__threads *threads)
+{
+    if (threads->init || threads->fini)
+        return NULL;
+    struct covey__link *unused = &threads->spares.unused;
+    covey__lock(&threads->lock);
+    struct covey__thread_worker *stand_in =
+        covey__list_empty(unused) ? NULL : covey__stand_in_at(covey__list_pop(unused));
+    covey__unlock(&threads->lock);
+    if (!stand_in && (stand_in = covey__new_aligned(1, sizeof *stand_in))) {
+        initialize(stand_in, threads, COVEY__MOST_WORKERS);
+        stand_in->stand_in = stand_in;
+    }
+    return stand_in;
+}
+
 static void *run_thread(void *slot)
 {
     struct covey__thread_worker *worker = slot;
     struct covey__threads *threads = worker->frame.threads;
-    struct covey__thread_worker stand_in = {.stand_in = &stand_in};
-    initialize(&stand_in, threads, COVEY__MOST_WORKERS);
-    if (!threads->init && !threads->fini)
-        worker->stand_in = &stand_in;
-    covey__worker_name(threads->name, worker->index);
-    register_thread(worker);
-    covey__thread_leave(covey__threads_serve(worker));
+    struct covey__thread_worker *stand_in = get_stand_in(threads);
+    while (worker != stand_in) {
+        worker->stand_in = stand_in;
+        covey__worker_name(threads->name, worker->index);
+        register_thread(worker);
+        worker = covey__threads_serve(worker);
+        if (!stand_in || worker == stand_in || covey__worker_is_surplus(worker) ||
+            atomic_load(&threads->spares.slotless_count) == 0)
+            break;
+        worker = park(worker);
+    }
+    covey__thread_leave(worker);
     return NULL;
 }
 
@@ -239,7 +330,8 @@ void covey__slots_await_change(struct covey__threads *threads, int64_t deadline)
 {
     struct covey__wait wait = covey__event_wait(&threads->slots_changed, deadline);
     covey__unlock(&threads->lock);
-    covey__wait_asleep(&wait);
+    if (!covey__wait_awake(&wait))
+        covey__wait_asleep(&wait);
     covey__lock(&threads->lock);
 }
 

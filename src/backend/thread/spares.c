@@ -83,8 +83,7 @@ static struct covey__thread_worker *borrow_number(struct covey__threads *threads
             return threads->workers[i];
     }
     for (struct covey__link *link = slotless->next; link != slotless; link = link->next) {
-        struct covey__thread_worker *other =
-            COVEY__CONTAINER(link, struct covey__thread_worker, slotless_link);
+        struct covey__thread_worker *other = covey__stand_in_at(link);
         if (covey__try_lock(&other->number_lock))
             return other;
     }
@@ -149,7 +148,7 @@ COVEY__OUT_OF_LINE void covey__spares_yield(struct covey__thread_worker *worker)
 {
     struct covey__threads *threads = worker->frame.threads;
     struct covey__thread_worker *stand_in = worker->stand_in;
-    if (!may_give_up_slot(worker) || stand_in == worker)
+    if (!may_give_up_slot(worker) || !stand_in || stand_in == worker)
         return;
     covey__lock(&threads->lock);
     threads->spares.is_overdue = false;

@@ -1,9 +1,10 @@
 /*
  * Spare threads: a thread that must sleep for a future gives up its slot meanwhile.
  *
- * The pool fills the empty slot as it fills any, with a new thread, once there is work. When the
+ * The pool fills the empty slot as it fills any, with a spare thread, once there is work. When the
  * wait is over the thread *resumes*: it takes any free slot, and a thread that is between tasks
- * leaves to make one. So threads are all alike, and no more run than there are slots.
+ * leaves its own to make one, and parks as a spare. So threads are all alike, and no more run than
+ * there are slots.
  *
  * - S1. A thread keeps its slot while it is in a fork or a loop, or once a task on its stack has
  *   seen its number through covey_task_worker(). In a pool with an initializer or a finalizer all
@@ -25,13 +26,15 @@
 struct covey__threads;
 struct covey__thread_worker;
 
-/* A pool starts no thread while it has this many for each slot. */
-#define COVEY__THREADS_PER_SLOT 8
+/* The most threads that a pool has beyond its size. A chain of waits needs one for each link. */
+#define COVEY__MOST_SPARES(size) (64 + 4 * (size))
 
 /* The back end's lock guards the lists, and the writing of all but `blocked_slots`. */
 struct covey__spares {
     struct covey__link slotless; /* the stand-ins of the threads that have no slot */
     struct covey__link resuming; /* those of them that wait for one, the longest first */
+    struct covey__link parked;   /* those of threads with neither slot nor task, for reuse */
+    struct covey__link unused;   /* those of threads that have left, which thieves may still read */
     atomic_int slotless_count;
     atomic_int resuming_count;
     atomic_bool is_overdue;   /* the first has waited so long that a running task should yield */

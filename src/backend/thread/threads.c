@@ -183,8 +183,7 @@ static void pool_stats(struct covey__backend *backend, covey_pool_report *report
         report->running += (uint64_t)atomic_load(&threads->workers[i]->depth);
     struct covey__link *slotless = &threads->spares.slotless;
     for (struct covey__link *link = slotless->next; link != slotless; link = link->next)
-        report->running += (uint64_t)atomic_load(
-            &COVEY__CONTAINER(link, struct covey__thread_worker, slotless_link)->depth);
+        report->running += (uint64_t)atomic_load(&covey__stand_in_at(link)->depth);
     covey__unlock(&threads->lock);
 }
 
@@ -210,6 +209,8 @@ static void destroy(struct covey__backend *backend)
     covey__buffer_free(threads->init_arg);
     for (int i = 0; i < backend->workers; i++)
         free(threads->workers[i]);
+    while (!covey__list_empty(&threads->spares.unused))
+        free(covey__stand_in_at(covey__list_pop(&threads->spares.unused)));
     free(threads->workers);
     free(threads->queues);
     free(threads);
@@ -257,6 +258,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     struct covey__threads *threads = covey__new_aligned(1, sizeof *threads);
     if (!threads)
         return covey__system_error(ENOMEM, "make a pool");
+    covey__list_init(&threads->spares.unused);
     threads->base = *base;
     threads->base.ops = &thread_ops;
     threads->base.shares_memory = true;
@@ -299,6 +301,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     covey__loans_init(threads);
     covey__list_init(&threads->spares.slotless);
     covey__list_init(&threads->spares.resuming);
+    covey__list_init(&threads->spares.parked);
     *backend = &threads->base;
     status = covey__threads_resize(*backend, base->size);
     if (status != COVEY_OK) {

@@ -72,11 +72,14 @@ struct covey__thread_worker {
 
     alignas(COVEY__LINE) struct covey__deque deque;
 
-    /* All slots are in a ring, in falling order. */
+    /* Thieves go round a ring of all slots, and of the stand-ins that have made a fork. */
     alignas(COVEY__LINE) _Atomic(struct covey__thread_worker *) next_slot;
     struct covey__link slotless_link; /* a stand-in's, in the lists of struct covey__spares */
     struct covey__link resuming_link;
+    struct covey__thread_worker *assigned; /* the slot that a parked thread is to take */
+    covey__futex unparked;                 /* an event */
     bool taken;
+    bool is_in_ring;
     bool is_handed_on; /* it was freed for a wait, so the next thread goes on with its counts */
     pid_t tid;         /* 0 until its thread runs */
     clockid_t cpu_clock;
@@ -167,6 +170,11 @@ static inline bool covey__worker_is_stand_in(const struct covey__thread_worker *
     return worker == worker->stand_in;
 }
 
+static inline struct covey__thread_worker *covey__stand_in_at(struct covey__link *slotless_link)
+{
+    return COVEY__CONTAINER(slotless_link, struct covey__thread_worker, slotless_link);
+}
+
 /* Whether a task on a thread has been asked to stop. */
 static inline bool covey__thread_task_is_stopped(const covey_task *task)
 {
@@ -174,8 +182,8 @@ static inline bool covey__thread_task_is_stopped(const covey_task *task)
            atomic_load(task->mode) >= COVEY__STOPPING;
 }
 
-/* W3, for a worker that has claimed something. */
-void covey__worker_end_idleness(struct covey__thread_worker *worker);
+/* W3, for a worker that has claimed something. It wakes nobody in `busy_slot`. */
+void covey__worker_end_idleness(struct covey__thread_worker *worker, int busy_slot);
 
 /* Only whoever has the slot writes its counts, and they order nothing, so these are relaxed. */
 static inline void covey__worker_add_depth(struct covey__thread_worker *worker, int change)
@@ -231,7 +239,7 @@ static inline bool covey__threads_are_too_few(struct covey__threads *threads)
         return false;
     return present + atomic_load(&threads->spares.resuming_count) < size &&
            present + atomic_load(&threads->spares.slotless_count) <
-               COVEY__THREADS_PER_SLOT * size &&
+               size + COVEY__MOST_SPARES(size) &&
            (!threads->counts_jobs || present < atomic_load(&threads->jobs) ||
             covey__threads_has_forks(threads));
 }

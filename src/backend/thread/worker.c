@@ -305,7 +305,7 @@ static int next_job(struct covey__thread_worker *worker, struct covey__frame *fr
         if (help(worker) || !claim(worker, frame))
             return COVEY_ETIMEDOUT;
     }
-    covey__worker_end_idleness(worker);
+    covey__worker_end_idleness(worker, worker->index);
     begin(worker, frame, worker->now);
     return COVEY_OK;
 }

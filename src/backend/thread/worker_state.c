@@ -75,7 +75,7 @@ bool covey__worker_is_wanted(struct covey__thread_worker *worker)
            covey__threads_need_slot(threads);
 }
 
-void covey__worker_end_idleness(struct covey__thread_worker *worker)
+void covey__worker_end_idleness(struct covey__thread_worker *worker, int busy_slot)
 {
     struct covey__threads *threads = worker->frame.threads;
     if (!worker->was_idle)
@@ -84,5 +84,5 @@ void covey__worker_end_idleness(struct covey__thread_worker *worker)
     worker->leave_at = 0;
     covey__wakeup_stop_searching(&threads->wakeup, worker->index);
     if (covey__threads_has_work(threads))
-        covey__wake_one(&threads->wakeup);
+        covey__wake_another(&threads->wakeup, busy_slot);
 }

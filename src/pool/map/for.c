@@ -43,7 +43,7 @@ static int run(struct covey__loop_call *call, struct covey__steps steps)
 {
     struct covey__loop *loop = &call->loop;
     size_t ranges = RANGES_PER_WORKER * (size_t)call->pool->backend->workers;
-    loop->work.longest = (steps.end - steps.first + ranges - 1) / ranges;
+    loop->work.longest = (steps.end - steps.first - 1) / ranges + 1;
     if (!run_here(call, steps))
         covey__loop_leave(loop, steps);
     if (loop->left) {
@@ -183,6 +183,8 @@ int covey_reduce(covey_pool *pool, covey_range_fn *fn, covey_combine_fn *combine
     const struct covey__loop_work work = {.fn = fn,
                                           .items = count,
                                           .blocks = blocks,
+                                          .block_items = count > 0 ? count / blocks : 0,
+                                          .longer_blocks = count > 0 ? count % blocks : 0,
                                           .in = in,
                                           .in_size = in_item_size,
                                           .out_size = result_size,

@@ -50,18 +50,18 @@ POOL_TEST(a_queued_task_runs_while_a_worker_waits_for_a_running_one, SHARES_MEMO
     finish();
 }
 
-POOL_TEST(a_pool_has_at_most_eight_threads_for_each_slot, SHARES_MEMORY)
+POOL_TEST(the_spares_of_a_pool_are_bounded, SHARES_MEMORY)
 {
     struct gate running = start_awaited(2);
     struct gate waiting = gate_new();
-    for (int i = 0; i < 40; i++)
+    for (int i = 0; i < 100; i++)
         assert_ok(covey_submit(pool, arrive_and_wait, &waiting, sizeof waiting, NULL));
-    gate_await(waiting, 15);
+    gate_await(waiting, 1 + 64 + 4 * 2);
     sleep_ns(A_MOMENT);
-    assert_int_equal(gate_arrivals(waiting), 15);
+    assert_int_equal(gate_arrivals(waiting), 1 + 64 + 4 * 2);
     gate_open(running);
     assert_ok(covey_pool_wait(pool, PATIENCE));
-    assert_int_equal(stats_of(pool).succeeded, 41);
+    assert_int_equal(stats_of(pool).succeeded, 101);
     finish();
 }
 
@@ -122,6 +122,38 @@ POOL_TEST(a_waiter_goes_on_when_every_slot_is_blocked_on_its_lock, SHARES_MEMORY
     gate_await(blocked, 1);
     gate_open(running);
     assert_succeeds(waiter);
+    finish();
+}
+
+static int meet(UNUSED covey_task *task, void *gate)
+{
+    gate_arrive(gate_in(gate));
+    gate_await(gate_in(gate), 2);
+    return 0;
+}
+
+/* It waits until another task has its slot. */
+static TASK(lose_the_slot_then_join)
+{
+    struct gate *gates = (void *)arg;
+    gate_arrive(gates[0]);
+    while (gate_arrivals(gates[0]) < 2)
+        require(covey_future_result(awaited, A_MOMENT, NULL, NULL) == COVEY_ETIMEDOUT);
+    return covey_join(task, meet, &gates[1], meet, &gates[1]);
+}
+
+POOL_TEST(workers_steal_from_a_task_that_has_gone_on_without_a_slot, SHARES_MEMORY)
+{
+    struct gate running = start_awaited(2);
+    struct gate gates[] = {gate_new(), gate_new()};
+    covey_future *joining = submit(pool, lose_the_slot_then_join, gates, sizeof gates);
+    gate_await(gates[0], 1);
+    covey_future *in_its_slot = submit(pool, task_pass, gates, sizeof *gates);
+    gate_await(gates[1], 1);
+    gate_open(gates[0]);
+    assert_succeeds(joining);
+    assert_succeeds(in_its_slot);
+    gate_open(running);
     finish();
 }
 
