@@ -13,7 +13,8 @@
 #define COVEY__VALUES_AHEAD 1024
 #define COVEY__BYTES_AHEAD ((size_t)8 << 20)
 
-/* One value of a stream. Its size counts against the run-ahead, and so does `held`. */
+/* One value of a stream, in a buffer from covey__buffer_new(). Its size counts against the
+ * run-ahead, and so does `held`. */
 struct covey__value {
     struct covey__value *next; /* the stream's */
     size_t size;

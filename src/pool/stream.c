@@ -23,6 +23,7 @@
 #define REFUSE_AFTER_NS COVEY_SECONDS(4)
 /* The same if the reader is not the thread that waits, and so may only be slow. */
 #define REFUSE_SLOW_READER_AFTER_NS COVEY_SECONDS(60)
+#define RUN_HERE_AFTER_NS COVEY_MS(200)
 #define STOP_CLOSED_AFTER_NS COVEY_SECONDS(1)
 
 #define WAITING "wait for a task's values"
@@ -160,6 +161,21 @@ static int stream_status(covey_future *future)
     return has_ended ? COVEY_EEND : COVEY_ETIMEDOUT;
 }
 
+/*
+ * A worker's slot normally goes to a spare thread while it waits, which then starts the task. In a
+ * pool that has no spare threads, the worker must run it, as covey_future_result() does.
+ */
+static void wait_as_worker(covey_future *future, struct covey__source *source,
+                           const struct covey__wait *wait)
+{
+    struct covey__wait step = *wait;
+    step.deadline = covey__sooner(wait->deadline, covey__deadline(RUN_HERE_AFTER_NS));
+    covey__source_wait(source, &step, true);
+    if (!covey__wait_over(wait) && covey__passed(step.deadline) &&
+        !source->ops->started(source, future))
+        covey_future_result(future, covey__remaining(wait->deadline), NULL, NULL);
+}
+
 static int await_value(covey_future *future, int64_t deadline)
 {
     if (future && covey__future_ended(future))
@@ -176,7 +192,10 @@ static int await_value(covey_future *future, int64_t deadline)
         status = stream_status(future);
         if (status != COVEY_ETIMEDOUT || is_late)
             break;
-        covey__source_wait(source, &wait, true);
+        if (deadline != 0 && source == covey__this_thread()->source)
+            wait_as_worker(future, source, &wait);
+        else
+            covey__source_wait(source, &wait, true);
         is_late = covey__passed(deadline);
     }
     covey__source_release(source);

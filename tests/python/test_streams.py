@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 
+import numpy
 import pytest
 from support import EXECUTORS, FORK, on, story
 from tasks import PATIENCE, eventually
@@ -91,9 +92,25 @@ def test_values_come_in_order(make):
     assert list(executor.stream(ticks, 5)) == list(range(5))
     assert list(executor.stream(lambda: (n * n for n in range(4)))) == [0, 1, 4, 9]
     mixed = [None, NotImplemented, Token("a", 1), b"x" * (9 << 20), {"k": [1.5]}, "y" * 5000]
-    assert list(executor.with_options(priority="high").stream(iter, mixed)) == mixed
+    assert list(executor.with_options().stream(iter, mixed)) == mixed
     assert asyncio.run(gather(executor.stream(count, 3000))) == list(range(3000))
     assert list(executor.stream(iter, covey.share([1, 2]))) == [1, 2]
+
+
+def refilled(end):
+    array = numpy.empty(50_000)
+    for number in range(end):
+        array[:] = number
+        yield array
+
+
+@on(PROCESSES, FORK)
+def test_an_array_is_copied_as_it_is_yielded_and_outlasts_its_pool(make):
+    with make(1) as executor:
+        arrays = list(executor.stream(refilled, 40))
+    for array in arrays:
+        array += 1
+    assert [set(numpy.unique(array)) for array in arrays] == [{n + 1} for n in range(40)]
 
 
 @on(EXECUTORS, FORK)
@@ -218,12 +235,16 @@ def pipes():
 
 @on(PROCESSES, FORK)
 def test_unread_descriptors_are_few_and_are_closed(make):
-    executor = make(1)
-    with executor.stream(pipes) as stream:
+    others = set(covey._covey.leases.copy())
+
+    def held():
+        return len(covey._covey.leases.copy().keys() - others)
+
+    with make(1).stream(pipes) as stream:
         next(stream).close()
-        eventually(lambda: len(covey._covey.leases) >= 8)
-        assert len(covey._covey.leases) <= 20
-    eventually(lambda: not covey._covey.leases)
+        eventually(lambda: held() >= 8)
+        assert held() <= 20
+    eventually(lambda: held() == 0)
 
 
 @on(EXECUTORS, FORK)

@@ -7,13 +7,22 @@
 #include "ext/pool/signals.h"
 #include "ext/pool/task.h"
 
+/* Arrays keep the memory of a value from this size up, and are not copied out of it. */
+#define LEAST_ALIASED ((size_t)16 << 10)
+
+/* A value that has been taken. If it has an owner, that frees it. */
+struct taken {
+    struct covey__value *value;
+    covey_future *owner;
+};
+
 /* The object's critical section guards the fields, which are all NULL once the stream is over. */
 struct stream {
     PyObject ob_base;
     struct task *task;
-    covey_future *future;             /* the task's job, which has the values */
-    PyObject *pop;                    /* on threads: gives the object for which a value stands */
-    struct covey__value *interrupted; /* a value whose decoding a signal handler has cut short */
+    covey_future *future;     /* the task's job, which has the values */
+    PyObject *pop;            /* on threads: gives the object for which a value stands */
+    struct taken interrupted; /* a value whose decoding a signal handler has cut short */
 };
 
 /* What a call has taken out of a stream, or has references of its own to. */
@@ -21,20 +30,23 @@ struct parts {
     struct task *task;
     covey_future *future;
     PyObject *pop;
-    struct covey__value *value;
+    struct taken taken;
 };
 
-static void free_value(struct state *state, struct covey__value *value)
+static void free_value(struct state *state, struct taken taken)
 {
-    if (value)
-        Py_XDECREF(lease_claim(state, value->data, value->size));
-    covey__value_free(value);
+    if (taken.value)
+        Py_XDECREF(lease_claim(state, taken.value->data, taken.value->size));
+    if (taken.owner)
+        covey_future_free(taken.owner);
+    else
+        covey__value_free(taken.value);
 }
 
 static void free_parts(struct parts *parts)
 {
     if (parts->task)
-        free_value(task_core(parts->task)->state, parts->value);
+        free_value(task_core(parts->task)->state, parts->taken);
     covey_future_free(parts->future);
     Py_XDECREF(parts->pop);
     Py_XDECREF(parts->task);
@@ -49,7 +61,7 @@ static struct parts detach(struct stream *self)
     self->task = NULL;
     self->future = NULL;
     self->pop = NULL;
-    self->interrupted = NULL;
+    self->interrupted = (struct taken){0};
     Py_END_CRITICAL_SECTION();
     return parts;
 }
@@ -61,10 +73,10 @@ static struct parts take(struct stream *self)
     Py_BEGIN_CRITICAL_SECTION(self);
     parts = (struct parts){(struct task *)Py_XNewRef(self->task), NULL, Py_XNewRef(self->pop),
                            self->interrupted};
-    self->interrupted = NULL;
-    if (self->task && !parts.value)
-        parts.value = covey__future_take_value(self->future);
-    if (!parts.value)
+    self->interrupted = (struct taken){0};
+    if (self->task && !parts.taken.value)
+        parts.taken.value = covey__future_take_value(self->future);
+    if (!parts.taken.value)
         parts.future = covey_future_ref(self->future);
     Py_END_CRITICAL_SECTION();
     return parts;
@@ -74,7 +86,7 @@ static struct parts take(struct stream *self)
 static PyObject *discard_values(PyObject *handle, PyObject *task)
 {
     for (struct covey__value *value; (value = covey__future_take_value(handle_future(handle)));)
-        free_value(task_core((struct task *)task)->state, value);
+        free_value(task_core((struct task *)task)->state, (struct taken){value, NULL});
     Py_RETURN_NONE;
 }
 
@@ -108,9 +120,17 @@ static PyObject *close_method(struct stream *self, PyObject *Py_UNUSED(unused))
 
 static PyObject *decode(struct stream *self, struct parts *parts)
 {
-    struct covey__value *value = parts->value;
-    struct reader reader = {
-        .state = task_core(parts->task)->state, .data = value->data, .size = value->size};
+    struct covey__value *value = parts->taken.value;
+    covey_promise *promise;
+    if (value->size >= LEAST_ALIASED && !parts->taken.owner &&
+        covey_promise_new(&promise, &parts->taken.owner) == COVEY_OK) {
+        covey__promise_give(promise, value, sizeof *value + value->size);
+        covey_promise_free(promise);
+    }
+    struct reader reader = {.state = task_core(parts->task)->state,
+                            .data = value->data,
+                            .size = value->size,
+                            .owner = parts->taken.owner};
     int64_t began = is_pickle(value->data, value->size) ? covey__now() : 0;
     PyObject *object = reader_value(&reader);
     if (object)
@@ -119,9 +139,9 @@ static PyObject *decode(struct stream *self, struct parts *parts)
         return PyObject_CallMethod((PyObject *)self, "_fail_to_read", "N",
                                    PyErr_GetRaisedException());
     Py_BEGIN_CRITICAL_SECTION(self);
-    if (self->task && !self->interrupted) {
-        self->interrupted = value;
-        parts->value = NULL;
+    if (self->task && !self->interrupted.value) {
+        self->interrupted = parts->taken;
+        parts->taken = (struct taken){0};
     }
     Py_END_CRITICAL_SECTION();
     return NULL;
@@ -170,7 +190,7 @@ static PyObject *next(struct stream *self)
         struct parts parts = take(self);
         PyObject *object = NULL;
         int status = COVEY_EEND;
-        if (parts.value) {
+        if (parts.taken.value) {
             object = parts.pop ? PyObject_CallNoArgs(parts.pop) : decode(self, &parts);
         } else if (parts.task && PyErr_CheckSignals() == 0) {
             status = await_value(&parts, timeout_ns);
@@ -188,7 +208,7 @@ static struct parts parts_to_await(struct stream *self)
 {
     struct parts parts = {0};
     Py_BEGIN_CRITICAL_SECTION(self);
-    if (self->task && !self->interrupted) {
+    if (self->task && !self->interrupted.value) {
         parts.task = (struct task *)Py_NewRef(self->task);
         parts.future = covey_future_ref(self->future);
     }

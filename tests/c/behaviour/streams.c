@@ -269,6 +269,42 @@ POOL_TEST(a_stream_that_holds_the_only_worker_lets_a_later_one_start, LOCAL)
     covey_pool_free(pool);
 }
 
+static int initialize_nothing(UNUSED covey_task *task, UNUSED const void *arg, UNUSED size_t size,
+                              UNUSED void **context)
+{
+    return 0;
+}
+
+struct nested {
+    covey_pool *pool;
+    struct plan plan;
+};
+
+static TASK(sum_a_stream)
+{
+    const struct nested *nested = arg;
+    covey_future *future;
+    require(covey_submit(nested->pool, count_up, &nested->plan, sizeof nested->plan, &future) ==
+            COVEY_OK);
+    int64_t sum = 0;
+    for (const void *data; covey_future_next(future, PATIENCE, &data, NULL) == COVEY_OK;)
+        sum += number_in(data);
+    covey_future_free(future);
+    return return_number(task, sum);
+}
+
+/* A pool with an initializer has no spare threads. */
+POOL_TEST(the_only_worker_can_read_a_stream_of_its_own_pool, SHARES_MEMORY)
+{
+    for (int has_init = 0; has_init < 2; has_init++) {
+        covey_pool *pool = new_pool_with_init(1, has_init ? initialize_nothing : NULL, NULL, 0);
+        struct nested nested = {pool, plan_of(2000, RETURN)};
+        assert_int_equal(take_number(submit(pool, sum_a_stream, &nested, sizeof nested)),
+                         1999 * 2000 / 2);
+        covey_pool_free(pool);
+    }
+}
+
 static TASK(emit_slowly_for_ever)
 {
     for (int64_t number = 0; covey_task_emit(task, &number, sizeof number) == COVEY_OK; number++)
