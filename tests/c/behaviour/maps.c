@@ -366,7 +366,8 @@ POOL_TEST(a_cancelled_map_still_hands_back_its_tasks, LOCAL)
     size_t index = 1;
     for (covey_future *future; covey_map_next(map, PATIENCE, &future, NULL) == COVEY_OK; index++)
         assert_ends(future, COVEY_ECANCELLED, "");
-    assert_int_equal(index, 3);
+    assert_in_range(index, 1, 3); /* a slow first read makes a map read fewer ahead */
+    assert_int_equal(index, stats_of(pool).submitted);
     assert_status(covey_map_next(map, 0, NULL, NULL), COVEY_EEND);
     covey_map_free(map);
     covey_pool_free(pool);
