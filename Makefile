@@ -57,7 +57,7 @@ demo-mpi: ## The same on three MPI ranks
 test: needs-test ## The behaviour tests: the next two
 	@$(side_by_side) test-c test-python
 
-test-c: needs-test ## The C tests, the examples, the manual's programs and the ABI
+test-c: needs-test ## The C and C++ tests, the examples, the manual's programs and the ABI
 	$(call configure,test,-DCOVEY_TESTS=ON -DCOVEY_MPI=OFF)
 	$(call build,test)
 	$(call ctest,test) --label-exclude slow
@@ -102,7 +102,8 @@ test-asan: needs-test-all ## The C tests under AddressSanitizer and UndefinedBeh
 	export LD_LIBRARY_PATH=$(sanitizers)/lib; $(call ctest,asan)
 
 test-tsan: needs-test-all ## The C tests under ThreadSanitizer, built with clang
-	$(call configure,tsan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=thread -DCMAKE_C_COMPILER=clang)
+	$(call configure,tsan,-DCOVEY_TESTS=ON -DCOVEY_SANITIZE=thread -DCMAKE_C_COMPILER=clang \
+		-DCMAKE_CXX_COMPILER=clang++)
 	$(call build,tsan)
 	$(call ctest,tsan)
 
@@ -121,7 +122,7 @@ lint: ## Check the format, and run the linters and the type checker
 	@scripts/install-needs build test test-all mpi python bench lint
 	scripts/lint
 
-format: ## Format the C and Python code in place
+format: ## Format the C, C++ and Python code in place
 	@scripts/install-needs python lint
 	scripts/lint --format
 

@@ -19,7 +19,8 @@ endfunction()
 
 install(TARGETS covey covey_static EXPORT covey-targets)
 install(EXPORT covey-targets NAMESPACE covey:: DESTINATION "${COVEY_PACKAGE_DIR}")
-install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h" PATTERN mpi.h EXCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN "*.h" PATTERN "*.hpp"
+        PATTERN mpi.h EXCLUDE)
 covey_install_pkgconfig(cmake/covey.pc.in)
 
 write_basic_package_version_file(covey-config-version.cmake COMPATIBILITY SameMajorVersion)

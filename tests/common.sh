@@ -34,5 +34,5 @@ unprivileged() {
     fi
 }
 
-# c_block FILE N: prints the Nth block of C in one of the project's Markdown files.
-c_block() { awk -v n="$2" '/^```/ { inside = $0 == "```c" && ++seen == n; next } inside' "$root/$1"; }
+# c_block FILE N: prints the Nth block of C or C++ in one of the project's Markdown files.
+c_block() { awk -v n="$2" '/^```/ { inside = /^```c(pp)?$/ && ++seen == n; next } inside' "$root/$1"; }

@@ -1,0 +1,321 @@
+/*
+ * Part of <covey.hpp>: how a call runs in a worker process.
+ *
+ * Each signature has an entry: a C task that decodes the arguments, makes the call and encodes the
+ * result. The engine finds the entry in the worker. A callable without captures needs nothing more,
+ * since its type says what to run. A function pointer travels as an offset into the entry's module.
+ */
+#ifndef COVEY_CPP_PROCESSES_HPP
+#define COVEY_CPP_PROCESSES_HPP
+
+#include <covey/cpp/inputs.hpp>
+#include <covey/cpp/map.hpp>
+#include <covey/cpp/task.hpp>
+
+#include <cstdint>
+#include <link.h>
+
+namespace covey::detail
+{
+
+/* Each program or shared library needs its own copy of all this, for the offsets to be its own. */
+#pragma GCC visibility push(hidden)
+
+/* The addresses of one segment of code. */
+struct segment {
+    std::uintptr_t start;
+    std::uintptr_t size;
+};
+
+/* `context` is a segment that starts at an address to look for, and becomes the one that has it. */
+inline int find_segment(dl_phdr_info *module, std::size_t, void *context) noexcept
+{
+    auto &found = *static_cast<segment *>(context);
+    for (int i = 0; i < module->dlpi_phnum; i++) {
+        const auto &header = module->dlpi_phdr[i];
+        segment each{module->dlpi_addr + header.p_vaddr, header.p_memsz};
+        if (header.p_type == PT_LOAD && found.start - each.start < each.size) {
+            found = each;
+            return 1;
+        }
+    }
+    return 0;
+}
+
+inline std::uintptr_t module_origin() noexcept
+{
+    return reinterpret_cast<std::uintptr_t>(&find_segment);
+}
+
+inline bool is_in_this_module(std::uintptr_t address) noexcept
+{
+    static const segment code = [] {
+        segment found{module_origin(), 0};
+        dl_iterate_phdr(find_segment, &found);
+        return found;
+    }();
+    return address - code.start < code.size;
+}
+
+/* A callable of type F in a form that means the same in a worker process. */
+template <class F> struct portable_callable {
+    static constexpr bool is_pointer = std::is_pointer_v<F>;
+
+    static auto of([[maybe_unused]] const F &callable)
+    {
+        static_assert(is_pointer || (std::is_empty_v<F> && is_bytewise<F>),
+                      "covey: a process_pool takes only a function or a callable without captures, "
+                      "since a worker has none of the caller's memory: pass the data as arguments");
+        if constexpr (is_pointer) {
+            auto address = reinterpret_cast<std::uintptr_t>(callable);
+            if (!is_in_this_module(address))
+                throw error(COVEY_EINVAL,
+                            "a process_pool cannot take a pointer that is null or to "
+                            "a function of another shared library: call it from a lambda");
+            return portable_callable{address - module_origin()};
+        } else {
+            return portable_callable{0};
+        }
+    }
+
+    F get() const noexcept
+    {
+        if constexpr (is_pointer) {
+            return reinterpret_cast<F>(module_origin() + offset);
+        } else {
+            const unsigned char nothing[sizeof(F)] = {};
+            return load<F>(nothing);
+        }
+    }
+
+    /* Only a pointer takes room in a message. */
+    void write([[maybe_unused]] writer &out) const noexcept
+    {
+        if constexpr (is_pointer)
+            out.write(offset);
+    }
+
+    static F read([[maybe_unused]] reader &in)
+    {
+        return portable_callable{is_pointer ? in.read<std::uintptr_t>() : 0}.get();
+    }
+
+    std::uintptr_t offset;
+};
+
+/* Refuses what cannot be sent, in the call that asks for it: see the top of codec.hpp. */
+template <class F, class... Values> auto require_sendable()
+{
+    static_assert(std::is_class_v<decltype(portable_callable<F>::of(std::declval<F>()))>);
+    static_assert(
+        std::is_void_v<decltype(std::declval<writer>().write(std::declval<stored<Values>>()...))>);
+}
+
+/* A result goes by value, even if the call gives a reference. */
+template <class T> using sent_result = std::remove_cv_t<std::remove_reference_t<T>>;
+
+template <class T> stored<T> decode_result(const void *data, std::size_t size)
+{
+    if constexpr (std::is_void_v<T>)
+        return {};
+    else
+        return decode<T>(data, size);
+}
+
+/* Calls `f` with the tuple that `read_arguments` gives. Gives what the task is to return. */
+template <class T, class GetCallable, class ReadArguments>
+int run_in_process(covey_task *task, const GetCallable &get_callable,
+                   const ReadArguments &read_arguments) noexcept
+{
+    struct no_room {
+    };
+    task_scope scope(task);
+    try {
+        auto callable = get_callable();
+        auto arguments = read_arguments();
+        if constexpr (std::is_void_v<T>) {
+            std::apply(std::move(callable), std::move(arguments));
+            return 0;
+        } else {
+            const T &result = std::apply(std::move(callable), std::move(arguments));
+            message bytes([&](writer &out) { out.write(result); },
+                          [&](std::size_t size) {
+                              void *room = covey_return_buffer(task, size);
+                              return room ? room : throw no_room();
+                          });
+            return bytes.is_small() ? covey_return(task, bytes.data(), bytes.size()) : 0;
+        }
+    } catch (const no_room &) {
+        return 0; // the task has failed, and says why
+    } catch (...) {
+        return fail_with_text(task);
+    }
+}
+
+template <class T, class F, class... Args>
+int call_entry(covey_task *task, const void *argument, std::size_t size) noexcept
+{
+    reader in(argument, size);
+    return run_in_process<T>(
+        task, [&] { return portable_callable<F>::read(in); },
+        [&] {
+            std::tuple<Args...> arguments{in.read<Args>()...};
+            reader::require(in.left() == 0);
+            return arguments;
+        });
+}
+
+template <class T, class F, class... Args>
+int dependent_entry(covey_task *task, const void *argument, std::size_t size) noexcept
+{
+    input_reader in{reader(argument, size), task};
+    return run_in_process<T>(
+        task, [&] { return portable_callable<F>::read(in.argument); },
+        [&] {
+            /* A call's arguments would be read in any order, and those in braces are not. */
+            std::tuple<decltype(input<Args>::receive(in))...> parts{input<Args>::receive(in)...};
+            reader::require(in.argument.left() == 0);
+            return std::apply([](auto &...part) { return std::tuple_cat(std::move(part)...); },
+                              parts);
+        });
+}
+
+/* An item is its task's whole argument, so a function pointer travels as the map's shared data. */
+template <class T, class F, class Item>
+int item_entry(covey_task *task, const void *argument, std::size_t size) noexcept
+{
+    return run_in_process<T>(
+        task,
+        [&] {
+            std::size_t shared_size = 0;
+            const void *shared =
+                std::is_pointer_v<F> ? covey_task_shared(task, &shared_size) : nullptr;
+            reader in(shared, shared_size);
+            return portable_callable<F>::read(in);
+        },
+        [&] { return std::tuple<Item>(decode<Item>(argument, size)); });
+}
+
+/* Room for a large argument until the engine has copied it. */
+class scratch
+{
+  public:
+    void *operator()(std::size_t size)
+    {
+        bytes_.reset(new char[size]);
+        return bytes_.get();
+    }
+
+  private:
+    std::unique_ptr<char[]> bytes_;
+};
+
+template <class T, class F, class WriteArguments>
+future<T> submit_to_process(covey_pool *pool, const covey_submit_options *options, covey_fn *entry,
+                            const F &f, const WriteArguments &write_arguments)
+{
+    auto callable = portable_callable<F>::of(f);
+    auto fill = [&](writer &out) {
+        callable.write(out);
+        write_arguments(out);
+    };
+    scratch room;
+    message bytes(fill, std::ref(room));
+    return future_access::make<T>(submit_bytes(pool, entry, bytes.data(), bytes.size(), options),
+                                  decode_result<T>);
+}
+
+template <class T, class F, class Range> class process_map final : public map_source
+{
+    using item = item_of<Range>;
+
+  public:
+    process_map(covey_pool *pool, covey_map_options options, const F &f, Range &&range)
+        : cursor_(std::forward<Range>(range))
+    {
+        auto callable = portable_callable<F>::of(f);
+        covey_submit_options each = *options.submit;
+        options.submit = &each;
+        if constexpr (std::is_pointer_v<F>)
+            check(covey_shared_new(&each.shared, pool, &callable.offset, sizeof callable.offset));
+        handle<covey_shared, covey_shared_free> shared(each.shared);
+
+        /* The engine sends the tiny items of an array many at a time. */
+        if constexpr (travels_as_bytes<item> && has<data_call, Range> && has<size_call, Range>) {
+            const item *items = std::data(cursor_.range());
+            covey_map *made;
+            check(covey_map_array(&made, pool, item_entry<T, F, item>, items,
+                                  static_cast<std::size_t>(std::size(cursor_.range())),
+                                  sizeof(item), &options));
+            map_.reset(made);
+        } else {
+            start(pool, item_entry<T, F, item>, options);
+        }
+    }
+
+  private:
+    bool read(const void *&argument, std::size_t &size) override
+    {
+        if (!cursor_.advance())
+            return false;
+        const item &value = cursor_.item();
+        next_.emplace([&](writer &out) { out.write(value); }, std::ref(room_));
+        argument = next_->data();
+        size = next_->size();
+        return true;
+    }
+
+    cursor<Range> cursor_;
+    scratch room_;
+    std::optional<message> next_;
+};
+
+#pragma GCC visibility pop
+
+/* What basic_pool does differently for processes. */
+struct on_processes {
+    static constexpr int kind = COVEY_PROCESSES;
+
+    template <class F, class... Args>
+    [[gnu::visibility("hidden")]] static auto
+    submit(covey_pool *pool, const covey_submit_options *options, F &&f, Args &&...args)
+    {
+        using callable = std::decay_t<F>;
+        using T = sent_result<std::invoke_result_t<callable, std::decay_t<Args>...>>;
+        require_sendable<callable, T>();
+        return submit_to_process<T, callable>(
+            pool, options, call_entry<T, callable, std::decay_t<Args>...>, f,
+            [&](writer &out) { out.write<std::decay_t<Args>...>(args...); });
+    }
+
+    template <class F, class... Args>
+    [[gnu::visibility("hidden")]] static auto
+    submit_after(covey_pool *pool, const covey_submit_options *options, F &&f, Args &&...args)
+    {
+        using callable = std::decay_t<F>;
+        using T = sent_result<result_after<callable, std::decay_t<Args>...>>;
+        require_sendable<callable, T>();
+        auto made = submit_to_process<T, callable>(
+            pool, options, dependent_entry<T, callable, std::decay_t<Args>...>, f,
+            [&]([[maybe_unused]] writer &out) {
+                (input<std::decay_t<Args>>::send(out, args), ...);
+            });
+        (consume(args), ...);
+        return made;
+    }
+
+    template <class F, class Range>
+    [[gnu::visibility("hidden")]] static auto
+    map(covey_pool *pool, const covey_map_options &options, F f, Range &&range)
+    {
+        using T = sent_result<std::invoke_result_t<F, item_of<Range>>>;
+        require_sendable<F, T, item_of<Range>>();
+        return started_map<T>{std::make_unique<process_map<T, F, Range>>(
+                                  pool, options, f, std::forward<Range>(range)),
+                              decode_result<T>};
+    }
+};
+
+} // namespace covey::detail
+
+#endif
