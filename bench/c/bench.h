@@ -83,8 +83,9 @@ struct contender {
     int64_t (*outside_cpu_ns)(void);
 };
 
-extern const struct contender covey_processes, covey_with_buffer, covey_threads, libuv, glib,
-    onetbb, openmp, pipes, shared_memory, shared_memory_in_place, serial;
+extern const struct contender covey_hpp_processes, covey_hpp_threads, covey_processes,
+    covey_with_buffer, covey_threads, libuv, glib, onetbb, openmp, pipes, shared_memory,
+    shared_memory_in_place, serial;
 
 int64_t read_clock(clockid_t clock);
 int64_t cpu_ns_of(const pid_t *pids, int count);

@@ -527,6 +527,8 @@ int main(int argc, char **argv)
     const struct contender *all[] = {&covey_processes,
                                      &covey_with_buffer,
                                      &covey_threads,
+                                     &covey_hpp_processes,
+                                     &covey_hpp_threads,
                                      &libuv,
                                      &glib,
                                      &onetbb,
