@@ -229,10 +229,10 @@ static bool write_object(struct writer *writer, PyObject *value, int depth)
         written = depth < DIRECT_DEPTH &&
                   write_sequence(writer, TAG_TUPLE | flag, value, depth + 1) &&
                   (writer->mutables == mutables || !find(writer, value));
+    } else if (message->is_call && writer->open_mutables == 0 && per_worker_write(message, value)) {
+        return true; /* a worker has one object for the handle, however often that comes */
     } else {
-        written = (message->is_call && writer->open_mutables == 0 &&
-                   per_worker_write(message, value, flag)) ||
-                  write_of_numpy(writer, value, flag);
+        written = write_of_numpy(writer, value, flag);
     }
     return written && (!flag || keep(writer, value, writer->mutables != mutables));
 }

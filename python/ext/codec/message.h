@@ -104,8 +104,11 @@ struct message {
     size_t piece_room;
     int64_t pickled_at; /* when its pickling began, or 0 if it has no pickle */
     PyObject *lease;    /* of the descriptors in that pickle, or NULL */
-    bool is_call;       /* these three are for per_worker.h */
-    bool names_handle;
+
+    /* These are for per_worker.h. Both references are borrowed. */
+    bool is_call;
+    bool names_several;
+    PyObject *handle;   /* one that it names, or NULL */
     PyObject *keywords; /* the call's own dict of them, or NULL */
     unsigned char first_head[FIRST_HEAD];
 };
@@ -122,14 +125,20 @@ static inline void message_init(struct message *message, const struct sender *se
     message->piece_room = 0;
     message->pickled_at = 0;
     message->lease = NULL;
-    message->is_call = message->names_handle = false;
-    message->keywords = NULL;
+    message->is_call = message->names_several = false;
+    message->handle = message->keywords = NULL;
 }
 
 /* Whether it may refer to what lives only as long as the value: a proxy, a file or a handle. */
 static inline bool message_needs_original(const struct message *message)
 {
-    return message->pickled_at != 0 || message->names_handle;
+    return message->pickled_at != 0 || message->handle;
+}
+
+/* The handle that alone needs to be kept, which costs less than to keep the value; or NULL. */
+static inline PyObject *message_only_handle(const struct message *message)
+{
+    return message->pickled_at == 0 && !message->names_several ? message->handle : NULL;
 }
 
 bool message_grow(struct message *message, size_t size);

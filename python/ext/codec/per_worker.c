@@ -3,7 +3,7 @@
 
 #include "ext/codec/snapshot.h"
 
-bool per_worker_write(struct message *message, PyObject *object, unsigned flag)
+bool per_worker_write(struct message *message, PyObject *object)
 {
     PyObject *recipes = message->sender->recipes;
     if (!recipes || PyDict_GET_SIZE(recipes) == 0)
@@ -18,9 +18,10 @@ bool per_worker_write(struct message *message, PyObject *object, unsigned flag)
     if (!sent)
         return false;
     PyObject *reference = PyTuple_GET_ITEM(sent, 0);
-    message->names_handle = true;
+    message->names_several |= message->handle && message->handle != object;
+    message->handle = object;
     bool is_written =
-        message_add_byte(message, TAG_PER_WORKER | flag) &&
+        message_add_byte(message, TAG_PER_WORKER) &&
         message_add(message, PyBytes_AS_STRING(reference), (size_t)PyBytes_GET_SIZE(reference));
     Py_DECREF(sent);
     return is_written;

@@ -78,6 +78,7 @@ static struct covey__job *make_of_message(struct core *core, struct job_request 
     message_write(message, covey__job_data(job));
     count_add(&core->sent_bytes, message->size);
     request->needs_arguments = message_needs_original(message);
+    request->only_handle = message_only_handle(message);
     return job;
 }
 

@@ -35,7 +35,8 @@ struct job_request {
     struct covey__job *held; /* NULL, or the job that is to get the new one's argument */
     struct message *encoded; /* NULL, unless job_encode() has made its message already */
 
-    bool needs_arguments; /* set: they must be kept until the job ends */
+    bool needs_arguments;  /* set: they must be kept until the job ends */
+    PyObject *only_handle; /* set: unless NULL, it is enough to keep this one of them */
 };
 
 enum outcome {

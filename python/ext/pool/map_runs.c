@@ -27,7 +27,10 @@ static bool add_next(struct map *map, struct covey__run_writer *writer, struct k
     if (map->next.state != HAS_MESSAGE || message->piece_count > 0 || message->lease ||
         !covey__run_fits(writer, message->size))
         return false;
-    if (kept_add(kept, 1, message_needs_original(message) ? map->next.item : NULL) < 0) {
+    PyObject *needed = message_only_handle(message);
+    if (!needed && message_needs_original(message))
+        needed = map->next.item;
+    if (kept_add(kept, 1, needed) < 0) {
         PyErr_Clear();
         return false;
     }

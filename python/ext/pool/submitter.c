@@ -120,8 +120,8 @@ static int submit_task(struct core *core, struct task *task, const struct job_se
     }
     if (kept) {
         Py_SETREF(task->arguments, kept);
-    } else if (!request.needs_arguments) {
-        Py_CLEAR(task->arguments);
+    } else if (!request.needs_arguments || request.only_handle) {
+        Py_SETREF(task->arguments, Py_XNewRef(request.only_handle));
         Py_CLEAR(task->keywords);
     }
     bool fails = covey__job_is_unsent(job);

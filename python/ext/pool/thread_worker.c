@@ -36,7 +36,7 @@ static bool is_to_be_retried(const struct submitter *submitter, PyObject *error)
 static bool run_lone_item(const struct loop *loop, struct map *map, struct covey__job *job)
 {
     struct call call = map_call(map, job);
-    PyObject *value = unwrapper_run(&loop->unwrapper, &call);
+    PyObject *value = unwrapper_run(&loop->unwrapper, &call, false);
     PyObject *outcome = value ? value : PyErr_GetRaisedException();
     Py_XSETREF(*job_local_outcome(job), outcome); /* it may have that of an earlier attempt */
     call_clear(&call);
@@ -59,7 +59,7 @@ static bool run_many_items(const struct loop *loop, struct map *map, const covey
         call.arguments = PySequence_GetItem(objects, end);
         if (!call.single)
             Py_SETREF(call.arguments, PySequence_Tuple(call.arguments));
-        value = call.arguments ? unwrapper_run(&loop->unwrapper, &call) : NULL;
+        value = call.arguments ? unwrapper_run(&loop->unwrapper, &call, true) : NULL;
         Py_XDECREF(call.arguments);
         if (value)
             PyList_SetItem(objects, end++, value);
@@ -98,7 +98,7 @@ static bool run_task(struct loop *loop, struct task *task)
     struct call call = task_call(task);
     bool is_bytecode = PyFunction_Check(call.function);
     show_function(loop, call.function, covey__thread_started_at(loop->worker));
-    PyObject *value = unwrapper_run(&loop->unwrapper, &call);
+    PyObject *value = unwrapper_run(&loop->unwrapper, &call, false);
     PyObject *error = value ? NULL : PyErr_GetRaisedException();
     show_function(loop, NULL, 0);
     int result = value ? end_task(loop, task, OUTCOME_RESULT, value)

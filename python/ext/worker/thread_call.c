@@ -99,12 +99,13 @@ static bool may_be_long_chunk(const struct unwrapper *unwrapper, const struct ca
 
 /* Fills in `unwrapped`, which the caller clears in any case. */
 static bool unwrap_call_quickly(const struct unwrapper *unwrapper, const struct call *call,
-                                struct call *unwrapped)
+                                bool is_prepared, struct call *unwrapped)
 {
     if (may_be_long_chunk(unwrapper, call))
         return false;
     unwrapped->single = call->single;
-    unwrapped->function = unwrap_quickly(unwrapper, call->function);
+    unwrapped->function =
+        is_prepared ? Py_NewRef(call->function) : unwrap_quickly(unwrapper, call->function);
     if (unwrapped->function)
         unwrapped->arguments = call->single ? unwrap_quickly(unwrapper, call->arguments)
                                             : unwrap_arguments_quickly(unwrapper, call->arguments);
@@ -127,10 +128,11 @@ static PyObject *run_through_python(const struct unwrapper *unwrapper, const str
     return value;
 }
 
-PyObject *unwrapper_run_with_handles(const struct unwrapper *unwrapper, const struct call *call)
+PyObject *unwrapper_run_with_handles(const struct unwrapper *unwrapper, const struct call *call,
+                                     bool is_prepared)
 {
     struct call unwrapped = {0};
-    PyObject *value = unwrap_call_quickly(unwrapper, call, &unwrapped)
+    PyObject *value = unwrap_call_quickly(unwrapper, call, is_prepared, &unwrapped)
                           ? call_run(&unwrapped)
                           : run_through_python(unwrapper, call);
     call_clear(&unwrapped);

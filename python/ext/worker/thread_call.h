@@ -17,13 +17,16 @@ struct unwrapper {
     PyTypeObject *partial_type;
 };
 
-PyObject *unwrapper_run_with_handles(const struct unwrapper *unwrapper, const struct call *call);
+PyObject *unwrapper_run_with_handles(const struct unwrapper *unwrapper, const struct call *call,
+                                     bool is_prepared);
 
-static inline PyObject *unwrapper_run(const struct unwrapper *unwrapper, const struct call *call)
+/* With `is_prepared`, the call's function has come from unwrapper_prepare(). */
+static inline PyObject *unwrapper_run(const struct unwrapper *unwrapper, const struct call *call,
+                                      bool is_prepared)
 {
     return PySet_GET_SIZE(unwrapper->state->share_handles) == 0
                ? call_run(call)
-               : unwrapper_run_with_handles(unwrapper, call);
+               : unwrapper_run_with_handles(unwrapper, call, is_prepared);
 }
 
 /* A reference to a function that has no handle left in it, so that many calls can use it. */
