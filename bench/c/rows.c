@@ -203,13 +203,15 @@ static size_t window;
 
 static void trips_checked_by(echo_check *check, size_t count)
 {
+    const size_t places = window;
+    CHECK(places >= 1 && places <= LARGEST_WINDOW);
     if (pool->begin_trips)
-        pool->begin_trips(window, message.size);
-    for (size_t i = 0; i < count + window; i++) {
-        if (i >= window)
-            pool->receive(i % window, check);
+        pool->begin_trips(places, message.size);
+    for (size_t i = 0; i < count + places; i++) {
+        if (i >= places)
+            pool->receive(i % places, check);
         if (i < count)
-            pool->send(i % window, message.bytes, message.size);
+            pool->send(i % places, message.bytes, message.size);
     }
 }
 
@@ -224,7 +226,6 @@ static double trip_rate(size_t size)
 {
     const char *chosen = getenv("WINDOW");
     window = chosen ? strtoul(chosen, NULL, 10) : 4;
-    CHECK(window >= 1 && window <= LARGEST_WINDOW);
     make_message(size);
     trips_checked_by(check_echo_whole, 2 * window);
     return TRIPS / time_of(some_trips);
@@ -238,6 +239,22 @@ static double small_trip_rate(void)
 static double large_trip_rate(void)
 {
     return trip_rate(LARGEST_TRIP);
+}
+
+/* The largest window comes first, so that a contender's memory for it serves them all. */
+static double slowest_window_rate(void)
+{
+    make_message(MIB / 16);
+    double slowest = 0;
+    for (window = LARGEST_WINDOW; window >= 2; window--) {
+        trips_checked_by(check_echo_whole, 2 * window);
+        int64_t started = now();
+        for (int i = 0; i < 4; i++)
+            some_trips();
+        double rate = 4e9 * TRIPS / (double)(now() - started);
+        slowest = slowest == 0 || rate < slowest ? rate : slowest;
+    }
+    return slowest;
 }
 
 /* The CPU time of all processes for one pass, after a pass in which the workers map the image. */
@@ -485,6 +502,7 @@ static const struct row rows[] = {
     {"echo", echo_rate, 0, NEEDS(echo)},
     {"64k", small_trip_rate, 0, NEEDS(send)},
     {"64k-memory", small_trips_memory, 0, NEEDS(send)},
+    {"windows", slowest_window_rate, 0, NEEDS(send)},
     {"1m", large_trip_rate, 0, NEEDS(send)},
     {"1m-memory", large_trips_memory, 0, NEEDS(send)},
     {"image", scaling_cpu_time, 0, NEEDS(scale_image)},
