@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#define MADV_POPULATE_READ 22 /* these two are from Linux 5.14 */
+#define MADV_POPULATE_WRITE 23
 #endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1; an older one refuses it */
@@ -54,15 +55,24 @@ int covey__pages_map(void **address, size_t size, int protection, int flags, int
 }
 
 /* The kernel collapses only a range that has a page, and does so whatever shmem_enabled says. */
-bool covey__pages_make_huge(void *address, int fd, uint64_t offset)
+bool covey__pages_make_huge(void *address, size_t size, int fd, uint64_t offset)
 {
-    return pwrite(fd, "", 1, (off_t)offset) == 1 &&
-           madvise(address, COVEY__HUGE_PAGE, MADV_COLLAPSE) == 0;
+    for (size_t end = COVEY__HUGE_PAGE; end <= size; end += COVEY__HUGE_PAGE) {
+        if (pwrite(fd, "", 1, (off_t)(offset + end - 1)) != 1)
+            return false;
+    }
+    return madvise(address, size, MADV_COLLAPSE) == 0;
 }
 
 bool covey__pages_populate(void *address, size_t size)
 {
     return madvise(address, size, MADV_POPULATE_WRITE) == 0;
+}
+
+/* A fault for reading maps many pages of a memory file at once, and leaves shared ones writable. */
+void covey__pages_map_ahead(void *address, size_t size)
+{
+    madvise(address, size, MADV_POPULATE_READ);
 }
 
 void covey__pages_prefer_huge(void *address, size_t size)

@@ -14,13 +14,13 @@ int covey__pages_map(void **address, size_t size, int protection, int flags, int
 
 /*
  * These give a range of a shared mapping its pages, so that storing to it cannot fail, or return
- * false. The first is for one aligned COVEY__HUGE_PAGE, in which it overwrites the byte that is at
- * `offset` in the file.
+ * false. The first is for whole, aligned huge pages, and overwrites the last byte of each.
  */
-bool covey__pages_make_huge(void *address, int fd, uint64_t offset);
+bool covey__pages_make_huge(void *address, size_t size, int fd, uint64_t offset);
 bool covey__pages_populate(void *address, size_t size);
 
 /* Advice, which the system is free to refuse. */
+void covey__pages_map_ahead(void *address, size_t size);
 void covey__pages_prefer_huge(void *address, size_t size);
 void covey__pages_keep_from_forks(void *address, size_t size);
 

@@ -84,8 +84,8 @@ static bool try_huge_page(struct work *work, size_t start)
     if (work->slow_huge_pages >= MOST_SLOW_HUGE_PAGES)
         return false;
     int64_t slow_at = covey__deadline(SLOW_HUGE_PAGE_NS);
-    uint64_t last_byte = work->offset + start + PART - 1;
-    bool is_huge = covey__pages_make_huge(work->mapped + start, work->fd, last_byte);
+    bool is_huge =
+        covey__pages_make_huge(work->mapped + start, PART, work->fd, work->offset + start);
     if (!is_huge || covey__passed(slow_at))
         work->slow_huge_pages++;
     else if (start / PART % 4 == 0 && work->slow_huge_pages > 0)
@@ -122,23 +122,6 @@ int covey__bulk_write(int fd, uint64_t offset, void *mapped, const void *data, s
                                    .fd = fd,
                                    .offset = offset + head});
     return error == 0 ? COVEY_OK : covey__system_error(error, "allocate shared memory");
-}
-
-static int allocate_part(struct work *work, size_t start, size_t size, bool is_helper)
-{
-    (void)is_helper;
-    if ((size == PART && try_huge_page(work, start)) ||
-        covey__pages_populate(work->mapped + start, size))
-        return COVEY_OK;
-    return covey__memfd_commit(work->fd, work->offset + start, size);
-}
-
-int covey__bulk_allocate(int fd, uint64_t offset, void *mapped, size_t size)
-{
-    struct work work = {
-        .do_part = allocate_part, .size = size, .mapped = mapped, .fd = fd, .offset = offset};
-    take_parts(&work, false);
-    return work.failure;
 }
 
 static int compare_part(struct work *work, size_t start, size_t size, bool is_helper)

@@ -15,12 +15,6 @@
  */
 int covey__bulk_write(int fd, uint64_t offset, void *mapped, const void *data, size_t size);
 
-/*
- * Gives such a range its pages, in this thread alone, so that storing through `mapped` cannot
- * fail. It starts on a huge page, and all but the last byte of each of those keeps its value.
- */
-int covey__bulk_allocate(int fd, uint64_t offset, void *mapped, size_t size);
-
 bool covey__bulk_equal(const void *one, const void *other, size_t size);
 
 #endif

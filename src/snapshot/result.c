@@ -6,7 +6,6 @@
 #include "linux/pages.h"
 #include "linux/sync.h"
 #include "linux/thread.h"
-#include "snapshot/bulk.h"
 #include "snapshot/view.h"
 
 #include <stdlib.h>
@@ -25,9 +24,34 @@ static struct open_views {
     struct covey__address_index index;
 } open_views;
 
+static atomic_bool lacks_huge_pages;
+
+bool covey__result_is_worth_mapping(size_t size)
+{
+    return size >= COVEY__LEAST_MAPPED_RESULT &&
+           (size / 4 >= COVEY__LEAST_MAPPED_RESULT || !atomic_load(&lacks_huge_pages));
+}
+
 static size_t written_length(size_t size)
 {
     return covey__round_up(sizeof(struct covey__snapshot_header) + size, COVEY__PAGE);
+}
+
+/*
+ * Huge pages are not timed and given up as in bulk.c: with every core busy, a wait for the CPU
+ * would pass for a slow page, and small pages take four times as long.
+ */
+static bool allocate(char *start, size_t length, int fd, uint64_t offset)
+{
+    size_t done = length / COVEY__HUGE_PAGE * COVEY__HUGE_PAGE;
+    bool is_huge = covey__pages_make_huge(start, done, fd, offset);
+    atomic_store(&lacks_huge_pages, !is_huge && errno == EINVAL);
+    if (!is_huge)
+        done = 0;
+    if (covey__memfd_commit(fd, offset + done, length - done) != COVEY_OK)
+        return false;
+    covey__pages_map_ahead(start + done, length - done);
+    return true;
 }
 
 void *covey__result_begin_writing(const struct covey__snapshot_locator *locator, int fd)
@@ -41,7 +65,7 @@ void *covey__result_begin_writing(const struct covey__snapshot_locator *locator,
             COVEY_OK)
         return NULL;
     covey__pages_keep_from_forks(start, length);
-    if (covey__bulk_allocate(fd, locator->offset, start, length) == COVEY_OK)
+    if (allocate(start, length, fd, locator->offset))
         return (struct covey__snapshot_header *)start + 1;
     munmap(start, length);
     return NULL;
@@ -75,11 +99,16 @@ void *covey__result_view_open(struct covey__result_view **view, struct covey__sn
         free(made);
         return NULL;
     }
+    if (made->view->is_copy) { /* beside the snapshot, it would hold the memory twice */
+        covey__view_close(made->view);
+        free(made);
+        return NULL;
+    }
     snapshot->is_result = true;
     made->snapshot = covey__snapshot_ref(snapshot);
     made->range =
         (struct covey__address_range){(uintptr_t)made->view->data, (size_t)snapshot->locator.size};
-    if (!made->view->is_copy && watch_forks()) {
+    if (watch_forks()) {
         covey__lock(&open_views.lock);
         made->is_indexed = covey__address_index_add(&open_views.index, &made->range);
         covey__unlock(&open_views.lock);

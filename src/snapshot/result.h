@@ -15,6 +15,12 @@
 #define COVEY__LEAST_MAPPED_RESULT ((size_t)8 << 20)
 
 /*
+ * Whether a worker should write a result of that size in a snapshot. Small pages take so long to
+ * map that it asks for four times the least, once it has found that the system has no huge ones.
+ */
+bool covey__result_is_worth_mapping(size_t size);
+
+/*
  * The writer's side, in a process that has the snapshot's store as `fd`. It gives the data's
  * memory, all of which has its pages, or NULL. A forked child has no such mapping.
  */

@@ -113,7 +113,7 @@ static void *reserve_block(struct covey__channel_writer *writer, size_t size)
 void *covey__channel_writer_reserve(struct covey__channel_writer *writer, size_t size)
 {
     covey__channel_writer_unreserve(writer);
-    if (size >= COVEY__LEAST_MAPPED_RESULT && reserve_block(writer, size))
+    if (covey__result_is_worth_mapping(size) && reserve_block(writer, size))
         return writer->block.data;
     return covey__channel_writer_reserve_copied(writer, size);
 }
