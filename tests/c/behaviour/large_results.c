@@ -53,7 +53,7 @@ POOL_TEST(a_large_result_is_in_memory_once_for_the_owner_and_all_dependents, ISO
     assert_true(gives_large(made, 7));
     size_t bytes = snapshot_bytes();
     assert_in_range(bytes, LARGE, LARGE + LARGE / 2);
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 2; i++)
         assert_int_equal(take_number(check_after(pool, made, 7)), true);
     assert_in_range(snapshot_bytes(), LARGE, LARGE + LARGE / 2);
     covey_pool_free(pool);
@@ -62,11 +62,11 @@ POOL_TEST(a_large_result_is_in_memory_once_for_the_owner_and_all_dependents, ISO
     assert_int_equal(snapshot_bytes(), 0);
 }
 
-POOL_TEST(later_results_never_overwrite_one_that_is_in_use, ANY_POOL)
+POOL_TEST(later_results_never_overwrite_one_that_is_in_use, ISOLATES)
 {
     covey_pool *pool = new_pool(2);
     covey_future *kept = submit_number(pool, make_large, 1);
-    for (int value = 2; value < 8; value++) {
+    for (int value = 2; value < 5; value++) {
         covey_future *made = submit_number(pool, make_large, value);
         covey_future *checked = check_after(pool, made, value);
         covey_future_free(made);

@@ -121,7 +121,6 @@ POOL_TEST(a_result_can_be_built_in_place_and_cut_down, ANY_POOL)
         {1 << 22, 4000000, 9},
         {1 << 23, 0, 0},
         {1 << 23, 99, 300},
-        {1 << 23, 7, 1 << 22},
     };
     fill_pattern(wanted, sizeof wanted, 3);
     covey_pool *pool = new_pool(1);

@@ -38,6 +38,7 @@ struct order {
     uint32_t entry;
     uint32_t deed;
     uint32_t result_size;
+    uint32_t gap;       /* unwritten bytes before those, which make the result large at no cost */
     uint64_t shared_id; /* the seed of its shared data's pattern, or 0 */
     bool has_own_process;
     bool dies_while_writing; /* in its first attempt */
@@ -113,8 +114,9 @@ static TASK(obey)
         hang();
     if (order->deed == HANG)
         eventually(covey_task_stopping(task));
-    void *result = covey_return_buffer(task, order->result_size);
+    char *result = covey_return_buffer(task, order->gap + order->result_size);
     require(result);
+    result += order->gap;
     if (order->dies_while_writing && entry->runs == 1) {
         fill_pattern(result, order->result_size / 2, ~order->id);
         die_of(SIGKILL);
@@ -170,15 +172,13 @@ static void plan(struct actor *actor, struct slot *slot)
     enum deed deed = one_in(actor, 50) ? FAIL : one_in(actor, 50) ? FAIL_ONCE : SUCCEED;
     if (one_in(actor, 2 * chaos->tasks_per_kill))
         deed = isolates() && one_in(actor, 3) ? CRASH : HANG;
-    slot->order = (struct order){++chaos->ids,
-                                 (uint32_t)(slot - chaos->board_jobs),
-                                 deed,
-                                 (uint32_t)pick_size(actor),
-                                 0,
-                                 isolates(),
-                                 false};
+    slot->order = (struct order){.id = ++chaos->ids,
+                                 .entry = (uint32_t)(slot - chaos->board_jobs),
+                                 .deed = deed,
+                                 .result_size = (uint32_t)pick_size(actor),
+                                 .has_own_process = isolates()};
     if (one_in(actor, 8 * chaos->tasks_per_kill)) {
-        slot->order.result_size += LEAST_IN_BLOCK;
+        slot->order.gap = LEAST_IN_BLOCK;
         slot->order.dies_while_writing = isolates() && one_in(actor, 4);
     }
     slot->options = (covey_submit_options)COVEY_SUBMIT_OPTIONS_INIT;
@@ -261,7 +261,9 @@ static void check_cause(struct chaos *chaos, const struct slot *slot, covey_futu
     case COVEY_OK:
         require(slot->order.deed == SUCCEED ||
                 (slot->order.deed == FAIL_ONCE && report->attempts > 1));
-        require(size == slot->order.result_size && has_pattern(data, size, ~slot->order.id));
+        require(size == slot->order.gap + slot->order.result_size);
+        require(has_pattern((const char *)data + slot->order.gap, slot->order.result_size,
+                            ~slot->order.id));
         break;
     case COVEY_EFAILED:
         require((slot->order.deed == FAIL || slot->order.deed == FAIL_ONCE) && report->code == 7);

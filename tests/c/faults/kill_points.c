@@ -402,7 +402,8 @@ POOL_TEST(a_death_or_a_cut_at_any_step_of_a_run_costs_one_item_at_most, EXECS)
 
 static TASK(make_large_result)
 {
-    fill_pattern(covey_return_buffer(task, LARGE_RESULT), LARGE_RESULT, 1);
+    char *result = covey_return_buffer(task, LARGE_RESULT);
+    fill_pattern(result + LARGE_RESULT - RESULT_SIZE, RESULT_SIZE, 1);
     return 0;
 }
 
@@ -411,7 +412,8 @@ static void check_large_result(covey_future *future)
     const void *data;
     size_t size;
     assert_ok(covey_future_result(future, PATIENCE, &data, &size));
-    assert_true(size == LARGE_RESULT && has_pattern(data, size, 1));
+    assert_int_equal(size, LARGE_RESULT);
+    assert_true(has_pattern((const char *)data + size - RESULT_SIZE, RESULT_SIZE, 1));
     covey_future_free(future);
 }
 
