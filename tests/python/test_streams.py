@@ -153,6 +153,35 @@ def test_a_crash_before_the_first_value_is_retried(make, tmp_path):
     assert list(make(1, retries=1).stream(die_at_first, tmp_path / "died")) == ["a", "b"]
 
 
+def fail_before_and_after_a_value(gate):
+    gate.sign()
+    if len(gate.pids()) > 1:
+        yield "once"
+    fail()
+
+
+@on(EXECUTORS, FORK)
+def test_a_chosen_exception_is_retried_only_until_the_first_value(make, gate):
+    retrying = make(1).with_options(retries=5, retry_on=KeyError)
+    values, _ = read_until(retrying.stream(fail_before_and_after_a_value, gate), KeyError)
+    assert (values, len(gate.pids())) == (["once"], 2)
+
+
+class Counter:
+    total = 0
+
+    def __call__(self, end):
+        for _ in range(end):
+            self.total += 1
+            yield self.total
+
+
+@on(EXECUTORS, FORK)
+def test_a_workers_own_object_can_be_the_generator(make):
+    executor, counter = make(1), covey.per_worker(Counter)
+    assert [list(executor.stream(counter, 2)) for _ in range(2)] == [[1, 2], [3, 4]]
+
+
 @on(PROCESSES, FORK)
 def test_a_time_limit_ends_a_stream_that_nobody_reads(make):
     executor = make(1)
