@@ -328,7 +328,7 @@ def test_more_streams_than_workers_can_be_read_in_step(make):
 
 @on(EXECUTORS, FORK)
 def test_threads_that_share_a_stream_get_each_value_once(make):
-    stream = make(1).stream(map, Token, itertools.repeat("a"), range(5000))
+    stream = make(1).stream(map, Token, "a" * 5000, range(5000))
     with covey.ThreadPoolExecutor(3) as readers:
         parts = list(readers.map(list, [stream] * 3))
     assert sorted(token.number for part in parts for token in part) == list(range(5000))
