@@ -12,7 +12,7 @@ from meters import Sample, metered, require
 from rows import WORKERS, Row, Samples
 from tasks import echo
 
-PLAIN, MEMORY = "plain covey", "joblib.Memory"
+PLAIN, MEMORY, TENTH = "plain covey", "joblib.Memory", "a tenth of the items"
 
 
 def one_millisecond(value: int) -> int:
@@ -67,9 +67,11 @@ def resumptions(length: int, contender: str) -> Samples:
         yield measure(run, items, resumes=True)
 
 
-def resumption_row(length: int, seconds: float, rounds: int) -> Row:
-    title, target = f"resuming {length:,} finished items", {"at_most": seconds}
-    return Row(title, "s", False, target, partial(resumptions, length), ("covey",), rounds)
+def scaling(contender: str) -> Samples:
+    length = 100_000 if contender == TENTH else 1_000_000
+    for sample in resumptions(length, "covey"):
+        sample.value = length / sample.value
+        yield sample
 
 
 CHECKPOINTS = {
@@ -89,6 +91,16 @@ CHECKPOINTS = {
         partial(first_runs, echo, 2000),
         ("covey", MEMORY),
     ),
-    "resume": resumption_row(100_000, 2, rounds=3),
-    "resume-million": resumption_row(1_000_000, 20, rounds=1),
+    "resume": Row(
+        "resuming 100,000 finished items",
+        "s",
+        False,
+        {"at_most": 2},
+        partial(resumptions, 100_000),
+        ("covey",),
+        rounds=3,
+    ),
+    "resume-million": Row(
+        "resuming a million", "items/s", True, 1, scaling, ("covey", TENTH), rounds=1
+    ),
 }

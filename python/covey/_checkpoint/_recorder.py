@@ -190,7 +190,8 @@ class Recorder:
 
         As a generator it ends with any exception, so its indices cannot fall out of step.
         """
-        counts: dict[bytes, int] = {}
+        # Under the key of the first of equal items, their count takes the place of its location.
+        table: dict[bytes, Any] = self._locations
         survey, meet = self._survey, self._survey.meet if self._version is None else id
         for index, item in enumerate(items):
             if type(item) is types.CellType:
@@ -204,21 +205,24 @@ class Recorder:
                 ) from error.__cause__
             if survey.unread and (fingerprint := survey.read_on()):
                 self._compare(fingerprint)
-            earlier = counts.get(digest, 0)
-            counts[digest] = earlier + 1
-            key = digest + (earlier.to_bytes(8) if earlier else _FIRST)
-            if key in self._locations and (cell := self._cell_for(key, loads)) is not None:
+            key = digest + _FIRST
+            found = table.get(key)
+            if type(found) is int:
+                table[key], key = found + 1, digest + found.to_bytes(8)
+                found = table.pop(key, None)
+            else:
+                table[key] = 1
+            if found and (cell := self._cell_for(found, loads)) is not None:
                 yield cell
+                del cell  # it may hold the file open
             else:
                 self._unstored[index] = key
                 yield arguments if spread else item
 
-    def _cell_for(self, key: bytes, loads: bool) -> types.CellType | None:
-        file, location = self._file, self._locations.pop(key, None)
-        if file is None or location is None:  # the map has been stopped
+    def _cell_for(self, location: Location, loads: bool) -> types.CellType | None:
+        if (file := self._file) is None:  # the map has been stopped
             return None
         stored = Stored(file, location)
-        del file  # or a traceback would keep it locked
         return types.CellType(stored.load() if loads else stored)
 
     def take(self, next_outcome: Callable[[], Any], deadline: float | None) -> Any:
