@@ -56,7 +56,8 @@ if(COVEY_MPI)
   set_tests_properties(interface/covey_mpi_exports interface/covey_mpi_abi PROPERTIES LABELS slow)
 endif()
 
-file(GLOB pages RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS ../README.md ../docs/*.md)
+file(GLOB pages RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS ../README.md ../docs/*.md
+     ../docs/*/*.md)
 foreach(page IN LISTS pages)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
   file(STRINGS "${PROJECT_SOURCE_DIR}/${page}" lines REGEX "^(```c|```cpp|#include <covey/mpi.h>)$")

@@ -1,4 +1,4 @@
-"""Measures graphs of tasks: see docs/scheduling.md for the rows and the method."""
+"""Measures graphs of tasks: see docs/python/scheduling.md for the rows and the method."""
 
 import argparse
 import concurrent.futures

@@ -384,5 +384,5 @@ def test_without_mpi_the_switch_says_how_to_get_it(python):
     program = python("-m", "covey", "--mpi", "-c", "print('it ran')")
     assert (program.wait(), program.out.read_text()) == (1, "")
     command = program.err.read_text().splitlines()[-1].partition(" -m ")[2]
-    assert f"\n{command}\n" in (ROOT / "docs/cluster.md").read_text()
+    assert f"\n{command}\n" in (ROOT / "docs/python/cluster.md").read_text()
     assert "COVEY_MPI=ON" in command

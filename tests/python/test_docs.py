@@ -6,8 +6,8 @@ import pytest
 from support import ROOT, code_blocks
 
 BLOCKS = {
-    f"{page.name}-{number}": block
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+    f"{page.relative_to(ROOT)}-{number}": block
+    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
     for number, block in enumerate(code_blocks(page), 1)
     if "covey.mpi" not in block  # cluster/ runs those
 }
@@ -27,7 +27,7 @@ def anchors(page):
 
 
 def test_every_link_leads_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/**/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("src/**/*.md")]
     links = [
         (page, (page.parent / path).resolve() if path else page, anchor)
         for page in pages

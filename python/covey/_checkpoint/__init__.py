@@ -1,1 +1,1 @@
-"""Maps that resume. docs/checkpoints.md describes the behaviour and the stored format."""
+"""Maps that resume. docs/python/checkpoints.md describes the behaviour and the stored format."""

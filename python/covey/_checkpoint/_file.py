@@ -1,4 +1,4 @@
-"""The SQLite file of a checkpoint. docs/checkpoints.md specifies its format.
+"""The SQLite file of a checkpoint. docs/python/checkpoints.md specifies its format.
 
 It suits a network file system: it has a rollback journal and no shared memory, it takes its lock
 once, and rows are only appended, with no index whose pages every commit would rewrite.

@@ -1,4 +1,4 @@
-"""Process pools whose workers are on every rank of an MPI job. docs/cluster.md is the manual."""
+"""Process pools with workers on every rank of an MPI job: see docs/python/cluster.md."""
 
 from .. import (
     ALL_COMPLETED,

@@ -112,7 +112,7 @@ def test_joblib_runs_on_the_ranks_and_keeps_a_memmap_in_its_file(job):
     assert program.output() == ["[1 2 3]"]
 
 
-@pytest.mark.parametrize("block", code_blocks(ROOT / "docs/cluster.md"), ids=lambda _: "")
+@pytest.mark.parametrize("block", code_blocks(ROOT / "docs/python/cluster.md"), ids=lambda _: "")
 def test_a_block_of_the_manual_runs(block, launch, tmp_path):
     (tmp_path / "example.py").write_text(block)
     python = [sys.executable] if "covey.mpi" in block else ON_RANKS
