@@ -104,5 +104,5 @@ PyObject *emit_all(PyObject *Py_UNUSED(module), PyObject *args)
         Py_DECREF(value);
     }
     Py_XDECREF(append);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(goes_on);
 }

@@ -17,8 +17,9 @@ struct emitter {
 void emitter_set(const struct emitter *emitter);
 
 /*
- * emit_all(iterator, outbox): emits until the iterator ends or the stream is closed. On a thread
- * the objects go into `outbox`, a deque, and the engine gets an empty value for each.
+ * emit_all(iterator, outbox): emits until the iterator ends or the stream is closed, and says
+ * whether that is still open. On a thread the objects go into `outbox`, a deque, and the engine
+ * gets an empty value for each.
  */
 PyObject *emit_all(PyObject *module, PyObject *args);
 
