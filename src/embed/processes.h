@@ -72,6 +72,7 @@ struct covey__worker_activity {
     struct covey__job *job; /* that it runs, or NULL. The caller frees the future. */
     int64_t running_ns;     /* for how long */
     bool is_starting;       /* a worker is wanted or on its way, and is not yet ready */
+    bool is_leaving;        /* the worker takes no more tasks, and still has its slot */
 };
 
 struct covey__worker_activity covey__host_activity(struct covey__backend *backend, int index);

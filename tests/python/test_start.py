@@ -36,6 +36,22 @@ def test_start_brings_back_workers_that_have_left(make, gate):
     assert len(gate.pids()) > before
 
 
+def slow_to_clean_up(gate):
+    yield
+    gate.hold()
+
+
+@on(EXECUTORS, FORK)
+def test_a_worker_that_is_leaving_is_not_ready(make, gate):
+    pool, handle = make(1, idle_timeout=0.01), covey.per_worker(slow_to_clean_up, gate)
+    result(submit(pool, echo, handle))
+    gate.arrivals(1)
+    with pytest.raises(TimeoutError, match="not ready"):
+        pool.start(0.01)
+    gate.open()
+    pool.start(PATIENCE)
+
+
 @all_kinds
 def test_start_raises_the_initializers_own_error(make):
     pool = make(2, initializer=throw, initargs=(KeyError("quince"),))

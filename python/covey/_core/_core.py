@@ -155,8 +155,7 @@ class Core(_covey.Core):
         """Returns when every worker is ready."""
         if not self.closed:
             self.starts_all_workers = True
-            self.start_all()
-            _startup.await_workers(self, timeout)
+            _startup.start_workers(self, timeout)
         if (why := self.broken) and not self._terminated:
             error = self._initializer_error(why)
             raise self._broken_error(why) if error is None else error

@@ -12,17 +12,26 @@ from ._future import deadline_after, time_left
 # Seconds between two looks at a worker that starts. Readiness is no event, least of all on MPI.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.0002, 0.01
 
+_IS_STARTING, _IS_LEAVING = 0, 1  # in the tuple of Core.worker_activity()
 
-def await_workers(core: Any, timeout: float | None) -> None:
-    """Returns once no worker is starting, or else the pool is closed or broken."""
-    deadline, pause = deadline_after(timeout), _FIRST_PAUSE
-    for index in range(core.size):
-        while core.worker_activity(index)[0] and not core.closed:
-            left = time_left(deadline)
-            if left is not None and left <= 0:
-                raise TimeoutError(f"worker {index} was not ready within {timeout} s")
-            time.sleep(min(pause, left or pause))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+
+def start_workers(core: Any, timeout: float | None) -> None:
+    """Returns once every slot has had a worker that was ready, or the pool is closed or broken."""
+    deadline = deadline_after(timeout)
+
+    def wait_while(state: int) -> None:
+        pause = _FIRST_PAUSE
+        for index in range(core.size):
+            while core.worker_activity(index)[state] and not core.closed:
+                left = time_left(deadline)
+                if left is not None and left <= 0:
+                    raise TimeoutError(f"worker {index} was not ready within {timeout} s")
+                time.sleep(min(pause, left or pause))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    wait_while(_IS_LEAVING)  # its slot takes no new worker until the clean-up is over
+    core.start_all()
+    wait_while(_IS_STARTING)
 
 
 def initializer_error(why_broken: str, limit_ns: int, is_executor: bool) -> BaseException | None:

@@ -68,7 +68,7 @@ def _worker_stats(core: Core, index: int) -> WorkerStats | None:
     pid, tid, busy, tasks, cpu_ns, memory = core.worker_counts(index)
     if not pid:
         return None
-    is_starting, function, running_ns = core.worker_activity(index)
+    is_starting, _, function, running_ns = core.worker_activity(index)
     is_running = bool(busy) and function is not None
     return WorkerStats(
         pid=pid,

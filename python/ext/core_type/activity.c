@@ -41,6 +41,7 @@ static PyObject *read_thread(struct core *core, int index, struct covey__worker_
         count++;
     }
     activity->is_starting = found ? found->is_starting : count < core->starts;
+    activity->is_leaving = found && found->is_leaving;
     if (found && found->function) {
         function = Py_NewRef(found->function);
         activity->running_ns = covey__now() - found->started_ns;
@@ -60,7 +61,8 @@ PyObject *worker_activity_method(struct core *core, PyObject *args)
         function = (core->processes ? read_process : read_thread)(core, index, &activity);
         core_leave(core);
     }
-    return Py_BuildValue("ONL", activity.is_starting ? Py_True : Py_False,
+    return Py_BuildValue("OONL", activity.is_starting ? Py_True : Py_False,
+                         activity.is_leaving ? Py_True : Py_False,
                          function ? function : Py_NewRef(Py_None), (long long)activity.running_ns);
 }
 

@@ -28,6 +28,7 @@ struct worker_thread {
     struct covey__link link;
     int index;
     bool is_starting;
+    bool is_leaving;
     PyObject *function; /* borrowed: what it runs, or NULL */
     int64_t started_ns;
 };

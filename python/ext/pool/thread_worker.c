@@ -184,6 +184,9 @@ static void work_in_slot(struct loop *loop)
     if (is_ready == Py_True)
         serve(loop);
     Py_XDECREF(is_ready);
+    Py_BEGIN_CRITICAL_SECTION(core);
+    loop->listed.is_leaving = true;
+    Py_END_CRITICAL_SECTION();
     if (discard(PyObject_CallNoArgs(loop->end)) < 0)
         PyErr_WriteUnraisable(loop->end);
     Py_BEGIN_CRITICAL_SECTION(core);

@@ -138,8 +138,8 @@ static void take_inspection(const struct covey__agent_state *agent, struct covey
     struct covey__job *job = inspection->slot >= 0 ? agent->jobs[inspection->slot] : NULL;
     if (job)
         covey_future_ref(&job->future);
-    *request->activity =
-        (struct covey__worker_activity){job, inspection->running_ns, inspection->is_starting};
+    *request->activity = (struct covey__worker_activity){
+        .job = job, .running_ns = inspection->running_ns, .is_starting = inspection->is_starting};
 }
 
 static void take_reply(struct covey__coordinator *coordinator, struct covey__agent_state *agent,

@@ -20,6 +20,14 @@ static bool is_starting(const struct covey__owner *owner, const struct covey__wo
     return phase == COVEY__STARTING || phase == COVEY__START_FAILED;
 }
 
+static bool is_leaving(const struct covey__owner *owner, const struct covey__worker_slot *slot)
+{
+    if (slot->index >= owner->base.size || !covey__slot_has_worker(slot))
+        return false;
+    uint32_t phase = atomic_load(&slot->channel->phase);
+    return phase == COVEY__LEAVING || phase == COVEY__LEAVING_IDLE;
+}
+
 struct covey__worker_activity covey__host_activity(struct covey__backend *backend, int index)
 {
     struct covey__owner *owner = covey__owner_of(backend);
@@ -29,6 +37,7 @@ struct covey__worker_activity covey__host_activity(struct covey__backend *backen
     const struct covey__worker_slot *slot = &owner->worker_slots[index];
     covey__lock(&owner->lock);
     activity.is_starting = is_starting(owner, slot);
+    activity.is_leaving = is_leaving(owner, slot);
     activity.job =
         slot->worker.killed_job ? slot->worker.killed_job : covey__running_job(owner, slot);
     if (activity.job) {
