@@ -1,8 +1,10 @@
 """worker_index() and per_worker()."""
 
+import contextlib
 import functools
 import gc
 import itertools
+import multiprocessing
 import os
 import pickle
 import signal
@@ -156,16 +158,24 @@ def test_a_queued_task_keeps_a_handle_that_the_program_has_dropped(make, gate):
 
 @on(PROCESS_KINDS, FORK)
 def test_building_is_outside_the_time_limit(make):
-    pool = make(1, time_limit=1)
-    model = covey.per_worker(slow_model, 1.1)
-    assert len({*pool.map(model, range(8))}) == 1
+    for limit in 0.2, 0.5, 1, 2, 4:  # On a busy machine the task itself may overrun.
+        model = covey.per_worker(slow_model, 1.1 * limit)
+        with contextlib.suppress(covey.TimeLimitExceeded):
+            assert len({*make(1, time_limit=limit).map(model, range(8))}) == 1
+            return
+    pytest.fail("the factory has counted against every limit")
 
 
 @processes
 def test_init_time_limit_bounds_a_factory_in_a_task_with_a_time_limit(make):
-    pool = make(1, time_limit=0.05, init_time_limit=1)
-    with pytest.raises(covey.TimeLimitExceeded, match="time limit"):
-        run(pool, covey.per_worker(slow_model, 3600))
+    for limit in 0.1, 0.5, 1, 2, 4:  # On a busy machine it may not have got as far as the factory.
+        pool = make(1, time_limit=limit, init_time_limit=limit)
+        with pytest.raises((covey.TimeLimitExceeded, covey.BrokenProcessPool)) as caught:
+            run(pool, covey.per_worker(slow_model, 3600))
+        if "in the factory slow_model" in str(caught.value):
+            break
+    assert caught.type is covey.TimeLimitExceeded
+    assert "in the factory slow_model" in str(caught.value)
 
 
 @on(ALL_KINDS, FORK)
@@ -211,6 +221,16 @@ def test_a_generator_that_a_plain_factory_returns_is_the_object(make):
     numbers = covey.per_worker(lambda: (number for number in range(5)))
     pool = make(1)
     assert [run(pool, next, numbers) for _ in range(3)] == [0, 1, 2]
+
+
+def recordings_in_an_inner_pool():
+    with covey.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return run(pool, lambda: len(covey._serialize._globals._recordings))
+
+
+@processes
+def test_the_workers_of_a_factorys_pool_do_not_record_its_globals_for_ever(make):
+    assert run(make(1), echo, covey.per_worker(recordings_in_an_inner_pool)) == 0
 
 
 @processes

@@ -53,6 +53,7 @@ def _start_afresh() -> None:
     """A task's own pool inherits the globals as that task sees them, and has no initializer yet."""
     for each in undo, _initialized, _assigned, _initialized_attributes, _assigned_attributes:
         each.clear()
+    _recordings.clear()
 
 
 os.register_at_fork(after_in_child=_start_afresh)
@@ -155,7 +156,7 @@ def temporary_loans() -> Iterator[list[LoanRequest]]:
     try:
         yield _recordings[-1]
     finally:
-        _recordings.pop()
+        del _recordings[-1:]  # a child that was forked in the block has none
         for step in undo[::-1]:
             if type(step) is _Loan and step not in earlier:
                 undo.remove(step)
