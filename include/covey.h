@@ -745,11 +745,13 @@ int covey_map_next(covey_map *map, int64_t timeout_ns, covey_future **future, si
 
 /**
  * Has the map read no more items, and cancels its tasks that have not started. covey_map_next()
- * still hands back the future of each task, so a caller can wait until none runs.
+ * still hands back the future of each task, so a caller can wait until none runs. With
+ * `retry_code`, `retry_on` or `retry_delay_ns`, no task is tried again, and one between attempts is
+ * stopped.
  */
 int covey_map_cancel(covey_map *map);
 
-/** Cancels the map's tasks that have not started, and frees it. Those that run go on. */
+/** Cancels the map as covey_map_cancel() does, and frees it. Tasks that run go on. */
 void covey_map_free(covey_map *map);
 
 /**

@@ -162,8 +162,8 @@ class Core:
     def start_all(self) -> None:
         """Has every missing worker started, and does not wait for any to be ready."""
     def limit_initializers(self, limit_ns: int, /) -> None: ...
-    def worker_activity(self, index: int, /) -> tuple[bool, object, int]:
-        """Whether it is starting, the function that it runs or None, and for how many ns."""
+    def worker_activity(self, index: int, /) -> tuple[bool, bool, object, int]:
+        """Whether it is starting, or leaving; what it runs or None, and for how many ns."""
     def lend(self) -> object:
         """Starts the pool. The handle is for covey._covey_mpi, and keeps it from being freed."""
     def set_size(self, workers: int, /) -> None: ...
@@ -335,6 +335,7 @@ class Task:
     def _await_callback(self) -> None:
         """Counts the result against the pool's throttle, until begin_callback()."""
     def stop(self) -> bool: ...
+    def _give_up_retries(self) -> bool: ...
     def _wait(self, timeout: float | None = None) -> bool: ...
     def _locate(self) -> bytes | int | None: ...
 
@@ -395,7 +396,7 @@ class Reader:
     def _signal_value(self, fd: int, /) -> None:
         """Has the next value, or the end, raise this eventfd. -1 takes that back."""
 
-def emit_all(iterator: Iterator[Any], outbox: object, /) -> None: ...
+def emit_all(iterator: Iterator[Any], outbox: object, /) -> bool: ...
 
 @final
 class CountedLock:

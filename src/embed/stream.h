@@ -55,7 +55,8 @@ int covey__future_signal_value(covey_future *future, int fd);
 
 /*
  * Says that no more values are wanted, for a task that could not be cancelled. Its next emit gives
- * COVEY_ECLOSED. If it runs in a process and has not ended a second later, it is stopped.
+ * COVEY_ECLOSED. If it runs in a process and has not ended a second later, it is stopped. One that
+ * is between two attempts is stopped at once.
  */
 void covey__future_close_stream(covey_future *future);
 

@@ -531,6 +531,16 @@ bool covey__future_try_cancel(covey_future *future)
     return covey__future_ended(future) && future->attempts == 0;
 }
 
+void covey__future_give_up_retries(covey_future *future)
+{
+    struct covey__source *source = covey__future_source(future);
+    if (source) {
+        if (source->ops->give_up_retries)
+            source->ops->give_up_retries(source, future);
+        covey__source_release(source);
+    }
+}
+
 int covey_future_cancel(covey_future *future)
 {
     int status = check_future(future);

@@ -33,8 +33,8 @@ struct covey__result_view;
 struct covey__source_ops {
     /* These return whether they took effect. `cancel` ends the future before it returns true. */
     bool (*cancel)(struct covey__source *source, covey_future *future);
-    bool (*stop)(struct covey__source *source, covey_future *future); /* optional */
-
+    bool (*stop)(struct covey__source *source, covey_future *future);            /* optional */
+    void (*give_up_retries)(struct covey__source *source, covey_future *future); /* optional */
     bool (*started)(struct covey__source *source, covey_future *future);
 
     /*
@@ -244,6 +244,10 @@ static inline bool covey__future_is_awaited(const covey_future *future)
 {
     return atomic_load(&future->is_awaited[0]) || atomic_load(&future->is_awaited[1]);
 }
+
+/* For work whose outcome nobody wants, and that could not be cancelled: see covey__retry_give_up().
+ */
+void covey__future_give_up_retries(covey_future *future);
 
 /* Adds a listener, who must keep the future alive. Returns false if the future has ended. */
 bool covey__future_listen(covey_future *future, struct covey__listener *listener);

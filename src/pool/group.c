@@ -135,6 +135,15 @@ static uint64_t index_of(struct covey__group *group, struct covey__job *job)
     return index;
 }
 
+/* In an outage, every item of a map may have started and be waiting for its next attempt. */
+static bool cancel(struct covey__job *job)
+{
+    if (covey__future_try_cancel(&job->future))
+        return true;
+    covey__future_give_up_retries(&job->future);
+    return false;
+}
+
 static bool withdraw_listed(struct covey__group *group, uint64_t from_index, uint64_t to_index,
                             enum withdrawal how)
 {
@@ -146,8 +155,7 @@ static bool withdraw_listed(struct covey__group *group, uint64_t from_index, uin
             covey_future *future = &jobs[i]->future;
             from_index = index_of(group, jobs[i]) + 1;
             if (from_index <= to_index && (how != CANCEL_RUNS || covey__job_run(jobs[i])))
-                any |= how == STOP ? covey_future_stop(future) == COVEY_OK
-                                   : covey__future_try_cancel(future);
+                any |= how == STOP ? covey_future_stop(future) == COVEY_OK : cancel(jobs[i]);
             covey_future_free(future);
         }
     }

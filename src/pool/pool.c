@@ -49,6 +49,11 @@ static bool stop(struct covey__source *source, covey_future *future)
     return stopped;
 }
 
+static void give_up_retries(struct covey__source *source, covey_future *future)
+{
+    covey__retry_give_up(pool_of(source), covey__job_of(future));
+}
+
 static bool started(struct covey__source *source, covey_future *future)
 {
     struct covey__backend *backend = pool_of(source)->backend;
@@ -114,6 +119,7 @@ static void destroy(struct covey__source *source)
 const struct covey__source_ops covey__pool_source_ops = {
     .cancel = cancel,
     .stop = stop,
+    .give_up_retries = give_up_retries,
     .started = started,
     .run_here = run_here,
     .wait = wait_for,

@@ -256,6 +256,7 @@ void covey__future_close_stream(covey_future *future)
     }
     atomic_store(&stream->closed_at, covey__now());
     covey__stream_wake_reader(stream);
+    covey__future_give_up_retries(future);
     renew_credit(future, stream);
 }
 

@@ -1,5 +1,6 @@
 """retry_on and retry_delay."""
 
+import functools
 import time
 
 import pytest
@@ -90,6 +91,21 @@ def test_cancel_futures_does_not_wait_for_a_delay(make, tmp_path):
     assert (future.running(), future.cancel()) == (True, False)
     pool.shutdown(cancel_futures=True)
     assert isinstance(future.exception(0), covey.TaskStopped)
+
+
+@on(EXECUTORS, FORK)
+@pytest.mark.parametrize("wraps_submit", [False, True])
+def test_a_map_that_has_raised_gives_up_its_other_retries(make, tmp_path, wraps_submit):
+    pool = make(1, retries=1, retry_on=Flaky, retry_delay=3600)
+    if wraps_submit:
+        pool.submit = functools.partial(pool.submit)
+    paths = [tmp_path / str(number) for number in range(4)]
+    results = pool.map(fail_at_first, paths, [1] * 4, [ValueError, Flaky, Flaky, Flaky])
+    run(pool, echo, "behind them")
+    with pytest.raises(ValueError, match="attempt 1"):
+        next(results)
+    drain(pool)
+    assert (pool.stats().stopped, pool.stats().retries) == (3, 0)
 
 
 @on(EXECUTORS, FORK)

@@ -97,6 +97,39 @@ def test_values_come_in_order(make):
     assert list(executor.stream(iter, covey.share([1, 2]))) == [1, 2]
 
 
+async def until_time_out():
+    try:
+        async with asyncio.timeout(0):
+            yield "first"
+            await asyncio.sleep(PATIENCE)
+    except TimeoutError:
+        yield "timed out"
+
+
+async def noted_by_a_coroutine(path):
+    task = asyncio.current_task()
+    try:
+        while True:
+            yield os.getpid()
+    finally:
+        path.write_text(str(asyncio.current_task() is task))
+
+
+@on(EXECUTORS, FORK)
+def test_an_asynchronous_generator_runs_in_one_asyncio_task(make):
+    assert list(make(1).stream(until_time_out)) == ["first", "timed out"]
+
+
+@on(PROCESSES, FORK)
+def test_ctrl_c_ends_an_asynchronous_generator_that_never_awaits(make, tmp_path):
+    executor, path = make(1), tmp_path / "notes"
+    stream = executor.stream(noted_by_a_coroutine, path)
+    os.kill(next(stream), signal.SIGINT)
+    eventually(lambda: executor.stats().failed)
+    read_until(stream, KeyboardInterrupt)
+    assert path.read_text() == "True"
+
+
 def refilled(end):
     array = numpy.empty(50_000)
     for number in range(end):
@@ -246,6 +279,25 @@ def test_closing_cancels_a_task_that_has_not_started(make, gate, tmp_path):
     executor.shutdown()
     assert executor.stats().cancelled == 1
     assert not (tmp_path / "notes").exists()
+
+
+@on(EXECUTORS, FORK)
+def test_closing_stops_a_task_that_waits_for_its_retry(make):
+    executor = make(1, retries=1, retry_on=KeyError, retry_delay=3600)
+    with executor.stream(count, 0, fail):
+        executor.submit(abs, 0).result(PATIENCE)
+    assert executor.stats().stopped == 1
+
+
+@on(PROCESSES, FORK)
+def test_closing_stops_a_task_that_is_queued_again_after_a_crash(make, gate):
+    executor = make(1, retries=1)
+    with executor.stream(gate.hold):
+        (pid,) = gate.arrivals(1)
+        executor.resize(0)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: executor.stats().retries)
+    assert executor.stats().stopped == 1
 
 
 @on(PROCESSES, FORK)

@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from concurrent.futures.thread import BrokenThreadPool
 from typing import TYPE_CHECKING, Any
 
+from .. import _covey
 from .._core._future import time_left
 
 if TYPE_CHECKING:
@@ -130,7 +131,8 @@ class SubmittedMap:
     def withdraw(self, _stop: bool, /) -> None:
         self._abandon()
         for future in list(self._futures.values()):
-            future.cancel()
+            if not future.cancel() and isinstance(future, _covey.Task):
+                future._give_up_retries()
 
 
 def _is_tasks_own(error: BaseException | None) -> bool:

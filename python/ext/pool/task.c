@@ -215,6 +215,11 @@ static int give_up_retries(struct task *task)
     return has_ended && task_receive(task, true) < 0 ? -1 : has_ended;
 }
 
+static PyObject *give_up_retries_method(struct task *task, PyObject *Py_UNUSED(unused))
+{
+    return boolean(give_up_retries(task));
+}
+
 /* Nothing can stop a Python thread. */
 static PyObject *stop(struct task *task, PyObject *Py_UNUSED(unused))
 {
@@ -418,6 +423,7 @@ static PyMethodDef methods[] = {
     {"stop", METHOD(stop), METH_NOARGS,
      "stop($self, /)\n--\n\n"
      "Cancel the call, or kill the process that runs it. Return whether it ends that way."},
+    {"_give_up_retries", METHOD(give_up_retries_method), METH_NOARGS, NULL},
     {"_get", METHOD(result), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_error", METHOD(exception), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_done", METHOD(done), METH_NOARGS, NULL},

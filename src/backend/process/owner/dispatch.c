@@ -465,17 +465,23 @@ bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, in
     return true;
 }
 
+bool covey__dispatch_stop_queued(struct covey__owner *owner, struct covey__job *job)
+{
+    if (!withdraw(owner, job))
+        return false;
+    covey__dispatch_end(owner, job, job->future.attempts ? COVEY_ESTOPPED : COVEY_ECANCELLED);
+    covey__dispatch_refill(owner);
+    return true;
+}
+
 bool covey__dispatch_stop(struct covey__backend *backend, struct covey__job *job)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    bool stopped = withdraw(owner, job);
-    if (stopped) {
-        covey__dispatch_end(owner, job, job->future.attempts ? COVEY_ESTOPPED : COVEY_ECANCELLED);
-        covey__dispatch_refill(owner);
-    } else if (atomic_load(&job->stage) == COVEY__BEING_KILLED) {
+    bool stopped = true;
+    if (atomic_load(&job->stage) == COVEY__BEING_KILLED) {
         stopped = owner->worker_slots[job->holder].worker.kill_status == COVEY_ESTOPPED;
-    } else {
+    } else if (!covey__dispatch_stop_queued(owner, job)) {
         covey__dispatch_cancel_rest(owner, job, COVEY__ANY_ITEM);
         stopped = covey__dispatch_kill(owner, job, COVEY_ESTOPPED);
     }

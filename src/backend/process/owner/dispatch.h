@@ -30,6 +30,9 @@ void covey__dispatch_apply_mode(struct covey__owner *owner);
 /* Breaks the pool, and applies that mode. */
 void covey__dispatch_break(struct covey__owner *owner, const char *message);
 
+/* Ends a job that no worker has claimed: as stopped if it has had an attempt, or else cancelled. */
+bool covey__dispatch_stop_queued(struct covey__owner *owner, struct covey__job *job);
+
 /* Marks a running job for killing, to end with `kill_status`. False if it is not running. */
 bool covey__dispatch_kill(struct covey__owner *owner, struct covey__job *job, int kill_status);
 

@@ -36,11 +36,20 @@ COVEY__OUT_OF_LINE void covey__stream_grant(struct covey__owner *owner,
         covey__dispatch_kill(owner, job, COVEY_ESTOPPED);
 }
 
+/* A job that is queued again after a crash may hang before its first value, and hear no refusal. */
+static bool stop_if_refused(struct covey__owner *owner, struct covey__job *job)
+{
+    return job->retries > 0 && atomic_load(&job->stage) != COVEY__OFF_BOARD &&
+           job->future.attempts > 0 &&
+           owner->base.events->credit(owner->base.pool, job).refusal != COVEY_OK &&
+           covey__dispatch_stop_queued(owner, job);
+}
+
 void covey__owner_renew_credit(struct covey__backend *backend, struct covey__job *job)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     covey__lock(&owner->lock);
-    if (atomic_load(&job->stage) == COVEY__ON_BOARD) {
+    if (!stop_if_refused(owner, job) && atomic_load(&job->stage) == COVEY__ON_BOARD) {
         int index = covey__word_worker(atomic_load(covey__word_at(owner, job->position)));
         struct covey__worker_slot *slot =
             &owner->worker_slots[index < backend->workers ? index : 0];
