@@ -86,7 +86,7 @@ def test_bad_values_are_refused(make):
     with pytest.raises(ValueError, match="idle_timeout must be greater than 0"):
         make(1, idle_timeout=0)
     if not make.method:
-        with pytest.raises(TypeError, match="neither killed nor replaced"):
+        with pytest.raises(TypeError, match="its retries need retry_on"):
             pool.with_options(priority="low").with_options(retries=1)
 
 
