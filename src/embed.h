@@ -27,16 +27,18 @@
  * otherwise. The engine's own threads never call the host, so they never need its lock.
  *
  * A host also gets the engine's small tools, which hold none of its state: the clock, lists,
- * error messages, locks and events.
+ * an index of addresses, error messages, locks and events.
  */
 #ifndef COVEY_EMBED_H
 #define COVEY_EMBED_H
 
+#include "base/address_index.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "embed/ipc.h"
 #include "embed/map.h"
+#include "embed/snapshot.h"
 #include "embed/stream.h"
 #include "embed/worker_process.h"
 #include "embed/worker_thread.h"

@@ -13,17 +13,6 @@
 
 #define COVEY__ITEM_ALIGNMENT alignof(max_align_t)
 
-enum covey__item_kind {
-    COVEY__ITEM_BYTES,   /* the data itself */
-    COVEY__ITEM_POINTER, /* a struct covey__item with the data */
-    COVEY__ITEM_SNAPSHOT /* a struct covey__snapshot_locator */
-};
-
-struct covey__item {
-    const void *data;
-    size_t size;
-};
-
 /* Writes a packed argument or, while `block` is NULL, only measures it. */
 struct covey__packer {
     unsigned char *block;
@@ -41,10 +30,6 @@ size_t covey__packer_finish(struct covey__packer *packer);
 
 /* Makes a task's `arg` and `size` those of its own argument, and sets its inputs. */
 void covey__task_unpack(covey_task *task);
-
-/* An input of a task that has been unpacked, as it lies in the block. */
-enum covey__item_kind covey__task_packed_input(const covey_task *task, size_t index,
-                                               struct covey__item *item);
 
 /* Unpacks a task and maps its snapshots. Close them afterwards, even if opening failed. */
 int covey__task_open_inputs(covey_task *task);

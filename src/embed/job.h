@@ -69,9 +69,8 @@ int covey__job_make(struct covey__job **made, covey_pool *pool, const struct cov
 void *covey__job_data(struct covey__job *job);
 
 /*
- * The first word of the job's own memory, which is also that of an argument of up to
- * COVEY__INLINE_ARG bytes. It lasts until the future is freed, so a host can leave an outcome
- * there.
+ * The first word of the job's own memory, where an argument of up to COVEY__INLINE_ARG bytes also
+ * starts. It lasts until the future is freed, so a host can leave an outcome there.
  */
 void **covey__job_word(struct covey__job *job);
 

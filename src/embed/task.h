@@ -16,6 +16,21 @@ struct covey__task_data {
 
 struct covey__task_data covey__task_data(const covey_task *task);
 
+enum covey__item_kind {
+    COVEY__ITEM_BYTES,   /* the data itself */
+    COVEY__ITEM_POINTER, /* a struct covey__item with the data; only in a worker thread */
+    COVEY__ITEM_SNAPSHOT /* a struct covey__snapshot_locator */
+};
+
+struct covey__item {
+    const void *data;
+    size_t size;
+};
+
+/* The result of one of the tasks that it depends on, in the form in which that has travelled. */
+enum covey__item_kind covey__task_packed_input(const covey_task *task, size_t index,
+                                               struct covey__item *item);
+
 /*
  * Fails the task with `size` bytes of any kind for the caller to fill in. They become the `data` of
  * covey__future_outcome(). If there is no room it gives NULL, and fails the task with COVEY_ENOMEM

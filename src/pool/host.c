@@ -44,6 +44,11 @@ void covey__pool_collect(covey_pool *pool, const struct covey__wait *wait)
     pool->backend->ops->wait(pool->backend, wait, false);
 }
 
+struct covey__snapshot_cache *covey__pool_snapshot_cache(covey_pool *pool)
+{
+    return &pool->backend->snapshot_cache;
+}
+
 bool covey__pool_is_traced(covey_pool *pool)
 {
     return covey__pool_trace(pool) != NULL;

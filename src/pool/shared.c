@@ -47,6 +47,11 @@ int covey__shared_of_snapshot(covey_shared **shared, covey_pool *pool,
     return status;
 }
 
+void covey__shared_hold_snapshots(covey_shared *shared, struct covey__snapshot_list *list)
+{
+    shared->blob.snapshots = list;
+}
+
 int covey__options_retain(covey_submit_options *options, covey_pool *pool)
 {
     covey_shared *inner = options->shared;

@@ -11,9 +11,6 @@ struct covey_buffer {
     struct covey__address_range addresses;
 };
 
-/* Makes a snapshot of zeros for shared views. All of its pages exist, so no write can fault. */
-int covey__snapshot_for_writing(struct covey__snapshot **snapshot, size_t size);
-
 /* A reference to the snapshot of the covey_buffer that has all of these bytes, or NULL. */
 struct covey__snapshot *covey__snapshot_containing(const void *data, size_t size);
 

@@ -26,26 +26,6 @@ struct covey__snapshot_cache {
     bool closed;
 };
 
-/* One buffer of a call, of at least COVEY__LEAST_SNAPSHOT bytes. The answer starts as zero. */
-struct covey__snapshot_request {
-    const void *data;
-    size_t size;
-    uint64_t equal_to; /* the serial of a snapshot that needs no comparison, or 0 */
-
-    struct covey__snapshot *snapshot; /* a reference, or NULL if the bytes are to be copied */
-    bool was_read;                    /* to make the snapshot, or to compare with it */
-    bool was_equal;                   /* it was compared */
-};
-
-/*
- * Answers the requests of one call. With `repeats`, the caller knows that many tasks will use them.
- * Where there is no room for a snapshot, the answer is NULL. Without `wait`, it does nothing and
- * returns false if another thread is using the cache.
- */
-bool covey__snapshot_cache_find(struct covey__snapshot_cache *cache,
-                                struct covey__snapshot_request *requests, size_t count,
-                                bool repeats, bool wait);
-
 /* Releases the snapshots that nothing has used since the last trim. It never waits for the lock. */
 void covey__snapshot_cache_trim(struct covey__snapshot_cache *cache);
 

@@ -2,20 +2,11 @@
 #ifndef COVEY_SNAPSHOT_LOCATOR_H
 #define COVEY_SNAPSHOT_LOCATOR_H
 
+#include "embed/snapshot.h"
 #include "linux/memory.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
-
-/* What another process needs to find a snapshot. Plain data, with no padding. */
-struct covey__snapshot_locator {
-    uint64_t serial; /* counts up from a random start, so it tells stores apart too; never 0 */
-    uint64_t offset; /* of the header */
-    uint64_t size;   /* of the data */
-    uint64_t inode;  /* of the store, which process `pid` has as `fd` */
-    int32_t pid;
-    int32_t fd;
-};
 
 /* What precedes the data. Only the owner writes it. */
 struct covey__snapshot_header {

@@ -35,11 +35,4 @@ struct covey__result_view;
 void *covey__result_view_open(struct covey__result_view **view, struct covey__snapshot *snapshot);
 void covey__result_view_close(struct covey__result_view *view);
 
-/*
- * If the bytes lie in such a view and nothing has written to their pages, gives a reference to its
- * snapshot, and their offset in that. Otherwise NULL, as also for less than a quarter of a result:
- * a task would keep all the rest alive, and a rank would be sent it.
- */
-struct covey__snapshot *covey__result_find(const void *data, size_t size, size_t *offset);
-
 #endif

@@ -456,6 +456,24 @@ int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size
     return status;
 }
 
+const struct covey__snapshot_locator *
+covey__snapshot_locator(const struct covey__snapshot *snapshot)
+{
+    return &snapshot->locator;
+}
+
+struct covey__snapshot *covey__snapshot_ref(struct covey__snapshot *snapshot)
+{
+    atomic_fetch_add(&snapshot->references, 1);
+    return snapshot;
+}
+
+void covey__snapshot_hold_snapshots(struct covey__snapshot *snapshot,
+                                    struct covey__snapshot_list *list)
+{
+    snapshot->uses = list;
+}
+
 COVEY__OUT_OF_LINE void covey__snapshot_list_free(struct covey__snapshot_list *list)
 {
     for (size_t i = 0; list && i < list->count; i++)

@@ -1,5 +1,6 @@
 /*
  * Snapshots: counted blocks of shared memory that belong to a process and to no pool.
+ * embed/snapshot.h declares the calls that a host may use too.
  *
  * All of a process's snapshots are extents of one sparse file, the store, so they cost one
  * descriptor together, and a worker that has the store can reach those made after its start.
@@ -27,26 +28,10 @@
 #include "base/list.h"
 #include "snapshot/locator.h"
 
-/* From this size up, mapping bytes is cheaper than copying them. */
-#define COVEY__LEAST_SNAPSHOT ((size_t)64 << 10)
-
 /* Each is a mapping, of which Linux allows a process 65,530 by default. */
 #define COVEY__MOST_SNAPSHOTS 30000
 
-/* A reference to a snapshot that some bytes name, and where they have its locator. */
-struct covey__snapshot_use {
-    struct covey__snapshot *snapshot;
-    size_t offset;
-};
-
-/* One block from malloc(). */
-struct covey__snapshot_list {
-    size_t count;
-    struct covey__snapshot_use items[];
-};
-
-/* Constant once it is written, but for `references`. After its release, the store's lock guards it.
- */
+/* Constant once written, but for `references`. After its release, the store's lock guards it. */
 struct covey__snapshot {
     struct covey__snapshot_locator locator;
     void *data; /* aligned to 64 bytes; a forked child has no such mapping */
@@ -61,12 +46,10 @@ struct covey__snapshot {
     bool is_stale;   /* it is a spare, and was one at the last trim too */
 };
 
-/* Makes one with `size` unset bytes, all of which the caller writes before anybody reads them. */
-int covey__snapshot_new(struct covey__snapshot **snapshot, size_t size);
-
 /*
- * The same for a task's result. Fresh pages cost several times as much as warm ones, so while
- * results are being made, a few that have been released keep their pages, as spares for the next.
+ * covey__snapshot_new() for a task's result. Fresh pages cost several times as much as warm ones,
+ * so while results are being made, a few that have been released keep their pages, as spares for
+ * the next.
  */
 int covey__snapshot_new_for_result(struct covey__snapshot **snapshot, size_t size);
 
@@ -79,27 +62,8 @@ bool covey__snapshots_keep_spares(void);
  */
 void covey__snapshots_trim(bool all);
 
-/*
- * Writes part of a new snapshot; zeros if `data` is NULL. A lack of memory is a status here, and
- * would be a fault on a store through `snapshot->data`.
- */
-int covey__snapshot_write(struct covey__snapshot *snapshot, size_t offset, const void *data,
-                          size_t size);
-
 /* Makes one with a copy of `data`, or with zeros if that is NULL. */
 int covey__snapshot_of(struct covey__snapshot **snapshot, const void *data, size_t size);
-
-static inline struct covey__snapshot *covey__snapshot_ref(struct covey__snapshot *snapshot)
-{
-    atomic_fetch_add(&snapshot->references, 1);
-    return snapshot;
-}
-
-/* Does nothing for NULL, or in a forked child. */
-void covey__snapshot_release(struct covey__snapshot *snapshot);
-
-/* Releases each, and frees the list. Does nothing for NULL. */
-void covey__snapshot_list_free(struct covey__snapshot_list *list);
 
 /* A pool whose workers have the store, and may keep views between tasks. */
 struct covey__snapshot_reader {

@@ -283,6 +283,16 @@ void covey__views_sweep(void)
     covey__unlock(&worker.lock);
 }
 
+void *covey__view_data(const struct covey__snapshot_view *view)
+{
+    return view->data;
+}
+
+const struct covey__snapshot_locator *covey__view_locator(const struct covey__snapshot_view *view)
+{
+    return &view->locator;
+}
+
 size_t covey__view_count(void)
 {
     return atomic_load(&open_views);

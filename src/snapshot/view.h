@@ -4,12 +4,6 @@
 
 #include "snapshot/snapshot.h"
 
-enum covey__access {
-    COVEY__VIEW_READ,
-    COVEY__VIEW_PRIVATE, /* writes are the view's own */
-    COVEY__VIEW_SHARED   /* writes reach every such view */
-};
-
 /* It has one holder at a time, who may use `locator` and `data`. A forked child has it too. */
 struct covey__snapshot_view {
     struct covey__snapshot_locator locator;
@@ -28,18 +22,8 @@ struct covey__snapshot_view {
  */
 void covey__views_attach(int fd, void (*unmapped)(void *context), void *context);
 
-/* Gives a view that shows the snapshot as it is. COVEY_ENOTFOUND if that has been released. */
-int covey__view_open(struct covey__snapshot_view **view,
-                     const struct covey__snapshot_locator *locator, enum covey__access access);
-
 /* Does nothing for NULL. */
 void covey__view_close(struct covey__snapshot_view *view);
-
-/*
- * Closes a view, or in a worker keeps it for the next covey__view_open(): mapping the pages again
- * can cost more than reading them. What was written to a private one is dropped.
- */
-void covey__view_recycle(struct covey__snapshot_view *view);
 
 /* Whether a private view has been written to, or may have been. */
 bool covey__view_is_dirty(struct covey__snapshot_view *view);
@@ -49,8 +33,5 @@ void covey__views_sweep(void);
 
 /* How many views this process has, the recycled ones too. */
 size_t covey__view_count(void);
-
-/* Whether the snapshot's owner has yet to release it. */
-bool covey__snapshot_is_live(const struct covey__snapshot_locator *locator);
 
 #endif

@@ -3,8 +3,6 @@
 
 #include "ext/codec/snapshot.h"
 
-#include "backend/packed.h"
-
 static PyObject *read_input(struct state *state, const covey_task *task, size_t index)
 {
     struct covey__item item;
@@ -13,17 +11,21 @@ static PyObject *read_input(struct state *state, const covey_task *task, size_t 
     PyObject *view = private_view_of(state, item.data);
     if (!view)
         return NULL;
-    const struct covey__snapshot_view *mapped = ((struct view *)view)->view;
-    PyObject *value = reader_value(&(struct reader){
-        .state = state, .data = mapped->data, .size = (size_t)mapped->locator.size, .view = view});
+    const struct covey__snapshot_locator *locator = item.data;
+    PyObject *value =
+        reader_value(&(struct reader){.state = state,
+                                      .data = covey__view_data(((struct view *)view)->view),
+                                      .size = (size_t)locator->size,
+                                      .view = view});
     Py_DECREF(view);
     return value;
 }
 
 int fill_inputs(struct state *state, const covey_task *task, struct call *call)
 {
-    PyObject *results = PyTuple_New((Py_ssize_t)task->input_count);
-    for (size_t i = 0; results && i < task->input_count; i++) {
+    size_t count = covey__task_data(task).input_count;
+    PyObject *results = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; results && i < count; i++) {
         PyObject *result = read_input(state, task, i);
         if (result)
             PyTuple_SET_ITEM(results, (Py_ssize_t)i, result);

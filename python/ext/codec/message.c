@@ -128,7 +128,8 @@ static int put_piece(const struct piece *piece, size_t offset, put_fn *put, void
         return status;
     if (piece->kind == PIECE_BUFFER)
         return put(destination, offset + frame_size(offset), piece->view.buf, length);
-    const void *locator = piece->kind == PIECE_VIEW ? &piece->snapshot->locator : piece->view.buf;
+    const void *locator =
+        piece->kind == PIECE_VIEW ? covey__snapshot_locator(piece->snapshot) : piece->view.buf;
     struct snapshot_part part = {.offset = piece->offset, .size = piece->size};
     memcpy(&part.locator, locator, sizeof part.locator);
     return put(destination, offset + sizeof word, &part, sizeof part);
@@ -199,8 +200,11 @@ static int put_in_snapshot(void *snapshot, size_t offset, const void *data, size
 int message_to_snapshot(const struct message *message, struct covey__snapshot **snapshot)
 {
     int status = covey__snapshot_new(snapshot, message->size);
+    struct covey__snapshot_list *named = NULL;
     if (status == COVEY_OK)
-        status = message_list_snapshots(message, &(*snapshot)->uses);
+        status = message_list_snapshots(message, &named);
+    if (named)
+        covey__snapshot_hold_snapshots(*snapshot, named);
     if (status == COVEY_OK)
         status = put_all(message, put_in_snapshot, *snapshot);
     if (status != COVEY_OK) {

@@ -18,8 +18,6 @@
 
 #include "ext/module.h"
 
-#include "snapshot/snapshot.h"
-
 /* The first byte of each value in a message. direct_read.c depends on their order. */
 enum tag {
     TAG_NONE,

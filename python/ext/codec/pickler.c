@@ -334,7 +334,7 @@ int pickle_write_items(struct message *message, PyObject *items, PyObject *last,
 
 static PyObject *part_of_view(struct state *state, PyObject *view, struct snapshot_part part)
 {
-    const char *data = ((struct view *)view)->view->data;
+    const char *data = covey__view_data(((struct view *)view)->view);
     return block_new(&(struct reader){.state = state, .view = view}, data + part.offset,
                      (size_t)part.size);
 }

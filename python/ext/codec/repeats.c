@@ -1,8 +1,6 @@
 /* Putting snapshots in the place of large buffers: see repeats.h. */
 #include "ext/codec/repeats.h"
 
-#include "snapshot/result.h"
-
 /* Other threads are let in while so many bytes are read. */
 #define LONG_READ ((size_t)4 << 20)
 /* After a comparison of so many bytes has found no change, the calls that follow at once are held.
@@ -63,7 +61,7 @@ static struct checked_buffer *make_room(struct repeats *repeats, uint64_t serial
 /* Takes the piece's export, which it needs no more, and leaves it any that this displaces. */
 static void remember(struct repeats *repeats, struct piece *piece, int64_t checked_ns)
 {
-    uint64_t serial = piece->snapshot->locator.serial;
+    uint64_t serial = covey__snapshot_locator(piece->snapshot)->serial;
     struct checked_buffer *buffer = find(repeats, &piece->view);
     if (!buffer)
         buffer = make_room(repeats, serial);

@@ -11,8 +11,6 @@
 
 #include "ext/codec/message.h"
 
-#include "snapshot/cache.h"
-
 /* It starts zeroed. */
 struct repeats {
     _Atomic int64_t hold_until;

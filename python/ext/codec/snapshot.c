@@ -1,8 +1,6 @@
 /* Snapshots and their views as Python objects. */
 #include "ext/codec/snapshot.h"
 
-#include "snapshot/buffer.h"
-
 #include <structmember.h>
 
 static PyObject *raise_snapshot_error(int status)
@@ -26,8 +24,8 @@ PyObject *snapshot_from(struct state *state, const struct covey__snapshot_locato
 
 PyObject *snapshot_wrap(struct state *state, int status, struct covey__snapshot *own)
 {
-    PyObject *made =
-        status == COVEY_OK ? snapshot_from(state, &own->locator) : raise_snapshot_error(status);
+    PyObject *made = status == COVEY_OK ? snapshot_from(state, covey__snapshot_locator(own))
+                                        : raise_snapshot_error(status);
     if (made)
         ((struct snapshot *)made)->own = own;
     else
@@ -150,8 +148,8 @@ static PyObject *shared_view_new(PyTypeObject *type, PyObject *args, PyObject *P
     struct view *view = open_view(state, &((struct snapshot *)source)->locator, COVEY__VIEW_SHARED);
     if (!view)
         return NULL;
-    view->addresses = (struct covey__address_range){(uintptr_t)view->view->data,
-                                                    (size_t)view->view->locator.size};
+    view->addresses = (struct covey__address_range){(uintptr_t)covey__view_data(view->view),
+                                                    (size_t)covey__view_locator(view->view)->size};
     covey__lock(&shared_views_lock);
     bool is_added = covey__address_index_add(&shared_views, &view->addresses);
     covey__unlock(&shared_views_lock);
@@ -181,8 +179,8 @@ static void view_dealloc(struct view *view)
 
 static int view_buffer(struct view *view, Py_buffer *buffer, int flags)
 {
-    return PyBuffer_FillInfo(buffer, (PyObject *)view, view->view->data,
-                             (Py_ssize_t)view->view->locator.size, 0, flags);
+    return PyBuffer_FillInfo(buffer, (PyObject *)view, covey__view_data(view->view),
+                             (Py_ssize_t)covey__view_locator(view->view)->size, 0, flags);
 }
 
 static PyMemberDef view_members[] = {
@@ -241,15 +239,17 @@ static PyObject *view_at(PyObject *Py_UNUSED(module), PyObject *number)
     struct view *found = shared_view_at(address);
     if (!found)
         Py_RETURN_NONE;
-    return Py_BuildValue("On", found, (Py_ssize_t)(address - (uintptr_t)found->view->data));
+    return Py_BuildValue("On", found,
+                         (Py_ssize_t)(address - (uintptr_t)covey__view_data(found->view)));
 }
 
 bool any_is_released(PyObject *received)
 {
     for (Py_ssize_t i = 0; received && i < PyList_GET_SIZE(received); i++) {
         PyObject *item = PyList_GET_ITEM(received, i);
-        if (!covey__snapshot_is_live(!is_snapshot(item) ? &((struct view *)item)->view->locator
-                                                        : &((struct snapshot *)item)->locator))
+        if (!covey__snapshot_is_live(!is_snapshot(item)
+                                         ? covey__view_locator(((struct view *)item)->view)
+                                         : &((struct snapshot *)item)->locator))
             return true;
     }
     return false;

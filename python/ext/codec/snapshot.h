@@ -1,10 +1,8 @@
-/* Snapshots and their views as Python objects. src/snapshot/snapshot.h has the rules. */
+/* Snapshots and their views as Python objects. embed/snapshot.h explains them. */
 #ifndef COVEY_EXT_CODEC_SNAPSHOT_H
 #define COVEY_EXT_CODEC_SNAPSHOT_H
 
 #include "ext/module.h"
-
-#include "snapshot/view.h"
 
 /*
  * A handle on a snapshot. Its buffer is the locator, so that it passes through pickle as an

@@ -34,7 +34,7 @@ static PyObject *load_snapshot(PyObject *module, PyObject *args)
     PyObject *view = private_view_of(state, &snapshot->locator);
     if (!view)
         return NULL;
-    struct reader reader = {state, ((struct view *)view)->view->data,
+    struct reader reader = {state, covey__view_data(((struct view *)view)->view),
                             (size_t)snapshot->locator.size, .view = view};
     PyObject *value = reader_value(&reader);
     PyObject *pair = value ? PyTuple_Pack(2, value, view) : NULL;

@@ -6,8 +6,6 @@
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 
-#include "backend/backend.h"
-
 static int initialize(struct core *core, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
@@ -177,7 +175,7 @@ static PyObject *cached_snapshot(struct core *core, PyObject *args)
     struct covey__snapshot_request request = {.data = buffer.buf, .size = (size_t)buffer.len};
     if (request.size >= COVEY__LEAST_SNAPSHOT && core_enter(core)) {
         PyThreadState *thread = PyEval_SaveThread();
-        covey__snapshot_cache_find(&core->backend->snapshot_cache, &request, 1, true, true);
+        covey__snapshot_cache_find(covey__pool_snapshot_cache(core->pool), &request, 1, true, true);
         PyEval_RestoreThread(thread);
         core_leave(core);
     }

@@ -4,8 +4,6 @@
 #include "ext/pool/signals.h"
 #include "ext/worker/worker.h"
 
-#include "pool/shared.h"
-
 static struct covey__job *make(struct core *core, const struct covey__job_spec *spec)
 {
     struct covey__job *job;
@@ -45,8 +43,8 @@ enum encoding_status job_encode(const struct job_settings *settings, const struc
 int job_prepare_pickle(struct core *core, struct message *message, int64_t called_ns,
                        struct covey__job_spec *spec, struct pickle_holdings *holdings)
 {
-    holdings->bytes_read = repeats_replace(&core->repeats, &core->backend->snapshot_cache, message,
-                                           called_ns ? called_ns : MADE_NOW, false);
+    holdings->bytes_read = repeats_replace(&core->repeats, covey__pool_snapshot_cache(core->pool),
+                                           message, called_ns ? called_ns : MADE_NOW, false);
     spec->arg_size = message->size;
     int status = message_list_snapshots(message, &holdings->snapshots);
     return status == COVEY_OK ? 0 : discard(raise_status(status));
@@ -249,15 +247,20 @@ static int store_shared(covey_shared **shared, covey_pool *pool, const struct me
     message_write(message, data);
     int status = covey_shared_new(shared, pool, data, message->size);
     free(data);
-    return status == COVEY_OK ? message_list_snapshots(message, &(*shared)->blob.snapshots)
-                              : status;
+    struct covey__snapshot_list *named = NULL;
+    if (status == COVEY_OK)
+        status = message_list_snapshots(message, &named);
+    if (named)
+        covey__shared_hold_snapshots(*shared, named);
+    return status;
 }
 
 static int share(struct job_settings *settings, struct message *message)
 {
     struct core *core = settings->core;
     covey_shared *shared = NULL;
-    repeats_replace(&core->repeats, &core->backend->snapshot_cache, message, MADE_NOW, true);
+    repeats_replace(&core->repeats, covey__pool_snapshot_cache(core->pool), message, MADE_NOW,
+                    true);
     count_add(&core->sent_bytes, message->size);
     int status = store_shared(&shared, core->pool, message);
     if (status != COVEY_OK) {
