@@ -75,8 +75,8 @@ test-slow: needs-test-all configure-test ## MPI, the model, installing, and huge
 	$(call build,test)
 	$(call ctest,test) --label-regex slow
 
-test-python-slow: needs-test-all ## CPython's and joblib's own tests, installing with pip, and MPI
-	scripts/test-python cpython joblib install cluster
+test-python-slow: needs-test-all ## CPython's and joblib's own tests, pip, MPI and the examples
+	scripts/test-python cpython joblib install cluster examples
 
 test-python-asan: needs-test-all ## The extension's tests under the sanitizers of test-asan
 	scripts/test-python asan

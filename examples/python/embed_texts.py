@@ -12,7 +12,6 @@ import importlib
 import inspect
 import multiprocessing
 import os
-import random
 import signal
 
 import numpy as np
@@ -65,14 +64,14 @@ def read_docstrings() -> dict[str, str]:
     }
 
 
-def kill_a_worker(pool: covey.ProcessPoolExecutor) -> bool:
-    """As the kernel does when memory runs out. It picks one that has the model and a task."""
-    victims = [each for each in pool.stats().workers if each.function and each.tasks > 0]
+def kill_a_worker(pool: covey.ProcessPoolExecutor, killed: set[int]) -> None:
+    """As the kernel does when memory runs out. It picks one that has the model, at work if any."""
+    victims = [each for each in pool.stats().workers if each.tasks and each.pid not in killed]
     if victims:
-        victim = random.choice(victims)
-        print(f"killing worker {victim.index}, {victim.running_for:.3f} s into {victim.function}")
+        victim = max(victims, key=lambda each: each.busy)
+        print(f"killing worker {victim.index}, which runs {victim.function or 'nothing'}")
         os.kill(victim.pid, signal.SIGKILL)
-    return bool(victims)
+        killed.add(victim.pid)
 
 
 def main() -> None:
@@ -92,17 +91,17 @@ def main() -> None:
     context = multiprocessing.get_context(arguments.start_method)
     with covey.ProcessPoolExecutor(2, context, retries=arguments.kills, time_limit=60) as pool:
         pool.start(timeout=60)
-        parts, kills = [], 0
+        parts, killed = [], set()
         for part in pool.map(embed, batches, buffersize=4):
             parts.append(part)
-            if kills < arguments.kills and len(parts) % 4 == 0:
-                kills += kill_a_worker(pool)
+            if len(killed) < arguments.kills and len(parts) % 4 == 0:
+                kill_a_worker(pool, killed)
         (question,) = pool.submit(embed, [arguments.question]).result()
 
     vectors = np.concatenate(parts)
     if arguments.save:
         np.save(arguments.save, vectors)
-    print(f"{len(vectors)} texts, {kills} kills, {pool.stats().retries} batches repeated")
+    print(f"{len(vectors)} texts, {len(killed)} kills, {pool.stats().retries} batches repeated")
     ranking = sorted(zip(vectors @ question, docstrings, strict=True), reverse=True)
     for score, name in ranking[:3]:
         print(f"{score:.2f}  {name}: {docstrings[name]}")

@@ -1,6 +1,7 @@
 """covey under the libraries that people use pools with. One that is missing shows as a skip."""
 
 import asyncio
+import json
 import math
 import operator
 import pickle
@@ -8,7 +9,7 @@ import re
 import threading
 
 import pytest
-from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, lazy_map, on, run
+from support import ALL_KINDS, EXECUTORS, FORK, PROCESS_KINDS, ROOT, lazy_map, on, run
 from tasks import PATIENCE, die, echo, invert
 
 import covey
@@ -186,6 +187,12 @@ def cell(kernel, code, on_output=lambda: None):
         code, output_hook=note, timeout=PATIENCE, stop_on_error=False
     )
     return reply["content"].get("ename") or "".join(printed).strip()
+
+
+def test_the_example_notebook_runs(kernel):
+    cells = json.loads((ROOT / "examples/python/notebook.ipynb").read_text())["cells"]
+    outputs = [cell(kernel, "".join(each["source"])) for each in cells if "outputs" in each]
+    assert outputs == ["", "178", "5\nTimeLimitExceeded", "", "False True", "[49, 1764]", ""]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
