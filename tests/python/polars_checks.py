@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import pickle
+from unittest import mock
 
 import numpy as np
 import polars
@@ -31,6 +32,8 @@ def columns_of_every_type():
         "list": polars.Series([[1, 2, None], None, [], [3]] * (ROWS // 4)),
         "array": polars.Series(np.arange(3 * ROWS).reshape(ROWS, 3)),
         "struct": polars.DataFrame({"a": holey, "b": text}).to_struct(),
+        "name\0with a zero": numbers,
+        "field": polars.DataFrame({"a\0b": numbers}).to_struct(),
         "category": (holey % 5).cast(polars.String).cast(polars.Categorical),
         "enum": polars.Series(["a", "b"] * (ROWS // 2), dtype=polars.Enum(["b", "a"])),
         "null": polars.Series([None] * ROWS),
@@ -45,6 +48,24 @@ def check_round_trips(pool):
         assert (found.schema, found.flags) == (expected.schema, expected.flags)
         assert found.equals(expected)
     assert pool.submit(echo, frame["long"]).result().equals(frame["long"], check_names=True)
+
+
+def check_what_polars_cannot_export():
+    from covey._serialize import _polars
+
+    columns = columns_of_every_type()
+
+    def exported():
+        return {
+            name for name in columns if _polars.reduce_table(columns[name]) is not NotImplemented
+        }
+
+    fail_on_polars_1 = {"Date", "Time", "duration", "decimal", "array"}
+    assert {"", "long", *fail_on_polars_1} <= exported() or polars.__version__.startswith("1.")
+    with mock.patch.object(polars, "__version__", "1.31.0"):
+        assert exported() & {"", "long", *fail_on_polars_1} == {"", "long"}
+    with mock.patch.object(polars.Series, "__arrow_c_stream__", side_effect=RuntimeError):
+        assert exported() == set()
 
 
 def sum_then_overwrite(frame):

@@ -79,6 +79,7 @@ def test_a_frame_arrives_as_from_pickle_and_is_never_stale(make, script):
         with make(1) as pool:
             polars_checks.check_round_trips(pool)
             polars_checks.check_snapshots(pool)
+        polars_checks.check_what_polars_cannot_export()
         print("checked")
     """
     assert script(main, "import polars_checks").output() == ["checked"]

@@ -14,10 +14,11 @@ _LEAST_CHUNK = 64 << 10  # bytes, on average; for less, polars' own pickle is as
 _VIEW_SIZE = 16  # what a string takes besides its text, which estimated_size() leaves out
 
 # By name, since not every release has each. Categories and objects live outside their buffers.
-_FLAT_TYPES = frozenset(
-    {"Boolean", "String", "Binary", "Date", "Datetime", "Duration", "Time", "Decimal"}
+_PLAIN_TYPES = frozenset(
+    {"Boolean", "String", "Binary"}
     | {f"{kind}{bits}" for kind in ("Int", "UInt", "Float") for bits in (8, 16, 32, 64)}
 )
+_LOGICAL_TYPES = frozenset({"Date", "Datetime", "Duration", "Time", "Decimal"})
 
 
 def is_table(kind: type) -> bool:
@@ -36,17 +37,22 @@ def reduce_table(table: Any) -> Any:
     return type(table), ({column.name: column for column in columns},)
 
 
-def _lies_in_buffers(dtype: Any) -> bool:
-    name = dtype.base_type().__name__
-    if name == "Struct":
-        return all(_lies_in_buffers(field.dtype) for field in dtype.fields)
-    return _lies_in_buffers(dtype.inner) if name in ("List", "Array") else name in _FLAT_TYPES
+def _can_export(name: str, dtype: Any) -> bool:
+    if "\0" in name:  # Arrow's names are C strings, and polars would panic.
+        return False
+    kind = dtype.base_type().__name__
+    # polars 1 refuses to export logical types, and cannot import its own slices of nested ones.
+    if kind in _PLAIN_TYPES or sys.modules["polars"].__version__.startswith(("0.", "1.")):
+        return kind in _PLAIN_TYPES
+    if kind == "Struct":
+        return all(_can_export(field.name, field.dtype) for field in dtype.fields)
+    return _can_export("", dtype.inner) if kind in ("List", "Array") else kind in _LOGICAL_TYPES
 
 
 def _is_worth_exporting(series: Any) -> bool:
     return (
         hasattr(series, "__arrow_c_stream__")
-        and _lies_in_buffers(series.dtype)
+        and _can_export(series.name, series.dtype)
         and series.estimated_size() >= _LEAST_CHUNK * series.n_chunks()
     )
 
@@ -56,7 +62,7 @@ def _reduce_series(series: Any) -> Any:
         return NotImplemented
     try:
         schema, chunks, size = _covey.arrow_export(series.__arrow_c_stream__())
-    except NotImplementedError:
+    except RuntimeError:  # polars has refused, or has used a format that is not known here
         return NotImplemented
     # A few rows of a column of strings or lists may still have the buffers of all the others.
     if size > 2 * (series.estimated_size() + _VIEW_SIZE * len(series)):
