@@ -121,8 +121,10 @@ static void remove_user(void)
         free(remove_released(snapshot_at(link)));
     }
     store.collect_at = 0;
-    while (store.spare_count > 0)
-        free(remove_spare(store.spares.next));
+    for (struct covey__link *next, *link = store.spares.next; link != &store.spares; link = next) {
+        next = link->next;
+        free(remove_spare(link));
+    }
     atomic_store(&store.keeps_spares, false);
     covey__extents_free(&store.extents);
     covey__close(&store.fd);

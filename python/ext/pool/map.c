@@ -291,6 +291,22 @@ static void carry_on(struct map *map, PyObject *resume)
     core_leave(core);
 }
 
+/* Raises the present exception. The map is closed, unless it has a reader or can `resume`. */
+static PyObject *fail_start(struct map *map, PyObject *resume, bool has_reader)
+{
+    PyObject *error = PyErr_GetRaisedException();
+    disown(map);
+    if (resume) {
+        carry_on(map, resume);
+    } else if (!has_reader) {
+        if (map->keeps_open)
+            withdraw(map, false);
+        map_close(map, COVEY_ESTOPPED);
+    }
+    PyErr_SetRaisedException(error);
+    return NULL;
+}
+
 /*
  * The program's signal handlers are held from when the map has a place in the pool until it has a
  * reader. One that joined the pool in between would wait for ever.
@@ -366,17 +382,7 @@ static PyObject *start(struct map *map, PyObject *args, PyObject *keywords)
         covey__window_set_most(map->window, map->buffersize + 1);
     if (result >= 0)
         Py_RETURN_NONE;
-    PyObject *error = PyErr_GetRaisedException();
-    disown(map);
-    if (waits && post == Py_None) {
-        carry_on(map, resume);
-    } else if (!has_reader) {
-        if (map->keeps_open)
-            withdraw(map, false);
-        map_close(map, COVEY_ESTOPPED);
-    }
-    PyErr_SetRaisedException(error);
-    return NULL;
+    return fail_start(map, waits && post == Py_None ? resume : NULL, has_reader);
 }
 
 static PyObject *feed(struct map *map, PyObject *Py_UNUSED(unused))
