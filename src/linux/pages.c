@@ -93,12 +93,25 @@ uint64_t covey__page_faults(void)
     return (uint64_t)usage.ru_minflt + (uint64_t)usage.ru_majflt;
 }
 
-static bool has_own_page(const uint64_t *entries, size_t count)
+static bool is_own_page(uint64_t entry)
 {
-    bool found = false;
-    for (size_t i = 0; i < count; i++)
-        found |= (entries[i] & (PAGE_PRESENT | PAGE_SWAPPED)) && !(entries[i] & PAGE_OF_FILE);
-    return found;
+    return (entry & (PAGE_PRESENT | PAGE_SWAPPED)) && !(entry & PAGE_OF_FILE);
+}
+
+static bool read_entries(int fd, size_t first_page, uint64_t *entries, size_t count)
+{
+    size_t bytes = count * sizeof *entries;
+    return pread(fd, entries, bytes, (off_t)(first_page * sizeof *entries)) == (ssize_t)bytes;
+}
+
+/*
+ * Under an emulator the page map may have other addresses or another page size than the program,
+ * and every page would then pass for clean. So it must show a page that has just been written.
+ */
+static bool shows_writes(int fd, size_t page_size)
+{
+    uint64_t entry = 0;
+    return read_entries(fd, (uintptr_t)&entry / page_size, &entry, 1) && is_own_page(entry);
 }
 
 bool covey__pages_are_dirty(const void *address, size_t size)
@@ -107,13 +120,13 @@ bool covey__pages_are_dirty(const void *address, size_t size)
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t next = (uintptr_t)address / page;
     size_t end = ((uintptr_t)address + size + page - 1) / page;
-    bool dirty = fd < 0;
+    bool dirty = fd < 0 || !shows_writes(fd, page);
     for (size_t count; !dirty && next < end; next += count) {
         uint64_t entries[ENTRIES_PER_READ];
         count = end - next < ENTRIES_PER_READ ? end - next : ENTRIES_PER_READ;
-        size_t bytes = count * sizeof *entries;
-        dirty = pread(fd, entries, bytes, (off_t)(next * sizeof *entries)) != (ssize_t)bytes ||
-                has_own_page(entries, count);
+        dirty = !read_entries(fd, next, entries, count);
+        for (size_t i = 0; !dirty && i < count; i++)
+            dirty = is_own_page(entries[i]);
     }
     covey__close(&fd);
     return dirty;

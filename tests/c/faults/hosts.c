@@ -1,5 +1,6 @@
 /* Hosts that die, leave, fork, reap and get signals while they have a pool open. */
 #include "faults/common.h"
+#include "linux/pages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -375,11 +377,16 @@ POOL_TEST(a_host_may_have_closed_its_standard_files, LOCAL)
 }
 
 /* The mounts change only in a namespace of the child's own. */
+static bool cover_with_tmpfs(const char *folder, unsigned long flags)
+{
+    return (unshare(CLONE_NEWNS) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0) &&
+           mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+           mount("none", folder, "tmpfs", flags, NULL) == 0;
+}
+
 static void work_without_dev_shm(void *entered)
 {
-    if ((unshare(CLONE_NEWNS) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) ||
-        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
-        mount("none", "/dev/shm", "tmpfs", MS_RDONLY, NULL) != 0)
+    if (!cover_with_tmpfs("/dev/shm", MS_RDONLY))
         return;
     gate_arrive(*(struct gate *)entered);
     require(open("/dev/shm/covey", O_CREAT | O_WRONLY, 0600) < 0 && errno == EROFS);
@@ -390,6 +397,27 @@ POOL_TEST(dev_shm_may_be_read_only, FORKS)
 {
     struct gate entered = gate_new();
     run_in_child(work_without_dev_shm, &entered);
+    if (gate_arrivals(entered) == 0)
+        skip();
+}
+
+static void write_without_a_true_page_map(void *entered)
+{
+    char written = 1;
+    if (!cover_with_tmpfs("/proc", 0))
+        return;
+    require(covey__pages_are_dirty(&written, 1));
+    if (mkdir("/proc/self", 0700) == 0 && symlink("/dev/zero", "/proc/self/pagemap") == 0) {
+        gate_arrive(*(struct gate *)entered);
+        require(covey__pages_are_dirty(&written, 1));
+    }
+    _exit(0); /* a sanitizer's check at the exit would need /proc */
+}
+
+TEST(a_page_map_that_is_missing_or_blank_hides_no_write)
+{
+    struct gate entered = gate_new();
+    run_in_child(write_without_a_true_page_map, &entered);
     if (gate_arrivals(entered) == 0)
         skip();
 }
