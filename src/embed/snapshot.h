@@ -111,7 +111,8 @@ bool covey__snapshot_cache_find(struct covey__snapshot_cache *cache,
 /*
  * If the bytes lie in a large result and nothing has written to their pages, gives a reference to
  * its snapshot, and their offset in that. Otherwise NULL, as also for less than a quarter of a
- * result: a task would keep all the rest alive, and a rank would be sent it.
+ * result: a task would keep all the rest alive, and a rank would be sent it. Nor does it find bytes
+ * that are less aligned than malloc()'s, since a task may count on that of a copy.
  */
 struct covey__snapshot *covey__result_find(const void *data, size_t size, size_t *offset);
 

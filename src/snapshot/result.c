@@ -131,7 +131,8 @@ void covey__result_view_close(struct covey__result_view *view)
 
 struct covey__snapshot *covey__result_find(const void *data, size_t size, size_t *offset)
 {
-    if (size < COVEY__LEAST_MAPPED_RESULT / 4 || !watch_forks())
+    if (size < COVEY__LEAST_MAPPED_RESULT / 4 || (uintptr_t)data % alignof(max_align_t) != 0 ||
+        !watch_forks())
         return NULL;
     struct covey__snapshot *snapshot = NULL;
     covey__lock(&open_views.lock);

@@ -32,12 +32,16 @@ def test_a_result_goes_to_later_calls_as_the_snapshot_that_it_came_in(make):
     assert holds_one_copy()
 
 
+def sum_and_misalignment(array):
+    return array.sum(), array.ctypes.data % 16
+
+
 @on(EXECUTOR)
-def test_a_later_call_gets_the_part_that_it_names(make):
+def test_a_later_call_gets_the_part_that_it_names_aligned_as_a_copy_is(make):
     pool = make()
     array = run(pool, np.arange, LENGTH)
-    part = array[12345:-678]
-    assert run(pool, np.sum, part) == part.sum()
+    for part in array[12344:-678], array[12345:-678]:
+        assert run(pool, sum_and_misalignment, part) == (part.sum(), 0)
 
 
 @on(EXECUTOR, FORK)

@@ -346,6 +346,9 @@ static PyObject *read_locator(struct reader *reader, uint64_t kind)
     if (!bytes)
         return NULL;
     memcpy(&part, bytes, sizeof part);
+    if (kind == FRAME_VIEW &&
+        (part.size > part.locator.size || part.offset > part.locator.size - part.size))
+        return reader_fail();
     PyObject *object = kind == FRAME_VIEW ? private_view_of(reader->state, &part.locator)
                                           : snapshot_from(reader->state, &part.locator);
     if (object && reader->received && PyList_Append(reader->received, object) < 0)
