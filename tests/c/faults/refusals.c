@@ -179,6 +179,66 @@ POOL_TEST(any_call_may_keep_failing, LOCAL)
     sweep_a_pools_life(true);
 }
 
+#define IN_BLOCK ((size_t)8 << 20)
+
+/* The bytes in between stay unwritten, which saves time. */
+static TASK(return_block)
+{
+    char *result = covey_return_buffer(task, IN_BLOCK);
+    result[0] = result[IN_BLOCK - 1] = 7;
+    return 0;
+}
+
+static TASK(add_ends_in_buffer)
+{
+    const char *input = covey_task_input(task, 0, NULL);
+    char *sum = covey_task_buffer(task, NULL);
+    *sum = (char)(input[0] + input[IN_BLOCK - 1]);
+    return 0;
+}
+
+static void pass_on(covey_pool *pool, covey_future *input)
+{
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.after = &input;
+    options.after_count = 1;
+    covey_future *future;
+    if (worked(covey_buffer_new(&options.buffer, 1)) &&
+        worked(covey_submit_with(pool, add_ends_in_buffer, NULL, 0, &options, COVEY_FOREVER,
+                                 &future))) {
+        if (covey_future_result(future, PATIENCE, NULL, NULL) == COVEY_OK)
+            require(*(char *)covey_buffer_data(options.buffer, NULL) == 14);
+        expect(future, COVEY_OK, 0);
+    }
+    covey_buffer_free(options.buffer);
+}
+
+static void hand_over_a_large_result(void)
+{
+    covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
+    options.workers = 1;
+    covey_pool *pool;
+    covey_future *future;
+    if (!worked(backend->pool_new(&pool, &options)))
+        return;
+    if (worked(covey_submit(pool, return_block, NULL, 0, &future))) {
+        const void *data;
+        if (covey_future_result(future, PATIENCE, &data, NULL) == COVEY_OK) {
+            require(((const char *)data)[0] == 7 && ((const char *)data)[IN_BLOCK - 1] == 7);
+            pass_on(pool, future);
+        } else {
+            require(report_of(future).code == COVEY_ENOMEM);
+        }
+        covey_future_free(future);
+    }
+    covey_pool_free(pool);
+}
+
+POOL_TEST(any_one_call_for_a_large_result_or_a_buffer_may_fail, EXECS)
+{
+    assert_true(refuse_each_in_turn(hand_over_a_large_result, false, NULL) > 40);
+}
+
 /* The handler is registered once, so this needs a process that has made no handle yet. */
 TEST(the_fork_handler_may_be_refused)
 {
