@@ -59,7 +59,7 @@ def test_bytes_arrive_whole_wherever_they_are_in_a_pickle(make):
     assert (first is second, first == data, array[-1]) == (True, True, size - 1)
 
 
-def count_kept_bytes():
+def count_kept_bytes(*_):
     from covey._serialize import _large_bytes
 
     return len(_large_bytes._kept)
@@ -70,6 +70,13 @@ def test_a_workers_copy_of_bytes_goes_with_their_snapshot(make):
     pool, data = make(1), bytes(MIB)
     assert list(pool.map(functools.partial(max, data), [b""])) == [data]
     eventually(lambda: snapshot_bytes() == 0 and run(pool, count_kept_bytes) == 0)
+
+
+@on(EXECUTOR, FORK)
+def test_a_worker_keeps_no_bytes_that_would_count_against_a_memory_limit(make):
+    task = functools.partial(count_kept_bytes, bytes(MIB))
+    assert list(make(1).map(task, range(2))) == [1, 1]
+    assert list(make(1, memory_limit=1 << 40).map(task, range(2))) == [0, 0]
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("polars"), reason="needs polars")

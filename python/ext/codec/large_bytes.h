@@ -15,10 +15,11 @@
 /* Below this, a copy for each task takes less time than a pickle and a look in the cache. */
 #define LEAST_LARGE_BYTES ((Py_ssize_t)256 << 10)
 
+/* The copies that a worker keeps would count against a memory limit, and get later tasks killed. */
 static inline bool is_large_bytes_of_call(const struct sender *sender, PyObject *value)
 {
     return PyBytes_CheckExact(value) && PyBytes_GET_SIZE(value) >= LEAST_LARGE_BYTES &&
-           sender->main_names;
+           sender->main_names && !sender->has_memory_limit;
 }
 
 /*

@@ -81,9 +81,10 @@ struct piece {
 /* How one side of a pool encodes. */
 struct sender {
     struct state *state;
-    PyObject *dumps;      /* a Pickler, or any function that gives a value's pickle as bytes */
-    PyObject *main_names; /* the owner's verdicts on names (see names.c); NULL in a worker */
-    bool forgoes_leases;  /* its messages leave the machine, or belong to no pool */
+    PyObject *dumps;       /* a Pickler, or any function that gives a value's pickle as bytes */
+    PyObject *main_names;  /* the owner's verdicts on names (see names.c); NULL in a worker */
+    bool forgoes_leases;   /* its messages leave the machine, or belong to no pool */
+    bool has_memory_limit; /* its calls have one */
 
     /* These are for calls, and may be NULL. */
     PyObject *recipes;  /* the dict of a pool on this machine: see per_worker.h */

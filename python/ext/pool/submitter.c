@@ -40,7 +40,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
         self->settings = (struct job_settings){
             .core = (struct core *)Py_NewRef(core),
             .sender = {state, Py_NewRef(dumps), Py_NewRef(main_names),
-                       .recipes = Py_NewRef(recipes),
+                       .has_memory_limit = memory_limit != 0, .recipes = Py_NewRef(recipes),
                        .retry_on = has_retry_on ? Py_NewRef(retry_on) : NULL},
             .options = {.size = sizeof(covey_submit_options),
                         .time_limit_ns = time_limit_ns,
