@@ -101,6 +101,26 @@ POOL_TEST(a_shutdown_that_cancels_stops_a_delayed_task, ANY_POOL)
     covey_pool_free(pool);
 }
 
+POOL_TEST(a_cancelled_map_stops_a_delayed_item, ANY_POOL)
+{
+    covey_pool *pool = new_pool(1);
+    struct flaky flaky = {gate_new(), 1, FLAKY};
+    covey_submit_options submit = retrying(1, AN_HOUR);
+    covey_map_options options = COVEY_MAP_OPTIONS_INIT;
+    options.submit = &submit;
+    covey_map *map;
+    assert_ok(covey_map_array(&map, pool, fail_at_first, &flaky, 1, sizeof flaky, &options));
+    gate_await(flaky.gate, 1);
+    gate_open(occupy(pool));
+    eventually(stats_of(pool).succeeded == stats_of(pool).submitted - 1);
+    assert_ok(covey_map_cancel(map));
+    covey_future *item;
+    assert_ok(covey_map_next(map, PATIENCE, &item, NULL));
+    assert_ends(item, COVEY_ESTOPPED, "");
+    covey_map_free(map);
+    covey_pool_free(pool);
+}
+
 POOL_TEST(a_crash_is_retried_after_the_delay, ISOLATES)
 {
     covey_pool *pool = new_pool(1);
