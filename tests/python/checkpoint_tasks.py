@@ -93,4 +93,15 @@ def items_of_format_1():
             Trial(0.5, {"x", "y"}),
         ),
         *(towns("abc"), noise, numpy.float32(2), numpy.arange(6, dtype="<i4").reshape(2, 3)),
+        *(numpy.bool_(True), {"b": [2], "a": 1}),
     ]
+
+
+def tables_of_format_1(pandas):
+    """More items of that file."""
+    table = pandas.DataFrame(index=pandas.MultiIndex.from_arrays([[1, 2], [0.5, 1.5]]))
+    table[0] = pandas.array(["a", None], "string")
+    table[1] = pandas.Categorical([7, 7])
+    table[2] = pandas.array([1, None], "Int8")
+    table[3] = pandas.to_datetime([0, 1], utc=True).as_unit("ns")
+    return [table, pandas.Series([0.5], name="x")]

@@ -1,5 +1,6 @@
 """The file of a checkpoint: its path, its format, and what can be wrong with it."""
 
+import errno
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ import zlib
 from contextlib import closing
 
 import pytest
-from checkpoint_tasks import blob, items_of_format_1, noise
+from checkpoint_tasks import blob, items_of_format_1, noise, tables_of_format_1
 from support import HERE, THREAD_KINDS, on
 
 import covey
@@ -47,6 +48,12 @@ def test_a_file_of_format_1_opens_for_good(run, path):
     assert run(checkpoint, items) == list(range(len(items)))
     assert run(checkpoint, ["long"]) == [list(range(500))]
     assert run(checkpoint, ["new"]) == run(checkpoint, ["new"])
+
+
+def test_so_do_its_results_for_pandas(run, path):
+    shutil.copy(HERE / "checkpoints/format-1.sqlite", path)
+    tables = tables_of_format_1(pytest.importorskip("pandas"))
+    assert run(covey.Checkpoint(path, version=("kept", 1)), tables) == [0, 1]
 
 
 def test_the_file_is_as_the_manual_says(run, path):
@@ -172,6 +179,57 @@ def test_no_changed_byte_gives_a_wrong_result(run, path):
         except covey.CheckpointError:
             refusals += 1
     assert refusals
+
+
+def test_a_file_system_without_locks_is_named_as_the_cause(run, path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    run(path)
+    monkeypatch.setattr("fcntl.lockf", refuse)
+    assert_refused(run, path, "without working fcntl locks")
+
+
+@pytest.mark.parametrize("read_only", ["results.db", "."])
+def test_a_read_only_file_gives_its_results_and_lets_no_task_run(run, path, read_only, monkeypatch):
+    first = run(path)
+    before = contents(path.parent)
+    # Root may write to any file, so a mode would not do.
+    monkeypatch.setattr(
+        "os.access", lambda each, *_, **__: not (path.parent / read_only).samefile(each)
+    )
+    with covey.ThreadPool(1) as pool:
+        assert pool.map(noise, [1], checkpoint=path) == first
+        with pytest.raises(covey.CheckpointError, match=r"no new results, since .* is read-only"):
+            pool.map(noise, [1, 2], checkpoint=path)
+        assert pool.stats().submitted == 0
+    assert contents(path.parent) == before
+
+
+def test_a_fork_waits_for_a_commit(python):
+    """Its child could otherwise wait for ever for a mutex of SQLite's."""
+    source = """if True:
+        import covey, os, threading
+        from covey._checkpoint import _file
+
+        is_committing, is_forking, has_rows = threading.Event(), threading.Event(), []
+
+        def held_rows(results, rows_of=_file._rows_of):
+            is_committing.set()
+            is_forking.wait()
+            yield from rows_of(results)
+            has_rows.append(True)
+
+        _file._rows_of = held_rows
+        os.register_at_fork(before=is_forking.set)
+        with covey.ThreadPool(1) as pool:
+            result = pool.map_async(abs, [-1], checkpoint="file")
+            is_committing.wait()
+            if (child := os.fork()) == 0:
+                os._exit(len(has_rows))
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), result.get())
+    """
+    assert python("-W", "ignore", "-c", source).output() == ["1 [1]"]
 
 
 def test_an_empty_file_is_a_new_checkpoint(run, path):

@@ -14,7 +14,6 @@ import threading
 import types
 
 import numpy
-import pandas
 import pytest
 from checkpoint_tasks import Span, Town, Trial, noise, towns
 from support import HERE
@@ -32,7 +31,7 @@ def executor():
 def key_of(tmp_path):
     from covey._checkpoint._digests import digest_of_arguments
 
-    return lambda item: digest_of_arguments((item,), id)
+    return lambda item: digest_of_arguments((item,), id, {})
 
 
 def ring(*values):
@@ -51,6 +50,20 @@ def class_with(factor):
             return number * factor
 
     return Local
+
+
+def module_with(rate):
+    """As importlib loads a file by its path."""
+    module = types.ModuleType("settings")
+    module.rate = rate
+    return module
+
+
+def places_with_one_key(key_of, items):
+    places = collections.defaultdict(list)
+    for place, item in enumerate(items):
+        places[key_of(item)].append(place)
+    return [each for each in places.values() if len(each) > 1]
 
 
 def test_different_items_have_different_keys(key_of):
@@ -74,13 +87,10 @@ def test_different_items_have_different_keys(key_of):
         *(numpy.concatenate([large[1:], [1]]), numpy.array([[1]], object), numpy.zeros((0, 2))),
         *(numpy.ma.array([1, 2], mask=[0, 1]), numpy.ma.array([1, 2], mask=[0, 0]), numpy.sin),
         *(numpy.longdouble(1), numpy.longdouble(1) + numpy.finfo(numpy.longdouble).eps),
-        *(pandas.DataFrame({"a": [1]}), pandas.DataFrame({"b": [1]}), pandas.Series([1], [5])),
         *(re.compile("a"), re.compile("a", re.I), covey.share([1, 2, 3]), covey.share([1, 2, 4])),
+        *({"b": 2, "a": 1}, types.MappingProxyType({1: 2}), module_with(1), module_with(2)),
     ]
-    places = collections.defaultdict(list)
-    for place, item in enumerate(items):
-        places[key_of(item)].append(place)
-    assert [each for each in places.values() if len(each) > 1] == []
+    assert places_with_one_key(key_of, items) == []
 
 
 def test_equal_items_have_one_key_whatever_their_identities_and_layout(key_of):
@@ -93,14 +103,50 @@ def test_equal_items_have_one_key_whatever_their_identities_and_layout(key_of):
         ([part, part], [[1], [1]]),
         ((text, text), (sys.intern(text), "".join(["a", "b"]))),
         ({0, 8}, {8, 0}),
-        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
-        (collections.defaultdict(int, a=1, b=2), collections.defaultdict(int, b=2, a=1)),
         (grid, numpy.asfortranarray(grid)),
         (grid[:, ::2], grid[:, ::2].copy()),
         (dirty, numpy.zeros(1, padded)),
         (covey.share({"a": grid}), {"a": grid}),
         (class_with(1)(), class_with(1)()),
         (towns("abcdefghijkl"), towns("alkjihgfedcb")),
+    ]:
+        assert key_of(one) == key_of(other)
+
+
+def test_a_table_of_pandas_counts_by_its_labels_types_and_values(key_of):
+    pandas = pytest.importorskip("pandas")
+
+    def table(length):
+        return pandas.DataFrame(
+            {
+                "a": range(length),
+                "b": range(length),
+                "text": [f"word {number}" if number % 3 else None for number in range(length)],
+                "day": pandas.date_range("2020", periods=length, tz="UTC"),
+                "kind": pandas.Categorical(["x", "y"] * (length // 2)),
+                "count": pandas.array(range(length), "Int64"),
+            }
+        )
+
+    items = [
+        *(pandas.DataFrame({"a": [1]}), pandas.DataFrame({"b": [1]}), pandas.Series([1], [5])),
+        *(pandas.Series([1]), pandas.Series([1], name="a"), pandas.Series([1.0]), table(2)),
+        *(pandas.Series([1], dtype=kind) for kind in ("Int64", "Int8", "category", "O", "M8[ns]")),
+        *(pandas.Series(each, dtype="string") for each in (["a", None], [None, "a"], ["a", ""])),
+        *(pandas.Series([1], dtype=f"datetime64[ns, {zone}]") for zone in ("UTC", "Asia/Tokyo")),
+        *(pandas.Series([2], dtype="datetime64[ns, UTC]"), pandas.Series([2], dtype="category")),
+        *(table(2).set_index(["a", "b"]), table(2).set_index(["b", "a"]), table(2)[::-1]),
+        *(pandas.date_range("2020", periods=1, freq=each) for each in ("D", "h")),
+    ]
+    assert places_with_one_key(key_of, items) == []
+
+    used, by_columns = table(4), table(4)[["a"]].assign(b=range(4))
+    used.describe(), used.groupby("kind", observed=True).size(), used.day.dt.year
+    for one, other in [
+        (used, table(4)),
+        (by_columns, table(4)[["a", "b"]].copy()),
+        (table(4)[1:3], table(8).iloc[[1, 2]].copy()),
+        (next(table(2).itertuples()), next(table(4).itertuples())),
     ]:
         assert key_of(one) == key_of(other)
 
@@ -166,7 +212,7 @@ def work(options, item):
         LOG.debug(helper("a"))
     return random()
 
-items = [WORDS, dict.fromkeys(WORDS), frozenset(map(tuple, WORDS)), Trial(1, WORDS), towns("abcde")]
+items = [WORDS, {1: WORDS}, frozenset(map(tuple, WORDS)), Trial(1, WORDS), towns("abcde")]
 with covey.ThreadPoolExecutor() as executor:
     print(list(executor.map(functools.partial(work, Options()), items, checkpoint="file")))
 """
@@ -183,9 +229,16 @@ def test_another_process_finds_the_results_under_another_hash_seed(tmp_path):
 
 PROGRAM = """
 import enum, functools, os
-import helpers
+import helpers, numpy, settings
 
 RATE, TABLE = 1, {"size": [2]}
+STEPS = {"strip": 0, "lower": 0}
+
+class Grid(numpy.ndarray):
+    def scale(self):
+        return 14
+
+GRID = numpy.zeros(1).view(Grid)
 
 def doubled(function):
     @functools.wraps(function)
@@ -206,13 +259,14 @@ class Level(enum.Enum):
 
 class Base:
     offset = 5
+    __pydantic_fields__ = {"depth": 16}
     @property
     def inherited(self):
         return 6
 
 class Model(Base):
     def __init__(self, weight):
-        self.weight = weight
+        self.weight, self.settings = weight, settings
 
 class Item:
     def run(self):
@@ -225,6 +279,7 @@ inner = closure(13)
 
 def work(model, item, default=7):
     parts = RATE, TABLE, decorated(), cached(), helpers.far(), inner(), Level.LOW.value
+    parts += list(STEPS), GRID.scale(), model.settings.SIZE, round(0.5)
     return 8, parts, model.inherited, item.run(), os.urandom(8)
 
 def unrelated():
@@ -233,12 +288,13 @@ def unrelated():
 function = functools.partial(work, Model(9))
 """
 HELPERS = "def far():\n    return 10\n"
+SETTINGS = "SIZE = 15"
 
 
 @pytest.fixture
 def run_edited(executor, monkeypatch, tmp_path):
     def run(old="\0", new="", version=None):
-        for name, source in ("helpers", HELPERS), ("program", PROGRAM):
+        for name, source in ("helpers", HELPERS), ("settings", SETTINGS), ("program", PROGRAM):
             module = types.ModuleType(name)
             monkeypatch.setitem(sys.modules, name, module)
             exec(source.replace(old, new), vars(module))
@@ -266,9 +322,16 @@ def test_a_change_in_anything_that_the_function_reaches_is_refused(run_edited, t
         ("LOW = 11", "the code of program.Level"),
         ("return 12", "the code of program.Item.run"),
         ("closure(13", "the global program.inner"),
+        ("return 14", "the code of program.Grid.scale"),
+        ("SIZE = 15", "the global settings.SIZE"),
+        ('"depth": 16', "the code of program.Base"),
     ]:
         with pytest.raises(covey.CheckpointError, match=f"{tmp_path}/file may be stale.*{part}"):
             run_edited(old, old + "0")
+    with pytest.raises(covey.CheckpointError, match=r"the global program\.STEPS"):
+        run_edited('"strip": 0, "lower": 0', '"lower": 0, "strip": 0')
+    with pytest.raises(covey.CheckpointError, match=r"the global program\.round"):
+        run_edited("def unrelated()", "def round(_)")
     assert (tmp_path / "file").read_bytes() == content
     assert run_edited("return 0", "return 1") == first
     assert run_edited("def work", "# A comment, which moves lines.\n\ndef work") == first
@@ -280,6 +343,50 @@ def test_the_refusal_says_how_to_keep_the_results(run_edited):
         run_edited("return 8", "return 80")
     version = re.search(r"version='(.*)'", str(caught.value))[1]
     assert run_edited("return 8", "return 80", version) == first
+
+
+def test_what_other_code_has_added_under_that_version_needs_it_too(executor, tmp_path):
+    def run(function, item, version=None):
+        checkpoint = covey.Checkpoint(tmp_path / "file", version=version)
+        return list(executor.map(function, [item], checkpoint=checkpoint))
+
+    run(str, 1)
+    with pytest.raises(covey.CheckpointError) as caught:
+        run(float, 1)
+    version = re.search(r"version='(.*)'", str(caught.value))[1]
+    assert run(float, 1, version) == run(str, 1) == ["1"]
+    assert run(float, 2, version) == [2.0]
+    with pytest.raises(covey.CheckpointError, match=f"they have version '{version}'"):
+        run(str, 2)
+
+
+def test_a_global_that_is_too_deep_to_compare_needs_a_version(run_edited):
+    deep = "STEPS = {0: functools.reduce(lambda inner, _: [inner], range(5000), 0)}  #"
+    with pytest.raises(covey.CheckpointError, match=r"program\.STEPS.*too deeply.*version=1"):
+        run_edited("STEPS =", deep)
+    assert run_edited("STEPS =", deep, version=1)[0][0] == 8
+
+
+def test_a_global_that_a_threads_initializer_sets_is_read_after_that(python):
+    source = """if True:
+        import covey, os, time
+
+        def load():
+            global MODEL
+            time.sleep(float(os.environ["DELAY"]))
+            MODEL = 7
+
+        def predict(_):
+            return MODEL
+
+        for os.environ["DELAY"] in "0", "0.05":
+            MODEL = None
+            with covey.ThreadPool(1, load) as pool:
+                if os.environ["DELAY"] == "0":
+                    pool.start()
+                print(pool.map(predict, [1], checkpoint="file"), pool.stats().submitted)
+    """
+    assert python("-c", source).output() == ["[7] 1", "[7] 0"]
 
 
 @pytest.mark.parametrize("version", ["a", 0, ("a", {"rate": 0.5})])

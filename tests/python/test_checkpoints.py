@@ -149,6 +149,17 @@ def test_a_failure_is_not_stored(make, job, path):
     assert caught.traceback  # which has not kept the file in use
 
 
+@on(POOLS, FORK)
+def test_a_failure_waits_for_no_commit(make, gate, job, path, monkeypatch):
+    job.forbid(1)
+    results = make().imap(job, [1, "held"], checkpoint=path, return_exceptions=True)
+    with monkeypatch.context() as patch:
+        patch.delattr("covey._checkpoint._recorder.Recorder._await_writer")
+        assert type(next(results)) is ValueError
+    gate.open()
+    assert list(results) == [["held"]]
+
+
 @on(ALL_KINDS, FORK)
 def test_a_result_is_stored_before_it_is_given(make, path):
     for count, _ in enumerate(lazy_map(make())(echo, range(3), buffersize=1, checkpoint=path), 1):

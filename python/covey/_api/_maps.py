@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _chunks, _covey
 from .._checkpoint._checkpoint import Checkpoint
 from .._core._core import Core
+from .._core._startup import await_initializers
 from .._serialize._immutability import Immutability, may_be_cut
 from .._serialize._inspection import ATOMS
 from . import _progress
@@ -66,7 +67,12 @@ def snapshot(iterable: Iterable[Any]) -> Iterable[Any]:
 
 
 def _describe(
-    chunksize: int, may_stop: bool, error: BaseException | None, index: int, is_chunks: bool
+    chunksize: int,
+    may_stop: bool,
+    recorder: "Recorder | None",
+    error: BaseException | None,
+    index: int,
+    is_chunks: bool,
 ) -> Any:
     """The exception that a map gives in the place of a task's result.
 
@@ -74,6 +80,8 @@ def _describe(
     """
     if error is None:
         return CancelledError()
+    if recorder:
+        recorder.note_failure(index)
     if isinstance(error, StopIteration) and not may_stop:
         cause, error = error, RuntimeError("a task of the map raised StopIteration")
         error.__cause__ = cause
@@ -158,7 +166,9 @@ class Calls:
             submitter,
             self.function,
             items,
-            functools.partial(_describe, self.chunksize, span > 0 or self.return_exceptions),
+            functools.partial(
+                _describe, self.chunksize, span > 0 or self.return_exceptions, recorder
+            ),
             spread=self.spread,
             returns_exceptions=self.return_exceptions,
             span=span,
@@ -214,6 +224,8 @@ class Calls:
         try:
             if self.recorder:
                 core.start()  # it may fork, which is safer before the recorder has a thread
+                if self.recorder.reads_globals and not core.has_processes:
+                    await_initializers(core)  # they may be setting those just now
                 self.recorder.start(window)
             window.start(
                 plan=functools.partial(self._plan, core, self.in_memory and not buffersize),

@@ -101,6 +101,8 @@ class SubmittedMap:
         future = self._futures[index]
         try:
             if self._return_exceptions and _is_tasks_own(future.exception(time_left(deadline))):
+                if self._recorder:
+                    self._recorder.note_failure(index)
                 return index, self._futures.pop(index).exception()
             future.result(time_left(deadline))
             self._log(index, future)  # its callback may be yet to run

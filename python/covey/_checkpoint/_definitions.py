@@ -12,6 +12,10 @@ from .._serialize._inspection import attributes_of, is_definition, module_name
 _IMMUTABLE_TYPE = 1 << 8  # in a class's __flags__
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_TABLES_OF_DEFAULTS = {
+    "__pydantic_fields__",
+    "__private_attributes__",
+}  # pydantic has them only here
 
 
 def _file_of_package(module: str) -> str:
@@ -69,11 +73,13 @@ def _is_bookkeeping(owner: Any, name: str, value: object) -> bool:
         return name.startswith("__annotate")
     if isinstance(owner, enum.EnumType) and name.startswith("_") and name.endswith("_"):
         return name != "_member_map_"
-    return name == "_abc_impl" or (name.startswith("__") and name.endswith("__"))
+    is_special = name.startswith("__") and name.endswith("__")
+    return name == "_abc_impl" or (is_special and name not in _TABLES_OF_DEFAULTS)
 
 
-def _members_of(owner: Any) -> dict[str, Any]:
-    members = vars(owner).copy().items()
+def members_of(owner: Any) -> dict[str, Any]:
+    """Sorted, so that the order of definitions does not count."""
+    members = sorted(vars(owner).copy().items(), key=lambda member: str(member[0]))
     return {name: each for name, each in members if not _is_bookkeeping(owner, str(name), each)}
 
 
@@ -82,11 +88,11 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
     kind = type(value)
     if kind is types.FunctionType:
         module = module_name(value.__globals__.get("__name__"))
-        bound = value.__defaults__, value.__kwdefaults__, value.__closure__, _members_of(value)
+        bound = value.__defaults__, value.__kwdefaults__, value.__closure__, members_of(value)
         return "function", module, value.__code__, *bound
     if issubclass(kind, type):
         name = f"{module_name(value.__module__)}.{value.__qualname__}"
-        return "class", name, kind, value.__bases__, _members_of(value)
+        return "class", name, kind, value.__bases__, members_of(value)
     if kind is types.CodeType:
         return _parts_of_code(value)
     if kind is types.CellType:
@@ -116,6 +122,6 @@ def content_of_named(definition: Any) -> tuple[Any, ...] | None:
         if is_function or isinstance(definition, type):
             return parts_of(definition)
         # A decorator's object. A library's may hold caches and compiled code.
-        members = _members_of(definition) if is_programs(type(definition).__module__) else None
+        members = members_of(definition) if is_programs(type(definition).__module__) else None
         return type(definition), attributes_of(definition).get("__wrapped__"), members
     return (definition.__code__,) if is_function else None

@@ -5,11 +5,11 @@ object. Here a number or string is written out, and any other value stands for t
 parts. Stored keys are made this way, so a change to any byte here needs a new format.
 """
 
-import collections
 import copyreg
 import enum
 import functools
 import hashlib
+import itertools
 import multiprocessing.managers
 import pathlib
 import pickle
@@ -18,19 +18,20 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from .. import _covey
 from .._serialize import _arrays, _pickling
 from .._serialize._inspection import attributes_of, module_name
 from .._serialize._per_worker import PerWorker
 from .._serialize._shares import Shared
-from . import _definitions
+from . import _definitions, _pandas
 
 _DOUBLE = struct.Struct(">cd")
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 _PREVIEW_DEPTH = 3
+_MOST_CLASSES = 256  # whose digests are kept
 _PICKLE_PROTOCOL = 4  # the last under which objects give bytes, and not views of their memory
 
 
@@ -50,12 +51,17 @@ _ATOMS: dict[type, Callable[[Any], bytes]] = {
 # The object of a share never changes, so it is read once. Its definitions go with the encoding.
 _shares: weakref.WeakKeyDictionary[Shared, tuple[bytes, list[Any]]] = weakref.WeakKeyDictionary()
 
+# Classes that cannot be imported, each with its digest, by id(). Many items may have the same.
+Classes: TypeAlias = dict[int, tuple[type, bytes]]
+
 
 class NoDigest(Exception):
     """The value's content cannot be told."""
 
 
-def digest_of_arguments(arguments: tuple[Any, ...], meet: Callable[[Any], object]) -> bytes:
+def digest_of_arguments(
+    arguments: tuple[Any, ...], meet: Callable[[Any], object], classes: Classes
+) -> bytes:
     """As Digester(meet).digest(arguments), but quick for numbers and strings."""
     try:
         parts = b"".join([_ATOMS[type(each)](each) for each in arguments])
@@ -63,18 +69,24 @@ def digest_of_arguments(arguments: tuple[Any, ...], meet: Callable[[Any], object
         pass
     else:
         return hashlib.sha256(b"tuple:" + parts).digest()
-    return Digester(meet).digest(arguments)
+    return Digester(meet, classes=classes).digest(arguments)
 
 
 class Digester:
-    """Reads one value. `meet` is given each function or class in it, for its code to be checked.
+    """Reads one value. `meet` is given each function, class and module in it, to check its code.
 
     If it `is_lenient`, what cannot be pickled counts by its type. Otherwise that raises NoDigest.
     """
 
-    def __init__(self, meet: Callable[[Any], object], is_lenient: bool = False) -> None:
+    def __init__(
+        self,
+        meet: Callable[[Any], object],
+        is_lenient: bool = False,
+        classes: Classes | None = None,
+    ) -> None:
         self._meet = meet
         self._is_lenient = is_lenient
+        self._classes = {} if classes is None else classes
         self._gaps = 0  # objects that have counted by their type
 
         # All by id(). The objects are kept, so that no id is used twice.
@@ -133,7 +145,7 @@ class Digester:
         if kind is tuple or kind is list:
             return kind.__name__.encode(), b"".join(map(self._encode, value))
         if kind is dict or kind is types.MappingProxyType:
-            return b"dict", self._join_pairs(value.items())
+            return kind.__name__.encode(), self._join_pairs(value.items())
         if kind is bytes or kind is bytearray:
             return kind.__name__.encode(), value
         if kind is PerWorker:
@@ -141,12 +153,12 @@ class Digester:
         if issubclass(kind, set | frozenset):
             return b"set", self._join(kind, attributes_of(value)) + self._join_members(value)
         if issubclass(kind, types.ModuleType):
-            return b"module", self._join(module_name(attributes_of(value).get("__name__")))
+            return self._describe_module(value)
         if name := _definitions.name_of(value):
             self._meet(value)
             return b"name", self._join(name)
         if issubclass(kind, type) and not self._is_lenient:
-            return b"class", Digester(self._meet, is_lenient=True).digest(value)
+            return b"class", self._digest_of_class(value)
         if kind is types.FunctionType:
             self._meet(value)
         if (parts := _definitions.parts_of(value)) is not None:
@@ -155,24 +167,35 @@ class Digester:
             return self._describe_array(value)
         if _is_dense_tensor(value):
             return self._describe_tensor(value)
+        if (parts := _pandas.parts_of(value)) is not None:
+            return b"pandas", self._join(*parts)
         return self._describe_object(value)
 
-    # Labels are numbered as they come, so what has no order of its own is read in that of previews.
+    def _describe_module(self, module: types.ModuleType) -> tuple[bytes, Any]:
+        """Files that were loaded by their paths may all have one name, so their content counts."""
+        name = str(attributes_of(module).get("__name__"))
+        if sys.modules.get(name) is not module and _definitions.is_programs(name):
+            return b"module", self._join(name, _definitions.members_of(module))
+        self._meet(module)
+        return b"module", self._join(module_name(name))
+
+    def _digest_of_class(self, kind: type) -> bytes:
+        if (known := self._classes.get(id(kind))) is None:
+            if len(self._classes) == _MOST_CLASSES:
+                self._classes.clear()
+            digest = Digester(self._meet, is_lenient=True).digest(kind)
+            known = self._classes[id(kind)] = kind, digest
+        return known[1]
+
+    def _join_pairs(self, pairs: Any) -> bytes:
+        """In their order, on which a result may depend, as with the columns of a table."""
+        return self._join(*itertools.chain.from_iterable(pairs))
 
     def _preview(self, value: Any) -> bytes:
-        return (
-            _Previewer(_PREVIEW_DEPTH)._encode(value)
-            if type(value) not in _ATOMS
-            else self._encode(value)
-        )
-
-    def _join_pairs(self, pairs: Iterable[tuple[Any, Any]]) -> bytes:
-        in_order = sorted(pairs, key=lambda pair: self._preview(pair[0]))
-        return b"".join(
-            sorted([self._encode(key) + self._encode(value) for key, value in in_order])
-        )
+        return (self if type(value) in _ATOMS else _Previewer(_PREVIEW_DEPTH))._encode(value)
 
     def _join_members(self, members: Any) -> bytes:
+        """Labels are numbered as they come, so a set is read in the order of its previews."""
         label_uses = self._label_uses
         previews = sorted(
             [(self._preview(each), each) for each in members], key=lambda pair: pair[0]
@@ -185,8 +208,13 @@ class Digester:
     def _describe_array(self, array: Any) -> tuple[bytes, Any]:
         """Neither the layout counts, nor padding, which holds whatever was in memory."""
         numpy = sys.modules["numpy"]
-        attributes = {} if isinstance(array, numpy.memmap) else attributes_of(array)
-        head = self._join(type(array).__name__, attributes, str(array.dtype), array.shape)
+        kind: Any = type(array)
+        attributes = {} if issubclass(kind, numpy.memmap) else attributes_of(array)
+        if kind in (numpy.ndarray, numpy.memmap):
+            kind = "array"
+        elif kind is array.dtype.type:  # NumPy's versions give these different names
+            kind = "scalar"
+        head = self._join(kind, attributes, str(array.dtype), array.shape)
         array = numpy.asarray(array)
         if array.dtype.names is not None:
             return b"array", head + self._join(*[array[name] for name in array.dtype.names])
@@ -215,6 +243,8 @@ class Digester:
             return b"view", self._join(value.format, value.shape, value.tobytes())
         try:
             reduced = _reduce(value)
+        except (RecursionError, MemoryError):  # these say nothing about the value
+            raise
         except Exception as error:
             if not (self._is_lenient or kind in _LOCKS):
                 raise NoDigest(f"its {kind.__qualname__} cannot be compared: {error}") from error
@@ -226,10 +256,7 @@ class Digester:
         gaps = self._gaps
         maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         content = self._join(kind, maker, arguments, state, list(items or ()))
-        if isinstance(value, dict) and not isinstance(value, collections.OrderedDict):
-            content += self._join_pairs(pairs or ())
-        else:
-            content += self._join(*(pairs or ()))
+        content += self._join_pairs(pairs or ())
         # A library's object around a file or a socket, such as a progress bar, is new in each run.
         if self._is_lenient and self._gaps != gaps and _definitions.is_installed(kind.__module__):
             return b"opaque", self._join(kind)

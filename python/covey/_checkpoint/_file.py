@@ -5,6 +5,8 @@ once, and rows are only appended, with no index whose pages every commit would r
 """
 
 import contextlib
+import errno
+import fcntl
 import io
 import itertools
 import json
@@ -46,6 +48,7 @@ _PART_SIZE = 16 << 20  # SQLite takes no value of a gigabyte
 _KEPT_IN_MEMORY = 256  # bytes of a result that is read as the file is opened, and not again
 _ROWS_AT_ONCE = 128  # each statement gives up the GIL, and may wait 5 ms to have it back
 _LOCK_PATIENCE = 0.25  # seconds, for a process that is just leaving
+_NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 
 # A short pickle itself, or else the ids of the rows that hold it.
 Location: TypeAlias = bytes | list[int]
@@ -68,24 +71,25 @@ class File:
         self.path = path
         self.source: Source | None = None  # as last read or written
         self.recorders: weakref.WeakSet[Any] = weakref.WeakSet()  # that have used it
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()  # held around each use of the connection
         with self._translating_errors("opened"):
             self.connection = sqlite3.connect(
                 f"file:{urllib.parse.quote(os.fsencode(path))}",
                 timeout=_LOCK_PATIENCE,
                 isolation_level=None,
                 check_same_thread=False,
+                cached_statements=0,  # each would keep a copy of the results that it last stored
                 uri=True,
             )
         self.close = weakref.finalize(self, _close, self.connection, os.getpid())
         self.close.atexit = False  # the pool's own exit handler may still have results to store
         try:
-            self._lock_and_check()
+            self._lock_and_prepare()
         except BaseException:
             self.close()
             raise
 
-    def _lock_and_check(self) -> None:
+    def _lock_and_prepare(self) -> None:
         with self._translating_errors("opened"):
             self.connection.execute("PRAGMA synchronous = FULL")
         with self._transaction("opened") as execute:
@@ -94,8 +98,6 @@ class File:
             if not execute("SELECT name FROM sqlite_master").fetchall():
                 for statement in _SCHEMA:
                     execute(statement)
-            elif (verdict := execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise self._damaged(" ".join(verdict.split()))
 
     def _damaged(self, detail: object) -> CheckpointError:
         return CheckpointError(
@@ -120,7 +122,7 @@ class File:
 
     @contextlib.contextmanager
     def _transaction(self, verb: str) -> Iterator[Any]:
-        with self._lock, self._translating_errors(verb), self.connection:
+        with self.lock, self._translating_errors(verb), self.connection:
             self.connection.execute("BEGIN EXCLUSIVE")
             yield self.connection.execute
 
@@ -128,6 +130,8 @@ class File:
         """Checks every row, so that damage is found before anything is written."""
         locations: dict[bytes, Location] = {}
         with self._transaction("read") as execute:
+            if (verdict := execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise self._damaged(" ".join(verdict.split()))
             sources = execute("SELECT CAST(json AS BLOB), checksum FROM source").fetchall()
             rows = execute("SELECT id, key, part, data, checksum FROM results ORDER BY id")
             latest: list[int] = []
@@ -146,6 +150,14 @@ class File:
             self.source = Source(source["version"], source["fingerprint"])
         return locations
 
+    def check_writable(self) -> None:
+        """SQLite would tell only at the first commit, when tasks have run for nothing."""
+        for path in self.path, os.path.dirname(self.path):  # the journal is made beside the file
+            if not os.access(path, os.W_OK, effective_ids=True):
+                raise CheckpointError(
+                    f"the checkpoint {self.path} can take no new results, since {path} is read-only"
+                )
+
     def write_source(self, source: Source) -> None:
         text = json.dumps(source._asdict(), indent=1, sort_keys=True)
         with self._transaction("written") as execute:
@@ -155,15 +167,14 @@ class File:
 
     def append(self, results: Sequence[tuple[bytes, bytes]]) -> None:
         """Commits keys with their pickles: all of them, or none."""
-        rows = _rows_of(results)
         with self._transaction("written") as execute:
-            while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            for batch in _batches_of(_rows_of(results)):
                 places = ",".join(["(NULL,?,?,?,?)"] * len(batch))
                 execute(f"INSERT INTO results VALUES {places}", [*itertools.chain(*batch)])
 
     def read_pickle(self, rows: list[int]) -> bytes:
         query = "SELECT key, data, checksum FROM results WHERE id BETWEEN ? AND ? ORDER BY id"
-        with self._lock, self._translating_errors("read"):
+        with self.lock, self._translating_errors("read"):
             parts = self.connection.execute(query, (rows[0], rows[-1])).fetchall()
         if len(parts) != len(rows) or not all(itertools.starmap(_is_intact, parts)):
             raise self._damaged(f"row {rows[0]} is not as it was written")
@@ -184,6 +195,19 @@ def _rows_of(results: Sequence[tuple[bytes, bytes]]) -> Iterator[tuple[Any, ...]
         for part, start in enumerate(range(0, len(data), _PART_SIZE)):
             piece = memoryview(data)[start : start + _PART_SIZE]
             yield key, part, piece, zlib.crc32(piece, zlib.crc32(key))
+
+
+def _batches_of(rows: Iterator[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
+    """The rows of each statement. SQLite copies them all, so their size is bounded too."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[2])
+        if len(batch) == _ROWS_AT_ONCE or size >= _PART_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class _Pickler(pickle.Pickler):
@@ -220,10 +244,23 @@ def _close(connection: sqlite3.Connection, owner: int) -> None:
         connection.close()
 
 
+def _check_locks(path: str, descriptor: int) -> None:
+    """SQLite reports a file system without locks as "database is locked" or "disk I/O error"."""
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)  # a byte that SQLite never locks
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            raise CheckpointError(
+                f"the checkpoint {path} is on a file system without working fcntl locks ({error}): "
+                "choose another path, or mount it with locks"
+            ) from error
+
+
 def _check_header(path: str) -> None:
     """SQLite must not see another program's database: it might recover or convert that."""
     with open(path, "rb") as file:
         header = file.read(_HEADER.size)
+        _check_locks(path, file.fileno())
     if not header:
         return
     magic, version, application = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
@@ -240,7 +277,22 @@ def _check_header(path: str) -> None:
 
 # By device and inode. A process loses its lock on a file when it closes any descriptor of that.
 _open_files: weakref.WeakValueDictionary[tuple[int, int], File] = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_open_files.clear)
+_forking = threading.local()
+
+
+def _lock_all_files() -> None:
+    """A child that is forked amid a commit may find SQLite's global mutexes taken for ever."""
+    _forking.locks = contextlib.ExitStack()
+    for reference in _open_files.valuerefs():
+        if file := reference():
+            _forking.locks.enter_context(file.lock)
+
+
+os.register_at_fork(
+    before=_lock_all_files,
+    after_in_parent=lambda: _forking.locks.close(),
+    after_in_child=_open_files.clear,
+)
 
 
 def open_file(path: str) -> File:

@@ -25,7 +25,7 @@ from .._core._future import time_left
 from .._errors import LOGGER, CheckpointError, name_of, summarize
 from . import _file
 from ._checkpoint import Checkpoint
-from ._digests import Digester, NoDigest, digest_of_arguments
+from ._digests import Classes, Digester, NoDigest, digest_of_arguments
 from ._file import File, Location, Source
 from ._fingerprint import Fingerprint, Survey
 
@@ -112,16 +112,14 @@ class Recorder:
         self._requests: queue.SimpleQueue[queue.SimpleQueue[None]] = queue.SimpleQueue()
         self._finishing = threading.Event()
 
+    @property
+    def reads_globals(self) -> bool:
+        return self._version is None
+
     def start(self, work: Work) -> None:
         """Opens the file, or refuses it. Even if this raises, the caller must call finish()."""
         if self._version is None:
-            try:
-                fingerprint = self._survey.start(*self._roots)
-            except NoDigest as error:
-                raise CheckpointError(
-                    f"covey cannot tell whether {self._name} stays the same, since {error}. Say "
-                    f"so yourself: checkpoint=covey.Checkpoint({self._path!r}, version=1)"
-                ) from error.__cause__
+            fingerprint = self._read_survey(self._survey.start, *self._roots)
             digest = hashlib.sha256(json.dumps(fingerprint, sort_keys=True).encode())
             source = Source(f"code-{digest.hexdigest()[:16]}", fingerprint)
         else:
@@ -136,6 +134,15 @@ class Recorder:
         writer = threading.Thread(target=self._write, name="covey-checkpoint", daemon=True)
         writer.start()
         self._writer = writer
+
+    def _read_survey(self, read: Callable[..., Fingerprint], *roots: Any) -> Fingerprint:
+        try:
+            return read(*roots)
+        except NoDigest as error:
+            raise CheckpointError(
+                f"covey cannot tell whether {self._name} stays the same, since {error}. Say "
+                f"so yourself: checkpoint=covey.Checkpoint({self._path!r}, version=1)"
+            ) from error.__cause__
 
     def _claim(self, source: Source) -> None:
         """An earlier map that has been dropped goes on storing, if its function is the same."""
@@ -159,7 +166,7 @@ class Recorder:
             self._file.write_source(source)
         elif source.fingerprint is not None and stored.fingerprint is not None:
             self._compare(source.fingerprint)
-        elif source.version != stored.version:
+        elif source.version != stored.version or self._version is None:
             given = "none" if self._version is None else repr(self._version)
             raise self._stale(f"they have version {stored.version!r}, and this map {given}", stored)
         self._file.recorders.add(self)
@@ -178,6 +185,14 @@ class Recorder:
             if fingerprint.keys() - known.keys() and (file := self._file):
                 file.write_source(Source(stored.version, fingerprint | known))
 
+    def _prepare_to_store(self) -> None:
+        """Before the first task. Once a map with a version adds results, no fingerprint holds."""
+        with _claiming:
+            if (file := self._file) and (stored := file.source):
+                file.check_writable()
+                if self._version is not None and stored.fingerprint is not None:
+                    file.write_source(Source(stored.version, None))
+
     def _stale(self, reason: str, stored: Source) -> CheckpointError:
         return CheckpointError(
             f"the results in the checkpoint {self._path} may be stale for {self._name}: {reason}. "
@@ -193,17 +208,19 @@ class Recorder:
         # Under the key of the first of equal items, their count takes the place of its location.
         table: dict[bytes, Any] = self._locations
         survey, meet = self._survey, self._survey.meet if self._version is None else id
+        classes: Classes = {}
+        is_prepared = False
         for index, item in enumerate(items):
             if type(item) is types.CellType:
                 raise TypeError("a map with a checkpoint cannot take a closure's cell as an item")
             arguments = tuple(item) if spread else (item,)
             try:
-                digest = digest_of_arguments(arguments, meet)
+                digest = digest_of_arguments(arguments, meet, classes)
             except NoDigest as error:
                 raise CheckpointError(
                     f"item {index} of the map cannot be looked up in {self._path}, since {error}"
                 ) from error.__cause__
-            if survey.unread and (fingerprint := survey.read_on()):
+            if survey.unread and (fingerprint := self._read_survey(survey.read_on)):
                 self._compare(fingerprint)
             key = digest + _FIRST
             found = table.get(key)
@@ -216,6 +233,9 @@ class Recorder:
                 yield cell
                 del cell  # it may hold the file open
             else:
+                if not is_prepared:
+                    self._prepare_to_store()
+                    is_prepared = True
                 self._unstored[index] = key
                 yield arguments if spread else item
 
@@ -224,6 +244,10 @@ class Recorder:
             return None
         stored = Stored(file, location)
         return types.CellType(stored.load() if loads else stored)
+
+    def note_failure(self, index: int) -> None:
+        """Nothing will be stored for the item, so take() need not wait for a commit."""
+        self._unstored.pop(index, None)
 
     def take(self, next_outcome: Callable[[], Any], deadline: float | None) -> Any:
         """Gives the map's next index and value once that is stored, or None at the deadline."""
@@ -236,7 +260,7 @@ class Recorder:
                 self.finish()
             self._raise_own_error()  # that has cut the map short
             raise
-        if index in self._unstored:  # a returned exception has a key too
+        if index in self._unstored:
             is_stored = False
             try:
                 is_stored = self._await_writer(time_left(deadline))

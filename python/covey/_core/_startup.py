@@ -18,20 +18,26 @@ _IS_STARTING, _IS_LEAVING = 0, 1  # in the tuple of Core.worker_activity()
 def start_workers(core: Any, timeout: float | None) -> None:
     """Returns once every slot has had a worker that was ready, or the pool is closed or broken."""
     deadline = deadline_after(timeout)
-
-    def wait_while(state: int) -> None:
-        pause = _FIRST_PAUSE
-        for index in range(core.size):
-            while core.worker_activity(index)[state] and not core.closed:
-                left = time_left(deadline)
-                if left is not None and left <= 0:
-                    raise TimeoutError(f"worker {index} was not ready within {timeout} s")
-                time.sleep(min(pause, left or pause))
-                pause = min(2 * pause, _LONGEST_PAUSE)
-
-    wait_while(_IS_LEAVING)  # its slot takes no new worker until the clean-up is over
+    # A leaving worker's slot takes no new worker until the clean-up is over.
+    _wait_while(core, _IS_LEAVING, deadline, timeout)
     core.start_all()
-    wait_while(_IS_STARTING)
+    _wait_while(core, _IS_STARTING, deadline, timeout)
+
+
+def await_initializers(core: Any) -> None:
+    """Waits for the workers that are starting now, and starts no others."""
+    _wait_while(core, _IS_STARTING, None, None)
+
+
+def _wait_while(core: Any, state: int, deadline: float | None, timeout: float | None) -> None:
+    pause = _FIRST_PAUSE
+    for index in range(core.size):
+        while core.worker_activity(index)[state] and not core.closed:
+            left = time_left(deadline)
+            if left is not None and left <= 0:
+                raise TimeoutError(f"worker {index} was not ready within {timeout} s")
+            time.sleep(min(pause, left or pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 def initializer_error(why_broken: str, limit_ns: int, is_executor: bool) -> BaseException | None:

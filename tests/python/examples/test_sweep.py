@@ -1,10 +1,12 @@
 """examples/python/sweep.py, whose whole job is killed at random moments until it finishes."""
 
+import fcntl
 import os
 import random
 import runpy
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 from jobs import MPIEXEC, ON_RANKS, Job
@@ -36,6 +38,12 @@ def await_results(job, count):
     eventually(lambda: not alive(job.pid) or len(results_of(job)) >= count)
 
 
+def await_unlocking(path):
+    """A killed rank keeps its lock for as long as one of its threads waits for the disk."""
+    with suppress(FileNotFoundError), open(path, "r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+
+
 @pytest.mark.parametrize("where", COMMANDS)
 def test_it_finishes_with_the_right_results_however_often_it_is_killed(
     where, right_lines, tmp_path
@@ -53,6 +61,7 @@ def test_it_finishes_with_the_right_results_however_often_it_is_killed(
             time.sleep(chance.uniform(0, 0.02 if count else 0.3))
         finally:
             job.close()  # SIGKILL to the launcher, the ranks and the workers
+        await_unlocking(tmp_path / "sweep.db")
         print("killed after", len(results_of(job)), "results")
         assert len(results_of(job)) >= count, job.err.read_text()
         given |= results_of(job)
