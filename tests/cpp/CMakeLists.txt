@@ -7,6 +7,8 @@ endif()
 
 covey_add_tests(cpp SOURCES threads.cpp processes.cpp LIBRARIES covey)
 target_compile_options(test_cpp PRIVATE -O0 -g1)
+target_compile_definitions(test_cpp PRIVATE "PLUGIN=\"$<TARGET_FILE:test_plugin_1>\"")
+add_dependencies(test_cpp test_plugin_1)
 
 add_test(NAME cpp/refusals COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/refusals" "${CMAKE_CXX_COMPILER}"
                                    ${CMAKE_CXX_STANDARD})

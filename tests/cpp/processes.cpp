@@ -165,11 +165,19 @@ POOL_TEST(values_travel_both_ways, ISOLATES)
             "for Bo5.");
 }
 
-POOL_TEST(a_function_of_another_library_needs_a_lambda, ISOLATES)
+POOL_TEST(a_function_may_be_in_another_library, ISOLATES)
 {
     auto pool = new_processes(1);
     auto in_libc = reinterpret_cast<int (*)(int)>(dlsym(RTLD_NEXT, "abs"));
-    assert_contains(thrown(covey::error, pool.submit(in_libc, -1)).what(), "from a lambda");
+    require(pool.submit(in_libc, -1).get() == 1);
+    require(*pool.map(in_libc, std::vector{-2}).begin() == 2);
+    assert_contains(thrown(covey::error, pool.submit(decltype(in_libc)(), -1)).what(), "null");
+
+    void *library;
+    auto loaded_later = reinterpret_cast<void (*)()>(load_task(PLUGIN, &library));
+    assert_contains(thrown(std::runtime_error, pool.submit(loaded_later).get()).what(),
+                    "lacks the library");
+    dlclose(library);
 }
 
 POOL_TEST(standard_exceptions_keep_their_type_and_text, ISOLATES)

@@ -36,7 +36,7 @@ void visit(Items &items, std::size_t first, std::size_t count, const F &f)
         static_assert(!std::is_same_v<Items, std::vector<bool>>,
                       "covey: the items of a vector<bool> share bytes, so threads cannot write "
                       "them: pass it as const");
-        auto position = std::next(begin_of(items), static_cast<std::ptrdiff_t>(first));
+        auto position = begin_of(items) + static_cast<std::ptrdiff_t>(first);
         for (; count > 0; count--, ++position)
             std::invoke(f, *position);
     }
@@ -213,7 +213,7 @@ T reduce(on_threads, covey_pool *pool, const covey_submit_options &each, Items &
     }
 }
 
-#pragma GCC visibility push(hidden)
+#pragma GCC visibility push(hidden) // see functions.hpp
 
 /* The items of an array that a worker process has a copy of. */
 template <class Item> struct array_part {

@@ -66,7 +66,7 @@ inline covey_submit_options to_c(const task_options &options) noexcept
     return converted;
 }
 
-#pragma GCC visibility push(hidden)
+#pragma GCC visibility push(hidden) // see functions.hpp
 
 using init_function = decltype(pool_options::init);
 using fini_function = decltype(pool_options::fini);
@@ -82,18 +82,21 @@ template <class F> std::optional<portable_callable<F>> for_worker(F function, in
     if (!function)
         return std::nullopt;
     if (kind == COVEY_THREADS)
-        return portable_callable<F>{reinterpret_cast<std::uintptr_t>(function) - module_origin()};
+        return portable_callable<F>{
+            {0, reinterpret_cast<std::uintptr_t>(function) - origin_of_this_module()}};
     return portable_callable<F>::of(function);
 }
 
 inline int start_worker(covey_task *task, const void *argument, std::size_t,
                         void **context) noexcept
 {
-    *context = const_cast<void *>(argument);
     task_scope scope(task);
     try {
-        if (auto init = load<worker_functions>(argument).init)
-            init->get()();
+        auto functions = load<worker_functions>(argument);
+        if (functions.init)
+            functions.init->get()();
+        if (functions.fini)
+            *context = reinterpret_cast<void *>(functions.fini->get());
         return 0;
     } catch (...) {
         return fail_with_text(task);
@@ -102,8 +105,8 @@ inline int start_worker(covey_task *task, const void *argument, std::size_t,
 
 inline void end_worker(void *context) noexcept
 {
-    if (auto fini = load<worker_functions>(context).fini)
-        fini->get()();
+    if (context)
+        reinterpret_cast<fini_function>(context)();
 }
 
 inline covey_pool *new_pool(int kind, const pool_options &options)

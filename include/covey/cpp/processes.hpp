@@ -2,106 +2,20 @@
  * Part of <covey.hpp>: how a call runs in a worker process.
  *
  * Each signature has an entry: a C task that decodes the arguments, makes the call and encodes the
- * result. The engine finds the entry in the worker. A callable without captures needs nothing more,
- * since its type says what to run. A function pointer travels as an offset into the entry's module.
+ * result. The engine finds the entry in the worker.
  */
 #ifndef COVEY_CPP_PROCESSES_HPP
 #define COVEY_CPP_PROCESSES_HPP
 
+#include <covey/cpp/functions.hpp>
 #include <covey/cpp/inputs.hpp>
 #include <covey/cpp/map.hpp>
 #include <covey/cpp/task.hpp>
 
-#include <cstdint>
-#include <link.h>
-
 namespace covey::detail
 {
 
-/* Each program or shared library needs its own copy of all this, for the offsets to be its own. */
-#pragma GCC visibility push(hidden)
-
-/* The addresses of one segment of code. */
-struct segment {
-    std::uintptr_t start;
-    std::uintptr_t size;
-};
-
-/* `context` is a segment that starts at an address to look for, and becomes the one that has it. */
-inline int find_segment(dl_phdr_info *module, std::size_t, void *context) noexcept
-{
-    auto &found = *static_cast<segment *>(context);
-    for (int i = 0; i < module->dlpi_phnum; i++) {
-        const auto &header = module->dlpi_phdr[i];
-        segment each{module->dlpi_addr + header.p_vaddr, header.p_memsz};
-        if (header.p_type == PT_LOAD && found.start - each.start < each.size) {
-            found = each;
-            return 1;
-        }
-    }
-    return 0;
-}
-
-inline std::uintptr_t module_origin() noexcept
-{
-    return reinterpret_cast<std::uintptr_t>(&find_segment);
-}
-
-inline bool is_in_this_module(std::uintptr_t address) noexcept
-{
-    static const segment code = [] {
-        segment found{module_origin(), 0};
-        dl_iterate_phdr(find_segment, &found);
-        return found;
-    }();
-    return address - code.start < code.size;
-}
-
-/* A callable of type F in a form that means the same in a worker process. */
-template <class F> struct portable_callable {
-    static constexpr bool is_pointer = std::is_pointer_v<F>;
-
-    static auto of([[maybe_unused]] const F &callable)
-    {
-        static_assert(is_pointer || (std::is_empty_v<F> && is_bytewise<F>),
-                      "covey: a process_pool takes only a function or a callable without captures, "
-                      "since a worker has none of the caller's memory: pass the data as arguments");
-        if constexpr (is_pointer) {
-            auto address = reinterpret_cast<std::uintptr_t>(callable);
-            if (!is_in_this_module(address))
-                throw error(COVEY_EINVAL,
-                            "a process_pool cannot take a pointer that is null or to "
-                            "a function of another shared library: call it from a lambda");
-            return portable_callable{address - module_origin()};
-        } else {
-            return portable_callable{0};
-        }
-    }
-
-    F get() const noexcept
-    {
-        if constexpr (is_pointer) {
-            return reinterpret_cast<F>(module_origin() + offset);
-        } else {
-            const unsigned char nothing[sizeof(F)] = {};
-            return load<F>(nothing);
-        }
-    }
-
-    /* Only a pointer takes room in a message. */
-    void write([[maybe_unused]] writer &out) const noexcept
-    {
-        if constexpr (is_pointer)
-            out.write(offset);
-    }
-
-    static F read([[maybe_unused]] reader &in)
-    {
-        return portable_callable{is_pointer ? in.read<std::uintptr_t>() : 0}.get();
-    }
-
-    std::uintptr_t offset;
-};
+#pragma GCC visibility push(hidden) // see functions.hpp
 
 /* Refuses what cannot be sent, in the call that asks for it: see the top of codec.hpp. */
 template <class F, class... Values> auto require_sendable()
@@ -237,7 +151,8 @@ template <class T, class F, class Range> class process_map final : public map_so
         covey_submit_options each = *options.submit;
         options.submit = &each;
         if constexpr (std::is_pointer_v<F>)
-            check(covey_shared_new(&each.shared, pool, &callable.offset, sizeof callable.offset));
+            check(
+                covey_shared_new(&each.shared, pool, &callable.location, sizeof callable.location));
         handle<covey_shared, covey_shared_free> shared(each.shared);
 
         /* The engine sends the tiny items of an array many at a time. */
