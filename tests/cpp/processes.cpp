@@ -149,9 +149,9 @@ POOL_TEST(values_travel_both_ways, ISOLATES)
     auto pool = new_processes(1);
     using nested = std::tuple<std::vector<std::optional<std::string>>, std::vector<bool>,
                               std::pair<std::u16string, std::vector<std::tuple<>>>,
-                              std::array<std::vector<double>, 2>>;
+                              std::array<std::vector<double>, 2>, std::filesystem::path>;
     nested value{
-        {std::string("a\0b", 3), std::nullopt, ""}, {true, false}, {u"wide", {{}, {}}}, {}};
+        {std::string("a\0b", 3), std::nullopt, ""}, {true, false}, {u"wide", {{}, {}}}, {}, "a/b"};
     for (size_t size : {0UL, 15UL, 1UL << 18}) {
         std::get<3>(value)[1].assign(size, 0.5);
         require(pool.submit(echo<nested>, value).get() == value);

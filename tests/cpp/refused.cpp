@@ -12,6 +12,13 @@ struct with_pointer {
     const long *data;
 };
 
+struct with_required_member {
+    struct id {
+        explicit id(int);
+    } key;
+    const char *name;
+};
+
 struct with_nested_view {
     struct {
         int line;
@@ -49,6 +56,7 @@ void refused(covey::process_pool &pool, covey::thread_pool &threads, int number,
     pool.submit(take, [&] { return number; });                // address leads nowhere
     pool.submit(take, std::vector<std::optional<float *>>()); // address leads nowhere
     pool.submit(take, with_pointer{});                        // address leads nowhere
+    pool.submit(take, std::vector<with_required_member>());   // address leads nowhere
     pool.submit(take, with_nested_view{});                    // address leads nowhere
     pool.submit(take, with_reference{number});                // address leads nowhere
     pool.submit([] { return L"text"; });                      // address leads nowhere
@@ -58,4 +66,6 @@ void refused(covey::process_pool &pool, covey::thread_pool &threads, int number,
     pool.for_each(3, [&](int i) { number += i; });            // without captures
     covey::future<int> input = threads.submit([] { return 1; });
     threads.submit_after(take, input); // one reader
+    auto half = [](int i) { return i / 2.0; };
+    (void)threads.reduce(3, 0, half); // identity such as 0.0
 }

@@ -148,6 +148,9 @@ template <class Pool> void check_maps(Pool &pool)
     read_until(10, -1);
     thrown(std::length_error, read_until(10, 5));
     require(count == 5);
+    auto cut_short = pool.map(square, naturals{1});
+    thrown(std::length_error, ++cut_short.begin());
+    require(cut_short.begin() == cut_short.end());
 
     std::string joined;
     for (auto &word : pool.map([](const std::string &text) { return text + "!"; },

@@ -157,10 +157,15 @@ TEST(a_map_leaves_a_containers_items_in_place_and_copies_others)
         {
             return {};
         }
+        static size_t size()
+        {
+            return 6;
+        }
         std::istringstream text{"each of these overwrites the last"};
     };
     std::string joined;
-    for (auto &word : pool.map([](std::string each) { return each; }, words()))
+    auto same = [](const std::string &each) -> const std::string & { return each; };
+    for (std::string &word : pool.map(same, words()))
         joined += word;
     require(joined == "eachoftheseoverwritesthelast");
 }
@@ -240,6 +245,17 @@ TEST(no_exception_unwinds_through_a_loop)
     };
     thrown(mishap, (void)pool.reduce(10, 0, square, in_caller_only));
     pool.shutdown();
+}
+
+/* The cancellation is never let through, since AddressSanitizer cannot follow its unwinding. */
+TEST(a_loop_postpones_the_cancellation_of_its_caller)
+{
+    covey::thread_pool pool(1);
+    pthread_cancel(pthread_self());
+    int sum = pool.reduce(3, 0, square, [](int a, int b) { return pthread_testcancel(), a + b; });
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    require(sum == 5 && state == PTHREAD_CANCEL_ENABLE);
 }
 
 TEST(a_join_throws_the_first_exception_and_its_task_may_go_on)

@@ -63,6 +63,7 @@ constexpr bool member_holds_address(std::index_sequence<Index...>)
 
 /* Each element of a built-in array counts as a member, and compiling takes time for each. */
 inline constexpr std::size_t most_members = 512;
+inline constexpr std::size_t most_required_members = 32;
 
 /* A search for the number of members, which is at least Known and below Known + 2 * Step. */
 template <class T, std::size_t Known = 0, std::size_t Step = 1, bool Rising = true>
@@ -76,12 +77,25 @@ constexpr std::size_t count_members()
         return count_members<T, Known, Step / 2, false>();
 }
 
+/* A member that has no default constructor needs an initializer, as do all before it. */
+template <class T, std::size_t Least = 0> constexpr bool find_address_in_members()
+{
+    if constexpr (takes_members<T, std::make_index_sequence<Least>>)
+        return member_holds_address<T>(std::make_index_sequence<count_members<T, Least>()>());
+    else if constexpr (Least < most_required_members)
+        return find_address_in_members<T, Least + 1>();
+    else
+        return false;
+}
+
 template <class T> constexpr bool find_address()
 {
     if constexpr (!std::is_class_v<T> || std::is_empty_v<T>)
         return std::is_pointer_v<T> || std::is_member_function_pointer_v<T>;
-    else if constexpr (std::is_aggregate_v<T> && has<empty_braces, T>)
-        return member_holds_address<T>(std::make_index_sequence<count_members<T>()>());
+    else if constexpr (std::is_aggregate_v<T>) // a reference needs an initializer and bars
+                                               // assignment
+        return find_address_in_members<T>() ||
+               (!has<empty_braces, T> && !std::is_move_assignable_v<T>);
     else // a view, an iterator, or what cannot be assigned since it has captures or a reference
         return has<begin_call, T> || has<iterator_category, T> || !std::is_move_assignable_v<T>;
 }

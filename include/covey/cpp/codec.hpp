@@ -11,6 +11,7 @@
 #include <covey/cpp/error.hpp>
 
 #include <cstring>
+#include <filesystem>
 #include <new>
 #include <string>
 #include <tuple>
@@ -266,8 +267,7 @@ template <class T> T decode(const void *data, std::size_t size)
     return value;
 }
 
-/* The bytes of a message. A small one is written once, on the stack; a large one is counted first.
- */
+/* The bytes of a message. A small one is written on the stack; a large one is counted first. */
 class message
 {
   public:
@@ -334,6 +334,18 @@ template <> struct codec<bool> {
 template <class Char, class Traits>
 struct codec<std::basic_string<Char, Traits>>
     : detail::sequence_codec<std::basic_string<Char, Traits>> {
+};
+
+template <> struct codec<std::filesystem::path> {
+    static void write(writer &out, const std::filesystem::path &path)
+    {
+        out.write(path.native());
+    }
+
+    static std::filesystem::path read(reader &in)
+    {
+        return in.read<std::string>();
+    }
 };
 
 template <class T> struct codec<std::vector<T>> : detail::sequence_codec<std::vector<T>> {

@@ -17,6 +17,7 @@
 #include <ios>
 #include <new>
 #include <optional>
+#include <pthread.h>
 #include <string_view>
 #include <system_error>
 #include <typeinfo>
@@ -40,6 +41,28 @@ struct attachment : covey_attachment {
     }
 
     std::exception_ptr exception;
+};
+
+/*
+ * Postpones pthread_cancel() while the engine runs the user's code in the user's own thread. A
+ * cancellation unwinds as an exception does, but glibc aborts if a handler keeps it from going on.
+ */
+class cancellation_postponed
+{
+  public:
+    cancellation_postponed() noexcept
+    {
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_);
+    }
+    cancellation_postponed(const cancellation_postponed &) = delete;
+    cancellation_postponed &operator=(const cancellation_postponed &) = delete;
+    ~cancellation_postponed()
+    {
+        pthread_setcancelstate(before_, &before_);
+    }
+
+  private:
+    int before_ = PTHREAD_CANCEL_ENABLE;
 };
 
 /* A standard exception whose constructors cannot give it the text that it had. */

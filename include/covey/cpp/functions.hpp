@@ -1,9 +1,9 @@
 /*
  * Part of <covey.hpp>: callables in a form that means the same in a worker process.
  *
- * One without captures needs no bytes, since its type says what to run. A function pointer is an
- * offset into a module: the program or a shared library. That is mostly the module of the task's
- * own C function, which the engine finds for the worker. Any other is named by its build id.
+ * A callable without captures needs no bytes, since its type says what to run. A function pointer
+ * travels as an offset into a module: the program or a shared library. The engine finds the module
+ * that submits, since the task's C function is in it. Any other module is named by its build id.
  */
 #ifndef COVEY_CPP_FUNCTIONS_HPP
 #define COVEY_CPP_FUNCTIONS_HPP
@@ -16,8 +16,7 @@
 namespace covey::detail
 {
 
-/* Each module needs its own copy of all this, and of its callers, for "this module" to be itself.
- */
+/* "This module" is only right if each module has its own copy of this code and of its callers. */
 #pragma GCC visibility push(hidden)
 
 struct code_location {
@@ -44,7 +43,7 @@ struct segment {
     std::uintptr_t size;
 };
 
-/* It is empty if the address is not in the module. */
+/* Gives an empty segment if the address is not in the module. */
 inline segment segment_at(const dl_phdr_info &module, std::uintptr_t address) noexcept
 {
     for (int i = 0; i < module.dlpi_phnum; i++) {
@@ -56,7 +55,7 @@ inline segment segment_at(const dl_phdr_info &module, std::uintptr_t address) no
     return {0, 0};
 }
 
-/* It is 0 if the module has none. */
+/* Gives the first bytes of the build id, or 0 if the module has none. */
 inline std::uint64_t build_id_of(const dl_phdr_info &module) noexcept
 {
     for (int i = 0; i < module.dlpi_phnum; i++) {

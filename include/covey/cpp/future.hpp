@@ -30,10 +30,11 @@ template <class Rep, class Period> int64_t to_ns(std::chrono::duration<Rep, Peri
                         : COVEY_FOREVER;
 }
 
+template <class T> using by_value = std::remove_cv_t<std::remove_reference_t<T>>;
+
 /* The type of a future for a call that returns T. Only an lvalue reference stays one. */
 template <class T>
-using result_for = std::conditional_t<std::is_lvalue_reference_v<T>, T,
-                                      std::remove_cv_t<std::remove_reference_t<T>>>;
+using result_for = std::conditional_t<std::is_lvalue_reference_v<T>, T, by_value<T>>;
 
 /* A result as an object. */
 template <class T>
@@ -152,7 +153,7 @@ inline covey_future *submit_bytes(covey_pool *pool, covey_fn *fn, const void *ar
     return future;
 }
 
-/* The door to futures for the rest of this header. */
+/* Gives the rest of this header access to the private members of futures. */
 struct future_access {
     template <class T> static future<T> make(covey_future *handle, decoder<T> decode) noexcept
     {
@@ -227,8 +228,7 @@ template <class T> class shared_future : public detail::future_calls<shared_futu
         state_->source = std::move(source);
     }
 
-    /** As future::get(), any number of times. The result lasts as long as any copy of the future.
-     */
+    /** As future::get(), any number of times. The result lasts as long as any copy does. */
     std::conditional_t<std::is_void_v<T>, void, std::add_lvalue_reference_t<const T>> get() const
     {
         this->wait();

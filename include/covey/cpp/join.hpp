@@ -19,15 +19,20 @@ template <class F> class joined_call
     {
     }
 
+    void call()
+    {
+        if constexpr (std::is_void_v<result>)
+            std::invoke(std::forward<F>(callable_));
+        else
+            value_.emplace(std::invoke(std::forward<F>(callable_)));
+    }
+
     static int run(covey_task *task, void *argument) noexcept
     {
         auto &self = *static_cast<joined_call *>(argument);
         task_scope scope(task);
         try {
-            if constexpr (std::is_void_v<result>)
-                std::invoke(std::forward<F>(self.callable_));
-            else
-                self.value_.emplace(std::invoke(std::forward<F>(self.callable_)));
+            self.call();
             return 0;
         } catch (...) {
             self.exception_ = std::current_exception();
@@ -70,12 +75,11 @@ template <class A, class B> auto join(A &&a, B &&b)
 {
     detail::joined_call<A> first(std::forward<A>(a));
     detail::joined_call<B> second(std::forward<B>(b));
-    int status = COVEY_OK;
-    if (covey_task *task = detail::current_task)
-        status = covey_join(task, first.run, &first, second.run, &second);
-    else if ((status = first.run(nullptr, &first)) == COVEY_OK)
-        status = second.run(nullptr, &second);
-    if (status != COVEY_OK) {
+    covey_task *task = detail::current_task;
+    if (!task) {
+        first.call();
+        second.call();
+    } else if (int status = covey_join(task, first.run, &first, second.run, &second)) {
         first.rethrow_exception();
         second.rethrow_exception();
         throw error(status, covey_strerror(status));

@@ -47,6 +47,11 @@ template <class T, class F, class Combine>
 auto folder(T &partial, const F &f, const Combine &combine)
 {
     return [&](auto &&item) {
+        using term = std::invoke_result_t<const F &, decltype(item)>;
+        static_assert(!std::is_integral_v<T> ||
+                          !std::is_floating_point_v<std::invoke_result_t<const Combine &, T, term>>,
+                      "covey: this reduction would cut each step to an integer: give it an "
+                      "identity such as 0.0");
         partial = std::invoke(combine, std::move(partial),
                               std::invoke(f, std::forward<decltype(item)>(item)));
     };
@@ -60,8 +65,7 @@ template <class T, class Update> void update_bytes(void *bytes, const Update &up
     std::memcpy(bytes, std::addressof(value), sizeof value);
 }
 
-/* The first exception of a loop in this process, and the future of a range that failed in another.
- */
+/* A loop's first exception in this process, or the future of a range that failed in another. */
 class loop_failure
 {
   public:
@@ -119,8 +123,7 @@ template <class Body, class Merge = std::nullptr_t> struct thread_loop {
     loop_failure &failure;
 };
 
-/* A covey_combine_fn. It runs in the caller, so on processes too it may follow the context's
- * pointers. */
+/* A covey_combine_fn. It always runs in the caller, so it may follow the context's pointers. */
 template <class Loop> void merge_partials(void *context, void *left, const void *right) noexcept
 {
     auto &loop = *static_cast<Loop *>(context);
@@ -189,8 +192,7 @@ T reduce(on_threads, covey_pool *pool, const covey_submit_options &each, Items &
         reduce_on_threads(pool, each, count_of(items), identity, body, bytewise_merge<T>(combine));
         return identity;
     } else {
-        /* The engine copies partial results as bytes, so each is a pointer, null for the identity.
-         */
+        /* The engine copies partial results as bytes, so each is a pointer; null at first. */
         std::mutex lock;
         std::deque<T> partials; // guarded by the lock, apart from its elements
         auto body = [&](std::size_t first, std::size_t count, void *bytes) {

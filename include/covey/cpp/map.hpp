@@ -36,7 +36,7 @@ template <class Range> using data_call = decltype(std::data(std::declval<Range &
 template <class Range>
 using iterator_value = typename std::iterator_traits<iterator_of<Range>>::value_type;
 
-/* The iterator's own word comes first, since it may give a proxy, as that of vector<bool> does. */
+/* The iterator's value_type comes first, since `*` may give a proxy, as for vector<bool>. */
 template <class Range, bool = has<iterator_value, Range>> struct item_type {
     using type = std::decay_t<reference_of<Range>>;
 };
@@ -90,8 +90,11 @@ class map_source
     /* Waits for a future and gives it to the caller, or gives null after the last. */
     covey_future *next(std::size_t &index)
     {
+        if (has_ended_)
+            return nullptr;
         covey_future *future;
         int status = covey_map_next(map_.get(), COVEY_FOREVER, &future, &index);
+        has_ended_ = status == COVEY_EFAILED || status == COVEY_ECLOSED || status == COVEY_EBROKEN;
         if (status == COVEY_EFAILED && input_error_)
             std::rethrow_exception(input_error_);
         if (succeeded(status, COVEY_EEND))
@@ -120,6 +123,7 @@ class map_source
     static int generate(void *context, const void **argument, std::size_t *size) noexcept
     {
         auto &self = *static_cast<map_source *>(context);
+        cancellation_postponed postponed;
         try {
             return self.read(*argument, *size) ? COVEY_OK : COVEY_EEND;
         } catch (...) {
@@ -129,6 +133,7 @@ class map_source
     }
 
     std::exception_ptr input_error_;
+    bool has_ended_ = false; // a failure that ends the map is thrown once, or retries never end
 };
 
 /* A map that has started, for tasks that return T. */

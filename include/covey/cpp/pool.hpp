@@ -72,29 +72,29 @@ template <class Workers> class basic_pool
 
     /**
      * Runs `f(item)` for each item of a range, and gives a map_range of the results in order. It
-     * reads the range as results are taken, so that may be endless.
+     * reads the range as results are taken, so that may be endless. The pool cannot be a temporary,
+     * which would be gone before the first result was read.
      */
-    template <class F, class Range> [[nodiscard]] auto map(F f, Range &&items)
+    template <class F, class Range> [[nodiscard]] auto map(F f, Range &&items) &
     {
         return map(map_options(), std::move(f), std::forward<Range>(items));
     }
 
     template <class F, class Range>
-    [[nodiscard]] auto map(const map_options &options, F f, Range &&items)
+    [[nodiscard]] auto map(const map_options &options, F f, Range &&items) &
     {
         return results(
             start_map(options, COVEY_IN_ORDER, std::move(f), std::forward<Range>(items)));
     }
 
-    /** The same, with a completed<T> for each item as it ends. So a failure need not end the loop.
-     */
-    template <class F, class Range> [[nodiscard]] auto map_completed(F f, Range &&items)
+    /** The same, with a completed<T> for each item as it ends, so a failure ends no loop. */
+    template <class F, class Range> [[nodiscard]] auto map_completed(F f, Range &&items) &
     {
         return map_completed(map_options(), std::move(f), std::forward<Range>(items));
     }
 
     template <class F, class Range>
-    [[nodiscard]] auto map_completed(const map_options &options, F f, Range &&items)
+    [[nodiscard]] auto map_completed(const map_options &options, F f, Range &&items) &
     {
         return outcomes(
             start_map(options, COVEY_AS_COMPLETED, std::move(f), std::forward<Range>(items)));
@@ -111,6 +111,7 @@ template <class Workers> class basic_pool
 
     template <class Items, class F> void for_each(task_options options, Items &&items, F f)
     {
+        detail::cancellation_postponed postponed;
         detail::for_each(Workers(), pool_.get(), detail::to_c(options), items, f);
     }
 
@@ -128,6 +129,7 @@ template <class Workers> class basic_pool
     [[nodiscard]] T reduce(task_options options, Items &&items, T identity, F f,
                            Combine combine = Combine())
     {
+        detail::cancellation_postponed postponed;
         return detail::reduce(Workers(), pool_.get(), detail::to_c(options), items,
                               std::move(identity), f, combine);
     }

@@ -25,9 +25,6 @@ template <class F, class... Values> auto require_sendable()
         std::is_void_v<decltype(std::declval<writer>().write(std::declval<stored<Values>>()...))>);
 }
 
-/* A result goes by value, even if the call gives a reference. */
-template <class T> using sent_result = std::remove_cv_t<std::remove_reference_t<T>>;
-
 template <class T> stored<T> decode_result(const void *data, std::size_t size)
 {
     if constexpr (std::is_void_v<T>)
@@ -196,7 +193,7 @@ struct on_processes {
     submit(covey_pool *pool, const covey_submit_options *options, F &&f, Args &&...args)
     {
         using callable = std::decay_t<F>;
-        using T = sent_result<std::invoke_result_t<callable, std::decay_t<Args>...>>;
+        using T = by_value<std::invoke_result_t<callable, std::decay_t<Args>...>>;
         require_sendable<callable, T>();
         return submit_to_process<T, callable>(
             pool, options, call_entry<T, callable, std::decay_t<Args>...>, f,
@@ -208,7 +205,7 @@ struct on_processes {
     submit_after(covey_pool *pool, const covey_submit_options *options, F &&f, Args &&...args)
     {
         using callable = std::decay_t<F>;
-        using T = sent_result<result_after<callable, std::decay_t<Args>...>>;
+        using T = by_value<result_after<callable, std::decay_t<Args>...>>;
         require_sendable<callable, T>();
         auto made = submit_to_process<T, callable>(
             pool, options, dependent_entry<T, callable, std::decay_t<Args>...>, f,
@@ -223,7 +220,7 @@ struct on_processes {
     [[gnu::visibility("hidden")]] static auto
     map(covey_pool *pool, const covey_map_options &options, F f, Range &&range)
     {
-        using T = sent_result<std::invoke_result_t<F, item_of<Range>>>;
+        using T = by_value<std::invoke_result_t<F, item_of<Range>>>;
         require_sendable<F, T, item_of<Range>>();
         return started_map<T>{std::make_unique<process_map<T, F, Range>>(
                                   pool, options, f, std::forward<Range>(range)),

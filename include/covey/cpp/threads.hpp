@@ -97,8 +97,7 @@ int run_copied_closure(covey_task *task, const void *argument, std::size_t) noex
 }
 
 template <class T, class Closure> struct attached_closure : attached_result<T> {
-    /* The closure is gone before the future ends. If it never runs, the engine destroys all this.
-     */
+    /* The closure is gone before the future ends. If it never runs, it goes with the attachment. */
     static int run(covey_task *task, const void *argument, std::size_t) noexcept
     {
         auto *self = static_cast<attached_closure *>(load<void *>(argument));
@@ -110,14 +109,24 @@ template <class T, class Closure> struct attached_closure : attached_result<T> {
     std::optional<Closure> closure;
 };
 
+/* An input iterator may overwrite its item as it moves on, even in a range that has a size. */
+template <class Range> constexpr bool is_container()
+{
+    if constexpr (has<iterator_category, iterator_of<Range>>)
+        return std::is_base_of_v<std::forward_iterator_tag,
+                                 iterator_category<iterator_of<Range>>> &&
+               std::is_lvalue_reference_v<reference_of<Range>> && has<size_call, Range>;
+    else
+        return false;
+}
+
 /*
  * A container's items stay where they are. Those of any other range may not last, so each is
  * copied: into its task's argument if it can be, and otherwise into `copies_`.
  */
 template <class F, class Range> class thread_map final : public map_source
 {
-    static constexpr bool in_place =
-        std::is_lvalue_reference_v<reference_of<Range>> && has<size_call, Range>;
+    static constexpr bool in_place = is_container<Range>();
     using item =
         std::conditional_t<in_place, std::remove_reference_t<reference_of<Range>>, item_of<Range>>;
     static constexpr bool in_argument = !in_place && is_bytewise<item>;
@@ -128,8 +137,9 @@ template <class F, class Range> class thread_map final : public map_source
     };
 
   public:
+    /* A reference might be to an item's copy, which is gone before the result is read. */
     using result =
-        result_for<std::invoke_result_t<const F &, std::conditional_t<in_place, item &, item>>>;
+        by_value<std::invoke_result_t<const F &, std::conditional_t<in_place, item &, item>>>;
 
     thread_map(covey_pool *pool, const covey_map_options &options, F callable, Range &&range)
         : callable_(std::move(callable)), cursor_(std::forward<Range>(range))
@@ -148,7 +158,7 @@ template <class F, class Range> class thread_map final : public map_source
     static int run(covey_task *task, const void *bytes, std::size_t) noexcept
     {
         auto given = load<argument>(bytes);
-        return run_on_thread<result>(task, nullptr, [&]() -> decltype(auto) {
+        return run_on_thread<result>(task, nullptr, [&]() -> result {
             if constexpr (in_place)
                 return std::invoke(*given.callable, *given.value);
             else if constexpr (in_argument)
