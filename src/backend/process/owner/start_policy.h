@@ -1,6 +1,6 @@
 /*
  * When a worker is wanted, and when failed starts break the pool. Both launchers follow this, and
- * docs/python/failures.md states its times. Every call needs the owner's lock.
+ * docs/c/failures.md states its times. Every call needs the owner's lock.
  */
 #ifndef COVEY_BACKEND_PROCESS_OWNER_START_POLICY_H
 #define COVEY_BACKEND_PROCESS_OWNER_START_POLICY_H
