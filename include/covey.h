@@ -52,7 +52,7 @@ extern "C" {
  *  @{ */
 
 #define COVEY_VERSION_MAJOR 0 /**< The major version of this header. */
-#define COVEY_VERSION_MINOR 2 /**< The minor version of this header. */
+#define COVEY_VERSION_MINOR 3 /**< The minor version of this header. */
 #define COVEY_VERSION_PATCH 0 /**< The patch level of this header. */
 
 /** What a call returns. Those from COVEY_EFAILED on are the outcomes of a task. */
@@ -84,7 +84,7 @@ enum covey_status {
 #define COVEY_MS(n) ((int64_t)((n)*INT64_C(1000000))) /**< Milliseconds as a duration. */
 #define COVEY_SECONDS(n) ((int64_t)((n)*INT64_C(1000000000))) /**< Seconds as a duration. */
 
-/** The version of the library in use, such as "0.2.0". The text is static. */
+/** The version of the library in use, such as "0.3.0". The text is static. */
 const char *covey_version(void);
 
 /** A short description of a status. The text is static and never NULL. */
