@@ -12,8 +12,6 @@
 #define VERY_LARGE ((size_t)16 << 20)
 #define MOST_GUESSES 2
 #define MOST_MISSES 6
-/* Snapshots that no task is using may take this part of the memory that the process may use. */
-#define IDLE_DIVISOR 8
 
 struct covey__cached_buffer {
     const void *address; /* never followed */
@@ -56,7 +54,7 @@ static bool is_idle(const struct covey__cached_buffer *buffer)
 
 static void limit_idle_memory(struct covey__snapshot_cache *cache)
 {
-    for (size_t limit = covey__usable_memory(false) / IDLE_DIVISOR;;) {
+    for (size_t limit = covey__snapshots_idle_budget();;) {
         struct covey__cached_buffer *oldest = NULL;
         size_t total = 0;
         for (size_t i = 0; i < cache->count; i++) {

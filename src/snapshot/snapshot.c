@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #define MOST_SPARES 16
+#define IDLE_DIVISOR 8
 
 /* Looking at a kept snapshot takes microseconds. Past a few, each adds a pause between looks. */
 #define FEW_KEPT 16
@@ -158,6 +159,21 @@ static void discard(struct covey__snapshot *snapshot)
     covey__extents_give_back(&store.extents, extent);
 }
 
+size_t covey__snapshots_idle_budget(void)
+{
+    return covey__usable_memory(false) / IDLE_DIVISOR;
+}
+
+static bool may_become_spare(const struct covey__snapshot *snapshot)
+{
+    if (!snapshot->is_result || !store.keeps_spares || store.spare_count == MOST_SPARES)
+        return false;
+    uint64_t bytes = snapshot->locator.size;
+    for (struct covey__link *link = store.spares.next; link != &store.spares; link = link->next)
+        bytes += snapshot_at(link)->locator.size;
+    return bytes <= covey__snapshots_idle_budget();
+}
+
 /* Frees a released snapshot, or keeps it for later. Called as discard() is. */
 static void collect(struct covey__snapshot *snapshot)
 {
@@ -166,7 +182,7 @@ static void collect(struct covey__snapshot *snapshot)
         snapshot->first_page.start = covey__snapshot_page(&snapshot->locator);
         /* Without memory for the index, it is still found by a look at all. */
         covey__address_index_add(&store.released_by_page, &snapshot->first_page);
-    } else if (snapshot->is_result && store.keeps_spares && store.spare_count < MOST_SPARES) {
+    } else if (may_become_spare(snapshot)) {
         covey__list_insert(&store.spares, &snapshot->link);
         store.spare_count++;
     } else {
@@ -300,7 +316,7 @@ static int lengthen(uint64_t end)
 
 /*
  * Gives the snapshot the extent of the latest spare that is no more than twice as long as it needs.
- * If there is none, the oldest is freed, so that spares never add to the peak of memory.
+ * If there is none, the oldest is freed, so that results never take more than at their peak.
  */
 static bool take_spare(struct covey__snapshot *snapshot)
 {

@@ -53,6 +53,9 @@ struct covey__snapshot {
  */
 int covey__snapshot_new_for_result(struct covey__snapshot **snapshot, size_t size);
 
+/* The bytes that spares may take, and so may a pool's snapshots that no task is using. */
+size_t covey__snapshots_idle_budget(void);
+
 /* Whether spares are kept, or would be. Somebody must then trim them in due time. */
 bool covey__snapshots_keep_spares(void);
 

@@ -107,6 +107,32 @@ TEST(a_view_outlives_its_snapshot_and_then_the_memory_goes)
     covey__snapshot_release(other);
 }
 
+/* Only its first bytes are written, so that it takes no more memory than they do. */
+static struct covey__snapshot *sparse_result(size_t size)
+{
+    struct covey__snapshot *snapshot;
+    assert_ok(covey__snapshot_new_for_result(&snapshot, size));
+    assert_ok(covey__snapshot_write(snapshot, 0, NULL, 4 * SIZE));
+    snapshot->is_result = true;
+    return snapshot;
+}
+
+TEST(spares_keep_their_pages_within_the_idle_budget)
+{
+    struct covey__snapshot *other = patterned(1, 0);
+    size_t size = covey__snapshots_idle_budget() / 4 * 3;
+    struct covey__snapshot *first = sparse_result(size);
+    struct covey__snapshot *second = sparse_result(size);
+    size_t both = snapshot_bytes();
+    covey__snapshot_release(first);
+    assert_int_equal(snapshot_bytes(), both);
+    covey__snapshot_release(second);
+    assert_in_range(snapshot_bytes(), 4 * SIZE, both - 4 * SIZE);
+    covey__snapshots_trim(true);
+    assert_true(snapshot_bytes() < 4 * SIZE);
+    covey__snapshot_release(other);
+}
+
 TEST(a_forked_child_keeps_a_view_until_it_is_killed)
 {
     struct covey__snapshot *other = patterned(1, 0);
