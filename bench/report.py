@@ -1,6 +1,4 @@
-"""Prints benchmark results as Markdown tables, and draws the headline chart.
-
-Each file holds a JSON list of rows:
+"""Makes Markdown tables of benchmark results. A row is:
 
     {"row": "C: round trip", "unit": "µs", "higher_is_better": false, "target": 5,
      "results": {"libuv": {"median": 55, "low": 51, "high": 60, "cpu_per_wall": 0.4}}}
@@ -11,23 +9,15 @@ A target is one of:
 
     5                               the least ratio
     {"ratio": 5, "to": ["libuv"]}   the same, against the best of these peers
+    {"ratio": 5, "of": ["covey"]}   the same, for only these contenders of ours
     {"at_least": 85}                a bound on our own median; also "at_most"
     "any text", or null             shown without a verdict
 """
 
-import argparse
-import json
 import math
-from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
-
-HEADLINES = [
-    ["Job: 256 MiB array in a map, 64 tasks", "Job: NumPy linear algebra"],
-    ["Python: no-op tasks", "Python: round trip"],
-    ["C: no-op tasks", "C: round trip"],
-]
 
 
 def ours(contender: str) -> bool:
@@ -50,14 +40,18 @@ def ranked(row: Row) -> list[str]:
     return sorted(names, key=lambda name: results[name]["median"], reverse=row["higher_is_better"])
 
 
-def best_peer(row: Row) -> str | None:
-    chosen = row["target"].get("to") if isinstance(row["target"], dict) else None
+def named_in_target(row: Row, field: str) -> list[str]:
+    return list(row["target"].get(field, ())) if isinstance(row["target"], dict) else []
+
+
+def best_peer(row: Row, among: list[str] | None = None) -> str | None:
+    """By default, among the peers that the target names; among all, if that list is empty."""
+    chosen = named_in_target(row, "to") if among is None else among
     peers = (name for name in ranked(row) if (name in chosen if chosen else not ours(name)))
     return next(peers, None)
 
 
-def ratio(row: Row, contender: str) -> float | None:
-    peer = best_peer(row)
+def ratio(row: Row, contender: str, peer: str | None) -> float | None:
     if peer is None or "median" not in row["results"][contender]:
         return None
     mine, theirs = (row["results"][name]["median"] for name in (contender, peer))
@@ -70,6 +64,8 @@ def verdict(row: Row, contender: str) -> str:
     target = row["target"]
     if target is None or isinstance(target, str):
         return target or ""
+    if contender not in (named_in_target(row, "of") or [contender]):
+        return ""
     if not isinstance(target, dict):
         target = {"ratio": target}
     median = row["results"][contender].get("median", math.nan)
@@ -77,7 +73,7 @@ def verdict(row: Row, contender: str) -> str:
         text, met = f"≥ {number(target['at_least'])}", median >= target["at_least"]
     elif "at_most" in target:
         text, met = f"≤ {number(target['at_most'])}", median <= target["at_most"]
-    elif (times := ratio(row, contender)) is None:
+    elif (times := ratio(row, contender, best_peer(row))) is None:
         return f"{target['ratio']:g}x"
     else:
         text, met = f"{target['ratio']:g}x", times >= target["ratio"]
@@ -94,8 +90,8 @@ def summary_lines(row: Row, title: str) -> list[list[str]]:
     peer = best_peer(row)
     best = f"{peer} {median_text(row, peer)}" if peer else ""
     found: list[list[str]] = []
-    for name in filter(ours, row["results"]):
-        times = ratio(row, name)
+    for name in (name for name in row["results"] if ours(name) and name != peer):
+        times = ratio(row, name, peer)
         shown = "" if times is None else f"{times:.0f}x" if times >= 10 else f"{times:.2f}x"
         found.append([title, name, median_text(row, name), best, shown, verdict(row, name)])
         title = best = ""
@@ -130,16 +126,14 @@ def markdown(head: dict[str, str], body: list[list[str]]) -> str:
 
 def table(rows: list[Row]) -> str:
     """The medians and verdicts, and below them, folded, all the other figures."""
-    kinds = {row["row"].partition(": ")[0] for row in rows if ": " in row["row"]}
-    prefix = f"{kinds.pop()}: " if len(kinds) == 1 else ""
-    titled = [(row, f"{row['row'].removeprefix(prefix)} ({row['unit']})") for row in rows]
+    titled = [(row, f"{row['row']} ({row['unit']})") for row in rows]
     left, right = "---", "--:"
     summary = markdown(
         {
             "Work": left,
             "On": left,
             "Median": right,
-            "Best peer": left,
+            "Against": left,
             "Ratio": right,
             "Target": left,
         },
@@ -151,54 +145,3 @@ def table(rows: list[Row]) -> str:
     )
     label = "Spread, other peers, and [CPU time over wall time]"
     return f"{summary}\n\n<details><summary>{label}</summary>\n\n{details}\n\n</details>"
-
-
-def draw_panel(axes: Any, row: Row) -> None:
-    names = ranked(row)
-    medians = [row["results"][name]["median"] for name in names]
-    bars = axes.barh(names, medians, color=["#0b7a75" if ours(n) else "#b4b9bf" for n in names])
-    axes.bar_label(bars, [number(median) for median in medians], padding=4)
-    better = "higher" if row["higher_is_better"] else "lower"
-    axes.set_title(f"{row['row']} ({row['unit']}, {better} is better)", loc="left", size=10.5)
-    axes.set(xticks=[], xlim=(0, 1.15 * max(medians)))
-    axes.invert_yaxis()
-    axes.tick_params(length=0)
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    for label in axes.get_yticklabels():
-        label.set_fontweight("bold" if ours(label.get_text()) else "normal")
-
-
-def draw_chart(rows: list[Row], path: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    by_name = {row["row"]: row for row in rows}
-    grid = [names for names in HEADLINES if all(name in by_name for name in names)]
-    if not grid:
-        raise SystemExit(f"The chart needs the rows {' or '.join(map(str, HEADLINES))}")
-    heights = [len(ranked(by_name[names[0]])) + 1 for names in grid]
-    figure = Figure(figsize=(10, 0.32 * sum(heights) + 0.3), layout="constrained")
-    panels = figure.subplots(len(grid), 2, squeeze=False, height_ratios=heights)
-    for line, names in zip(panels, grid, strict=True):
-        for axes, name in zip(line, names, strict=True):
-            draw_panel(axes, by_name[name])
-    # The same figures give the same file.
-    with matplotlib.rc_context({"svg.hashsalt": "covey"}):
-        figure.savefig(path, facecolor="white", metadata={"Date": None})
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the chart too")
-    options = parser.parse_args()
-    rows = [row for path in options.files for row in json.loads(path.read_bytes())]
-    print(table(rows))
-    if options.chart:
-        draw_chart(rows, options.chart)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,45 +1,30 @@
-"""Measures graphs of tasks: see docs/python/scheduling.md for the rows and the method."""
+"""Measures graphs of tasks: see bench/README.md for the rows and the method."""
 
-import argparse
 import concurrent.futures
 import functools
-import json
 import multiprocessing
-import os
 import statistics
-import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import dask.multiprocessing
+import harness
 import numpy as np
+from harness import WORKERS
+from report import Row
 
 import covey
 
-WORKERS = int(os.environ.get("WORKERS", "2"))
 STEPS = 1000
 ARRAY_BYTES = 64_000_000
 
 # Takes the rounds of arithmetic in each task. Gives the seconds that it took, and the answer.
 Stencil = Callable[[int], tuple[float, int]]
-Row = dict[str, Any]
 
 
-def summary(figures: list[float]) -> dict[str, float]:
-    return {"median": statistics.median(figures), "low": min(figures), "high": max(figures)}
-
-
-def row(title: str, unit: str, target: object, figures: dict[str, list[float]]) -> Row:
-    results = {name: summary(values) for name, values in figures.items()}
-    return {
-        "row": title,
-        "unit": unit,
-        "higher_is_better": False,
-        "target": target,
-        "results": results,
-    }
+def row(title: str, unit: str, target: object, figures: harness.Samples[float]) -> Row:
+    return harness.row(title, unit, False, target, harness.summarize(figures))
 
 
 def metg(stencil: Stencil, serial: Stencil, round_seconds: float) -> float:
@@ -60,23 +45,23 @@ def metg(stencil: Stencil, serial: Stencil, round_seconds: float) -> float:
             rounds //= 2
         else:
             return below[0] + (task_us - below[0]) * (0.5 - below[1]) / (efficiency - below[1])
-    raise SystemExit(f"No task is long enough: {WORKERS} workers need so many idle CPUs.")
+    raise RuntimeError(f"No task is long enough: {WORKERS} workers need so many idle CPUs.")
 
 
-def in_c(program: str, name: str, rounds: int, steps: int = STEPS, repeats: int = 7) -> Any:
-    command = [program, name, *map(str, [WORKERS, steps, rounds, repeats])]
-    *seconds, answer = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
+def in_c(name: str, rounds: int, steps: int = STEPS, repeats: int = 7) -> Any:
+    command = harness.program("graph"), name, WORKERS, steps, rounds, repeats
+    *seconds, answer = harness.output_of(*command).split()
     return statistics.median(map(float, seconds)), int(answer)
 
 
-def c_rows(program: str) -> list[Row]:
-    serial = functools.cache(functools.partial(in_c, program, "serial", repeats=1))
-    round_seconds = in_c(program, "serial", 5000)[0] / (5000 * STEPS * WORKERS)
-    found: dict[str, list[float]] = {}
-    for _ in range(5):
-        for name in ("covey threads", "covey processes", "OpenMP", "oneTBB"):
-            stencil = functools.partial(in_c, program, name)
-            found.setdefault(name, []).append(metg(stencil, serial, round_seconds))
+def c_rows(turns: int | None) -> list[Row]:
+    serial = functools.cache(functools.partial(in_c, "serial", repeats=1))
+    round_seconds = in_c("serial", 5000)[0] / (5000 * STEPS * WORKERS)
+    found = harness.take_turns(
+        ("covey threads", "covey processes", "OpenMP", "oneTBB"),
+        lambda name: metg(functools.partial(in_c, name), serial, round_seconds),
+        turns or 5,
+    )
     processes = {"covey processes": found.pop("covey processes")}
     peers = {name: found[name] for name in ("OpenMP", "oneTBB")}
     return [
@@ -130,7 +115,7 @@ def timed(run: Callable[..., Any], *args: Any, repeats: int = 1) -> tuple[float,
     return statistics.median(seconds), answer
 
 
-def python_rows(_: str) -> list[Row]:
+def python_rows(turns: int | None) -> list[Row]:
     def serial(rounds: int) -> tuple[float, int]:
         return 0, serially(rounds % 2)  # two rounds undo each other
 
@@ -138,7 +123,7 @@ def python_rows(_: str) -> list[Row]:
     with covey.ProcessPoolExecutor(WORKERS) as ours:
         on_covey(ours, 0)
         stencil = functools.partial(timed, on_covey, ours, repeats=5)
-        found = {"covey": [metg(stencil, serial, round_seconds) for _ in range(3)]}
+        found = {"covey": [metg(stencil, serial, round_seconds) for _ in range(turns or 3)]}
     with concurrent.futures.ProcessPoolExecutor(WORKERS) as theirs:
         on_dask(theirs, 0, 10)
         found["dask"] = [metg(functools.partial(timed, on_dask, theirs), serial, round_seconds)]
@@ -167,7 +152,7 @@ def by_hand(pool: concurrent.futures.Executor, value: float) -> Any:
     ).result()
 
 
-def pipeline_rows(_: str) -> list[Row]:
+def pipeline_rows(turns: int | None) -> list[Row]:
     found: dict[str, list[float]] = {}
     for name, kind, run, repeats in (
         ("covey submit_after", covey.ProcessPoolExecutor, chained, 9),
@@ -176,22 +161,22 @@ def pipeline_rows(_: str) -> list[Row]:
     ):
         with kind(WORKERS) as pool:
             run(pool, 0.5)
-            for value in range(1, repeats + 1):
+            for value in range(1, (turns or repeats) + 1):
                 seconds, answer = timed(run, pool, float(value))
                 assert answer == 2 * value * (ARRAY_BYTES // 8), "a wrong answer"
                 found.setdefault(name, []).append(seconds * 1e3)
     return [row("Python: three stages that pass 64 MB", "ms", 3, found)]
 
 
-def growth_rows(program: str) -> list[Row]:
+def growth_rows(turns: int | None) -> list[Row]:
     def growth(seconds_for: Callable[[int], float]) -> float:
         return seconds_for(1_000_000 // WORKERS) / seconds_for(100_000 // WORKERS) / 10
 
     def c_seconds(name: str, steps: int) -> float:
-        return float(in_c(program, name, 0, steps, 1)[0])
+        return float(in_c(name, 0, steps, 1)[0])
 
     found = {
-        f"{name} in C": [growth(functools.partial(c_seconds, name)) for _ in range(2)]
+        f"{name} in C": [growth(functools.partial(c_seconds, name)) for _ in range(turns or 2)]
         for name in ("covey threads", "covey processes")
     }
     with covey.ProcessPoolExecutor(WORKERS) as pool:
@@ -202,16 +187,6 @@ def growth_rows(program: str) -> list[Row]:
 ROWS = {"c": c_rows, "python": python_rows, "pipeline": pipeline_rows, "growth": growth_rows}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the built bench_graph")
-    parser.add_argument("json", type=Path, help="where to write the figures, for report.py")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    options = parser.parse_args()
-    multiprocessing.set_start_method("fork")
-    rows = [found for name in options.rows for found in ROWS[name](options.program)]
-    options.json.write_text(json.dumps(rows, indent=1))
-
-
 if __name__ == "__main__":
-    main()
+    multiprocessing.set_start_method("fork")
+    harness.main(__doc__, {"graph": ROWS})

@@ -1,16 +1,18 @@
 """Runs the MPI benchmark: every contender of a row in turn, several times over."""
 
-import argparse
 import json
 import os
-import statistics
-import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import harness
+import report
+
 HERE = Path(__file__).resolve().parent
+ENOUGH = 6  # Seconds after which a contender gives no more samples.
 Figures = dict[str, float]
 
 
@@ -103,52 +105,28 @@ TRIALS = {
 }
 
 
-def launch(program: str, trial: Trial, way: str) -> Figures:
+def launch(trial: Trial, contender: str) -> Figures:
     """A way is one word for the C program, or two for executors.py."""
+    way = trial.ways[contender]
     command = [str(HERE.parents[1] / "scripts/mpiexec"), "-n", str(trial.ranks)]
     if " " in way:
         switch = ["covey", "--mpi"] if way.startswith("covey") else ["mpi4py.futures"]
         script = [str(HERE / "executors.py"), *way.split(), str(trial.ranks)]
         command += [sys.executable, "-m", *switch, *script]
     else:
-        command += [program, way]
+        command += [harness.program("mpi"), way]
     environment = {**os.environ, "COVEY_BTL": f"self,{trial.transport}"}
-    figures: Figures = json.loads(subprocess.check_output(command, env=environment, timeout=120))
+    figures: Figures = json.loads(harness.output_of(*command, env=environment))
     return figures
 
 
-def spread(values: list[float]) -> Figures:
-    return {"median": statistics.median(values), "low": min(values), "high": max(values)}
-
-
-def measure(program: str, trial: Trial, repeats: int) -> list[dict[str, object]]:
-    rounds = [
-        {who: launch(program, trial, way) for who, way in trial.ways.items()}
-        for _ in range(repeats)
-    ]
+def measure(trial: Trial, rounds: int | None) -> list[report.Row]:
+    samples = harness.take_turns(trial.ways, partial(launch, trial), rounds or 5, ENOUGH)
     return [
-        {
-            "row": f"MPI: {column.title}",
-            "unit": column.unit,
-            "higher_is_better": column.higher_is_better,
-            "target": column.target,
-            "results": {who: spread([column.read(r[who]) for r in rounds]) for who in trial.ways},
-        }
-        for column in trial.columns
+        harness.row(title, unit, higher_is_better, target, harness.summarize(samples, read))
+        for title, unit, higher_is_better, read, target in trial.columns
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the built bench_mpi")
-    parser.add_argument("json", type=Path, help="where to write the figures, for report.py")
-    parser.add_argument("--rows", nargs="+", choices=TRIALS, default=list(TRIALS))
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-    trials = (TRIALS[name] for name in options.rows)
-    rows = [row for trial in trials for row in measure(options.program, trial, options.repeats)]
-    options.json.write_text(json.dumps(rows, indent=1))
 
 
 if __name__ == "__main__":
-    main()
+    harness.main(__doc__, {"mpi": {key: partial(measure, trial) for key, trial in TRIALS.items()}})

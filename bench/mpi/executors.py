@@ -1,7 +1,7 @@
 """executors.py LIBRARY WORK RANKS: one measurement of an MPIPoolExecutor, covey's or mpi4py's.
 
 Run it under that library's switch. Rank 0 submits, and each other rank has one worker, but for the
-sleeps. The work is repeated until a second has passed.
+sleeps. The work is repeated until half a second has passed.
 """
 
 import importlib
@@ -14,7 +14,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 BURST = 5000
-LEAST_SECONDS = 1.0
+LEAST_SECONDS = 0.5
 ROWS = 64
 SLEEPERS = 32
 

@@ -4,25 +4,22 @@ Each run is a new interpreter, and the contenders take turns. A cold figure is t
 the imports, with the workers' start; a warm one is the median of the calls that follow.
 """
 
-import argparse
 import asyncio
 import concurrent.futures
 import functools
 import json
 import multiprocessing
-import os
+import operator
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+import harness
 import report
+from harness import WORKERS
 
-WORKERS = int(os.environ.get("WORKERS", "2"))
 WARM_CALLS = 3
 ROUND_TRIPS = 2000
 FORKED = "covey, forked"
@@ -130,110 +127,71 @@ async def round_trips(contender: str) -> dict[str, Any]:
     return {"warm": (time.perf_counter() - start) / ROUND_TRIPS * 1e6, "answer": answer}
 
 
-# The work, its peer and unit, and the target for each figure.
-JOBS: dict[str, tuple[Callable[[str], dict[str, Any]], str, str, dict[str, float]]] = {
-    "GridSearchCV": (
-        functools.partial(under_joblib, grid_search),
-        "loky",
-        "s",
-        {"warm": 1, "cold": 1.5},
-    ),
-    "cross_val_score": (
-        functools.partial(under_joblib, cross_validation),
-        "loky",
-        "s",
-        {"warm": 1, "cold": 1.5},
-    ),
-    "256 MiB array, 64 tasks that each read a block": (
-        functools.partial(under_joblib, functools.partial(on_large_array, 64, sum_of_block)),
-        "loky",
-        "s",
-        {"warm": 1.5},
-    ),
-    "256 MiB array, 8 tasks that each read all": (
-        functools.partial(under_joblib, functools.partial(on_large_array, 8, sum_of_all)),
-        "loky",
-        "s",
-        {"warm": 1.5},
-    ),
-    "256 MiB array, 16 tasks of 25 ms": (
-        functools.partial(under_joblib, functools.partial(on_large_array, 16, busy_with_row)),
-        "loky",
-        "s",
-        {"warm": 1.5},
-    ),
-    "32 results of 8 MiB": (
-        functools.partial(under_joblib, large_results),
-        "loky",
-        "s",
-        {"warm": 1.5},
-    ),
-    "Parallel, 20,000 calls": (
-        functools.partial(under_joblib, tiny_calls),
-        "loky",
-        "s",
-        {"warm": 2},
-    ),
-    "Parallel, 20,000 calls, one delayed()": (
-        functools.partial(under_joblib, prepared_calls),
-        "loky",
-        "s",
-        {"warm": 2},
-    ),
-    "Awaited round trip": (
+class Job(NamedTuple):
+    title: str
+    run: Callable[[str], dict[str, Any]]
+    targets: dict[str, float]  # for the warm figure, and perhaps the cold one
+    others: tuple[str, ...] = ()
+    peer: str = "loky"
+    unit: str = "s"
+
+
+def joblib_job(
+    title: str, prepare: Callable[[], Callable[[], object]], *others: str, **targets: float
+) -> Job:
+    return Job(title, functools.partial(under_joblib, prepare), targets, others)
+
+
+def array_job(title: str, tasks: int, task: Callable[[Any, int], float]) -> Job:
+    prepare = functools.partial(on_large_array, tasks, task)
+    return joblib_job(f"256 MiB array, {tasks} tasks {title}", prepare, warm=1.5)
+
+
+# "sequential" is what joblib itself takes, with no pool at all.
+JOBS = {
+    "search": joblib_job("GridSearchCV", grid_search, FORKED, warm=1, cold=1.5),
+    "validation": joblib_job("cross_val_score", cross_validation, FORKED, warm=1, cold=1.5),
+    "blocks": array_job("that each read a block", 64, sum_of_block),
+    "whole": array_job("that each read all", 8, sum_of_all),
+    "slow": array_job("of 25 ms", 16, busy_with_row),
+    "results": joblib_job("32 results of 8 MiB", large_results, warm=1.5),
+    "calls": joblib_job("Parallel, 20,000 calls", tiny_calls, "sequential", warm=2),
+    "prepared": joblib_job("the same with one delayed()", prepared_calls, "sequential", warm=2),
+    "await": Job(
+        "awaited round trip",
         lambda contender: asyncio.run(round_trips(contender)),
-        "run_in_executor",
-        "µs",
         {"warm": 5},
+        peer="run_in_executor",
+        unit="µs",
     ),
 }
 
 
-def rows_for(name: str, repeats: int) -> list[report.Row]:
-    _, peer, unit, targets = JOBS[name]
-    runs: dict[str, list[dict[str, Any]]] = {"covey": [], peer: []}
-    if "cold" in targets:
-        runs[FORKED] = []
-    if name.startswith("Parallel"):
-        runs["sequential"] = []  # what joblib itself takes, with no pool at all
-    for _ in range(repeats):
-        for contender, found in runs.items():
-            command = [sys.executable, __file__, "--one", name, contender]
-            found.append(json.loads(subprocess.check_output(command)))
-    if len({repr(run["answer"]) for found in runs.values() for run in found}) > 1:
-        raise SystemExit(f"{name}: the answers differ")
+def measure(key: str, rounds: int | None) -> list[report.Row]:
+    job, answers = JOBS[key], set()
+
+    def sample(contender: str) -> Any:
+        run = json.loads(harness.output_of(sys.executable, __file__, "--one", key, contender))
+        answers.add(repr(run["answer"]))
+        return run
+
+    samples = harness.take_turns(["covey", job.peer, *job.others], sample, rounds or 3)
+    if len(answers) > 1:
+        raise AssertionError("the answers differ")
     return [
-        {
-            "row": f"{name}, {kind}" if len(targets) > 1 else name,
-            "unit": unit,
-            "higher_is_better": False,
-            "target": {"ratio": target, "to": [peer]},
-            "results": {who: spread([run[kind] for run in found]) for who, found in runs.items()},
-        }
-        for kind, target in targets.items()
+        harness.row(
+            f"{job.title}, {kind}" if len(job.targets) > 1 else job.title,
+            job.unit,
+            False,
+            {"ratio": target, "to": [job.peer]},
+            harness.summarize(samples, operator.itemgetter(kind)),
+        )
+        for kind, target in job.targets.items()
     ]
 
 
-def spread(figures: list[float]) -> dict[str, float]:
-    return {"median": statistics.median(figures), "low": min(figures), "high": max(figures)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", default=[""], help="parts of the names of rows")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.one:
-        print(json.dumps(JOBS[options.one[0]][0](options.one[1])))
-        return
-    names = [name for name in JOBS if any(part in name for part in options.rows)]
-    rows = [row for name in names for row in rows_for(name, options.repeats)]
-    print(report.table(rows))
-    if options.json:
-        options.json.write_text(json.dumps(rows))
-
-
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["--one"]:
+        print(json.dumps(JOBS[sys.argv[2]].run(sys.argv[3])))
+    else:
+        harness.main(__doc__, {"adopting": {key: functools.partial(measure, key) for key in JOBS}})

@@ -5,23 +5,23 @@ giving samples, in rotating order, and are stopped in between, so that one that 
 hangs costs the others nothing. Every result is checked.
 """
 
-import argparse
 import contextlib
 import json
 import os
 import select
 import signal
-import statistics
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from contenders import CONTENDERS
+import harness
+import report
+from checkpoints import CHECKPOINTS
 from jobs import JOBS, Job
 from maps import MAPS
-from rows import ROWS
+from rows import ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 PATIENCE = 30  # Seconds for one sample.
@@ -78,24 +78,6 @@ class Entrant:
         if self.process:
             self.process.communicate()
 
-    def memory_summary(self, unit: int) -> dict[str, Any]:
-        if self.failure:
-            return {"failed": self.failure}
-        peaks = [sample["peak_bytes"] / unit for sample in self.samples]
-        return {"median": statistics.median(peaks), "low": min(peaks), "high": max(peaks)}
-
-    def summary(self) -> dict[str, Any]:
-        if self.failure:
-            return {"failed": self.failure}
-        values = [sample["value"] for sample in self.samples]
-        cpu = [sample["cpu_per_wall"] for sample in self.samples]
-        return {
-            "median": statistics.median(values),
-            "low": min(values),
-            "high": max(values),
-            "cpu_per_wall": None if None in cpu else statistics.median(cpu),
-        }
-
 
 def check_answers(entrants: dict[str, Entrant]) -> None:
     """Where a row has a serial run, that gives the right answer."""
@@ -106,10 +88,8 @@ def check_answers(entrants: dict[str, Entrant]) -> None:
                 entrant.failure = "wrong result"
 
 
-def measure(key: str, chosen: list[str], rounds: int | None) -> list[dict[str, Any]]:
-    row = (ROWS | MAPS | JOBS)[key]
-    names = [name for name in row.contenders if not chosen or name in (*chosen, "serial")]
-    entrants = {name: Entrant(key, name) for name in names}
+def measure(key: str, row: Row, rounds: int | None) -> list[report.Row]:
+    entrants = {name: Entrant(key, name) for name in row.contenders}
     order = list(entrants.values())
     try:
         for _ in range(rounds or row.rounds):
@@ -121,55 +101,21 @@ def measure(key: str, chosen: list[str], rounds: int | None) -> list[dict[str, A
         for entrant in order:
             entrant.close()
     check_answers(entrants)
-    found = {
-        "row": f"{'Job' if isinstance(row, Job) else 'Python'}: {row.title}",
-        "unit": row.unit,
-        "higher_is_better": row.higher_is_better,
-        "target": row.target,
-        "results": {name: entrant.summary() for name, entrant in entrants.items()},
-    }
-    if not isinstance(row, Job):
-        return [found]
-    memory = {
-        "row": "… its peak memory",
-        "unit": "MiB",
-        "higher_is_better": False,
-        "target": row.memory_target,
-        "results": {name: entrant.memory_summary(1 << 20) for name, entrant in entrants.items()},
-    }
-    return [found, memory]
-
-
-def main() -> int:
-    sys.path.append(str(HERE.parent))
-    import report
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", action="store_true", help="the real jobs, not the other rows")
-    parser.add_argument("--maps", action="store_true", help="the kinds of item, likewise")
-    for flag, known in (("--rows", [*ROWS, *MAPS, *JOBS]), ("--contenders", list(CONTENDERS))):
-        names = f"any of: {', '.join(known)}"
-        parser.add_argument(flag, nargs="+", choices=known, metavar="X", help=names)
-    parser.add_argument("--rounds", type=int, help="samples of each (default: up to 5, by row)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
-    options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the entrants are closed.
-
-    rows = []
-    for key in options.rows or (JOBS if options.jobs else MAPS if options.maps else ROWS):
-        start = time.monotonic()
-        rows += measure(key, options.contenders or [], options.rounds)
-        print(f"{key}: {time.monotonic() - start:.1f} s", file=sys.stderr)
-    print(report.table(rows))
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1) + "\n")
-    return any(
-        "failed" in result
-        for row in rows
-        for name, result in row["results"].items()
-        if report.ours(name)
-    )
+    samples = {name: entrant.failure or entrant.samples for name, entrant in entrants.items()}
+    results = harness.summarize(samples, lambda one: one["value"], lambda one: one["cpu_per_wall"])
+    found = [harness.row(row.title, row.unit, row.higher_is_better, row.target, results)]
+    if isinstance(row, Job):
+        peaks = harness.summarize(samples, lambda one: one["peak_bytes"] / (1 << 20))
+        found.append(harness.row("… its peak memory", "MiB", False, row.memory_target, peaks))
+    return found
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parts = {"python": ROWS, "jobs": JOBS, "maps": MAPS, "checkpoints": CHECKPOINTS}
+    harness.main(
+        __doc__,
+        {
+            part: {key: partial(measure, key, row) for key, row in rows.items()}
+            for part, rows in parts.items()
+        },
+    )

@@ -5,26 +5,23 @@ queue or dict and fresh processes, which are running before the clock starts. Ev
 is checked.
 """
 
-import argparse
 import contextlib
 import dataclasses
-import json
 import multiprocessing
-import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import faster_fifo
+import harness
+import report
 from meters import require
 
 import covey
 
 FORK = multiprocessing.get_context("fork")
-PATIENCE = 60  # Seconds for one call. faster-fifo has no call that waits for ever.
+PATIENCE = 20  # Seconds for one call. faster-fifo has no call that waits for ever.
 SAMPLE_SECONDS = 0.15
 
 
@@ -166,41 +163,22 @@ def calibrate(sample: Callable[[int], float]) -> int:
         count *= 3
 
 
-def measure(known: Rows, key: str, rounds: int) -> dict[str, Any]:
+def measure(known: Rows, key: str, rounds: int | None) -> list[report.Row]:
     title, work, contenders, target = known[key]
-    counts = {name: calibrate(partial(work, new)) for name, new in contenders.items()}
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    order = list(contenders)
-    for _ in range(rounds):
-        for name in order:
-            samples[name].append(work(contenders[name], counts[name]))
-        order = order[1:] + order[:1]
-    return {
-        "row": f"Python: {title}",
-        "unit": "per s",
-        "higher_is_better": True,
-        "target": target,
-        "results": {
-            name: {"median": statistics.median(rates), "low": min(rates), "high": max(rates)}
-            for name, rates in samples.items()
-        },
-    }
+    counts: dict[str, int] = {}
+
+    def sample(name: str) -> float:
+        if name not in counts:
+            counts[name] = calibrate(partial(work, contenders[name]))
+        return work(contenders[name], counts[name])
+
+    results = harness.summarize(harness.take_turns(contenders, sample, rounds or 5))
+    return [harness.row(title, "per s", True, target, results)]
 
 
-def main(known: Rows, description: str | None) -> None:
-    sys.path.append(str(Path(__file__).resolve().parent.parent))
-    import report
-
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rows", nargs="+", choices=list(known), default=list(known))
-    parser.add_argument("--rounds", type=int, default=5, help="samples of each (default: 5)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
-    options = parser.parse_args()
-    rows = [measure(known, key, options.rounds) for key in options.rows]
-    print(report.table(rows))
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1) + "\n")
+def main(part: str, known: Rows, description: str | None) -> None:
+    harness.main(description, {part: {key: partial(measure, known, key) for key in known}})
 
 
 if __name__ == "__main__":
-    main(ROWS, __doc__)
+    main("ipc", ROWS, __doc__)

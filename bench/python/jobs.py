@@ -155,17 +155,21 @@ def job(title: str, samples: Callable[[str], Samples], ratio: float = 0, mebibyt
     """The targets are a ratio to joblib, and little more memory than one copy of the data."""
     target = {"ratio": ratio, "to": ["joblib"]} if ratio else None
     memory_target = {"at_most": 1.2 * mebibytes} if mebibytes else None
-    return Job(title, "s", False, target, samples, rounds=3, memory_target=memory_target)
+    return Job(title, "s", False, target, samples, memory_target=memory_target)
 
 
 JOBS: dict[str, Row] = {
-    "array-map": job("256 MiB array in a map, 64 tasks", array_in_map, 1.5, 256),
-    "array-submit": job("256 MiB array in 24 submits", array_in_submits, 1.5, 256),
+    "array-map": job(
+        "256 MiB array in a map, 64 tasks that each read a row", array_in_map, 1.5, 256
+    ),
+    "array-submit": job(
+        "256 MiB array in 24 submits that each read a row", array_in_submits, 1.5, 256
+    ),
     "frame": job("128 MiB DataFrame in 24 submits", data_frame, 1.5, 128),
     "whole-array": job("24 tasks that each read all of 256 MiB", whole_array, 1.5, 256),
     "dict": job("dict of 300,000 entries, 24 tasks", shared_dict, 10),
     "algebra": job("NumPy linear algebra", linear_algebra, 1),
-    "results": job("32 results of 32 MiB", large_results, 2, 1024),
+    "results": dataclasses.replace(job("32 results of 32 MiB", large_results, 0, 1024), target=10),
     "stages": job("8 stages that pass 64 MiB on", stages, 3),
     "bytes-submit": job("32 MiB of bytes in 24 submits", large_bytes, 2, 32 * (1 + WORKERS)),
     "polars": dataclasses.replace(

@@ -14,7 +14,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from checkpoints import CHECKPOINTS
 from contenders import CONTENDERS, FORK, Pool
 from meters import Sample, timed
 from rows import WORKERS, Row
@@ -144,5 +143,4 @@ MAPS = {
     "map-recycling": Row("Pool.map with maxtasksperchild=1", "ms", False, 1, recycling, POOLS),
     "map-threads": pool_row(Kind("ints", each(int, 200_000)), "ThreadPool", THREAD_POOLS),
     **{f"stream-{name}": stream_row(kind) for name, kind in KINDS.items()},
-    **CHECKPOINTS,
 }

@@ -224,6 +224,7 @@ def parse_library(contender: str) -> Samples:
     left_out = {"site-packages", "test", "tests", "idle_test"}
     modules = sorted(library.rglob("*.py"))
     paths = [str(p) for p in modules if left_out.isdisjoint(p.relative_to(library).parts)]
+    paths = paths[::2]
     pool = CONTENDERS[contender](WORKERS)
     chunks = {} if contender in OURS else {"chunksize": 8}
     pool.map(parse, paths[:16], **chunks)
@@ -254,7 +255,7 @@ ROWS = {
     "bytes": Row("echo of 1 MiB of bytes", "GB/s", True, 10, echo_bytes),
     "array": Row("echo of a 64 MiB array", "GB/s", True, 8, echo_array),
     "efficiency": Row("efficiency on 100 µs tasks", "%", True, {"at_least": 90}, efficiency),
-    "start": Row("start, first result, shut down", "ms", False, 1, life_cycle, rounds=25),
+    "start": Row("start, first result, shut down", "ms", False, 1, life_cycle, rounds=11),
     "threads": Row("no-op tasks on threads", "tasks/s", True, 5, no_op_tasks, THREADS),
     "per_worker": Row(
         "a task with a per_worker argument, over a plain one",
@@ -303,7 +304,7 @@ ROWS = {
         "held after a 1 GiB burst", "MiB", False, None, burst, ("covey", "multiprocessing.Pool"), 1
     ),
     "parse": Row(
-        "ast.parse over the standard library",
+        "ast.parse over half of the standard library",
         "s",
         False,
         1,

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 
+from checkpoints import CHECKPOINTS
 from jobs import JOBS
 from maps import MAPS
 from meters import GivenUp
@@ -17,7 +18,7 @@ if __name__ == "__main__":
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        samples = (ROWS | MAPS | JOBS)[row].samples(contender)
+        samples = (ROWS | MAPS | JOBS | CHECKPOINTS)[row].samples(contender)
         while os.read(0, 1):
             print(json.dumps(dataclasses.asdict(next(samples))), file=answers, flush=True)
     except GivenUp as reason:

@@ -119,4 +119,4 @@ ROWS: ipc.Rows = {
 }
 
 if __name__ == "__main__":
-    ipc.main(ROWS, __doc__)
+    ipc.main("streams", ROWS, __doc__)

@@ -1,12 +1,10 @@
-#!/usr/bin/env python3
-"""Runs the C benchmark: every contender of a row in turn, several times over."""
+"""Runs the C programs of bench/c and bench/loops, in a new process for each sample."""
 
-import argparse
-import json
-import statistics
-import subprocess
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
+
+import harness
+import report
 
 
 class Row(NamedTuple):
@@ -14,7 +12,7 @@ class Row(NamedTuple):
     unit: str
     higher_is_better: bool
     target: object  # as report.py reads it
-    repeats: int = 7
+    rounds: int = 7
     measures: str | None = None  # the program's row, if that has another name
     contenders: tuple[str, ...] = ()  # default: all that can take part, but for covey.hpp
 
@@ -34,12 +32,21 @@ ROWS = {
     "cpp-processes": beside_c("processes"),
     "map": Row("map of no-op items", "items/s", True, {"ratio": 3, "to": ["libuv"]}),
     "round-trip": Row("round trip", "µs", False, "5x libuv and GLib; ahead of oneTBB"),
-    "busy": Row("round trip, every core busy", "µs", False, {"ratio": 0.5, "to": ["fork and pipes"]}, 15),
+    "busy": Row(
+        "round trip, every core busy", "µs", False, {"ratio": 0.5, "to": ["fork and pipes"]}, 11
+    ),
     "efficiency": Row("efficiency on 10 µs tasks", "%", True, {"at_least": 85}, 5),
     "echo": Row("echo of 64 MiB", "GB/s", True, 0.5, 5),
     "64k": Row("64 KiB there and back, four in flight", "trips/s", True, NEAR_SHARED_MEMORY),
     "64k-memory": Row("… its peak memory", "MiB", False, None, 3),
-    "windows": Row("64 KiB, slowest of 2 to 64 in flight", "trips/s", True, NEAR_SHARED_MEMORY, 3),
+    "windows": Row(
+        "64 KiB, slowest of 2 to 64 in flight",
+        "trips/s",
+        True,
+        NEAR_SHARED_MEMORY,
+        3,
+        contenders=("covey processes", "shared memory"),
+    ),
     "1m": Row("1 MiB there and back, four in flight", "trips/s", True, NEAR_SHARED_MEMORY, 5),
     "1m-memory": Row("… its peak memory", "MiB", False, None, 3),
     "image": Row("scaling a 256 MiB image in place", "ms of CPU", False, 0.83, 5),
@@ -58,52 +65,48 @@ ROWS = {
 }
 
 
-def output_of(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def through_join(ratio: float) -> dict[str, object]:
+    return {"ratio": ratio, "of": ["covey"]}
 
 
-def measure(program: str, name: str, contenders: list[str], repeats: int) -> dict[str, object]:
-    row = ROWS[name]
-    samples: dict[str, list[list[float]]] = {contender: [] for contender in contenders}
-    for _ in range(repeats):
-        for contender in contenders:
-            output = output_of(program, row.measures or name, contender)
-            samples[contender].append(list(map(float, output.split())))
-    results = {}
-    for contender, pairs in samples.items():
-        figures, loads = zip(*pairs, strict=True)
-        results[contender] = {
-            "median": statistics.median(figures),
-            "low": min(figures),
-            "high": max(figures),
-            "cpu_per_wall": statistics.median(loads) or None,
-        }
-    return {
-        "row": f"C: {row.title}",
-        "unit": row.unit,
-        "higher_is_better": row.higher_is_better,
-        "target": row.target,
-        "results": results,
-    }
+LOOPS = {
+    "slow-start": Row("loop whose first items are slow", "ms", False, 1, 5),
+    "short-loop": Row("loop over 1,000 square roots", "µs", False, 0.9, 5),
+    "long-loop": Row("loop over 1M square roots", "ms", False, 0.9, 5),
+    "short-sum": Row("sum of 1,000 square roots", "µs", False, 0.9, 5),
+    "long-sum": Row("sum of 1M square roots", "ms", False, 0.9, 5),
+    "nested": Row("loop over 64 sums", "ms", False, 0.9, 5),
+    "tree": Row("lopsided tree of 20 µs leaves", "ms", False, 1, 5),
+    "quicksort": Row("quicksort of 500,000 keys", "ms", False, 1, 5),
+    "queens": Row("12 queens", "ms", False, through_join(2), 5),
+    "calls": Row("tree of a million empty calls", "ms", False, through_join(3), 5),
+    "wavefront": Row("wavefront of 2 µs cells", "ms", False, 1, 5),
+    "busy-8": Row("8 workers on random trees, time busy", "%", True, {"at_least": 90}, 3),
+    "busy-32": Row("32 workers on random trees, time busy", "%", True, {"at_least": 90}, 3),
+}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the built bench_c")
-    parser.add_argument("json", type=Path, help="where to write the figures, for report.py")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--only", default="", help="part of the names of the contenders to run")
-    parser.add_argument("--repeats", type=int, help="default: between 1 and 7, by row")
-    options = parser.parse_args()
+def measure(part: str, key: str, row: Row, rounds: int | None) -> list[report.Row]:
+    program = harness.program(part)
+    pairs = [line.split("\t") for line in harness.output_of(program).splitlines()]
+    usual = [who for name, who in pairs if name == key and not who.startswith("covey.hpp")]
+    if not (contenders := row.contenders or usual):
+        raise LookupError(f"{program} has no row {key}")
 
-    pairs = [line.split("\t") for line in output_of(options.program).splitlines()]
-    rows = []
-    for name in options.rows:
-        usual = [who for row, who in pairs if row == name and not who.startswith("covey.hpp")]
-        contenders = [who for who in ROWS[name].contenders or usual if options.only in who]
-        rows.append(measure(options.program, name, contenders, options.repeats or ROWS[name].repeats))
-    options.json.write_text(json.dumps(rows, indent=1))
+    def sample(contender: str) -> tuple[float, float | None]:
+        figure, load = harness.output_of(program, row.measures or key, contender).split()
+        return float(figure), float(load) or None
+
+    samples = harness.take_turns(contenders, sample, rounds or row.rounds)
+    results = harness.summarize(samples, lambda pair: pair[0], lambda pair: pair[1])
+    return [harness.row(row.title, row.unit, row.higher_is_better, row.target, results)]
 
 
 if __name__ == "__main__":
-    main()
+    harness.main(
+        __doc__,
+        {
+            part: {key: partial(measure, part, key, row) for key, row in rows.items()}
+            for part, rows in (("c", ROWS), ("loops", LOOPS))
+        },
+    )
