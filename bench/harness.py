@@ -139,9 +139,9 @@ def attempt(key: str, measurement: Measurement, rounds: int | None, limit: int) 
 
 
 def has_failed(rows: list[Row]) -> bool:
-    """A peer may fail: some are stopped for being too slow."""
-    results = (item for row in rows for item in row["results"].items())
-    return any("failed" in result for name, result in results if report.ours(name))
+    """A peer that fails could have been the best. Only stopping a slow one is intended."""
+    reasons = (result.get("failed") for row in rows for result in row["results"].values())
+    return any(reason and not reason.startswith("stopped after") for reason in reasons)
 
 
 def main(

@@ -99,7 +99,10 @@ def polars_frame(contender: str) -> Samples:
 
 
 def large_bytes(contender: str) -> Samples:
-    return submits(contender, job_tasks.byte_at, os.urandom(32 * MIB))
+    """No contender is stopped, since joblib too copies the bytes for each task."""
+    data, task = os.urandom(32 * MIB), job_tasks.byte_at
+    items = [(data, index) for index in range(24)]
+    return run(contender, lambda pool: pool.all_at_once(task, items), [*map(task, items)])
 
 
 def stages(contender: str) -> Samples:
