@@ -112,7 +112,7 @@ int covey_task_worker(const covey_task *task)
 {
     if (!task)
         return covey__error(COVEY_EINVAL, "the task is NULL");
-    return task->thread ? task->keep_slot(task) : task->worker;
+    return task->thread ? task->number_of(task) : task->worker;
 }
 
 const void *covey_task_shared(const covey_task *task, size_t *size)

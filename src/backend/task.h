@@ -38,7 +38,7 @@ struct covey_task {
     struct covey__this_thread *thread;
     const _Atomic uint8_t *stage;             /* of the job that it is part of */
     const atomic_int *mode;                   /* of its pool */
-    int (*keep_slot)(const covey_task *task); /* gives its number, which replaces `worker` */
+    int (*number_of)(const covey_task *task); /* takes the place of `worker` */
 
     void *loop_context; /* NULL between tasks */
 

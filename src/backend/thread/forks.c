@@ -128,14 +128,12 @@ static bool is_done(struct covey__fork *fork)
 /* F6. Gives a fork if the last look finds one. */
 static struct covey__fork *sleep_on(struct covey__thread_worker *worker, struct covey__fork *fork)
 {
-    struct covey__spares *spares = &worker->frame.threads->spares;
     atomic_fetch_or(&fork->state, COVEY__SLEEPERS);
     struct covey__fork *found = steal(worker, fork);
     if (!found) {
-        bool has_slot = !covey__worker_is_stand_in(worker) || worker->slot_for_number;
-        atomic_fetch_add(&spares->blocked_slots, has_slot);
+        struct covey__number *number = covey__number_suspend(worker);
         covey__futex_wait(&fork->state, COVEY__SLEEPERS, COVEY_FOREVER, COVEY__PRIVATE);
-        atomic_fetch_sub(&spares->blocked_slots, has_slot);
+        covey__number_resume(number);
     }
     return found;
 }
@@ -169,7 +167,7 @@ COVEY__OUT_OF_LINE bool covey__forks_help(struct covey__thread_worker *worker)
     covey__worker_add_depth(worker, 1);
     run(worker, fork);
     covey__worker_add_depth(worker, -1);
-    worker->keeps_slot = false;
+    covey__number_release(worker);
     worker->now = 0;
     report_done(fork);
     return true;

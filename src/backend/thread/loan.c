@@ -109,7 +109,7 @@ void covey__loan_leave(struct covey__thread_worker *lender, const sigset_t *befo
 {
     covey__worker_set_current(NULL);
     lender->loops--;
-    lender->keeps_slot = false;
+    covey__number_release(lender);
     atomic_store_explicit(&lender->callers_signals, 0, memory_order_relaxed);
     covey__loan_end(lender);
     pthread_sigmask(SIG_SETMASK, before, NULL);

@@ -124,6 +124,17 @@ void covey__threads_cut_runs(struct covey__threads *threads)
     cut_each(threads, false);
 }
 
+bool covey__threads_have_runs(struct covey__threads *threads)
+{
+    bool any = false;
+    for (int i = 0; i < threads->queue_count && !any; i++) {
+        covey__lock(&threads->queues[i].lock);
+        any = !covey__list_empty(&threads->queues[i].runs);
+        covey__unlock(&threads->queues[i].lock);
+    }
+    return any;
+}
+
 void covey__queue_cancel_rest(struct covey__queue *queue, const struct covey__job *job)
 {
     struct covey__link *link = queue->runs.next;

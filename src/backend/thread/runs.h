@@ -63,6 +63,9 @@ void covey__queue_cancel_rest(struct covey__queue *queue, const struct covey__jo
 /* Cuts all the runs that workers have claimed. */
 void covey__threads_cut_runs(struct covey__threads *threads);
 
+/* Whether there is any such run. */
+bool covey__threads_have_runs(struct covey__threads *threads);
+
 /* When the last worker has left. */
 void covey__threads_stop_timer(struct covey__threads *threads);
 

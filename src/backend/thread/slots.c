@@ -14,11 +14,10 @@
 static void initialize(struct covey__thread_worker *worker, struct covey__threads *threads,
                        int index)
 {
-    worker->index = worker->number = index;
+    worker->index = worker->last_slot = index;
     worker->frame.threads = threads;
     worker->next_slot = worker;
     covey__deque_init(&worker->deque);
-    covey__lock(&worker->number_lock);
     covey__threads_prepare_frame(worker);
 }
 
@@ -51,6 +50,16 @@ static int add_slots(struct covey__threads *threads, int count)
     return threads->base.workers == count ? COVEY_OK : covey__system_error(ENOMEM, "add a worker");
 }
 
+/* Nothing else changes the size, so that `vacant` keeps up with it. */
+static void set_size(struct covey__threads *threads, int size)
+{
+    int vacant = 0;
+    for (int i = 0; i < size; i++)
+        vacant += !threads->workers[i]->taken;
+    threads->base.size = size;
+    threads->vacant = vacant;
+}
+
 static void occupy(struct covey__thread_worker *worker)
 {
     worker->taken = true;
@@ -62,6 +71,7 @@ static void occupy(struct covey__thread_worker *worker)
     if (!worker->is_handed_on)
         atomic_store(&worker->tasks, 0);
     worker->frame.threads->present++;
+    worker->frame.threads->vacant -= !covey__worker_is_surplus(worker);
 }
 
 static void note_thread(struct covey__thread_worker *worker)
@@ -70,10 +80,11 @@ static void note_thread(struct covey__thread_worker *worker)
     pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
 }
 
-/* A task that has started goes on in a pool that has shrunk, so a surplus slot will do. */
-struct covey__thread_worker *covey__slot_take_any(struct covey__threads *threads)
+/* A task that was running when its pool shrank goes on, so it may have its surplus slot back. */
+struct covey__thread_worker *covey__slot_take_again(const struct covey__thread_worker *stand_in)
 {
-    for (int i = 0; i < threads->base.workers; i++) {
+    struct covey__threads *threads = stand_in->frame.threads;
+    for (int i = 0; i < threads->base.size || i <= stand_in->last_slot; i++) {
         struct covey__thread_worker *worker = threads->workers[i];
         if (!worker->taken) {
             occupy(worker);
@@ -104,6 +115,7 @@ void covey__slot_free(struct covey__thread_worker *worker)
     worker->is_handed_on = threads->spares.slotless_count > 0;
     worker->tid = 0;
     threads->present--;
+    threads->vacant += !covey__worker_is_surplus(worker);
     covey__event_signal(&threads->slots_changed);
 }
 
@@ -343,11 +355,11 @@ int covey__threads_resize(struct covey__backend *backend, int size)
     int before = backend->size;
     int status = add_slots(threads, size);
     if (status == COVEY_OK)
-        backend->size = size;
+        set_size(threads, size);
     if (status == COVEY_OK && !threads->hosted)
         status = start_threads(threads, before, false);
     if (status != COVEY_OK)
-        backend->size = before;
+        set_size(threads, before);
     for (int i = before; i < backend->size; i++) {
         while (threads->workers[i]->taken && threads->workers[i]->tid == 0)
             covey__slots_await_change(threads, COVEY_FOREVER);

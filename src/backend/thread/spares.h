@@ -11,9 +11,7 @@
  *   do, since a context may belong to its thread.
  * - S2. The threads in the slots may be blocked on a lock that a resuming thread holds. So one that
  *   gets no slot for a while goes on without. It starts only tasks that it waits for.
- * - S3. Such a thread must get a slot when a task asks for its number. If every slot's thread is
- *   itself blocked in a wait, that would deadlock. It then borrows the number of one, as a task
- *   that is run by its waiter does, and from then on the pool's threads keep their slots.
+ *   numbers.h says how it gets a number.
  */
 #ifndef COVEY_BACKEND_THREAD_SPARES_H
 #define COVEY_BACKEND_THREAD_SPARES_H
@@ -29,7 +27,7 @@ struct covey__thread_worker;
 /* The most threads that a pool has beyond its size. A chain of waits needs one for each link. */
 #define COVEY__MOST_SPARES(size) (64 + 4 * (size))
 
-/* The back end's lock guards the lists, and the writing of all but `blocked_slots`. */
+/* The back end's lock guards the lists, and the writing of the rest. */
 struct covey__spares {
     struct covey__link slotless; /* the stand-ins of the threads that have no slot */
     struct covey__link resuming; /* those of them that wait for one, the longest first */
@@ -37,9 +35,8 @@ struct covey__spares {
     struct covey__link unused;   /* those of threads that have left, which thieves may still read */
     atomic_int slotless_count;
     atomic_int resuming_count;
-    atomic_bool is_overdue;   /* the first has waited so long that a running task should yield */
-    atomic_bool is_disabled;  /* S3 */
-    atomic_int blocked_slots; /* whose threads sleep in a wait */
+    atomic_bool is_overdue;  /* the first has waited so long that a running task should yield */
+    atomic_bool is_disabled; /* U2 of numbers.h */
 };
 
 /* Sleeps until the wait is over or its deadline passes. The thread's worker may then be another. */
@@ -48,7 +45,14 @@ void covey__spares_sleep(struct covey__thread_worker *worker, const struct covey
 /* Lets the threads that are resuming go first, if this one may give up its slot. */
 void covey__spares_yield(struct covey__thread_worker *worker);
 
-/* The `keep_slot` of the back end's tasks. */
-int covey__spares_keep_slot(const covey_task *task);
+/*
+ * Takes a free slot in its turn, or gives NULL at the deadline or by S2. The caller holds the back
+ * end's lock, which this lets go meanwhile, and afterwards calls covey__spares_fill_slots().
+ */
+struct covey__thread_worker *covey__spares_await_slot(struct covey__thread_worker *stand_in,
+                                                      int64_t deadline);
+
+/* Starts threads for the empty slots, if there is work for them. */
+void covey__spares_fill_slots(struct covey__threads *threads);
 
 #endif

@@ -272,7 +272,7 @@ static int make_backend(struct covey__backend **backend, const struct covey__bac
     threads->wakeup =
         (struct covey__wakeup){&threads->wakeup_state, &threads->base.workers, COVEY__PRIVATE};
     threads->hosted = hosted;
-    threads->keep_slot = covey__spares_keep_slot;
+    threads->number_of = covey__number_of;
     threads->trim_at = covey__deadline(COVEY__TRIM_NS);
     threads->pid = getpid();
     threads->cpus = covey__usable_cpus();

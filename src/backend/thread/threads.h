@@ -12,6 +12,7 @@
 #include "backend/thread/backend.h"
 #include "backend/thread/forks.h"
 #include "backend/thread/loan.h"
+#include "backend/thread/numbers.h"
 #include "backend/thread/queue.h"
 #include "backend/thread/runs.h"
 #include "backend/thread/spares.h"
@@ -59,11 +60,13 @@ struct covey__thread_worker {
     /* See spares.h. */
     struct covey__thread_worker *stand_in; /* its thread's; NULL if that never gives up a slot */
     int loops;                             /* S1: that its thread has begun and not ended */
-    bool keeps_slot;                       /* S1: a task has seen `number` */
-    int number;                            /* `index`, or what a stand-in has got by the next two */
-    struct covey__thread_worker *slot_for_number; /* held until the thread leaves */
-    struct covey__thread_worker *number_lender;   /* until the task ends that asked */
-    covey__mutex number_lock; /* S3: free only while its thread waits, and nobody borrows */
+    int last_slot; /* `index`, or for a stand-in that of the slot that its thread gave up */
+
+    /* See numbers.h. */
+    struct covey__number number;
+    _Atomic(struct covey__thread_worker *) numbered_by; /* the slot whose number its thread has */
+    covey__mutex asking;                                /* held while its thread gets one */
+    struct covey__thread_worker *slot_for_number; /* U1: a stand-in's, until its thread leaves */
 
     /* See loan.h. A caller that borrows the slot may use all of the above, and the deque. */
     alignas(COVEY__LINE) atomic_int slot_state;
@@ -107,7 +110,7 @@ struct covey__threads {
     size_t stack_size;
     size_t stack_for_loan; /* that a caller needs; SIZE_MAX if none may borrow a slot */
     struct covey__thread_worker *first_slot;
-    int (*keep_slot)(const covey_task *task); /* for its tasks */
+    int (*number_of)(const covey_task *task); /* for its tasks */
     covey_init_fn *init;
     covey_fini_fn *fini;
     void *init_arg;
@@ -116,8 +119,9 @@ struct covey__threads {
     _Atomic int64_t trim_at;
     struct covey__stall_timer timer;
 
-    covey__mutex lock; /* guards the writing of `present`, and the next three */
-    atomic_int present;
+    covey__mutex lock;  /* guards the writing of the next five */
+    atomic_int present; /* slots that are taken */
+    atomic_int vacant;  /* slots below the pool's size that are not */
     struct covey__thread_worker **workers;
     bool has_left;
     pthread_t last_to_leave;    /* nobody has joined it; it joins the one before */
@@ -149,8 +153,7 @@ bool covey__threads_has_forks(struct covey__threads *threads);
 static inline bool covey__threads_need_slot(struct covey__threads *threads)
 {
     int resuming = atomic_load(&threads->spares.resuming_count);
-    return resuming > 0 &&
-           atomic_load(&threads->present) + resuming > atomic_load(&threads->base.workers);
+    return resuming > 0 && resuming > atomic_load(&threads->vacant);
 }
 
 /* Whether a job, a fork or a thread that resumes waits for a worker. */
@@ -233,11 +236,12 @@ bool covey__threads_run_loop(struct covey__backend *backend, struct covey__loop 
 /* Whether the back end should start another thread of its own. */
 static inline bool covey__threads_are_too_few(struct covey__threads *threads)
 {
+    int vacant = atomic_load(&threads->vacant);
+    if (vacant == 0 || threads->hosted)
+        return false;
     int present = atomic_load(&threads->present);
     int size = atomic_load(&threads->base.size);
-    if (present >= size || threads->hosted)
-        return false;
-    return present + atomic_load(&threads->spares.resuming_count) < size &&
+    return atomic_load(&threads->spares.resuming_count) < vacant &&
            present + atomic_load(&threads->spares.slotless_count) <
                size + COVEY__MOST_SPARES(size) &&
            (!threads->counts_jobs || present < atomic_load(&threads->jobs) ||
@@ -259,7 +263,7 @@ static inline void covey__worker_fork(struct covey__thread_worker *worker, struc
 
 /* These three are called with the lock held. The second gives NULL if no slot is free. */
 void covey__slot_free(struct covey__thread_worker *worker);
-struct covey__thread_worker *covey__slot_take_any(struct covey__threads *threads);
+struct covey__thread_worker *covey__slot_take_again(const struct covey__thread_worker *stand_in);
 void covey__slots_await_change(struct covey__threads *threads, int64_t deadline);
 
 /* The back end's operations. */

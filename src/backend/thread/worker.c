@@ -47,7 +47,7 @@ static void take_job(const struct covey__thread_worker *worker, struct covey__fr
 {
     covey__queue_remove(queue, job);
     frame->job = job;
-    job->holder = (uint32_t)worker->index;
+    job->holder = (uint32_t)worker->last_slot;
     atomic_store_explicit(&job->stage, COVEY__JOB_RUNNING, memory_order_relaxed);
     if (covey__job_run(job)) {
         frame->started = covey__now();
@@ -128,21 +128,12 @@ static void finish(struct covey__thread_worker *worker, struct covey__frame *fra
     }
 }
 
-/* S1 and S3 of spares.h, when a task that was the first on its stack to ask has returned. */
-static void release_number(struct covey__thread_worker *worker)
-{
-    worker->keeps_slot = false;
-    if (worker->number_lender)
-        covey__unlock(&worker->number_lender->number_lock);
-    worker->number_lender = NULL;
-}
-
 /* A task that waits may come back in another slot, so the worker is read anew after each call. */
 static void run_job(struct covey__frame *frame)
 {
     struct covey__this_thread *thread = covey__this_thread();
     covey_task *outer = thread->task;
-    bool kept_slot = thread->worker->keeps_slot;
+    bool had_number = atomic_load(&thread->worker->numbered_by);
     frame->task.thread = thread;
     thread->task = &frame->task;
     int returned;
@@ -150,8 +141,8 @@ static void run_job(struct covey__frame *frame)
         returned = covey__task_call(&frame->task, frame->job->fn, frame->job->call);
     while (returned == 0 && next_item(thread->worker, frame));
     thread->task = outer;
-    if (thread->worker->keeps_slot && !kept_slot)
-        release_number(thread->worker);
+    if (!had_number)
+        covey__number_release(thread->worker);
     finish(thread->worker, frame, returned);
 }
 
@@ -350,7 +341,7 @@ void covey__threads_prepare_frame(struct covey__thread_worker *worker)
                                       .reserve = reserve,
                                       .stopping = covey__thread_task_is_stopped,
                                       .mode = &worker->frame.threads->base.mode,
-                                      .keep_slot = worker->frame.threads->keep_slot,
+                                      .number_of = worker->frame.threads->number_of,
                                       .emitter = &covey__thread_emitter};
 }
 

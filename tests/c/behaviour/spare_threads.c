@@ -132,13 +132,18 @@ static int meet(UNUSED covey_task *task, void *gate)
     return 0;
 }
 
-/* It waits until another task has its slot. */
+/* Waits until another task has the caller's slot, and has arrived at the gate too. */
+static void lose_the_slot(struct gate gate)
+{
+    gate_arrive(gate);
+    while (gate_arrivals(gate) < 2)
+        require(covey_future_result(awaited, A_MOMENT, NULL, NULL) == COVEY_ETIMEDOUT);
+}
+
 static TASK(lose_the_slot_then_join)
 {
     struct gate *gates = (void *)arg;
-    gate_arrive(gates[0]);
-    while (gate_arrivals(gates[0]) < 2)
-        require(covey_future_result(awaited, A_MOMENT, NULL, NULL) == COVEY_ETIMEDOUT);
+    lose_the_slot(gates[0]);
     return covey_join(task, meet, &gates[1], meet, &gates[1]);
 }
 
@@ -155,6 +160,104 @@ POOL_TEST(workers_steal_from_a_task_that_has_gone_on_without_a_slot, SHARES_MEMO
     assert_succeeds(in_its_slot);
     gate_open(running);
     finish();
+}
+
+static TASK(lose_the_slot_then_pass)
+{
+    lose_the_slot(((const struct gate *)arg)[0]);
+    gate_pass(((const struct gate *)arg)[1]);
+    return 0;
+}
+
+static pid_t thread_in(int slot)
+{
+    covey_worker_report report = COVEY_WORKER_REPORT_INIT;
+    assert_ok(covey_worker_stats(pool, slot, &report));
+    return report.tid;
+}
+
+POOL_TEST(a_waiter_does_not_resume_in_a_slot_that_a_resize_has_closed, SHARES_MEMORY)
+{
+    struct gate gates[] = {gate_new(), gate_new()};
+    pool = new_pool(3);
+    assert_ok(covey_pool_resize(pool, 2));
+    eventually(thread_in(2) == 0);
+    awaited = start_at(pool, task_pass, gates[1]);
+    covey_future *waiter = submit(pool, lose_the_slot_then_pass, gates, sizeof gates);
+    gate_await(gates[0], 1);
+    covey_future *in_its_slot = submit(pool, task_pass, gates, sizeof *gates);
+    gate_await(gates[1], 2);
+    assert_int_equal(thread_in(2), 0);
+    gate_open(gates[0]);
+    gate_open(gates[1]);
+    assert_succeeds(waiter);
+    assert_succeeds(in_its_slot);
+    finish();
+}
+
+static TASK(lose_the_slot_with_the_mutex_then_ask)
+{
+    const struct gate *gates = arg;
+    pthread_mutex_lock(&mutex);
+    lose_the_slot(gates[0]);
+    int number = covey_task_worker(task);
+    pthread_mutex_unlock(&mutex);
+    gate_pass(gates[1]);
+    return return_number(task, number);
+}
+
+static TASK(take_the_mutex_then_ask)
+{
+    take_the_mutex(task, arg, size);
+    return return_number(task, covey_task_worker(task));
+}
+
+static TASK(ask_then_pass)
+{
+    int number = covey_task_worker(task);
+    gate_pass(gate_in(arg));
+    return return_number(task, number);
+}
+
+POOL_TEST(a_task_gets_a_number_of_its_own_when_its_slot_is_blocked_on_its_lock, SHARES_MEMORY)
+{
+    struct gate running = gate_new();
+    struct gate gates[] = {gate_new(), gate_new()};
+    pool = new_pool(2);
+    awaited = start_at(pool, ask_then_pass, running);
+    covey_future *waiter = submit(pool, lose_the_slot_with_the_mutex_then_ask, gates, sizeof gates);
+    gate_await(gates[0], 1);
+    covey_future *in_its_slot = submit(pool, take_the_mutex_then_ask, gates, sizeof *gates);
+    gate_await(gates[1], 1);
+    assert_status(covey_future_result(in_its_slot, A_MOMENT, NULL, NULL), COVEY_ETIMEDOUT);
+    gate_open(running);
+    int64_t first_free = take_number(awaited);
+    assert_int_equal(take_number(in_its_slot), first_free);
+    gate_open(gates[1]);
+    assert_int_equal(take_number(waiter), 1 - first_free);
+    covey_pool_free(pool);
+}
+
+static void *ask(void *task)
+{
+    require(covey_task_worker(task) == 0);
+    return NULL;
+}
+
+static TASK(ask_in_two_threads)
+{
+    pthread_t helper;
+    require(pthread_create(&helper, NULL, ask, task) == 0);
+    ask(task);
+    return pthread_join(helper, NULL);
+}
+
+POOL_TEST(the_threads_that_a_task_starts_get_its_number, SHARES_MEMORY)
+{
+    pool = new_pool(1);
+    for (int i = 0; i < 20; i++)
+        assert_succeeds(submit(pool, ask_in_two_threads, NULL, 0));
+    covey_pool_free(pool);
 }
 
 static covey_future *late_asker;
