@@ -79,6 +79,8 @@ unsigned covey__thread_number(void)
 __attribute__((no_sanitize("thread"))) static void count_fork(void)
 {
     covey__fork_depth++;
+    /* If a task has forked, its time limit would otherwise end every later loop in the child. */
+    covey__this_thread()->task = NULL;
 }
 
 /* Threads that race here register the handler twice, which only counts faster. */

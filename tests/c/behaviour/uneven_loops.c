@@ -157,17 +157,54 @@ POOL_TEST(a_stop_or_a_time_limit_reaches_a_loop_in_the_tasks_own_pool, SHARES_ME
     covey_pool_free(inner_pool);
 }
 
-POOL_TEST(a_stop_or_a_time_limit_reaches_a_loop_in_another_pool, LOCAL)
+static covey_pool *new_threads(void)
 {
-    inner_pool = new_pool(2);
     covey_pool_options options = COVEY_POOL_OPTIONS_INIT;
     options.kind = COVEY_THREADS;
     options.workers = 1;
     covey_pool *threads;
-    assert_ok(covey_pool_new(&threads, &options));
+    require(covey_pool_new(&threads, &options) == COVEY_OK);
+    return threads;
+}
+
+POOL_TEST(a_stop_or_a_time_limit_reaches_a_loop_in_another_pool, LOCAL)
+{
+    inner_pool = new_pool(2);
+    covey_pool *threads = new_threads();
     stop_and_limit_a_task_of(threads);
     covey_pool_free(threads);
     covey_pool_free(inner_pool);
+}
+
+static RANGE(do_nothing)
+{
+    return 0;
+}
+
+static TASK(loop_on_own_threads)
+{
+    covey_pool *threads = new_threads();
+    int status = covey_for(threads, do_nothing, 10, NULL, 0, NULL, 0, NULL);
+    covey_pool_free(threads);
+    return status;
+}
+
+static TASK(make_a_pool_too_late)
+{
+    eventually(covey_task_stopping(task));
+    inner_pool = new_pool(1);
+    return 0;
+}
+
+POOL_TEST(the_time_limit_of_a_task_does_not_reach_the_workers_that_it_forks, FORKS)
+{
+    covey_pool *threads = new_threads();
+    covey_submit_options options = COVEY_SUBMIT_OPTIONS_INIT;
+    options.time_limit_ns = 1;
+    assert_ends(submit_with(threads, make_a_pool_too_late, NULL, 0, &options), COVEY_EOVERTIME, "");
+    assert_succeeds(submit(inner_pool, loop_on_own_threads, NULL, 0));
+    covey_pool_free(inner_pool);
+    covey_pool_free(threads);
 }
 
 static atomic_size_t items_done;
