@@ -82,28 +82,3 @@ int covey__number_of(const covey_task *task)
     covey__unlock(&worker->asking);
     return slot->index;
 }
-
-void covey__number_release(struct covey__thread_worker *worker)
-{
-    struct covey__thread_worker *slot = atomic_load(&worker->numbered_by);
-    if (!slot)
-        return;
-    /* Relaxed: the task has ended, so no other thread asks. */
-    atomic_store_explicit(&worker->numbered_by, NULL, memory_order_relaxed);
-    slot->number.users--;
-    covey__unlock(&slot->number.lock);
-}
-
-struct covey__number *covey__number_suspend(struct covey__thread_worker *worker)
-{
-    struct covey__thread_worker *slot = atomic_load(&worker->numbered_by);
-    if (slot)
-        covey__unlock(&slot->number.lock);
-    return slot ? &slot->number : NULL;
-}
-
-void covey__number_resume(struct covey__number *number)
-{
-    if (number)
-        covey__lock(&number->lock);
-}

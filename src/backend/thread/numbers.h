@@ -30,14 +30,11 @@ struct covey__number {
 /* The `number_of` of the back end's tasks. */
 int covey__number_of(const covey_task *task);
 
-/* Gives back the thread's number, if it has one. */
-void covey__number_release(struct covey__thread_worker *worker);
-
-/*
- * These bracket a sleep in a wait or a join (U2). The second takes what the first gives, and blocks
- * while another thread runs with the number.
- */
-struct covey__number *covey__number_suspend(struct covey__thread_worker *worker);
-void covey__number_resume(struct covey__number *number);
+/* Blocks while another thread runs with the number, which may be NULL. */
+static inline void covey__number_resume(struct covey__number *number)
+{
+    if (number)
+        covey__lock(&number->lock);
+}
 
 #endif

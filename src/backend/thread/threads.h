@@ -201,6 +201,27 @@ static inline void covey__worker_count_task(struct covey__thread_worker *worker)
     atomic_store_explicit(&worker->tasks, tasks + 1, memory_order_relaxed);
 }
 
+/* Gives back the thread's number, if it has one. */
+static inline void covey__number_release(struct covey__thread_worker *worker)
+{
+    struct covey__thread_worker *slot = atomic_load(&worker->numbered_by);
+    if (!slot)
+        return;
+    /* Relaxed: the task has ended, so no other thread asks. */
+    atomic_store_explicit(&worker->numbered_by, NULL, memory_order_relaxed);
+    slot->number.users--;
+    covey__unlock(&slot->number.lock);
+}
+
+/* Before a sleep in a wait or a join (U2). Pass the result to covey__number_resume() after it. */
+static inline struct covey__number *covey__number_suspend(struct covey__thread_worker *worker)
+{
+    struct covey__thread_worker *slot = atomic_load(&worker->numbered_by);
+    if (slot)
+        covey__unlock(&slot->number.lock);
+    return slot ? &slot->number : NULL;
+}
+
 /* Takes a job out of its queue, unless it has left it, and runs it on the worker's stack. */
 void covey__threads_run_nested(struct covey__thread_worker *worker, struct covey__job *job);
 
