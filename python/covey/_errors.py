@@ -15,13 +15,18 @@ LOGGER = logging.getLogger("concurrent.futures")
 
 
 class WorkerDied(BrokenProcessPool):
-    """The process that ran the task died.
-
-    `pid` is the process, and `function` the name of what it ran. `signal` is the number of the
-    signal that ended it and `exitcode` the code that it exited with; each is None otherwise.
-    """
+    """The process that ran the task died. By default the pool replaces it, and goes on."""
 
     __module__ = "covey"
+
+    pid: int | None
+    """That process's id."""
+    signal: int | None
+    """The number of the signal that ended it, or None."""
+    exitcode: int | None
+    """The code that it exited with, or None."""
+    function: str | None
+    """The name of what it ran."""
 
     def __init__(
         self,
@@ -59,21 +64,29 @@ class _LimitExceeded(Exception):
 
 
 class TimeLimitExceeded(_LimitExceeded):
-    """The task ran past its time limit. A wait that runs out raises TimeoutError instead.
-
-    `pid` is its process, `function` its name and `limit` the seconds that it had.
-    """
+    """The task ran past its time limit. A wait that runs out raises TimeoutError instead."""
 
     __module__ = "covey"
+
+    pid: int | None
+    """The id of the process that was killed."""
+    function: str | None
+    """The name of what it ran."""
+    limit: float | None
+    """The seconds that the task had."""
 
 
 class MemoryLimitExceeded(_LimitExceeded):
-    """The task's process grew past its memory limit.
-
-    `pid` is that process, `function` the task's name and `limit` the bytes that it had.
-    """
+    """The task's process grew past its memory limit."""
 
     __module__ = "covey"
+
+    pid: int | None
+    """The id of the process that was killed."""
+    function: str | None
+    """The name of what it ran."""
+    limit: float | None
+    """The bytes that the task had."""
 
 
 class TaskStopped(Exception):

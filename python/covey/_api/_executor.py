@@ -103,7 +103,10 @@ class _PoolExecutor(CoreExecutor):
         self._core_to_end().abort()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Refuse further calls. `cancel_futures` cancels those that have not started."""
+        """Refuse further calls, and let the workers leave when the rest is done.
+
+        With `wait` it blocks until then. `cancel_futures` cancels the calls that have not started.
+        """
         core = self._core_to_end()
         if cancel_futures:
             core.cancel_futures()
@@ -162,7 +165,10 @@ def _check_max_tasks(max_tasks_per_child: int, start_method: str) -> None:
 
 
 class ExecutorView(CoreExecutor, WithOptions):
-    """An executor with other options for its tasks. It has no workers of its own."""
+    """What an executor's with_options() gives: the same workers, with other options for tasks.
+
+    It has the executor's methods that take work. It cannot be shut down, or be in a `with` block.
+    """
 
     __module__ = "covey"
 
@@ -196,23 +202,35 @@ class ExecutorView(CoreExecutor, WithOptions):
 class ProcessPoolExecutor(_PoolExecutor, WithOptions, concurrent.futures.ProcessPoolExecutor):  # type: ignore[misc]
     """The standard ProcessPoolExecutor, except that a worker's death costs only its own task.
 
-    time_limit: seconds from a task's start until it is killed, with TimeLimitExceeded.
-    retries: further attempts for a task whose worker dies, or that raises one of `retry_on`.
-    retry_on: an exception class, or a tuple of those.
-    retry_delay: seconds before the first retry, in which the task holds no worker. They double
-        with each retry, and up to half is added at random.
-    memory_limit: private bytes of its worker at which a task is killed, with MemoryLimitExceeded.
-        It may be a text such as "500M" or "2G", as may max_worker_memory.
-    init_time_limit: seconds after which an initializer that still runs breaks the pool.
-    grace: seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
-    on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default is
-        to isolate, unless the worker died with a lock of multiprocessing held.
-    max_worker_memory: private bytes at which a worker is replaced, between two tasks.
-    max_pending: the most tasks queued or running; submit() waits for room.
-    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
-    forward_logging: hand workers' log records and warnings to this process's handlers and filters.
-    native_threads: the threads of each worker's BLAS, OpenMP and the like; 0 leaves them alone.
-        The default shares the CPUs out among the workers.
+    Workers start at the first call, or at start(). Leaving a `with` or `async with` block waits
+    for the tasks, and ends the workers.
+
+    Args:
+        max_workers: The number of worker processes. Default: the CPUs that this process may use.
+        mp_context: A context of multiprocessing, which chooses how workers start.
+        initializer: Called in each worker, replacements too, before its first task. If it raises,
+            the pool breaks.
+        initargs: The initializer's arguments.
+        max_tasks_per_child: The tasks after which a worker is replaced. Not with "fork".
+        time_limit: Seconds from a task's start until it is killed, with TimeLimitExceeded.
+        retries: Further attempts for a task whose worker dies, or that raises one of `retry_on`.
+        memory_limit: Private bytes of its worker at which a task is killed, with
+            MemoryLimitExceeded. It may be a text such as "500M" or "2G".
+        grace: Seconds between SIGTERM and SIGKILL, for a stop or a time limit. Default: no SIGTERM.
+        on_crash: "isolate" fails that task with WorkerDied; "break" fails every task. The default
+            is to isolate, unless the worker died with a lock of multiprocessing held.
+        max_worker_memory: Private bytes at which a worker is replaced, between two tasks. It may
+            be a text too.
+        max_pending: The most tasks queued or running; submit() waits for room.
+        idle_timeout: Seconds after which an idle worker leaves. New tasks bring another.
+        forward_logging: Hand workers' log records and warnings to this process's handlers and
+            filters.
+        native_threads: The threads of each worker's BLAS, OpenMP and the like; 0 leaves them alone.
+            The default shares the CPUs out among the workers.
+        retry_on: An exception class, or a tuple of those.
+        retry_delay: Seconds before the first retry, in which the task holds no worker. They double
+            with each retry, and up to half is added at random.
+        init_time_limit: Seconds after which an initializer that still runs breaks the pool.
     """
 
     __module__ = "covey"
@@ -352,11 +370,18 @@ class _QueueGauge:
 
 
 class ThreadPoolExecutor(_PoolExecutor, concurrent.futures.ThreadPoolExecutor):  # type: ignore[misc]
-    """The standard ThreadPoolExecutor.
+    """The standard ThreadPoolExecutor, with covey's additions that need no process.
 
-    max_pending: the most tasks queued or running; submit() waits for room.
-    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
-    retries, retry_on, retry_delay: as for a ProcessPoolExecutor. Here `retries` needs `retry_on`.
+    Args:
+        max_workers: The most threads. Default: the CPUs plus 4, and at most 32.
+        thread_name_prefix: What the threads' names start with.
+        initializer: Called in each thread before its first task. If it raises, the pool breaks.
+        initargs: The initializer's arguments.
+        max_pending: The most tasks queued or running; submit() waits for room.
+        idle_timeout: Seconds after which an idle worker leaves. New tasks bring another.
+        retries: Further attempts for a task that raises one of `retry_on`, which it needs.
+        retry_on: An exception class, or a tuple of those.
+        retry_delay: Seconds before the first retry, as for a ProcessPoolExecutor.
     """
 
     __module__ = "covey"

@@ -90,7 +90,7 @@ def _awaiting() -> Any:
 
 
 class Executor(concurrent.futures.Executor):
-    """The base of executors. A subclass defines submit()."""
+    """The base of covey's executors. A subclass that defines submit() gets these methods."""
 
     __module__ = "covey"
 
@@ -98,7 +98,7 @@ class Executor(concurrent.futures.Executor):
     _limits = Limits()
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Submit fn(*args, **kwargs) and await its result. Cancelling this stops the task.
+        """Submit `fn(*args, **kwargs)` and await its result. Cancelling this stops the task.
 
         If the pool is full it waits for room, and the event loop runs on meanwhile.
         """
@@ -139,12 +139,21 @@ class Executor(concurrent.futures.Executor):
     ) -> Iterator[T]:
         """Like the built-in map(), with the calls submitted at once.
 
-        `timeout` is for all results together. With a `chunksize`, worker processes take so many
-        items as one task. `buffersize` bounds the tasks that are submitted and not yet yielded.
-        `progress` shows a tqdm bar. With `return_exceptions`, an item that fails gives its
-        exception in the place of a result. With a `checkpoint`, a path or a covey.Checkpoint,
-        results are stored in that file, and items whose results are there do not run again. Either
-        of the last two makes each item a task of its own, whatever the `chunksize`.
+        It gives an iterator over the results, in the items' order. That raises the first failure
+        that it comes to, and cancels the calls that have not started.
+
+        Args:
+            fn: Called with one item from each of the iterables.
+            timeout: Seconds from this call until the iterator raises TimeoutError instead of
+                waiting. It is for all results together.
+            chunksize: How many items a worker process takes as one task.
+            buffersize: The most tasks that are submitted and not yet yielded. With it, the input
+                is read as results are taken, and may be endless.
+            progress: Show a tqdm bar.
+            return_exceptions: Give an item's exception in the place of its result, and go on.
+                Each item is then a task of its own, whatever the `chunksize`.
+            checkpoint: A path or a Checkpoint. Results are stored in that file, and items whose
+                results are there do not run again. Each item is then a task of its own too.
         """
         options = MapOptions(
             timeout, chunksize, buffersize, progress, return_exceptions, checkpoint
@@ -162,7 +171,7 @@ class Executor(concurrent.futures.Executor):
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> Iterator[tuple[Any, T]]:
-        """Like map(), but yield (item, result) as each call ends.
+        """Like map(), but yield `(item, result)` as each call ends.
 
         With several iterables, the item is the tuple of the call's arguments.
         """
@@ -244,7 +253,7 @@ class CoreExecutor(Executor):
         return cast(Core, (self._submitter or self._open_submitter()).core)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Schedule fn(*args, **kwargs), and return its future."""
+        """Schedule `fn(*args, **kwargs)`, and return its future."""
         submitter, standard = self._submitter or self._open_submitter(), self._standard_submit
         if standard.owner.submit is standard.original:
             return submitter.submit(fn, args, kwargs)  # type: ignore[no-any-return]

@@ -102,7 +102,7 @@ class MapResult(AsyncResult[list[T]], multiprocessing.pool.MapResult[T]):
 
 
 class IMapIterator(MapIterator, multiprocessing.pool.IMapIterator, Generic[T]):  # type: ignore[type-arg]
-    """The results of imap(). It goes on after one that is an exception."""
+    """The results of imap() or imap_unordered(). It goes on after an item that has failed."""
 
     __module__ = "covey"
 

@@ -21,7 +21,10 @@ from ._pool_methods import PoolMethods
 
 
 class PoolView(PoolMethods, WithOptions):
-    """A pool with other options for its tasks."""
+    """What a Pool's with_options() gives: the same workers, with other options for tasks.
+
+    It has the Pool's apply(), map(), imap() and their kin, and with_options().
+    """
 
     __module__ = "covey"
 
@@ -67,7 +70,15 @@ def _start_thread(
 class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore[misc]
     """The standard Pool, except that a worker's death fails its task instead of hanging it.
 
-    The keyword-only options are those of ProcessPoolExecutor.
+    Its workers start at once. Leaving a `with` block calls terminate(). The keyword-only options
+    are those of ProcessPoolExecutor.
+
+    Args:
+        processes: The number of workers. Default: the CPUs that this process may use.
+        initializer: Called in each worker, replacements too, before its first task.
+        initargs: The initializer's arguments.
+        maxtasksperchild: The tasks after which a worker is replaced.
+        context: A context of multiprocessing, which chooses how workers start.
     """
 
     __module__ = "covey"
@@ -76,6 +87,7 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
     _processes: int
     _state = INIT
     Process: Callable[..., Any]
+    """Makes the object for each worker. A subclass may replace it, as in the standard Pool."""
     __del__ = _covey.pool_finalizer
 
     def __init__(
@@ -211,11 +223,9 @@ class Pool(PoolMethods, WithOptions, multiprocessing.pool.Pool):  # type: ignore
 
 
 class ThreadPool(Pool, multiprocessing.pool.ThreadPool):  # type: ignore[misc]
-    """The standard ThreadPool.
+    """The standard ThreadPool: the methods of Pool, on threads.
 
-    max_pending: the most tasks queued or running; submitting waits for room.
-    idle_timeout: seconds after which an idle worker leaves. New tasks bring another.
-    retries, retry_on, retry_delay: as for a ProcessPoolExecutor. Here `retries` needs `retry_on`.
+    The keyword-only options are those of ThreadPoolExecutor.
     """
 
     __module__ = "covey"

@@ -25,16 +25,7 @@ T = TypeVar("T")
 
 
 class PoolMethods:
-    """The methods that a pool shares with its views.
-
-    Without a `chunksize`, each item is a task of its own, and is copied as in the standard Pool.
-    `progress` shows a tqdm bar.
-    `buffersize` bounds the tasks that are submitted and not yet yielded.
-    With `return_exceptions`, an item that fails gives its exception in the place of a result, and
-    each item is a task of its own whatever the `chunksize`.
-    With a `checkpoint`, a path or a covey.Checkpoint, results are stored in that file, and items
-    whose results are there do not run again. Each item is then a task of its own too.
-    """
+    """The methods that a pool shares with its views."""
 
     _submitter: _covey.Submitter
     _limits: Limits
@@ -50,7 +41,7 @@ class PoolMethods:
     def apply(
         self, func: Callable[..., T], args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}
     ) -> T:
-        """Call func(*args, **kwds) in a worker, and wait for its result."""
+        """Call `func(*args, **kwds)` in a worker, and wait for its result."""
         return self.apply_async(func, args, kwds).get()
 
     def apply_async(
@@ -61,7 +52,10 @@ class PoolMethods:
         callback: Callable[[T], object] | None = None,
         error_callback: ErrorCallback = None,
     ) -> AsyncResult[T]:
-        """Like apply(), but return at once."""
+        """Like apply(), but return an AsyncResult at once.
+
+        When the call ends, `callback` gets its result, or `error_callback` its exception.
+        """
         self._check_running()
         try:
             args, kwds = tuple(args), {**kwds}
@@ -82,7 +76,17 @@ class PoolMethods:
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> list[T]:
-        """The list of func(item) for each item."""
+        """Return the list of `func(item)` for each item, or raise the earliest item's exception.
+
+        Args:
+            chunksize: How many items a worker takes as one task. Without it, each item is a task
+                of its own, and items are copied in the same groups as in the standard Pool.
+            progress: Show a tqdm bar.
+            return_exceptions: Give an item's exception in the place of its result, and go on.
+                Each item is then a task of its own, whatever the `chunksize`.
+            checkpoint: A path or a Checkpoint. Results are stored in that file, and items whose
+                results are there do not run again. Each item is then a task of its own too.
+        """
         return self._run(func, iterable, False, chunksize, progress, return_exceptions, checkpoint)
 
     def starmap(
@@ -95,7 +99,7 @@ class PoolMethods:
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> list[T]:
-        """The list of func(*item) for each item."""
+        """Like map(), but call `func(*item)`."""
         return self._run(func, iterable, True, chunksize, progress, return_exceptions, checkpoint)
 
     def map_async(
@@ -109,7 +113,7 @@ class PoolMethods:
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> MapResult[T]:
-        """Like map(), but return at once."""
+        """Like map(), but return an AsyncResult at once. The callbacks are as in apply_async()."""
         return self._run_async(
             func,
             iterable,
@@ -132,7 +136,7 @@ class PoolMethods:
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> MapResult[T]:
-        """Like starmap(), but return at once."""
+        """Like map_async(), but call `func(*item)`."""
         return self._run_async(
             func, iterable, True, chunksize, callback, error_callback, return_exceptions, checkpoint
         )
@@ -223,7 +227,11 @@ class PoolMethods:
         return_exceptions: bool = False,
         checkpoint: CheckpointOption = None,
     ) -> IMapIterator[T]:
-        """An iterator over func(item) for each item, which another thread reads."""
+        """Like map(), but return an iterator at once. Another thread reads the items.
+
+        `buffersize` is the most tasks that are submitted and not yet yielded, so with it the input
+        may be endless.
+        """
         return self._stream(
             func,
             iterable,

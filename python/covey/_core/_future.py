@@ -178,7 +178,8 @@ def wait(
 ) -> "DoneAndNotDoneFutures[T]":
     """Wait for all of the futures, the first to end, or the first to raise.
 
-    Returns two sets: `done` and `not_done`.
+    Returns two sets, `done` and `not_done`, also when `timeout` seconds have passed. The futures
+    may be covey's or the standard library's.
     """
     deadline = deadline_after(timeout)
     futures = list(fs)

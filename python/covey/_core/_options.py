@@ -88,7 +88,11 @@ class WithOptions:
         retry_on: RetryOn | None = None,
         retry_delay: float | None = None,
     ) -> View:
-        """A view whose methods submit with these options. math.inf lifts a limit."""
+        """Return a view whose methods submit to the same workers, with these options.
+
+        A `priority` is "low", "normal" or "high". The others are as for a ProcessPoolExecutor, and
+        one that is left out stays as it was. `math.inf` lifts a limit.
+        """
         options = time_limit, retries, memory_limit, grace, priority, retry_on, retry_delay
         return self._view(self._limits.updated(*options))
 

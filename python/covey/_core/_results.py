@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class AsyncResult(multiprocessing.pool.ApplyResult[T]):
-    """The outcome of apply_async(), and the base of that of map_async()."""
+    """What a Pool's apply_async(), map_async() and starmap_async() return."""
 
     __module__ = "covey"
 
@@ -27,17 +27,24 @@ class AsyncResult(multiprocessing.pool.ApplyResult[T]):
         raise NotImplementedError
 
     def ready(self) -> bool:
+        """Whether the work has ended, in whichever way."""
         return self._wait(0)
 
     def successful(self) -> bool:
+        """Whether the work has ended with a result. Raises ValueError if it has not ended."""
         if not self.ready():
             raise ValueError(f"{self!r} not ready")
         return self._error() is None
 
     def wait(self, timeout: float | None = None) -> None:
+        """Wait until the work has ended, or `timeout` seconds have passed."""
         self._wait(timeout)
 
     def get(self, timeout: float | None = None) -> T:
+        """Wait for the work, and return its result or raise its exception.
+
+        After `timeout` seconds it raises multiprocessing.TimeoutError, and the work goes on.
+        """
         if not self._wait(timeout):
             raise multiprocessing.TimeoutError
         return self._get()

@@ -21,7 +21,7 @@ class WorkerStats:
     tasks: int
     """The tasks that it has finished."""
     cpu_time: float
-    """In seconds."""
+    """The seconds of CPU time that it has used."""
     memory: int
     """Its private resident bytes; 0 for a thread."""
     index: int = 0
@@ -41,19 +41,27 @@ class PoolStats:
     __module__ = "covey"
 
     workers: tuple[WorkerStats, ...]
-    """Those that exist now."""
+    """The workers that exist now."""
     submitted: int
-    """The sum of the next nine."""
+    """The tasks that the pool has accepted: the sum of the next nine."""
     queued: int
+    """Waiting for a worker, for other tasks, or for a retry."""
     running: int
+    """Running now."""
     succeeded: int
+    """Returned a result."""
     failed: int
     """Raised an exception, or could not be sent."""
     cancelled: int
+    """Cancelled before they started."""
     stopped: int
+    """Stopped after they had started."""
     crashed: int
+    """Ended by the death of their worker."""
     overtime: int
+    """Ran past their time limit."""
     broken: int
+    """Lost when the pool broke."""
     retries: int
     """Attempts that were repeated."""
     restarts: int

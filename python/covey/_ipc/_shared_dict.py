@@ -73,9 +73,11 @@ class SharedDict(IpcHandle[RawDict], MutableMapping[K, V]):
         return {decode_key(key): decode(data) for key, data in entries}
 
     def items(self) -> ItemsView[K, V]:
+        """A view of the entries. Each loop over it sees them as they are at one instant."""
         return _Items(self)
 
     def values(self) -> ValuesView[V]:
+        """A view of the values. Each loop over it sees them as they are at one instant."""
         return _Values(self)
 
     @overload

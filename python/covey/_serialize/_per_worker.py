@@ -60,7 +60,7 @@ class PerWorker:
 
 
 def per_worker(factory: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A handle for an object that each worker builds for itself, with factory(*args, **kwargs).
+    """A handle for an object that each worker builds for itself, with `factory(*args, **kwargs)`.
 
     A task that has the handle in its call, or as its function, gets that object instead. A worker
     builds it at first use, outside the task's time limit, and its replacement does so again. An

@@ -36,16 +36,17 @@ class MPIPoolExecutor(ProcessPoolExecutor):
     Only rank 0 gets past the first one that a program makes. The other ranks serve from then on,
     and exit when rank 0 does.
 
-    max_workers: the number on all ranks together. Default: one for each of the job's CPUs.
-    initkwargs: keyword arguments for the initializer.
-    globals: variables to set in the workers' `__main__`.
-    main: whether each worker runs the script again, as far as `if __name__ == "__main__"` lets it.
-        Otherwise it gets a copy of the script's definitions, and of the globals that they name.
-    path: folders to append to the workers' sys.path.
-    wdir: the workers' working folder.
-    env: variables to set in the workers' environment.
-
-    Any other keyword is one of covey.ProcessPoolExecutor's, such as time_limit or retries.
+    Args:
+        max_workers: The number on all ranks together. Default: one for each of the job's CPUs.
+        initializer: Called in each worker before its first task, with `initargs` and `initkwargs`.
+        globals: Variables to set in the workers' `__main__`.
+        main: Whether each worker runs the script again, as far as `if __name__ == "__main__"` lets
+            it. Otherwise it gets a copy of the script's definitions, and of the globals that they
+            name.
+        path: Folders to append to the workers' sys.path.
+        wdir: The workers' working folder.
+        env: Variables to set in the workers' environment.
+        options: Those of covey.ProcessPoolExecutor, such as `time_limit` or `retries`.
     """
 
     __module__ = "covey.mpi"
