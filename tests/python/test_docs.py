@@ -7,7 +7,11 @@ from support import ROOT, code_blocks
 
 BLOCKS = {
     f"{page.relative_to(ROOT)}-{number}": block
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in [
+        *ROOT.glob("README.md"),
+        ROOT / "python/README.md",
+        *sorted(ROOT.glob("docs/**/*.md")),
+    ]
     for number, block in enumerate(code_blocks(page), 1)
     if "covey.mpi" not in block  # cluster/ runs those
 }
