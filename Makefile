@@ -29,14 +29,14 @@ side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
 .PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
         test-python-slow test-python-asan test-python-new test-ranks test-pythons test-hosts \
-        wheels lint format bench soak coverage docs abi clean
+        wheels lint format bench soak coverage man docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
 	$(call configure,release,-DCOVEY_MPI=$(or $(MPI),OFF))
 	$(call build,release)
 
-install: all ## Install under PREFIX, with the manual if `make docs` has built it
+install: all ## Install under PREFIX, with what `make man` or `make docs` has built
 	@rm -f build/release/install_manifest.txt # an install under sudo leaves one of root's
 	cmake --install build/release --prefix "$$PREFIX"
 	@case "$$DESTDIR$$PREFIX" in /usr | /usr/local) \
@@ -142,10 +142,14 @@ coverage: needs-test ## Show which lines of src/ the C tests never run
 	$(call ctest,coverage) -E after_each_store
 	gcovr --filter src/ --print-summary --html-details build/coverage/index.html build/coverage
 
-docs: ## Generate the C reference and the man pages in build/release/docs
+man: ## Generate the C library's man pages in build/release/docs/man
 	@scripts/install-needs build docs
 	$(call configure,release)
-	$(call build,release,docs)
+	$(call build,release,man)
+
+docs: man ## Those, and the manual as a site in build/release/docs/html
+	@scripts/install-needs python
+	scripts/make-site build/release/docs
 
 abi: needs-test-all configure-test ## Record the ABI that the tests hold the libraries to
 	$(call build,test,record_abi)

@@ -1,10 +1,12 @@
-# The target "docs" turns the public headers into HTML and man pages, which are installed if built.
+# The target "man" turns the public headers into man pages, and into the XML from which
+# scripts/make-site builds the site's reference. The pages and the site are installed if built.
 
 configure_file(cmake/Doxyfile.in Doxyfile @ONLY)
-add_custom_target(docs
-                  COMMAND "${CMAKE_COMMAND}" -E rm -rf docs
+configure_file(cmake/Doxyfile-xml.in Doxyfile-xml @ONLY)
+add_custom_target(man
+                  COMMAND "${CMAKE_COMMAND}" -E rm -rf docs/man docs/xml
                   COMMAND doxygen Doxyfile
-                  COMMAND "${CMAKE_COMMAND}" -E echo "Open ${PROJECT_BINARY_DIR}/docs/html/index.html"
+                  COMMAND doxygen Doxyfile-xml
                   VERBATIM)
 
 if(COVEY_INSTALL)
