@@ -16,6 +16,11 @@ class Checkpoint:
 
     __module__ = "covey"
 
+    path: str
+    """The file's absolute path."""
+    version: object
+    """What a map compares in the place of its code, or None."""
+
     def __init__(self, path: FilePath, *, version: object = None) -> None:
         if not isinstance(path, str | bytes | os.PathLike):
             raise TypeError(f"a checkpoint needs the path of a file, not {path!r}")
