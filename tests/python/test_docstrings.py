@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import signatures
@@ -27,14 +28,20 @@ def public_classes():
 
 @functools.cache
 def classes_in(pattern):
-    trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob(pattern))
-    return [node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    """Each class in the package's files that match and have been imported, with its syntax."""
+    found = {}
+    for file in PACKAGE.rglob(pattern):
+        module = sys.modules.get(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
+        for node in ast.parse(file.read_text()).body if module else ():
+            if isinstance(node, ast.ClassDef):
+                found[getattr(module, node.name, None)] = node
+    return found
 
 
 def definitions(pattern, classes):
-    """The syntax of those classes and their bases, in the package's files that match."""
-    names = {base.__name__ for cls in classes for base in cls.__mro__ if signatures.is_ours(base)}
-    return [node for node in classes_in(pattern) if node.name in names]
+    """The syntax of those classes and their bases."""
+    bases = {base for cls in classes for base in cls.__mro__}
+    return [node for cls, node in classes_in(pattern).items() if cls in bases]
 
 
 def test_every_class_and_function_has_its_own():
