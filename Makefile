@@ -29,7 +29,7 @@ side_by_side = $(MAKE) SIDE_BY_SIDE=1 --jobs=2 --output-sync=line --keep-going
 
 .PHONY: all install demo demo-mpi test test-all test-c test-python test-slow test-asan test-tsan \
         test-python-slow test-python-asan test-python-new test-ranks test-pythons test-hosts \
-        wheels lint format bench soak coverage man docs abi clean
+        wheels lint format bench figures soak coverage man docs abi clean
 
 all: ## Build the shared and the static library; MPI=ON adds libcovey-mpi
 	@scripts/install-needs build $(if $(filter ON,$(MPI)),mpi)
@@ -129,6 +129,9 @@ format: ## Format the C, C++ and Python code in place
 bench: ## Measure covey beside its peers
 	@scripts/install-needs build mpi python bench
 	bench/run
+
+figures: ## Rewrite the manual's tables and pictures from the results of `make bench`
+	build/bench-venv/bin/python bench/figures.py
 
 soak: needs-test-all configure-test ## Run the chaos test for long
 	$(call build,test,soak)
