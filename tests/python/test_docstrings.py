@@ -102,5 +102,6 @@ def test_the_stub_repeats_those_of_the_extension():
 
 def test_the_reference_has_every_name():
     page = (ROOT / "docs/python/reference.md").read_text()
-    assert OURS.keys() <= {*re.findall(r"\.\. auto\w+:: (\w+)", page)}
-    assert EXPORTED.keys() - OURS.keys() <= {*re.findall(r"`(\w+)`", page)}
+    generated = {*re.findall(r"\.\. auto\w+:: (\w+)", page)}
+    assert OURS.keys() <= generated
+    assert EXPORTED.keys() <= generated | {*re.findall(r"`(\w+)`", page)}
