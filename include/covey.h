@@ -692,7 +692,8 @@ void covey_buffer_free(covey_buffer *buffer);
 /** @defgroup covey_map Maps and loops
  *  @{ */
 
-/** One task for each item of a sequence, submitted as results are taken. For one thread at a time.
+/**
+ * One task for each item of a sequence, submitted as results are taken. For one thread at a time.
  */
 typedef struct covey_map covey_map;
 

@@ -19,7 +19,8 @@ struct work {
 
 uint32_t do_work(struct work work);
 
-/* Loop bodies, the same code for every contender: of some tens of nanoseconds an item, and of two.
+/*
+ * Loop bodies, the same code for every contender: of some tens of nanoseconds an item, and of two.
  */
 typedef void loop_body(const double *in, double *out, size_t count);
 loop_body transform, take_roots;
@@ -90,7 +91,8 @@ extern const struct contender covey_hpp_processes, covey_hpp_threads, covey_proc
 int64_t read_clock(clockid_t clock);
 int64_t cpu_ns_of(const pid_t *pids, int count);
 
-/* The calling thread's scratch memory. It is reused, so a contender's own records cost it little.
+/*
+ * The calling thread's scratch memory. It is reused, so a contender's own records cost it little.
  */
 void *room_for(size_t size);
 

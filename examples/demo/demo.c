@@ -1,4 +1,5 @@
-/* Measures every file of a folder in a pool, checks that against a serial run, and crashes a task.
+/*
+ * Measures every file of a folder in a pool, checks that against a serial run, and crashes a task.
  */
 #include "demo.h"
 

@@ -9,7 +9,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-/* The handlers' own stack, since the task's may have overflowed. A sanitizer's may run on it too.
+/*
+ * The handlers' own stack, since the task's may have overflowed. A sanitizer's may run on it too.
  */
 #define SIGNAL_STACK_SIZE ((size_t)256 << 10)
 /* A crash's dump that takes longer is stuck, as on a lock of the dynamic loader. */

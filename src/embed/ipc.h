@@ -1,4 +1,5 @@
-/* Queues and dicts for a host that brings its own buffers, and must be able to break into a wait.
+/*
+ * Queues and dicts for a host that brings its own buffers, and must be able to break into a wait.
  */
 #ifndef COVEY_EMBED_IPC_H
 #define COVEY_EMBED_IPC_H

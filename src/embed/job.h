@@ -61,7 +61,8 @@ bool covey__pool_is_bounded(const covey_pool *pool);
 
 void covey__room_return(covey_pool *pool, int priority, size_t arg_size);
 
-/* Makes a job, whose `arg_size` bytes at covey__job_data() the caller fills in. It takes no room.
+/*
+ * Makes a job, whose `arg_size` bytes at covey__job_data() the caller fills in. It takes no room.
  */
 int covey__job_make(struct covey__job **made, covey_pool *pool, const struct covey__job_spec *spec);
 

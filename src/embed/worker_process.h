@@ -78,7 +78,8 @@ bool covey__worker_begin_loading(struct covey__worker *worker, const char *activ
                                  int64_t patience_ns);
 void covey__worker_end_loading(struct covey__worker *worker);
 
-/* Whether the task that it has just claimed has inputs. If so, covey_task_input() now gives them.
+/*
+ * Whether the task that it has just claimed has inputs. If so, covey_task_input() now gives them.
  */
 bool covey__worker_unpack(struct covey__worker *worker);
 

@@ -23,7 +23,8 @@ struct covey__deferred {
 
 void covey__defer(struct covey__deferred *work);
 
-/* Has an attachment destroyed at the end of the next flush, where its destructor may do anything.
+/*
+ * Has an attachment destroyed at the end of the next flush, where its destructor may do anything.
  */
 void covey__defer_destruction(covey_attachment *attachment);
 

@@ -245,7 +245,8 @@ static inline bool covey__future_is_awaited(const covey_future *future)
     return atomic_load(&future->is_awaited[0]) || atomic_load(&future->is_awaited[1]);
 }
 
-/* For work whose outcome nobody wants, and that could not be cancelled: see covey__retry_give_up().
+/*
+ * For work whose outcome nobody wants, and that could not be cancelled: see covey__retry_give_up().
  */
 void covey__future_give_up_retries(covey_future *future);
 

@@ -35,7 +35,8 @@ static void end(covey_future *future, int status)
     covey__deferred_flush();
 }
 
-/* The loser of a race to end the future waits for the winner, so that its answer is true at once.
+/*
+ * The loser of a race to end the future waits for the winner, so that its answer is true at once.
  */
 static void await_winner(covey_promise *promise)
 {

@@ -32,7 +32,8 @@ static inline uint32_t covey__value_weight(size_t size, size_t held)
                : 1 + (uint32_t)((size + held) / COVEY__BYTES_PER_WEIGHT);
 }
 
-/* COVEY_OK if a task that has emitted so much may go on, COVEY_ETIMEDOUT if not yet, or a refusal.
+/*
+ * COVEY_OK if a task that has emitted so much may go on, COVEY_ETIMEDOUT if not yet, or a refusal.
  */
 static inline int covey__credit_status(struct covey__credit credit, uint32_t emitted)
 {

@@ -66,7 +66,8 @@ static struct subprocess *subprocess_of(struct covey__source *source)
     return COVEY__CONTAINER(source, struct subprocess, source);
 }
 
-/* Has the process killed, as a stop if `stopping`. Returns false if the outcome is already fixed.
+/*
+ * Has the process killed, as a stop if `stopping`. Returns false if the outcome is already fixed.
  */
 static bool request_kill(struct subprocess *process, bool stopping)
 {

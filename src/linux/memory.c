@@ -120,7 +120,8 @@ int covey__memfd_grow(int fd, uint64_t size)
 
 int covey__memfd_commit(int fd, uint64_t offset, uint64_t size)
 {
-    /* gVisor sends SIGXFSZ for a range that ends right at the limit. This one has the same pages.
+    /*
+     * gVisor sends SIGXFSZ for a range that ends right at the limit. This one has the same pages.
      */
     if (size > 1 && (offset + size) % COVEY__PAGE == 0)
         size--;

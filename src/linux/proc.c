@@ -71,7 +71,8 @@ bool covey__proc_stat(pid_t pid, struct covey__proc_stat *stat)
     return true;
 }
 
-/* For when /proc cannot tell: the process is gone, or hidepid hides it, or no descriptor is free.
+/*
+ * For when /proc cannot tell: the process is gone, or hidepid hides it, or no descriptor is free.
  */
 static bool seems_alive(const struct covey__proc *proc)
 {

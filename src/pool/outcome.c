@@ -91,7 +91,8 @@ void covey__chunk_progress(covey_pool *pool, struct covey__job *job, size_t fini
     covey__unlock(&group->lock);
 }
 
-/* The future ends last, so that whoever sees it also finds its room free and its outcome counted.
+/*
+ * The future ends last, so that whoever sees it also finds its room free and its outcome counted.
  */
 COVEY__FLATTEN void covey__job_end(covey_pool *pool, struct covey__job *job, int status)
 {

@@ -339,7 +339,8 @@ static bool take_spare(struct covey__snapshot *snapshot)
     return false;
 }
 
-/* Frees the pages that an earlier result has left past the snapshot's data, and clears its marks.
+/*
+ * Frees the pages that an earlier result has left past the snapshot's data, and clears its marks.
  */
 static void discard_excess(const struct covey__snapshot *snapshot)
 {

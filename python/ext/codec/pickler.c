@@ -120,7 +120,8 @@ static bool reduce_leaf(struct sink *sink, PyObject *object, PyObject **reduced)
     return is_leaf;
 }
 
-/* Apart from those for methods and the like, multiprocessing's reducers may give away a resource.
+/*
+ * Apart from those for methods and the like, multiprocessing's reducers may give away a resource.
  */
 static bool hands_over(struct state *state, PyObject *object)
 {

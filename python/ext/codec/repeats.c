@@ -3,7 +3,8 @@
 
 /* Other threads are let in while so many bytes are read. */
 #define LONG_READ ((size_t)4 << 20)
-/* After a comparison of so many bytes has found no change, the calls that follow at once are held.
+/*
+ * After a comparison of so many bytes has found no change, the calls that follow at once are held.
  */
 #define LONG_COMPARISON ((size_t)64 << 20)
 #define AT_ONCE_NS COVEY_MS(5)

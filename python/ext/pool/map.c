@@ -169,7 +169,8 @@ static int feed_until_interrupted(struct map *map)
     activity_end(&activity);
     jobs_encoded(core);
     core_leave(core);
-    /* A map that is read on demand still needs its input, if only to tell whether it was cut short.
+    /*
+     * A map that is read on demand still needs its input, if only to tell whether it was cut short.
      */
     if (status == COVEY_OK && !map->on_demand)
         drop_input(map);
@@ -226,7 +227,8 @@ static int open_window(struct map *map, struct covey__window_settings *settings,
     return status == COVEY_OK ? 0 : core_refuse(core, status);
 }
 
-/* Gives 1 once the map is complete, 0 at the deadline, or -1. With `outcome`, 2 for one of those.
+/*
+ * Gives 1 once the map is complete, 0 at the deadline, or -1. With `outcome`, 2 for one of those.
  */
 static int await(struct map *map, int64_t deadline, struct covey__outcome *outcome)
 {

@@ -118,7 +118,8 @@ static inline bool map_next_is_stored(const struct map *map)
 /* Forgets `next`. */
 void map_drop_next(struct map *map);
 
-/* What the reading thread works with. Another may close the map, so it has references of its own.
+/*
+ * What the reading thread works with. Another may close the map, so it has references of its own.
  */
 struct reading {
     struct map *map;

@@ -1,4 +1,5 @@
-/* Room for one task in a bounded pool: for a submit, which waits, and a coroutine, which may not.
+/*
+ * Room for one task in a bounded pool: for a submit, which waits, and a coroutine, which may not.
  */
 #ifndef COVEY_EXT_POOL_ROOM_H
 #define COVEY_EXT_POOL_ROOM_H

@@ -1,4 +1,5 @@
-/* A task: one call, its job, and then its outcome. Those that return int give -1 on an exception.
+/*
+ * A task: one call, its job, and then its outcome. Those that return int give -1 on an exception.
  */
 #ifndef COVEY_EXT_POOL_TASK_H
 #define COVEY_EXT_POOL_TASK_H

@@ -387,7 +387,8 @@ static int wait_for_job(void *job, int64_t timeout_ns)
     return COVEY_ETIMEDOUT; /* pending signal handlers then run before the result is unpickled */
 }
 
-/* Waits for the task's job or, if another thread has taken that, for any task to get its outcome.
+/*
+ * Waits for the task's job or, if another thread has taken that, for any task to get its outcome.
  */
 static int wait_once(struct task *task, struct covey__wait *progress, int64_t timeout_ns)
 {

@@ -43,7 +43,8 @@ static bool run_lone_item(const struct loop *loop, struct map *map, struct covey
     return value != NULL;
 }
 
-/* Each result takes its item's place. A chunk's outcome is the list of them, and a run's the last.
+/*
+ * Each result takes its item's place. A chunk's outcome is the list of them, and a run's the last.
  */
 static bool run_many_items(const struct loop *loop, struct map *map, const covey_task *task)
 {

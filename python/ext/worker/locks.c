@@ -75,7 +75,8 @@ static PyObject *enter(struct counted_lock *self, PyObject *const *args, Py_ssiz
     return acquired;
 }
 
-/* The semaphores inside multiprocessing's queues, conditions and events count, and guard nothing.
+/*
+ * The semaphores inside multiprocessing's queues, conditions and events count, and guard nothing.
  */
 static bool is_called_by_multiprocessing(void)
 {

@@ -20,7 +20,8 @@
 
 #include <pthread.h>
 
-/* A job's `stage`, under the lock. From ASSIGNED on, `holder` is its rank and `position` its slot.
+/*
+ * A job's `stage`, under the lock. From ASSIGNED on, `holder` is its rank and `position` its slot.
  */
 enum {
     COVEY__STAGE_QUEUED,

@@ -168,7 +168,8 @@ static void exit_first(void)
     covey__child_exit(UCHAR_MAX);
 }
 
-/* musl tells a handler no exit code. A fresh run has only its own handlers, so it keeps its code.
+/*
+ * musl tells a handler no exit code. A fresh run has only its own handlers, so it keeps its code.
  */
 static bool add_exit_handler(bool forked)
 {

@@ -20,7 +20,8 @@ bool covey__is_privileged(void)
     return getauxval(AT_SECURE) != 0;
 }
 
-/* The kernel has loaded no interpreter, and yet there is one: dladdr() fails in a static program.
+/*
+ * The kernel has loaded no interpreter, and yet there is one: dladdr() fails in a static program.
  */
 bool covey__started_through_loader(void)
 {

@@ -222,7 +222,8 @@ static void deliver(struct covey__window *window, struct delivery delivery)
     for (size_t i = delivery.taken; i > delivery.used; i--)
         covey__list_insert(group->ended.next, &covey__job_member(delivery.jobs[i - 1])->link);
     bool has_returned = delivery.used < delivery.taken;
-    /* A host may have gone to sleep since the last job ended, and this receiver may never be back.
+    /*
+     * A host may have gone to sleep since the last job ended, and this receiver may never be back.
      */
     bool wakes_host = has_returned && window->host_event && covey__list_empty(&group->pending);
     bool may_be_complete = has_received_all(window);

@@ -1,4 +1,5 @@
-/* Pools with far more workers than tasks, where the owner looks only at the workers that have one.
+/*
+ * Pools with far more workers than tasks, where the owner looks only at the workers that have one.
  */
 #include "support/test.h"
 

@@ -16,7 +16,8 @@ enum ending {
     HANG
 };
 
-/* Numbers from 0, each counted at `emitted`. Then it passes `last`, and ends in one of those ways.
+/*
+ * Numbers from 0, each counted at `emitted`. Then it passes `last`, and ends in one of those ways.
  */
 struct plan {
     int64_t count;

@@ -144,7 +144,8 @@ static void run_processes(void)
         free(packed);
 }
 
-/* A queue or dict asks fstat() whether a descriptor is still its own, and takes a failure for no.
+/*
+ * A queue or dict asks fstat() whether a descriptor is still its own, and takes a failure for no.
  */
 #define TELLS_WHOSE "fstat64"
 

@@ -1,4 +1,5 @@
-/* Processes with so many views that they keep them with marks, and what forks and deaths do then.
+/*
+ * Processes with so many views that they keep them with marks, and what forks and deaths do then.
  */
 #include "support/test.h"
 

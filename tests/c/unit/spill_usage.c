@@ -6,7 +6,8 @@
 #define RECORD 48
 #define MOST_IN_FLIGHT 40
 
-/* Keeps up to `window` results of up to `longest` bytes in flight. Gives the bytes that it needs.
+/*
+ * Keeps up to `window` results of up to `longest` bytes in flight. Gives the bytes that it needs.
  */
 static size_t peak_with(size_t window, size_t longest, bool varies)
 {

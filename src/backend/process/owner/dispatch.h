@@ -69,7 +69,8 @@ void covey__dispatch_end(struct covey__owner *owner, struct covey__job *job, int
 void covey__dispatch_lose(struct covey__owner *owner, struct covey__job *job,
                           const struct covey__death *death);
 
-/* Has the next task to be posted end as if this death had been its worker's. A refill must follow.
+/*
+ * Has the next task to be posted end as if this death had been its worker's. A refill must follow.
  */
 void covey__dispatch_fail_next(struct covey__owner *owner, const struct covey__death *death);
 

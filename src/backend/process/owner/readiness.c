@@ -8,7 +8,8 @@
 
 #include <stdio.h>
 
-/* A worker's clock starts when it attaches, which wakes nobody. This bounds the looks until then.
+/*
+ * A worker's clock starts when it attaches, which wakes nobody. This bounds the looks until then.
  */
 #define SHORTEST_PAUSE_NS COVEY_MS(1)
 

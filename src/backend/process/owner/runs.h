@@ -43,7 +43,8 @@ bool covey__chunk_note_record(struct covey__owner *owner, struct covey__job *job
 /* Whether the slot's worker has gone past the first of the job's items (R4). */
 bool covey__run_is_past_first(const struct covey__worker_slot *slot, struct covey__job *job);
 
-/* The run that the slot's worker had when it was cut, if finished items are still in it; or NULL.
+/*
+ * The run that the slot's worker had when it was cut, if finished items are still in it; or NULL.
  */
 struct covey__job *covey__run_with_open_part(struct covey__owner *owner,
                                              const struct covey__worker_slot *slot);

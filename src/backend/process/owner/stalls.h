@@ -1,4 +1,5 @@
-/* The supervisor's looks at runs, which cut those that keep items from idle workers: see runs.md.
+/*
+ * The supervisor's looks at runs, which cut those that keep items from idle workers: see runs.md.
  */
 #ifndef COVEY_BACKEND_PROCESS_OWNER_STALLS_H
 #define COVEY_BACKEND_PROCESS_OWNER_STALLS_H

@@ -9,7 +9,8 @@
 
 #include "backend/process/board.h"
 
-/* A task's argument, shared data and buffer, its run's arguments, and its function's description.
+/*
+ * A task's argument, shared data and buffer, its run's arguments, and its function's description.
  */
 #define COVEY__TASK_BLOCKS 5
 
