@@ -55,9 +55,16 @@ static struct covey__snapshot_header *header_of(const struct covey__snapshot *sn
     return (struct covey__snapshot_header *)snapshot->data - 1;
 }
 
-/* A child makes a store of its own. It keeps the descriptor, for the locators that it inherits. */
+/*
+ * A child makes a store of its own. It keeps the descriptor, for the locators that it inherits.
+ * Another thread may have been changing the old store, so its memory cannot be freed. It stays
+ * reachable, or a leak checker would report it in each worker.
+ */
 __attribute__((no_sanitize("thread"))) static void forget_store(void)
 {
+    __attribute__((used)) static struct store inherited;
+    if (store.users > 0)
+        inherited = store;
     store = (struct store){0};
 }
 
