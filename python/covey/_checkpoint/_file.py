@@ -71,7 +71,6 @@ class File:
         self.path = path
         self.source: Source | None = None  # as last read or written
         self.recorders: weakref.WeakSet[Any] = weakref.WeakSet()  # that have used it
-        self.lock = threading.RLock()  # held around each use of the connection
         with self._translating_errors("opened"):
             self.connection = sqlite3.connect(
                 f"file:{urllib.parse.quote(os.fsencode(path))}",
@@ -122,7 +121,7 @@ class File:
 
     @contextlib.contextmanager
     def _transaction(self, verb: str) -> Iterator[Any]:
-        with self.lock, self._translating_errors(verb), self.connection:
+        with _sqlite_lock, self._translating_errors(verb), self.connection:
             self.connection.execute("BEGIN EXCLUSIVE")
             yield self.connection.execute
 
@@ -174,7 +173,7 @@ class File:
 
     def read_pickle(self, rows: list[int]) -> bytes:
         query = "SELECT key, data, checksum FROM results WHERE id BETWEEN ? AND ? ORDER BY id"
-        with self.lock, self._translating_errors("read"):
+        with _sqlite_lock, self._translating_errors("read"):
             parts = self.connection.execute(query, (rows[0], rows[-1])).fetchall()
         if len(parts) != len(rows) or not all(itertools.starmap(_is_intact, parts)):
             raise self._damaged(f"row {rows[0]} is not as it was written")
@@ -277,21 +276,15 @@ def _check_header(path: str) -> None:
 
 # By device and inode. A process loses its lock on a file when it closes any descriptor of that.
 _open_files: weakref.WeakValueDictionary[tuple[int, int], File] = weakref.WeakValueDictionary()
-_forking = threading.local()
+os.register_at_fork(after_in_child=_open_files.clear)
 
-
-def _lock_all_files() -> None:
-    """A child that is forked amid a commit may find SQLite's global mutexes taken for ever."""
-    _forking.locks = contextlib.ExitStack()
-    for reference in _open_files.valuerefs():
-        if file := reference():
-            _forking.locks.enter_context(file.lock)
-
-
+# Held around each use of a connection, and around each fork: a child that is forked amid a commit
+# may find SQLite's global mutexes taken for ever. A hook in Python could swallow Ctrl-C.
+_sqlite_lock = threading.RLock()
 os.register_at_fork(
-    before=_lock_all_files,
-    after_in_parent=lambda: _forking.locks.close(),
-    after_in_child=_open_files.clear,
+    before=_sqlite_lock.acquire,
+    after_in_parent=_sqlite_lock.release,
+    after_in_child=_sqlite_lock.release,
 )
 
 
