@@ -1,11 +1,12 @@
 """Pools under the system's limits on descriptors, file size, threads and processes."""
 
+import signal
 import threading
 import time
 
 import pytest
 from support import FORK, PROCESS_KINDS, like_standard, on, result, run, submit
-from tasks import die, echo, eventually
+from tasks import WontPickle, die, echo, eventually, throw
 
 import covey
 
@@ -176,3 +177,30 @@ def test_a_worker_that_cannot_be_replaced_is_tried_again_after_a_pause(make, mon
         eventually(lambda: len(tries) >= 4)
     assert result(later) == 7
     assert tries[3] - tries[0] >= 3 * 0.05
+
+
+class RaisesSignalOnce:
+    has_raised = False
+
+    def __reduce__(self):
+        if not self.has_raised:
+            self.has_raised = True
+            signal.raise_signal(signal.SIGUSR1)
+        return int, ()
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_handlers_exception_is_told_from_a_failure_to_pickle_with_no_thread(make, monkeypatch):
+    pool = make(1)
+    assert result(pool.submit(echo, 7)) == 7
+    previous = signal.signal(signal.SIGUSR1, lambda *_: throw(TimeoutError("medlar")))
+    try:
+        with monkeypatch.context() as patch:
+            refuse_threads(patch)
+            with pytest.raises(TimeoutError, match="medlar"):
+                pool.submit(echo, RaisesSignalOnce())
+            failed = pool.submit(echo, WontPickle())
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    with pytest.raises(ValueError, match="quince"):
+        result(failed)

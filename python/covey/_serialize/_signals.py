@@ -52,6 +52,7 @@ def is_interruption(
     try:
         thread.start()
     except RuntimeError:  # the system has no thread to give, or the interpreter is exiting
-        return False
-    thread.join(_PATIENCE + _SLOWDOWN * seconds)
+        try_again()  # a handler is unlikely to raise the same exception here twice
+    else:
+        thread.join(_PATIENCE + _SLOWDOWN * seconds)
     return raised != [type(error)]
