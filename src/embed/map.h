@@ -191,6 +191,9 @@ void covey__window_submit_read_items(struct covey__window *window);
 /* The items that have been received or skipped, or have finished in a chunk. */
 uint64_t covey__window_done(struct covey__window *window);
 
+/* Whether it is closed and all its jobs have ended. Some may still have to be received. */
+bool covey__window_has_ended(struct covey__window *window);
+
 /* Calls `visit` for each value that waits to be taken, under the lock, until it gives nonzero. */
 int covey__window_visit(struct covey__window *window, int (*visit)(void *value, void *context),
                         void *context);

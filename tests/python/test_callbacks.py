@@ -3,6 +3,7 @@
 import contextvars
 import multiprocessing
 import threading
+import time
 
 import pytest
 from support import FORK, POOLS, PROCESS_KINDS, drain, is_pool, like_standard, on, run
@@ -214,3 +215,18 @@ def test_late_threads_do_not_start_in_a_callers_context(make, monkeypatch):
 
     contextvars.copy_context().run(handle)
     assert seen == [None, None]
+
+
+class SlowToUnpickle:
+    def __reduce__(self):
+        return time.sleep, (0.1,)
+
+
+@on(["Pool"], FORK)
+@pytest.mark.parametrize("later", LATER)
+def test_a_call_waits_for_a_map_that_another_thread_is_receiving(make, later):
+    pool, called = make(1), []
+    for _ in range(4):
+        pool.starmap_async(SlowToUnpickle, [()], callback=called.append)
+    assert LATER[later](pool) == 7
+    assert called == [[None]] * 4

@@ -70,7 +70,16 @@ class Chain:
 class Turn:
     """One call's turn in the callback thread. The call is ready only when that is over."""
 
-    __slots__ = ("_due", "_has_callbacks", "_submitter", "_waiters", "_work", "earlier", "is_over")
+    __slots__ = (
+        "_due",
+        "_followers",
+        "_has_callbacks",
+        "_submitter",
+        "_waiters",
+        "_work",
+        "earlier",
+        "is_over",
+    )
 
     def __init__(
         self,
@@ -85,6 +94,7 @@ class Turn:
         self._due = [(result, callback, error_callback)]  # whoever takes it out calls back
         self._has_callbacks = bool(callback or error_callback)
         self._waiters: list[queue.SimpleQueue[None]] = []
+        self._followers: tuple[Turn, ...] = ()  # later turns that its run() resumes
         self.is_over = False
         self.earlier = earlier_turn(submitter)
 
@@ -97,19 +107,25 @@ class Turn:
         """A watcher of the task. The hop to the callback thread is spared if it has no use."""
         for _, callback, error_callback in self._due.copy():
             is_due = callback if task._error() is None else error_callback
-            if is_due or any(map(Turn._may_have_ended, _unfinished(self.earlier))):
+            if is_due or any(map(Turn._has_ended, _unfinished(self.earlier))):
                 task._await_callback()
                 self._submitter.core.callbacks.post(self.run)
             else:
                 self._end()
 
     def run(self) -> None:
-        if self.is_over:
-            return
-        for turn in reversed(list(_unfinished(self.earlier))):
-            if turn._has_ended():
-                turn._call_back()
-        self._call_back()
+        if not self.is_over:
+            for turn in reversed(list(_unfinished(self.earlier))):
+                if turn._has_outcome():
+                    turn._call_back()
+                elif isinstance(turn._work, Map) and turn._work.has_ended:
+                    # Another thread is receiving the map's results, and will then post its turn.
+                    turn._followers += (self,)
+                    return
+            self._call_back()
+        followers, self._followers = self._followers, ()
+        for follower in followers:
+            follower.run()
 
     def wait(self, timeout: float | None, *, for_later_call: bool = False) -> bool:
         if self.is_over:
@@ -122,7 +138,7 @@ class Turn:
         deadline, chain = deadline_after(timeout), self._submitter.core.turns
         try:
             while not (self.is_over or (for_later_call and chain.is_blocked)):
-                if not self._has_callbacks and chain.is_blocked and self._has_ended():
+                if not self._has_callbacks and chain.is_blocked and self._has_outcome():
                     self._end()
                     break
                 if (left := time_left(deadline)) == 0:
@@ -135,16 +151,17 @@ class Turn:
             self._waiters.remove(wakeup)
         return self.is_over
 
-    def _may_have_ended(self) -> bool:
-        """To ask a map would receive its results, which is no work for a watcher."""
-        return isinstance(self._work, Map) or self._has_ended()
-
     def _has_ended(self) -> bool:
+        work = self._work
+        return work.has_ended if isinstance(work, Map) else work is None or work._has_ended()
+
+    def _has_outcome(self) -> bool:
+        """It receives the results of a map, which is no work for a watcher."""
         work = self._work
         if isinstance(work, Map):
             work.receive()
             return work.complete
-        return work is None or work._has_ended()
+        return self._has_ended()
 
     def _call_back(self) -> None:
         try:

@@ -447,6 +447,11 @@ static PyObject *get_done(struct map *map, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLongLong(is_usable(map) ? covey__window_done(map->window) : 0);
 }
 
+static PyObject *get_has_ended(struct map *map, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(is_usable(map) && covey__window_has_ended(map->window));
+}
+
 static PyObject *get_complete(struct map *map, void *Py_UNUSED(closure))
 {
     return PyBool_FromLong(!map->function);
@@ -480,6 +485,7 @@ static PyGetSetDef attributes[] = {
     {.name = "error", .get = (getter)get_error},
     {.name = "results", .get = (getter)get_results},
     {.name = "done", .get = (getter)get_done},
+    {.name = "has_ended", .get = (getter)get_has_ended},
     {.name = "complete", .get = (getter)get_complete},
     {.name = "is_started", .get = (getter)get_is_started},
     {.name = "is_unwanted", .get = (getter)get_is_unwanted},

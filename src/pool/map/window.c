@@ -369,3 +369,12 @@ uint64_t covey__window_done(struct covey__window *window)
     covey__unlock(&window->group.lock);
     return done;
 }
+
+bool covey__window_has_ended(struct covey__window *window)
+{
+    covey__lock(&window->group.lock);
+    bool has_ended =
+        atomic_load(&window->status) != COVEY_OK && covey__list_empty(&window->group.pending);
+    covey__unlock(&window->group.lock);
+    return has_ended;
+}
