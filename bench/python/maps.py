@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import fractions
+import math
 import multiprocessing.pool
 import time
 import uuid
@@ -117,8 +118,11 @@ def samples(kind: Kind, tunes_peers: bool, contender: str) -> Iterator[Sample]:
 def recycling(contender: str) -> Iterator[Sample]:
     make = import_module("covey").Pool if contender == "covey.Pool" else multiprocessing.pool.Pool
     pool, items = Pool(make(WORKERS, maxtasksperchild=1, context=FORK)), list(range(1000))
+    # This is the default size. The standard pool works it out from its live workers, and divides
+    # by zero if all are being replaced just then.
+    work = partial(pool.map, echo, items, chunksize=math.ceil(len(items) / (4 * WORKERS)))
     while True:
-        yield timed(partial(pool.map, echo, items), items.__eq__, lambda seconds: 1e3 * seconds)
+        yield timed(work, items.__eq__, lambda seconds: 1e3 * seconds)
 
 
 POOLS = "covey.Pool", "multiprocessing.Pool"
