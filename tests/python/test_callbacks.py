@@ -137,12 +137,18 @@ def submit_with(pool, callback, function, *args):
         pool.submit(function, *args).add_done_callback(lambda future: callback(future.result()))
 
 
+def bytes_slowly(size):
+    """Results count once the owner has seen them, so the worker must not outrun it."""
+    time.sleep(0.01)
+    return bytes(size)
+
+
 def blocked_with_a_backlog(pool, gate, first_callback, sizes):
     """Queues 100 results of 2 MiB behind a callback, and waits until the workers have stopped."""
     pool.resize(0)
     submit_with(pool, first_callback, int)
     for _ in range(100):
-        submit_with(pool, lambda data: sizes.append(len(data)), bytes, 2 * MIB)
+        submit_with(pool, lambda data: sizes.append(len(data)), bytes_slowly, 2 * MIB)
     pool.resize(1)
     gate.arrivals()
     eventually(lambda: pool.stats().succeeded > 16 and not pool.stats().running)
@@ -153,7 +159,7 @@ def test_no_task_starts_while_much_waits_for_a_callback(make, gate):
     pool, sizes = make(1), []
     blocked_with_a_backlog(pool, gate, gate.hold, sizes)
     with pytest.raises(AssertionError, match="never held"):
-        eventually(lambda: pool.stats().queued < 20, 0.5)
+        eventually(lambda: pool.stats().queued < 20, 2)
     gate.open()
     drain(pool)
     assert sizes == [2 * MIB] * 100
@@ -165,22 +171,28 @@ def test_no_task_starts_while_much_waits_for_a_callback(make, gate):
     [(1, {}), (16, {}), (128, {"chunksize": 4}), (128, {"return_exceptions": True})],
 )
 def test_the_results_of_maps_count_as_waiting_too(make, gate, items, options):
-    pool, sizes = make(1), []
+    pool, maps, sizes = make(1), [], []
     pool.apply_async(int, callback=gate.hold)
-    for _ in range(100):
-        pool.map_async(
-            bytes,
-            [2 * MIB // items] * items,
-            callback=lambda parts: sizes.append(sum(map(len, parts))),
-            **options,
-        )
-    last = pool.apply_async(gate.sign)
-    eventually(lambda: pool.stats().succeeded > 16 and not pool.stats().running)
+
+    def map_until_held():
+        """Results count once the owner has received them, so the worker must not outrun that."""
+        while len(maps) < 100:
+            maps.append(
+                pool.map_async(
+                    bytes,
+                    [2 * MIB // items] * items,
+                    callback=lambda parts: sizes.append(sum(map(len, parts))),
+                    **options,
+                )
+            )
+            eventually(lambda: maps[-1]._number_left == 0, PATIENCE if len(maps) <= 16 else 1)
+
     with pytest.raises(AssertionError, match="never held"):
-        eventually(lambda: len(gate.pids()) == 2, 1)
+        map_until_held()
+    assert len(maps) > 16
     gate.open()
-    last.get(PATIENCE)
-    assert sizes == [2 * MIB] * 100
+    drain(pool)
+    assert sizes == [2 * MIB] * len(maps)
 
 
 @on(PROCESS_KINDS, FORK)
