@@ -47,6 +47,10 @@ COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__
         covey__future_format(future, "%s", covey__pool_broken(pool));
     else if (status == COVEY_ECANCELLED || status == COVEY_ESTOPPED)
         covey__future_reserve(future, NULL, 0);
+    if ((status == COVEY_ECRASHED || status == COVEY_EOVERTIME) && job->has_retry_policy &&
+        atomic_load(&covey__job_retry(job)->failed_attempts) > 0)
+        covey__future_format(future, "%.*s, on the last of %d attempts", (int)future->size,
+                             (const char *)future->payload, future->attempts);
 }
 
 /* A worker thread reports its own jobs. */

@@ -47,9 +47,6 @@ COVEY__OUT_OF_LINE int covey__retry_count_attempts(struct covey__job *job, int s
     covey_future *future = &job->future;
     uint16_t earlier = atomic_load(&covey__job_retry(job)->failed_attempts);
     future->attempts += earlier;
-    if (earlier > 0 && status == COVEY_ECRASHED)
-        covey__future_format(future, "%.*s, on the last of %d attempts", (int)future->size,
-                             (const char *)future->payload, future->attempts);
     return earlier > 0 && status == COVEY_ECANCELLED ? COVEY_ESTOPPED : status;
 }
 

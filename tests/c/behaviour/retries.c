@@ -146,7 +146,8 @@ POOL_TEST(a_time_limit_is_retried_only_on_request, ANY_POOL)
     for (int attempts = 1; attempts <= 2; attempts++) {
         covey_future *future = submit_with(pool, wait_to_be_stopped, NULL, 0, &options);
         assert_int_equal(report_of(future).attempts, attempts);
-        assert_ends(future, COVEY_EOVERTIME, "time limit");
+        assert_ends(future, COVEY_EOVERTIME,
+                    attempts == 1 ? "time limit" : ", on the last of 2 attempts");
         options.retry_on = COVEY_RETRY_OVERTIME;
     }
     covey_pool_free(pool);
