@@ -105,7 +105,8 @@ class _PoolExecutor(CoreExecutor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse further calls, and let the workers leave when the rest is done.
 
-        With `wait` it blocks until then. `cancel_futures` cancels the calls that have not started.
+        With `wait` it blocks until then. `cancel_futures` cancels the calls that have not started,
+        except one for each worker that is still starting.
         """
         core = self._core_to_end()
         if cancel_futures:
