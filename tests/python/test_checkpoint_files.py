@@ -223,7 +223,11 @@ def test_a_fork_waits_for_a_commit(python):
         _file._rows_of = held_rows
         os.register_at_fork(before=is_forking.set)
         with covey.ThreadPool(1) as pool:
-            result = pool.map_async(abs, [-1], checkpoint="file")
+            # A map that ends within map_async() commits there, so its task waits until after.
+            gate = threading.Event()
+            checkpoint = covey.Checkpoint("file", version=1)
+            result = pool.map_async(lambda n: gate.wait() and n, [1], checkpoint=checkpoint)
+            gate.set()
             is_committing.wait()
             if (child := os.fork()) == 0:
                 os._exit(len(has_rows))

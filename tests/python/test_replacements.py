@@ -1,5 +1,6 @@
 """A later worker starts from the state in which its pool started."""
 
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -192,8 +193,10 @@ def ask_after_the_parent():
 @on(["Pool"])
 def test_a_worker_costs_two_descriptors_and_knows_its_parent(make):
     def spent(workers):
+        gc.collect()  # or earlier tests' pools could close their descriptors during the count
         before = psutil.Process().num_fds()
         pool = make(workers)
+        pool.start()
         assert run(pool, ask_after_the_parent)
         return psutil.Process().num_fds() - before
 
