@@ -83,6 +83,29 @@ def test_calls_that_wait_behind_a_map_do_not_take_the_room_of_its_items(script):
     assert program.output() == ["250000 7500000"]
 
 
+@on(PROCESS_KINDS, FORK)
+def test_no_worker_is_forked_while_the_owner_has_no_room_for_its_pipes(script):
+    """It could take a task, and lose that when the owner gives it up."""
+    program = script(
+        """
+        log = os.open("forks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.register_at_fork(before=lambda: os.write(log, b"."))
+        pool = make(1)
+        usual, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        submit(pool, int)()
+        before = os.fstat(log).st_size
+        limit(resource.RLIMIT_NOFILE, 3)
+        crash, get = submit(pool, os._exit, 1), submit(pool, echo, 7)
+        time.sleep(0.3)
+        limit(resource.RLIMIT_NOFILE, usual)
+        print(get(), os.fstat(log).st_size - before)
+        drain(pool)
+        """,
+        LIMITS,
+    )
+    assert program.output() == ["7 1"]
+
+
 @on(PROCESS_KINDS)
 def test_a_brief_shortage_of_descriptors_breaks_nothing_and_refuses_no_task(script):
     program = script(

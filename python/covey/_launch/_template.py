@@ -112,11 +112,12 @@ class Template:
         request = _PID.pack(0) + file.getvalue()
         if len(request) > _LONGEST_REQUEST:
             raise _NotInherited
-        kind, number, fds = self._ask(request, pickler.fds)
+        # A worker may begin a task at once, so there must be room for its pipes before the fork.
+        kind, number, fds = self._ask(request, pickler.fds, placeholders=os.pipe())
         if kind == _STARTED and len(fds) == 2:
             return number, fds
         multiprocessing.util.close_fds(*fds)  # type: ignore[attr-defined]
-        if kind == _STARTED:  # the system had no room for the descriptors
+        if kind == _STARTED:  # another thread has just taken that room
             os.kill(number, signal.SIGKILL)
             while self.reap(number)[0] == _RUNNING:
                 time.sleep(0.001)
@@ -128,10 +129,18 @@ class Template:
     def reap(self, pid: int) -> tuple[int, int]:
         return self._ask(_PID.pack(pid), [])[:2]
 
-    def _ask(self, request: bytes, fds: Sequence[int]) -> tuple[int, int, list[int]]:
+    def _ask(
+        self, request: bytes, fds: Sequence[int], placeholders: Sequence[int] = ()
+    ) -> tuple[int, int, list[int]]:
+        """It closes `placeholders` when the answer has come, to make room for its descriptors."""
         with self._lock:
             try:
-                _send(self._socket, request, fds)
+                try:
+                    _send(self._socket, request, fds)
+                    if placeholders:
+                        self._socket.recv(1, socket.MSG_PEEK)
+                finally:
+                    multiprocessing.util.close_fds(*placeholders)  # type: ignore[attr-defined]
                 answer, received = _receive(self._socket)
                 kind, number = _ANSWER.unpack(answer)
                 return kind, number, received
