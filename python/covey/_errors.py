@@ -115,6 +115,10 @@ def summarize(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()
 
 
+# From Python 3.15 the first call imports a module, which would fail with no descriptor free.
+summarize(Exception())
+
+
 def for_engine(message: str) -> bytes:
     escaped = message.replace("\0", r"\0").replace(chr(_covey.ATTACHMENT), r"\x1e")
     return escaped.encode(errors="backslashreplace")

@@ -158,14 +158,17 @@ if __name__ == "__main__":
 )
 def test_modules_named_like_those_that_covey_uses(method, script, modules, found, write, python):
     write(f"{script}/main.py", SHADOWING)
-    for name in "argparse", "json/__init__", "json/decoder":
+    # From 3.15 plain Python's resource tracker fails beside another json, and only fork has none.
+    shadows_json = method == "fork" or sys.version_info < (3, 15)
+    for name in ["argparse", *["json/__init__", "json/decoder"] * shadows_json]:
         write(f"{modules}/{name}.py", "NAME = 'own'")
+    expected = [found, found if shadows_json else "standard"] * 2
     # Since 3.14 the fork server imports json itself, so the last name may differ in plain Python.
     plain = python(f"{script}/main.py", method).output()
-    assert plain[0].split()[:3] == [found] * 3
+    assert plain[0].split()[:3] == expected[:3]
     for switch in ["-m", "covey"], ["-umcovey"]:
         output = python(*switch, f"{script}/main.py", method).output()
-        assert output in ([" ".join([found] * 4)], plain)
+        assert output in ([" ".join(expected)], plain)
 
 
 def test_a_thread_executor_works_under_gevent(python):
