@@ -135,7 +135,7 @@ def test_a_map_in_the_background_never_makes_its_caller_wait(make, gate, method,
 
 
 def arrive_slowly():
-    state["arrivals"].append(threading.current_thread())
+    state["arrivals"].append(threading.get_ident())
     time.sleep(0.005)
 
 
@@ -152,7 +152,7 @@ def test_a_wait_that_has_run_out_unpickles_no_more_of_the_other_results(make, ga
     state["arrivals"].clear()
     with pytest.raises(multiprocessing.TimeoutError):
         results.next(0)
-    assert state["arrivals"].count(threading.current_thread()) <= 1
+    assert state["arrivals"].count(threading.get_ident()) <= 1
 
 
 @like_standard(["ThreadPoolExecutor"])

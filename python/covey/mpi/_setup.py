@@ -153,7 +153,9 @@ def make(
     reached = reach(definitions.values(), "__main__".__eq__)
     packer.inherited.add({each.name: each.value for each in reached if each.module == "__main__"})
     packer.inherited.add(definitions)
-    modules = _own_modules.collect(packer.dumps_whole) if packer.stands_for_fork else {}
+    modules = {}
+    if packer.stands_for_fork:  # a handler's exception would pass for a variable's refusal
+        modules = _covey.call_uninterrupted(_own_modules.collect, packer.dumps_whole)
     pickler.note_workers(packer.inherited)
     if request.initializer is not None:
         pickler.note_initializer(request.initializer, rest[2])
@@ -209,6 +211,8 @@ class WorkerSetup:
         os.environ["MPI4PY_RC_INITIALIZE"] = "0"  # or an import would join the job as this rank
         _worker.limit_threads(self.native_threads)
         _prepare(setup)
+        if any(key in setup.preparation for key in SCRIPT_KEYS):  # it may have set its own numbers
+            _worker.limit_threads(self.native_threads)
         sys.meta_path.insert(0, _own_modules.Importer(setup.modules))
         definitions, variables, initializer, args = pickle.loads(
             setup.stream, buffers=setup.buffers
