@@ -16,7 +16,7 @@ static struct buffers {
 /* A child has none of their mappings. The old index stays reachable, as in forget_store(). */
 __attribute__((no_sanitize("thread"))) static void forget_buffers(void)
 {
-    __attribute__((used)) static struct covey__address_index inherited;
+    __attribute__((used, unused)) static struct covey__address_index inherited;
     if (buffers.index.root)
         inherited = buffers.index;
     buffers = (struct buffers){0};

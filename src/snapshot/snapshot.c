@@ -62,7 +62,7 @@ static struct covey__snapshot_header *header_of(const struct covey__snapshot *sn
  */
 __attribute__((no_sanitize("thread"))) static void forget_store(void)
 {
-    __attribute__((used)) static struct store inherited;
+    __attribute__((used, unused)) static struct store inherited;
     if (store.users > 0)
         inherited = store;
     store = (struct store){0};
