@@ -351,6 +351,23 @@ def test_a_program_that_catches_ctrl_c_keeps_its_pool(script, make):
     assert program.output() == ["ready", "7"]
 
 
+@on(PROCESS_KINDS, FORK)
+def test_ctrl_c_just_before_a_workers_first_task_breaks_nothing(script):
+    program = script("""
+        from covey._worker import _worker
+
+        def interrupted(usual=_worker.result_dumps, **options):
+            _worker.result_dumps = usual
+            os.write(1, b"interrupted\\n")
+            raise KeyboardInterrupt
+
+        _worker.result_dumps = interrupted
+        with make(1) as pool:
+            print(submit(pool, echo, 7)())
+        """)
+    assert program.output() == ["interrupted", "7"]
+
+
 @on(PROCESS_KINDS)
 def test_ctrl_c_between_two_tasks_fails_neither(script):
     program = script(

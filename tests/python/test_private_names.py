@@ -83,7 +83,8 @@ def test_the_cache_has_one_entry_for_a_call_until_it_ends(make, gate, method):
     assert len(pool._cache) == 1
     gate.open()
     eventually(lambda: not pool._cache)
-    assert job.ready() if hasattr(job, "ready") else list(job) == [1, 2, 3]
+    # The standard Pool drops a map's entry just before the map is ready.
+    assert eventually(job.ready) if hasattr(job, "ready") else list(job) == [1, 2, 3]
 
 
 @like_standard(POOLS, FORK)

@@ -232,8 +232,11 @@ def _serve(
     is_executor: bool,
     unblock: set[signal.Signals],
 ) -> None:
-    """Any call can raise for Ctrl-C, so the initializer is the only one before the loop."""
+    """Any call can raise for Ctrl-C, and only one in the initializer may fail the start."""
     report = functools.partial(_report, is_executor)
+    forget = functools.partial(_forget_released, me)
+    deposit = None if place else _descriptors.deposit
+    dumps = None
     sys.meta_path.insert(0, _ImportWatcher(worker))
     try:
         try:  # noqa: SIM105
@@ -242,12 +245,14 @@ def _serve(
             pass
         if initializer is not None:
             initializer()
-        dumps = result_dumps(is_local=not place)
+        while dumps is None:  # only now, since the initializer may have replaced the pickler
+            try:  # noqa: SIM105
+                dumps = result_dumps(is_local=not place)
+            except KeyboardInterrupt:
+                pass
     except BaseException as error:
         _report_failed_start(worker, error)
     else:
-        deposit = None if place else _descriptors.deposit
-        forget = functools.partial(_forget_released, me)
         _covey.serve(worker, dumps, _classify, report, _globals.undo, forget, deposit)
 
 
