@@ -305,6 +305,11 @@ def each_outcome(results, count):
     return [outcome(functools.partial(next, results, "over")) for _ in range(count + 1)]
 
 
+def in_any_order(outcomes, chunksize):
+    """Two threads may receive results at once, and either be first. A failed chunk ends a map."""
+    return "failed" if chunksize > 1 and "failed" in outcomes else sorted(outcomes, key=str)
+
+
 def start(pool, how, numbers, chunksize):
     """Makes one call, and gives a function that waits for its outcome."""
     items = iter(numbers) if how.endswith("lazily") else numbers
@@ -316,6 +321,8 @@ def start(pool, how, numbers, chunksize):
     if how.startswith("map"):
         return functools.partial(result, pool.map_async(note, items, chunksize))
     results = getattr(pool, how.split()[0])(note, items, chunksize)
+    if how == "imap_unordered":
+        return lambda: in_any_order(each_outcome(results, len(numbers)), chunksize)
     return lambda: each_outcome(results, len(numbers))
 
 
