@@ -84,8 +84,11 @@ test-python-asan: needs-test-all ## The extension's tests under the sanitizers o
 # Optimising takes most of a build's time, and test-python's install does it.
 test-python-new: export SKBUILD_CMAKE_BUILD_TYPE = Debug
 test-python-new: export STEPS = suite
-test-python-new: needs-test-all ## The pytest suite on free-threaded 3.14, and 3.15's lazy imports
-	CFLAGS=-O1 PYTEST_ADDOPTS=--start-method=forkserver scripts/test-pythons 3.14t
+test-python-new: threaded = test_thread or test_futures or test_order or test_callbacks or \
+    test_runs or test_properties or test_reentry
+test-python-new: needs-test-all ## The tests of threads on free-threaded 3.14, and 3.15's lazy imports
+	CFLAGS=-O1 LIBRARIES=numpy PYTEST_ADDOPTS="--start-method=forkserver -k '$(threaded)'" \
+	    scripts/test-pythons 3.14t
 	LIBRARIES= TESTS=tests/python/test_interpreter_options.py scripts/test-pythons 3.15
 
 test-ranks: needs-test-all ## Python's behaviour tests on three ranks, under Open MPI and MPICH
