@@ -2,9 +2,10 @@
 
 import queue
 
+import covey
 import pytest
 from support import EXECUTORS, FORK, POOLS, like_standard, on, run
-from tasks import eventually
+from tasks import PATIENCE, eventually
 
 
 @like_standard(EXECUTORS, ["spawn"])
@@ -83,8 +84,9 @@ def test_the_cache_has_one_entry_for_a_call_until_it_ends(make, gate, method):
     assert len(pool._cache) == 1
     gate.open()
     eventually(lambda: not pool._cache)
-    # The standard Pool drops a map's entry just before the map is ready.
-    assert eventually(job.ready) if hasattr(job, "ready") else list(job) == [1, 2, 3]
+    if method == "map_async" and make.library is not covey:
+        job.wait(PATIENCE)  # The standard Pool drops a map's entry just before the map is ready.
+    assert job.ready() if hasattr(job, "ready") else list(job) == [1, 2, 3]
 
 
 @like_standard(POOLS, FORK)
