@@ -29,6 +29,12 @@ static enum covey__ending outcome_of(int status)
     }
 }
 
+static void append_attempts(covey_future *future)
+{
+    covey__future_format(future, "%.*s, on the last of %d attempts", (int)future->size,
+                         (const char *)future->payload, future->attempts);
+}
+
 /* An empty message reads as the status's own text. */
 COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__job *job,
                                                 int status)
@@ -49,8 +55,7 @@ COVEY__OUT_OF_LINE static void describe_failure(covey_pool *pool, struct covey__
         covey__future_reserve(future, NULL, 0);
     if ((status == COVEY_ECRASHED || status == COVEY_EOVERTIME) && job->has_retry_policy &&
         atomic_load(&covey__job_retry(job)->failed_attempts) > 0)
-        covey__future_format(future, "%.*s, on the last of %d attempts", (int)future->size,
-                             (const char *)future->payload, future->attempts);
+        append_attempts(future);
 }
 
 /* A worker thread reports its own jobs. */
@@ -155,11 +160,9 @@ bool covey__job_lose(covey_pool *pool, struct covey__job *job, const struct cove
     char who[32] = "the task";
     if (death->pid != 0)
         snprintf(who, sizeof who, "worker %d", (int)death->pid);
+    covey__future_format(future, "%s %s", who, death->cause);
     if (future->attempts > 1)
-        covey__future_format(future, "%s %s, on the last of %d attempts", who, death->cause,
-                             future->attempts);
-    else
-        covey__future_format(future, "%s %s", who, death->cause);
+        append_attempts(future);
     covey__job_end(pool, job, COVEY_ECRASHED);
     return false;
 }
