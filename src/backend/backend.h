@@ -213,6 +213,9 @@ struct covey__events {
      */
     struct covey__credit (*credit)(covey_pool *pool, struct covey__job *job);
 
+    /* The pool's host has results to receive before more tasks can start. */
+    void (*wake_host)(covey_pool *pool);
+
     /* The pool cannot go on. It raises the mode, and the back end must then act on that. */
     void (*broken)(covey_pool *pool, const char *message);
 

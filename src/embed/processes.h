@@ -120,10 +120,19 @@ size_t covey__host_stack(struct covey__backend *backend, struct covey__job *job,
 bool covey__host_take_call(struct covey__backend *backend);
 
 /*
- * A result of `size` bytes has begun to wait for its callback. While too many bytes wait, no task
- * starts.
+ * The throttle: no task starts while too many bytes of results wait for their callbacks. `change`
+ * is 1 when a task or map gets a callback, and -1 when it has been received.
  */
+void covey__throttle_expect(struct covey__backend *backend, int change);
+
+/* A result of `size` bytes has been received, and has begun to wait for its callback. */
 void covey__throttle_add(struct covey__backend *backend, size_t size);
+
+/* The host has received all that has ended. It says so each time that it has been woken. */
+void covey__throttle_caught_up(struct covey__backend *backend);
+
+/* This thread is about to wait for a task, by other means than the pool's own waits. */
+void covey__throttle_note_indirect_wait(struct covey__backend *backend);
 
 /* This thread is about to run a callback. `size` is what was added for it, or 0. */
 void covey__throttle_take(struct covey__backend *backend, size_t size);

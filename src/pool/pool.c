@@ -138,6 +138,11 @@ static void worker_lost(covey_pool *pool, const struct covey__death *death)
     }
 }
 
+static void wake_host(covey_pool *pool)
+{
+    covey__event_signal(pool->host_event);
+}
+
 static const struct covey__events events = {
     .ended = covey__job_end,
     .lost = covey__job_lose,
@@ -147,6 +152,7 @@ static const struct covey__events events = {
     .split = covey__run_split,
     .progressed = covey__chunk_progress,
     .credit = covey__job_credit,
+    .wake_host = wake_host,
     .broken = covey__pool_on_broken,
     .drained = covey__pool_is_drained,
     .finished = covey__pool_on_finished,

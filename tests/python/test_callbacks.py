@@ -1,10 +1,12 @@
 """Callbacks that are slower than the workers: their order, and the results that wait for them."""
 
+import concurrent.futures
 import contextvars
 import multiprocessing
 import threading
 import time
 
+import covey
 import pytest
 from support import FORK, POOLS, PROCESS_KINDS, drain, is_pool, like_standard, on, run
 from tasks import PATIENCE, echo, eventually
@@ -132,15 +134,10 @@ def test_a_result_whose_callback_terminate_has_dropped_can_still_be_read(make, g
 
 def submit_with(pool, callback, function, *args):
     if is_pool(pool):
-        pool.apply_async(function, args, callback=callback)
-    else:
-        pool.submit(function, *args).add_done_callback(lambda future: callback(future.result()))
-
-
-def bytes_slowly(size):
-    """Results count once the owner has seen them, so the worker must not outrun it."""
-    time.sleep(0.01)
-    return bytes(size)
+        return pool.apply_async(function, args, callback=callback)
+    future = pool.submit(function, *args)
+    future.add_done_callback(lambda future: callback(future.result()))
+    return future
 
 
 def blocked_with_a_backlog(pool, gate, first_callback, sizes):
@@ -148,7 +145,7 @@ def blocked_with_a_backlog(pool, gate, first_callback, sizes):
     pool.resize(0)
     submit_with(pool, first_callback, int)
     for _ in range(100):
-        submit_with(pool, lambda data: sizes.append(len(data)), bytes_slowly, 2 * MIB)
+        submit_with(pool, lambda data: sizes.append(len(data)), bytes, 2 * MIB)
     pool.resize(1)
     gate.arrivals()
     eventually(lambda: pool.stats().succeeded > 16 and not pool.stats().running)
@@ -171,28 +168,81 @@ def test_no_task_starts_while_much_waits_for_a_callback(make, gate):
     [(1, {}), (16, {}), (128, {"chunksize": 4}), (128, {"return_exceptions": True})],
 )
 def test_the_results_of_maps_count_as_waiting_too(make, gate, items, options):
-    pool, maps, sizes = make(1), [], []
+    pool, sizes = make(1), []
+    pool.resize(0)
     pool.apply_async(int, callback=gate.hold)
-
-    def map_until_held():
-        """Results count once the owner has received them, so the worker must not outrun that."""
-        while len(maps) < 100:
-            maps.append(
-                pool.map_async(
-                    bytes,
-                    [2 * MIB // items] * items,
-                    callback=lambda parts: sizes.append(sum(map(len, parts))),
-                    **options,
-                )
-            )
-            eventually(lambda: maps[-1]._number_left == 0, PATIENCE if len(maps) <= 16 else 1)
-
+    maps = [
+        pool.map_async(
+            bytes,
+            [2 * MIB // items] * items,
+            callback=lambda parts: sizes.append(sum(map(len, parts))),
+            **options,
+        )
+        for _ in range(100)
+    ]
+    pool.resize(1)
+    eventually(lambda: maps[8]._number_left == 0)
     with pytest.raises(AssertionError, match="never held"):
-        map_until_held()
-    assert len(maps) > 16
+        eventually(lambda: maps[60]._number_left == 0, 1)
     gate.open()
     drain(pool)
-    assert sizes == [2 * MIB] * len(maps)
+    assert sizes == [2 * MIB] * 100
+
+
+class SlowToDecode:
+    """Holds whichever thread of the owner unpickles it."""
+
+    def __init__(self, gate):
+        self.gate = gate
+
+    def __reduce__(self):
+        return self.gate.hold, ()
+
+
+def behind_a_blocked_service_thread(pool, gate):
+    pool.resize(0)
+    submit_with(pool, id, SlowToDecode, gate)
+    later = [submit_with(pool, id, bytes, 2 * MIB) for _ in range(100)]
+    pool.resize(1)
+    gate.arrivals()
+    return later
+
+
+@on(PROCESS_KINDS, FORK)
+def test_results_count_before_the_owner_has_decoded_them(make, gate):
+    pool = make(1)
+    behind_a_blocked_service_thread(pool, gate)
+    with pytest.raises(AssertionError, match="never held"):
+        eventually(lambda: pool.stats().queued < 40, 1)
+    gate.open()
+    drain(pool)
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_blocked_decoder_does_not_hold_back_a_thread_that_waits(make, gate):
+    pool = make(1)
+    later = behind_a_blocked_service_thread(pool, gate)
+    assert len(later[40].result(PATIENCE)) == 2 * MIB
+    gate.open()
+    drain(pool)
+
+
+@on(["ProcessPoolExecutor"], FORK)
+@pytest.mark.parametrize("module", [covey, concurrent.futures], ids=["covey", "standard"])
+@pytest.mark.parametrize("wait", ["wait", "as_completed"])
+def test_a_callback_may_wait_for_several_futures(make, gate, module, wait):
+    pool, sizes = make(1), []
+
+    def wait_for_a_new_task(_):
+        gate.hold()
+        future = pool.submit(echo, 7)
+        list(getattr(module, wait)([future], PATIENCE))
+        sizes.append(future.result(0))
+
+    blocked_with_a_backlog(pool, gate, wait_for_a_new_task, sizes)
+    gate.open()
+    eventually(lambda: len(sizes) == 101)
+    assert sizes[0] == 7
 
 
 @on(PROCESS_KINDS, FORK)

@@ -79,7 +79,7 @@ class _ResultInTurn(AsyncResult[T]):
     ) -> None:
         self._task = task
         self._turn = Turn(task._submitter, task, task, callback, error_callback)
-        if not task._watch(self._turn.post):
+        if not task._watch_for_callback(self._turn.post):
             self._turn.post(task)
         self._turn.hold_later_calls()
 

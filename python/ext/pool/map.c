@@ -1,6 +1,7 @@
 /* The types Map and MapIterator. python/covey/_api/_maps.py chooses their settings. */
 #include "ext/pool/map.h"
 #include "ext/pool/start.h"
+#include "ext/pool/throttle.h"
 #include "ext/worker/held_signals.h"
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -222,8 +223,10 @@ static int open_window(struct map *map, struct covey__window_settings *settings,
             covey__window_discard(map->window);
     }
     Py_END_CRITICAL_SECTION();
-    if (status == COVEY_OK && settings->wakes_host)
+    if (status == COVEY_OK && settings->wakes_host) {
         core_count_listener(core, 1);
+        throttle_expect(core, 1);
+    }
     return status == COVEY_OK ? 0 : core_refuse(core, status);
 }
 

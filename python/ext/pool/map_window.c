@@ -1,6 +1,7 @@
 /* A map as the user of its window: the window's operations, and the map's end. */
 #include "ext/pool/map.h"
 #include "ext/pool/start.h"
+#include "ext/pool/throttle.h"
 
 static int read_jobs(void *context, struct covey__job **jobs, size_t most, size_t *count)
 {
@@ -39,7 +40,7 @@ static void complete(void *context)
     if (map->close_log && discard(PyObject_CallNoArgs(map->close_log)) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     if (map->on_complete)
-        await_callback(core, &map->throttled_kib, map->result_bytes);
+        throttle_add(core, &map->throttled_kib, map->result_bytes);
     if (map->on_complete && discard(PyObject_CallNoArgs(map->on_complete)) < 0)
         PyErr_WriteUnraisable((PyObject *)map);
     PyObject *function;
@@ -55,8 +56,10 @@ static void complete(void *context)
     map->function = map->on_complete = map->close_log = NULL;
     map->settings.options.shared = NULL;
     Py_END_CRITICAL_SECTION();
-    if (on_complete)
+    if (on_complete) {
         core_count_listener(core, -1);
+        throttle_expect(core, -1);
+    }
     if (core->cleanup != CLEANUP_NONE)
         covey__event_signal(&core->service);
     covey_shared_free(shared);

@@ -7,6 +7,7 @@
 #include "ext/pool/service.h"
 #include "ext/codec/leases.h"
 #include "ext/pool/map.h"
+#include "ext/pool/throttle.h"
 
 #define INTERVAL COVEY_MS(25)
 
@@ -114,6 +115,7 @@ void run_service(struct core *core)
         answer_workers(core);
         if (core_receive(core) < 0)
             PyErr_WriteUnraisable((PyObject *)core);
+        throttle_caught_up(core);
         jobs_encoded(core); /* the last that were held may have been cancelled */
         if (is_last && core_is_empty(core))
             return;

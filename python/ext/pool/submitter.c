@@ -3,6 +3,7 @@
 #include "ext/pool/map.h"
 #include "ext/pool/room.h"
 #include "ext/pool/start.h"
+#include "ext/pool/throttle.h"
 #include "ext/worker/worker.h"
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -209,9 +210,9 @@ static PyObject *begin_callback_method(struct submitter *self, PyObject *work)
 {
     struct core *core = self->settings.core;
     if (PyObject_TypeCheck(work, core->state->task_type))
-        begin_callback(core, &((struct task *)work)->throttled_kib);
+        throttle_take(core, &((struct task *)work)->throttled_kib);
     else if (PyObject_TypeCheck(work, core->state->map_type))
-        begin_callback(core, &((struct map *)work)->throttled_kib);
+        throttle_take(core, &((struct map *)work)->throttled_kib);
     Py_RETURN_NONE;
 }
 

@@ -1,5 +1,6 @@
 /* The type Task, over a job of the engine; and FutureTask, which adds the methods of a future. */
 #include "ext/pool/inputs.h"
+#include "ext/pool/throttle.h"
 
 static struct state *state_of(struct task *task)
 {
@@ -157,7 +158,7 @@ static PyObject *has_ended(struct task *task, PyObject *Py_UNUSED(unused))
 
 static PyObject *await_callback_method(struct task *task, PyObject *Py_UNUSED(unused))
 {
-    task_await_callback(task);
+    throttle_add_task(task);
     Py_RETURN_NONE;
 }
 
@@ -263,8 +264,12 @@ static PyObject *locate(struct task *task, PyObject *Py_UNUSED(unused))
     return location;
 }
 
-/* Appends to one of the task's lists of listeners, unless it has an outcome. Says if it did. */
-static PyObject *add_listener(struct task *task, PyObject **list, PyObject *listener)
+/*
+ * Appends to one of the task's lists of listeners, unless it has an outcome. Says if it did. A
+ * listener that neither is a callback nor posts one is there to end a wait.
+ */
+static PyObject *add_listener(struct task *task, PyObject **list, PyObject *listener,
+                              bool calls_back)
 {
     PyObject *fresh = task_receive(task, false) < 0 ? NULL : PyList_New(0);
     if (!fresh)
@@ -273,23 +278,32 @@ static PyObject *add_listener(struct task *task, PyObject **list, PyObject *list
     Py_BEGIN_CRITICAL_SECTION(task_core(task));
     if (task->outcome == OUTCOME_NONE) {
         task_listen(task);
+        if (calls_back)
+            throttle_expect_task(task);
         if (!*list)
             *list = Py_NewRef(fresh);
         added = PyList_Append(*list, listener) < 0 ? -1 : 1;
     }
     Py_END_CRITICAL_SECTION();
     Py_DECREF(fresh);
+    if (added > 0 && !calls_back)
+        throttle_note_wait(task_core(task));
     return boolean(added);
 }
 
 static PyObject *add_callback(struct task *task, PyObject *callback)
 {
-    return add_listener(task, &task->callbacks, callback);
+    return add_listener(task, &task->callbacks, callback, true);
 }
 
 static PyObject *watch(struct task *task, PyObject *watcher)
 {
-    return add_listener(task, &task->watchers, watcher);
+    return add_listener(task, &task->watchers, watcher, false);
+}
+
+static PyObject *watch_for_callback(struct task *task, PyObject *watcher)
+{
+    return add_listener(task, &task->watchers, watcher, true);
 }
 
 static PyObject *unwatch(struct task *task, PyObject *watcher)
@@ -365,6 +379,8 @@ static PyObject *get_condition(struct task *task, void *Py_UNUSED(closure))
 
 static PyObject *get_waiters(struct task *task, void *Py_UNUSED(closure))
 {
+    if (task->outcome == OUTCOME_NONE) /* the standard wait() is about to add its waiter */
+        throttle_note_wait(task_core(task));
     return get_monitor_part(task, 1);
 }
 
@@ -433,6 +449,7 @@ static PyMethodDef methods[] = {
     {"_locate", METHOD(locate), METH_NOARGS, NULL},
     {"_wait", METHOD(wait_method), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_watch", METHOD(watch), METH_O, NULL},
+    {"_watch_for_callback", METHOD(watch_for_callback), METH_O, NULL},
     {"_unwatch", METHOD(unwatch), METH_O, NULL},
     {0},
 };

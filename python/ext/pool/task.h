@@ -43,8 +43,9 @@ struct task {
     bool
         claimed; /* somebody is receiving it, or has; nobody else touches the call or frees `job` */
     bool listened;
-    bool has_decoder; /* a thread is decoding `value` */
-    bool withdrawn;   /* it was cancelled or stopped; written by its claimant, before the outcome */
+    bool expects_callback; /* the throttle counts it */
+    bool has_decoder;      /* a thread is decoding `value` */
+    bool withdrawn; /* it was cancelled or stopped; written by its claimant, before the outcome */
 };
 
 static inline struct core *task_core(const struct task *task)
@@ -95,18 +96,6 @@ void task_listen(struct task *task);
  * more, so that must be safe, and the handler's exception is raised afterwards.
  */
 int call_to_end(PyObject *function, PyObject *argument);
-
-/*
- * Counts `size` bytes of results against the pool's throttle (backend/process/owner/throttle.h),
- * until begin_callback(). `throttled_kib` is that of their task or map.
- */
-void await_callback(struct core *core, _Atomic uint32_t *throttled_kib, size_t size);
-
-/* The same, for a task that is being received. */
-void task_await_callback(struct task *task);
-
-/* Tells the throttle that this thread is about to run the callback of a task or map. */
-void begin_callback(struct core *core, _Atomic uint32_t *throttled_kib);
 
 /*
  * Submitter.submit(), for a caller that needs the job after the task has let go of it. Even if this

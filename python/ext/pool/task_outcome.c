@@ -1,15 +1,14 @@
 /* How a task gets its outcome, and how others wait for it: see core.h. */
 #include "ext/codec/leases.h"
 #include "ext/pool/handle.h"
-#include "ext/pool/task.h"
+#include "ext/pool/throttle.h"
 
 /* set_result() does not end the job, so a thread that waits for a job wakes this often to check. */
 #define QUIET_INTERVAL COVEY_MS(500)
 #define RECEIVE_BATCH 128
 /* A result that is no pickle, up to this size, costs less to decode than to keep. */
 #define TINY_RESULT 64
-#define BATCHES_AT_ONCE 512           /* then other threads get the GIL */
-#define CALLBACK_HAS_BEGUN UINT32_MAX /* as `throttled_kib` */
+#define BATCHES_AT_ONCE 512 /* then other threads get the GIL */
 
 bool task_claim(struct task *task, bool ended)
 {
@@ -116,43 +115,6 @@ int call_to_end(PyObject *function, PyObject *argument)
     return -1;
 }
 
-/* Only a pool on this machine has a throttle. */
-static bool enter_throttled(struct core *core)
-{
-    return core->processes && core->host.wait == covey__host_wait && core_enter(core);
-}
-
-void await_callback(struct core *core, _Atomic uint32_t *throttled_kib, size_t size)
-{
-    size_t kib = size >> 10;
-    if (kib == 0 || !enter_throttled(core))
-        return;
-    uint32_t none = 0;
-    uint32_t counted = kib < CALLBACK_HAS_BEGUN ? (uint32_t)kib : CALLBACK_HAS_BEGUN - 1;
-    if (atomic_compare_exchange_strong(throttled_kib, &none, counted))
-        covey__throttle_add(core->backend, (size_t)counted << 10);
-    core_leave(core);
-}
-
-void task_await_callback(struct task *task)
-{
-    struct core *core = task_core(task);
-    size_t size;
-    Py_BEGIN_CRITICAL_SECTION(core);
-    size = task->job && job_has_ended(task->job) ? job_end(task->job).size : 0;
-    Py_END_CRITICAL_SECTION();
-    await_callback(core, &task->throttled_kib, size);
-}
-
-void begin_callback(struct core *core, _Atomic uint32_t *throttled_kib)
-{
-    if (!enter_throttled(core))
-        return;
-    uint32_t kib = atomic_exchange(throttled_kib, CALLBACK_HAS_BEGUN);
-    covey__throttle_take(core->backend, kib == CALLBACK_HAS_BEGUN ? 0 : (size_t)kib << 10);
-    core_leave(core);
-}
-
 static int run_callbacks(struct task *task)
 {
     struct core *core = task_core(task);
@@ -160,7 +122,7 @@ static int run_callbacks(struct task *task)
         return discard(
             PyObject_CallMethodNoArgs((PyObject *)task, NAME(core->state, _invoke_callbacks)));
     }
-    task_await_callback(task);
+    throttle_add_task(task);
     PyObject *defer = PyObject_GetAttr((PyObject *)core, NAME(core->state, _defer_callbacks));
     int result = defer ? call_to_end(defer, (PyObject *)task) : -1;
     Py_XDECREF(defer);
@@ -218,6 +180,8 @@ static void release_job(struct task *task)
         covey__group_remove(core->tasks, job);
     if (task->listened)
         core_count_listener(core, -1);
+    if (task->expects_callback)
+        throttle_expect(core, -1);
     task->job = NULL;
     task->function = task->arguments = task->keywords = task->handle = NULL;
     Py_END_CRITICAL_SECTION();

@@ -162,6 +162,8 @@ static void deliver(struct covey__owner *owner, struct covey__worker_slot *slot,
     } else if (payload.is_in_block) {
         covey__snapshot_release(covey__slot_take_block(slot));
     }
+    if (payload.size > COVEY__INLINE_RESULT)
+        covey__throttle_note_result(&owner->throttle, payload.size);
     owner->collection.collected++;
     slot->worker.has_worked = true;
     covey__dispatch_end(owner, job, status);
@@ -387,6 +389,7 @@ COVEY__OUT_OF_LINE static void collect_all(struct covey__owner *owner, struct al
     struct covey__scan scan = covey__scan_new(owner);
     for (uint64_t step = scan.first; step < scan.end; step++)
         collect_channel(owner, covey__scan_slot(owner, scan, step), &allowance);
+    covey__throttle_update(owner);
     covey__dispatch_refill(owner);
 }
 

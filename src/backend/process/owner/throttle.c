@@ -2,29 +2,83 @@
 #include "backend/process/owner/throttle.h"
 
 #include "backend/process/owner/dispatch.h"
+#include "base/clock.h"
 
 /* The throttle goes on above this many bytes, and off again at half as many. */
 #define MOST_WAITING_BYTES ((uint64_t)32 << 20)
 
-static void update(struct covey__owner *owner)
+/* Decoding a result may block the host, on an import for one. Others then go on without it. */
+#define HOST_PATIENCE COVEY_MS(1000)
+
+void covey__throttle_note_result(struct covey__throttle *throttle, size_t size)
+{
+    if (atomic_load(&throttle->expected) > 0 &&
+        atomic_fetch_add(&throttle->unseen_bytes, size) == 0)
+        throttle->host_is_stuck_at = covey__deadline(HOST_PATIENCE);
+}
+
+void covey__throttle_update(struct covey__owner *owner)
 {
     struct covey__throttle *throttle = &owner->throttle;
     bool was_on = throttle->is_on;
+    uint64_t bytes = throttle->waiting_bytes + atomic_load(&throttle->unseen_bytes);
     uint64_t limit = was_on ? MOST_WAITING_BYTES / 2 : MOST_WAITING_BYTES;
-    throttle->is_on = throttle->waiting_bytes > limit && !atomic_load(&throttle->is_lifted);
-    if (throttle->is_on == was_on)
-        return;
-    if (throttle->is_on)
+    throttle->is_on = bytes > limit && !atomic_load(&throttle->is_lifted);
+    if (throttle->is_on && !was_on) {
         covey__dispatch_recall_all(owner);
-    covey__dispatch_refill(owner);
+        owner->base.events->wake_host(owner->base.pool);
+    }
+}
+
+static void update_and_refill(struct covey__owner *owner)
+{
+    bool was_on = owner->throttle.is_on;
+    covey__throttle_update(owner);
+    if (owner->throttle.is_on != was_on)
+        covey__dispatch_refill(owner);
+}
+
+static bool is_callback_thread(struct covey__throttle *throttle)
+{
+    return pthread_equal(atomic_load(&throttle->callback_thread), pthread_self());
+}
+
+void covey__throttle_note_wait(struct covey__owner *owner)
+{
+    struct covey__throttle *throttle = &owner->throttle;
+    if (is_callback_thread(throttle))
+        atomic_store(&throttle->is_lifted, true);
+    if (throttle->is_on && covey__passed(throttle->host_is_stuck_at))
+        atomic_store(&throttle->unseen_bytes, 0);
+    update_and_refill(owner);
+}
+
+void covey__throttle_expect(struct covey__backend *backend, int change)
+{
+    atomic_fetch_add(&covey__owner_of(backend)->throttle.expected, (size_t)change);
 }
 
 void covey__throttle_add(struct covey__backend *backend, size_t size)
 {
     struct covey__owner *owner = covey__owner_of(backend);
+    struct covey__throttle *throttle = &owner->throttle;
     covey__lock(&owner->lock);
-    owner->throttle.waiting_bytes += size;
-    update(owner);
+    uint64_t unseen = atomic_load(&throttle->unseen_bytes);
+    atomic_store(&throttle->unseen_bytes, unseen > size ? unseen - size : 0);
+    throttle->host_is_stuck_at = covey__deadline(HOST_PATIENCE);
+    throttle->waiting_bytes += size;
+    update_and_refill(owner);
+    covey__owner_unlock(owner);
+}
+
+void covey__throttle_caught_up(struct covey__backend *backend)
+{
+    struct covey__owner *owner = covey__owner_of(backend);
+    if (atomic_load(&owner->throttle.unseen_bytes) == 0)
+        return;
+    covey__lock(&owner->lock);
+    atomic_store(&owner->throttle.unseen_bytes, 0);
+    update_and_refill(owner);
     covey__owner_unlock(owner);
 }
 
@@ -32,22 +86,23 @@ void covey__throttle_take(struct covey__backend *backend, size_t size)
 {
     struct covey__owner *owner = covey__owner_of(backend);
     struct covey__throttle *throttle = &owner->throttle;
-    if (!pthread_equal(atomic_load(&throttle->callback_thread), pthread_self()))
+    if (!is_callback_thread(throttle))
         atomic_store(&throttle->callback_thread, pthread_self());
     if (size == 0 && !atomic_load(&throttle->is_lifted))
         return;
     covey__lock(&owner->lock);
     throttle->waiting_bytes -= size;
     atomic_store(&throttle->is_lifted, false);
-    update(owner);
+    update_and_refill(owner);
     covey__owner_unlock(owner);
 }
 
-void covey__throttle_note_wait(struct covey__backend *backend)
+void covey__throttle_note_indirect_wait(struct covey__backend *backend)
 {
     struct covey__owner *owner = covey__owner_of(backend);
-    if (pthread_equal(atomic_load(&owner->throttle.callback_thread), pthread_self())) {
-        atomic_store(&owner->throttle.is_lifted, true);
-        update(owner);
-    }
+    if (!is_callback_thread(&owner->throttle))
+        return;
+    covey__lock(&owner->lock);
+    covey__throttle_note_wait(owner);
+    covey__owner_unlock(owner);
 }

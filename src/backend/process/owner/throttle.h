@@ -5,6 +5,9 @@
  * callback that is slower than the workers. While too many bytes wait for their callbacks, no job
  * is on the board. Jobs that have started run on, and their results are collected as usual.
  *
+ * Only the host knows which results have callbacks, and it may lag behind the workers. So while it
+ * expects any callback, every result counts from its collection until the host has seen it.
+ *
  * A callback that waits for the pool would then wait for itself, so its wait lifts the throttle
  * until the next callback begins.
  */
@@ -16,15 +19,28 @@
 
 #include <pthread.h>
 
-/* The owner's lock guards all but `callback_thread`, which only that thread writes. */
+struct covey__owner;
+
+/* The owner's lock guards the writing of all but `expected` and `callback_thread`. */
 struct covey__throttle {
-    uint64_t waiting_bytes;
+    uint64_t waiting_bytes;        /* of results that wait for their callbacks */
+    _Atomic uint64_t unseen_bytes; /* of results that may do so */
+    int64_t host_is_stuck_at;      /* if it has not seen them by then */
+    atomic_size_t expected;        /* tasks and maps that have callbacks, and are not received */
     bool is_on;
-    atomic_bool is_lifted; /* it is also read without the lock, by the thread that writes it */
+    atomic_bool is_lifted;
     _Atomic pthread_t callback_thread;
 };
 
-/* This thread is about to wait for the pool, and holds the owner's lock. */
-void covey__throttle_note_wait(struct covey__backend *backend);
+/* These are called under the owner's lock. */
+
+/* A result has been collected. It takes effect at the next update. */
+void covey__throttle_note_result(struct covey__throttle *throttle, size_t size);
+
+/* Turns the throttle on or off as the counts ask. The caller then refills the board. */
+void covey__throttle_update(struct covey__owner *owner);
+
+/* This thread is about to wait for the pool. */
+void covey__throttle_note_wait(struct covey__owner *owner);
 
 #endif

@@ -116,7 +116,7 @@ void covey__owner_wait(struct covey__backend *backend, const struct covey__wait 
     covey__lock(&owner->lock);
     covey__collect_unlocking(owner);
     if (wait->deadline != 0 && !covey__wait_over(wait)) {
-        covey__throttle_note_wait(backend);
+        covey__throttle_note_wait(owner);
         if (owner->collection.leader)
             spin_unlocking(owner, wait);
         else
