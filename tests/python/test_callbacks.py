@@ -199,32 +199,50 @@ class SlowToDecode:
         return self.gate.hold, ()
 
 
-def behind_a_blocked_service_thread(pool, gate):
-    pool.resize(0)
-    submit_with(pool, id, SlowToDecode, gate)
-    later = [submit_with(pool, id, bytes, 2 * MIB) for _ in range(100)]
-    pool.resize(1)
-    gate.arrivals()
-    return later
-
-
 @on(PROCESS_KINDS, FORK)
 def test_results_count_before_the_owner_has_decoded_them(make, gate):
     pool = make(1)
-    behind_a_blocked_service_thread(pool, gate)
-    with pytest.raises(AssertionError, match="never held"):
-        eventually(lambda: pool.stats().queued < 40, 1)
+    pool.resize(0)
+    submit_with(pool, id, SlowToDecode, gate)
+    for _ in range(100):
+        submit_with(pool, id, bytes, 2 * MIB)
+    began = time.monotonic()
+    pool.resize(1)
+    gate.arrivals()
+    while time.monotonic() - began < 1:  # Then the pool stops waiting for that thread.
+        assert pool.stats().queued >= 40 or time.monotonic() - began >= 1
+        time.sleep(0.01)
     gate.open()
     drain(pool)
 
 
 @on(["ProcessPoolExecutor"], FORK)
-def test_a_blocked_decoder_does_not_hold_back_a_thread_that_waits(make, gate):
+def test_a_blocked_decoder_does_not_hold_back_a_map_in_another_thread(make, gate):
     pool = make(1)
-    later = behind_a_blocked_service_thread(pool, gate)
-    assert len(later[40].result(PATIENCE)) == 2 * MIB
+    pool.resize(0)
+    submit_with(pool, id, SlowToDecode, gate)
+    pool.resize(1)
+    gate.arrivals()
+    with concurrent.futures.ThreadPoolExecutor(1) as other:
+        sizes = other.submit(lambda: [len(each) for each in pool.map(bytes, [8 * MIB] * 12)])
+        try:
+            assert sizes.result(PATIENCE) == [8 * MIB] * 12
+        finally:
+            gate.open()
+
+
+@on(["ProcessPoolExecutor"], FORK)
+def test_a_result_with_no_callback_holds_nothing_back(make, gate):
+    pool = make(2)
+    pool.resize(0)
+    submit_with(pool, id, gate.hold)
+    submit_with(pool, gate.hold, int)
+    pool.resize(2)
+    gate.arrivals(2)
+    submit_with(pool, id, bytes, 20 * MIB).result(PATIENCE)
+    assert len(run(pool, bytes, 14 * MIB)) == 14 * MIB
+    assert run(pool, echo, 7) == 7
     gate.open()
-    drain(pool)
 
 
 @on(["ProcessPoolExecutor"], FORK)

@@ -25,8 +25,11 @@ struct covey__owner;
 struct covey__throttle {
     uint64_t waiting_bytes;        /* of results that wait for their callbacks */
     _Atomic uint64_t unseen_bytes; /* of results that may do so */
-    int64_t host_is_stuck_at;      /* if it has not seen them by then */
+    int64_t host_deadline;         /* for seeing any of those */
+    atomic_bool host_is_stuck;     /* it has missed that, and none count until it catches up */
     atomic_size_t expected;        /* tasks and maps that have callbacks, and are not received */
+    bool awaits_callbacks;         /* too many bytes wait */
+    bool awaits_host;              /* too many may, with the unseen ones */
     bool is_on;
     atomic_bool is_lifted;
     _Atomic pthread_t callback_thread;
@@ -37,7 +40,10 @@ struct covey__throttle {
 /* A result has been collected. It takes effect at the next update. */
 void covey__throttle_note_result(struct covey__throttle *throttle, size_t size);
 
-/* Turns the throttle on or off as the counts ask. The caller then refills the board. */
+/*
+ * Turns the throttle on or off as the counts and the time ask. The caller then refills the board.
+ * Every collection calls it, so the supervisor does at least once a second.
+ */
 void covey__throttle_update(struct covey__owner *owner);
 
 /* This thread is about to wait for the pool. */
