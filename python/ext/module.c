@@ -6,7 +6,7 @@
 #include "ext/codec/snapshot.h"
 #include "ext/codec/snapshot_value.h"
 #include "ext/ipc/ipc.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/stream.h"
 #include "ext/worker/emit.h"
 #include "ext/worker/held_signals.h"

@@ -6,10 +6,11 @@ import multiprocessing
 import threading
 import time
 
-import covey
 import pytest
 from support import FORK, POOLS, PROCESS_KINDS, drain, is_pool, like_standard, on, run
 from tasks import PATIENCE, echo, eventually
+
+import covey
 
 MIB = 1 << 20
 

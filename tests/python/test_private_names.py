@@ -2,10 +2,11 @@
 
 import queue
 
-import covey
 import pytest
 from support import EXECUTORS, FORK, POOLS, like_standard, on, run
 from tasks import PATIENCE, eventually
+
+import covey
 
 
 @like_standard(EXECUTORS, ["spawn"])

@@ -1,6 +1,6 @@
 /* What a core's workers are doing, and starting all of them. */
 #include "ext/core_type/methods.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/start.h"
 
 /* A reference to the function of a job, or NULL once that has ended. */

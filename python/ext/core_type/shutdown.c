@@ -1,6 +1,6 @@
 /* Ending a core: closing it, cancelling its tasks, waiting for it, and freeing its engine pool. */
 #include "ext/core_type/methods.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 

@@ -1,6 +1,6 @@
 /* What a core reports of its tasks and workers. */
 #include "ext/core_type/methods.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 
 PyObject *pending_tasks_method(struct core *core, PyObject *Py_UNUSED(unused))
 {

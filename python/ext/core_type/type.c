@@ -1,7 +1,7 @@
 /* The type Core: an engine pool whose workers a Python subclass starts. */
 #include "ext/codec/snapshot.h"
 #include "ext/core_type/methods.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/room.h"
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"

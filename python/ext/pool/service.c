@@ -6,7 +6,7 @@
  */
 #include "ext/pool/service.h"
 #include "ext/codec/leases.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/throttle.h"
 
 #define INTERVAL COVEY_MS(25)

@@ -1,6 +1,6 @@
 /* The type Submitter: a core together with the options for its tasks. */
 #include "ext/pool/inputs.h"
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/room.h"
 #include "ext/pool/start.h"
 #include "ext/pool/throttle.h"

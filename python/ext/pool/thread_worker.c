@@ -1,5 +1,5 @@
 /* The loop of a worker thread. It finds each call through its job, and receives that job itself. */
-#include "ext/pool/map_kept.h"
+#include "ext/pool/map/kept.h"
 #include "ext/pool/service.h"
 #include "ext/pool/start.h"
 #include "ext/worker/emit.h"

@@ -2,7 +2,7 @@
  * Reading a map's items, and making a job of each. Such a job's tag is its item, if that must stay
  * alive or has yet to be encoded.
  */
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 
 /* Idle workers wait for a batch to be pickled. */
 #define PICKLED_BATCH 32

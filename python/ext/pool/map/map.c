@@ -1,5 +1,5 @@
 /* The types Map and MapIterator. python/covey/_api/_maps.py chooses their settings. */
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/start.h"
 #include "ext/pool/throttle.h"
 #include "ext/worker/held_signals.h"

@@ -2,7 +2,7 @@
 #ifndef COVEY_EXT_POOL_MAP_KEPT_H
 #define COVEY_EXT_POOL_MAP_KEPT_H
 
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 
 /* The list of them, borrowed. An item's argument is its index there, as a size_t. */
 PyObject *kept_objects(const struct kept *kept);

@@ -1,5 +1,5 @@
 /* Keeping the items that a run has pickled: see map.h. */
-#include "ext/pool/map_kept.h"
+#include "ext/pool/map/kept.h"
 
 struct kept {
     _Atomic uint64_t users;

@@ -1,6 +1,6 @@
 /* Reading a map's items in chunks, each of which is one job and one message. */
 #include "ext/codec/leases.h"
-#include "ext/pool/map_kept.h"
+#include "ext/pool/map/kept.h"
 #include "ext/pool/signals.h"
 
 /* So many items of an iterator are read before it is known whether their chunk may be cut. */

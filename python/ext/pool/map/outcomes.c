@@ -1,5 +1,5 @@
 /* Making values of a map's jobs that have ended, and gathering those in a list. */
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/worker/worker.h"
 
 /* Whether a failure is the item's own. If not, the map, the pool or the program is ending. */

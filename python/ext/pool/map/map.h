@@ -2,8 +2,8 @@
  * A map: the engine's window (src/embed/map.h) over a Python iterator. An item has no object
  * of its own, whatever the map's options. Those that return int give -1 on an exception.
  */
-#ifndef COVEY_EXT_POOL_MAP_H
-#define COVEY_EXT_POOL_MAP_H
+#ifndef COVEY_EXT_POOL_MAP_MAP_H
+#define COVEY_EXT_POOL_MAP_MAP_H
 
 #include "ext/pool/task.h"
 
@@ -82,7 +82,7 @@ static inline struct core *map_core(const struct map *map)
 }
 
 /*
- * map_kept.c. A pickle may refer to something that lives only as long as the original, such as a
+ * kept.c. A pickle may refer to something that lives only as long as the original, such as a
  * proxy or a file. So the items that a run or chunk has pickled are kept until all its pieces have
  * been received. Each piece's tag is the same `struct kept`, or NULL.
  */
@@ -98,7 +98,7 @@ int kept_add(struct kept *kept, size_t items, PyObject *object);
 /* Counts users out. `kept` may be NULL. */
 void kept_release(struct kept *kept, size_t users);
 
-/* map_items.c */
+/* items.c */
 
 /* The call of an item's job, with new references. Called under the lock, before the job ends. */
 struct call map_call(struct map *map, struct covey__job *job);
@@ -137,7 +137,7 @@ bool reading_prepare_item(struct reading *reading);
 
 int map_read_items(void *context, struct covey__job **jobs, size_t most, size_t *count);
 
-/* map_outcomes.c */
+/* outcomes.c */
 
 /*
  * Gives an item's result or exception, or NULL after an interruption. It is in the job, unless
@@ -161,17 +161,17 @@ void map_release_item(struct map *map, struct covey__job *job);
 int map_receive_items(void *context, struct covey__job **jobs, struct covey__outcome *outcomes,
                       size_t count, size_t *done);
 
-/* map_chunks.c: the window's `read`, for a map of chunks. */
+/* chunks.c: the window's `read`, for a map of chunks. */
 
 int map_read_chunk(void *context, struct covey__job **jobs, size_t most, size_t *count);
 
-/* map_runs.c: two operations of the window. */
+/* runs.c: two operations of the window. */
 
 int map_read_run(void *context, struct covey__run_writer *writer);
 int map_receive_run(void *context, struct covey__job *job, const void *list, size_t offset,
                     struct covey__outcome *outcomes, size_t count, size_t *done);
 
-/* map_window.c */
+/* window.c */
 
 extern const struct covey__window_ops map_window_ops;
 

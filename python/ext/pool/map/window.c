@@ -1,5 +1,5 @@
 /* A map as the user of its window: the window's operations, and the map's end. */
-#include "ext/pool/map.h"
+#include "ext/pool/map/map.h"
 #include "ext/pool/start.h"
 #include "ext/pool/throttle.h"
 

@@ -1,5 +1,5 @@
 /* What a map does for its window once its items go in runs. */
-#include "ext/pool/map_kept.h"
+#include "ext/pool/map/kept.h"
 
 /* Gives `next` its message or its error, unless that is interrupted. */
 static int encode(struct reading *reading)
