@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from ._errors import LOGGER, name_of
+from ._rlock import RLock
 
 
 class Recipe(NamedTuple):
@@ -73,7 +74,7 @@ class Worker:
         self.objects = objects  # the extension looks here first
         self.unwrap = unwrap  # puts objects in the place of the handles in what was not pickled
         self.off_the_clock: Callable[[str, Callable[[], Any]], Any] | None = None
-        self.lock = threading.RLock()  # for the threads that the tasks of a process start
+        self.lock = RLock()  # for the threads that the tasks of a process start
         self._built: dict[int, _Built] = {}
 
     def find(self, token: int) -> Any:

@@ -88,3 +88,32 @@ def test_ctrl_c_works_after_a_command_that_began_as_its_thread_did(script):
         "import signal",
     )
     assert program.output() == ["[True]"]
+
+
+@on(["Pool"], FORK)
+def test_a_handler_that_raises_leaves_no_lock_held(script):
+    """Python 3.14 runs handlers between taking a built-in lock and guarding its `with` block."""
+    program = script("""
+        def interrupt(*_):
+            if armed:
+                raise armed.pop()
+        with make(1) as pool:
+            pool.resize(0)
+            pool.apply_async(int, callback=id)  # Every later call now looks for it, under a lock.
+            armed = []
+            signal.signal(signal.SIGALRM, interrupt)
+            signal.setitimer(signal.ITIMER_REAL, 0.0001, 0.0001)
+            for _ in range(1000):
+                try:
+                    armed.append(KeyboardInterrupt)
+                    while True:
+                        pool._core.turns.latest_unfinished(0)
+                except KeyboardInterrupt:
+                    pass
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            pool.resize(1)
+            other = threading.Thread(target=lambda: print(pool.apply(abs, [-7])))
+            other.start()
+            other.join()
+        """)
+    assert program.output() == ["7"]

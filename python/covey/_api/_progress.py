@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .. import _covey
+from .._rlock import RLock
 
 _REFRESH = 0.1
 
@@ -55,7 +56,7 @@ class Progress:
         self._bar = new_bar(total)
         self._window = window
         self._chunksize = chunksize
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._closed = threading.Event()
         threading.Thread(target=self._draw, name="covey-progress", daemon=True).start()
 

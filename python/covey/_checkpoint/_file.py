@@ -17,7 +17,6 @@ import sqlite3
 import stat
 import struct
 import sys
-import threading
 import types
 import urllib.parse
 import weakref
@@ -26,6 +25,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._errors import CheckpointError, summarize
+from .._rlock import RLock
 from .._serialize._inspection import ATOMS, attributes_of
 from ._definitions import name_of
 from ._fingerprint import Fingerprint
@@ -280,7 +280,7 @@ os.register_at_fork(after_in_child=_open_files.clear)
 
 # Held around each use of a connection, and around each fork: a child that is forked amid a commit
 # may find SQLite's global mutexes taken for ever. A hook in Python could swallow Ctrl-C.
-_sqlite_lock = threading.RLock()
+_sqlite_lock = RLock()
 os.register_at_fork(
     before=_sqlite_lock.acquire,
     after_in_parent=_sqlite_lock.release,

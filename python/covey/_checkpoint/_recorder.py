@@ -23,6 +23,7 @@ from typing import Any, Protocol
 
 from .._core._future import time_left
 from .._errors import LOGGER, CheckpointError, name_of, summarize
+from .._rlock import RLock
 from . import _file
 from ._checkpoint import Checkpoint
 from ._digests import Classes, Digester, NoDigest, digest_of_arguments
@@ -58,12 +59,12 @@ class Stored:
         return _file.load(self._path, self._file.read_pickle(location) if self._file else location)
 
 
-_claiming = threading.RLock()  # guards each file's recorders and source
+_claiming = RLock()  # guards each file's recorders and source
 
 
 def _start_afresh() -> None:
     global _claiming
-    _claiming = threading.RLock()
+    _claiming = RLock()
 
 
 os.register_at_fork(after_in_child=_start_afresh)

@@ -10,13 +10,13 @@ So that nothing hangs, it does not wait behind a callback that has been running 
 import contextlib
 import functools
 import queue
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 from .._covey import Map, Submitter, Task
 from .._errors import LOGGER
+from .._rlock import RLock
 from ._future import deadline_after, time_left
 
 ErrorCallback: TypeAlias = Callable[[BaseException], object] | None
@@ -37,7 +37,7 @@ class Chain:
         self.latest: dict[int, Turn] = {}  # by priority; empty while no callbacks are in use
         self.is_cut_off = False  # the pool has been terminated, and no further callback starts
         self.running_since: float | None = None  # when the running callback began
-        self._lock = threading.RLock()
+        self._lock = RLock()
 
     @property
     def is_blocked(self) -> bool:

@@ -15,11 +15,12 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar
+from typing import Any
 
 from .. import _covey
 from .._errors import LOGGER, TaskStopped, name_of
 from .._launch._launcher import Launcher
+from .._rlock import RLock
 from .._serialize import _descriptors
 from .._serialize._call_pickler import CallPickler
 from .._worker import _native_threads, _worker
@@ -27,14 +28,12 @@ from . import _failures, _options, _startup, _summary
 from ._core import Core
 from ._options import Limits
 
-T = TypeVar("T")
-
 # Seconds for a worker to clean up, before it is killed.
 _GRACE_AFTER_SIGTERM = 2.0
 _GRACE_AFTER_CTRL_C = 1.0
 
 # Starting a process polls all others, and two threads must not read one exit status.
-_children_lock = threading.RLock()
+_children_lock = RLock()
 
 
 _workers: set[BaseProcess] = set()  # of all pools, until they are reaped
@@ -43,23 +42,12 @@ _workers: set[BaseProcess] = set()  # of all pools, until they are reaped
 def _disown_workers() -> None:
     """At its exit, a forked child would terminate the daemons that it takes for its own."""
     global _children_lock
-    _children_lock = threading.RLock()
+    _children_lock = RLock()
     multiprocessing.process._children.difference_update(_workers)  # type: ignore[attr-defined]
     _workers.clear()
 
 
 os.register_at_fork(after_in_child=_disown_workers)
-
-
-def _call_with_children_lock(function: Callable[[], T]) -> T:
-    """In Python 3.14, a `with` keeps its lock if a signal handler raises just as it is taken."""
-    taken: list[bool] = []
-    try:
-        taken += map(_children_lock.acquire, [True])  # no handler runs inside this statement
-        return function()
-    finally:
-        if taken:
-            _children_lock.release()
 
 
 def _is_measuring_coverage() -> bool:
@@ -173,7 +161,8 @@ class ProcessCore(Core):
         )
 
     def _start_if_wanted(self) -> None:
-        _call_with_children_lock(self.start_process)
+        with _children_lock:
+            self.start_process()
 
     def _start_process(self, params: tuple[Any, ...]) -> tuple[int | None, int, BaseProcess]:
         """A signal handler can raise at any call, and on entering any function written in Python.
@@ -191,22 +180,19 @@ class ProcessCore(Core):
         fds, depot = _worker.Descriptors(params[3]), _descriptors.depot_of(self)
         args = params[:3], fds, depot, self._initializer, self.is_executor
         config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-
-        def launch() -> tuple[BaseProcess, int]:
+        with _children_lock:
             is_daemon = config.get("daemon")
             try:
                 # A daemon may have no children, lest they be orphaned. These follow their owner.
                 config.pop("daemon", None)
                 _signal.pthread_sigmask(signal.SIG_BLOCK, blocked)
-                return launcher.start(
+                process, sentinel = launcher.start(
                     (*args, blocked, self._counts_locks, self._init_time_limit_ns)
                 )
             finally:
                 if is_daemon:
                     config["daemon"] = True
                 _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-        process, sentinel = _call_with_children_lock(launch)
         _workers.add(process)
         return getattr(process, "pid", None), sentinel, process
 

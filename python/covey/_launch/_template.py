@@ -24,7 +24,6 @@ import select
 import signal
 import socket
 import struct
-import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
@@ -32,6 +31,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NoReturn
 
 from .._covey import fork_template, open_pidfd
+from .._rlock import RLock
 from .._worker._worker import Descriptors
 
 # A request is a pid to reap, or 0 and a pickled process to start. An answer is two numbers.
@@ -49,7 +49,7 @@ _templates: weakref.WeakSet["Template"] = weakref.WeakSet()
 def _disown_templates() -> None:
     for template in list(_templates):
         template._pid = 0
-        template._lock = threading.RLock()
+        template._lock = RLock()
         template._socket.close()
     _templates.clear()
 
@@ -71,7 +71,7 @@ class Template:
     def __init__(self, model: Any) -> None:
         parts = [*model._args, *model._kwargs.values(), *model._config.values()]
         self._inherited = {id(each): each for each in [type(model), *vars(model).values(), *parts]}
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._pid = 0
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         _templates.add(self)

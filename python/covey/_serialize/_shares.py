@@ -7,12 +7,12 @@ import gc
 import operator
 import os
 import pickle
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _covey
+from .._rlock import RLock
 from . import _large_bytes, _pickling
 from ._call_pickler import CallPickler
 from ._per_worker import PerWorker, resolve
@@ -118,12 +118,12 @@ class _Loaded(NamedTuple):
 # Both by the snapshot's serial. A call that is not pickled is searched only if there are handles.
 handles = _covey.share_handles
 _loaded: dict[int, _Loaded] = {}
-_loading = threading.RLock()
+_loading = RLock()
 
 
 def _start_afresh() -> None:
     global _loading
-    _loading = threading.RLock()
+    _loading = RLock()
     _loaded.clear()
 
 

@@ -5,12 +5,12 @@ under a lock, and the input may be slow or use another Parallel. So each has a t
 """
 
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, cast
 
 from .._core._call_queue import CallQueue
 from .._core._future import PoolFuture
+from .._rlock import RLock
 from ._batches import Batch
 from ._snapshots import BatchSnapshots, LargeArguments
 from ._workers import Pool, Settings
@@ -27,7 +27,7 @@ class _Call:
         self.large_arguments = LargeArguments()
 
 
-_lock = threading.RLock()  # guards the next three, and the fields of each _Call
+_lock = RLock()  # guards the next three, and the fields of each _Call
 _calls: dict[Any, _Call] = {}  # by Parallel
 _open_pools: set[Pool] = set()
 _latest: Pool | None = None  # it stays open for the next call
@@ -35,7 +35,7 @@ _latest: Pool | None = None  # it stays open for the next call
 
 def _forget_all() -> None:
     global _lock, _latest
-    _lock, _latest = threading.RLock(), None
+    _lock, _latest = RLock(), None
     _calls.clear()
     _open_pools.clear()
 

@@ -31,6 +31,7 @@ from .. import _covey, _covey_mpi
 from .._core._call_queue import CallQueue
 from .._core._core import Core
 from .._errors import summarize
+from .._rlock import RLock
 from .._serialize._call_pickler import CallPickler
 from .._worker._forwarding import Receiver
 from . import _launch, _placement, _refusals, _setup
@@ -101,7 +102,7 @@ class Job:
         self._cores: weakref.WeakSet[ClusterCore] = weakref.WeakSet()  # the orders' thread's
         self._workers_so_far = 0
         self._numbers = itertools.count()
-        self._opening = threading.RLock()
+        self._opening = RLock()
         self._orders = CallQueue("covey-mpi")
         if self.is_root:
             self._call(int)  # a thread cannot be started when the interpreter exits
