@@ -193,7 +193,7 @@ def ask_after_the_parent():
 @on(["Pool"])
 def test_a_worker_costs_two_descriptors_and_knows_its_parent(make):
     def spent(workers):
-        gc.collect()  # or earlier tests' pools could close their descriptors during the count
+        gc.collect()  # or earlier tests' pools could hide a descriptor by closing one
         before = psutil.Process().num_fds()
         pool = make(workers)
         pool.start()
@@ -201,7 +201,7 @@ def test_a_worker_costs_two_descriptors_and_knows_its_parent(make):
         return psutil.Process().num_fds() - before
 
     spent(1)  # multiprocessing starts its helpers
-    assert spent(3) - spent(1) <= 2 * 2
+    assert spent(3) <= 5 + 3 * 2  # the pool's own: arena, board, eventfd, epoll and template
 
 
 SLOW_IMPORT = """
