@@ -167,7 +167,8 @@ def test_a_crash_that_ends_the_program_cancels_the_rest(script, gate):
     program = script("""
         pool = make(1)
         first, *rest = pool.submit(die), *[pool.submit(gate.hold) for _ in range(4)]
-        rest[-1].add_done_callback(lambda _: gate.open())
+        for future in rest[1:]:  # On MPI they are not all cancelled at one moment.
+            future.add_done_callback(lambda _: all(f.done() for f in rest[1:]) and gate.open())
         gate.arrivals()
         first.result()
         """)

@@ -97,9 +97,9 @@ def test_a_handler_that_raises_leaves_no_lock_held(script):
         def interrupt(*_):
             if armed:
                 raise armed.pop()
-        with make(1) as pool:
-            pool.resize(0)
-            pool.apply_async(int, callback=id)  # Every later call now looks for it, under a lock.
+        with make(2) as pool:
+            pool.apply_async(gate.hold, callback=id)  # Each later call looks for it, under a lock.
+            gate.arrivals()
             armed = []
             signal.signal(signal.SIGALRM, interrupt)
             signal.setitimer(signal.ITIMER_REAL, 0.0001, 0.0001)
@@ -111,9 +111,9 @@ def test_a_handler_that_raises_leaves_no_lock_held(script):
                 except KeyboardInterrupt:
                     pass
             signal.setitimer(signal.ITIMER_REAL, 0)
-            pool.resize(1)
             other = threading.Thread(target=lambda: print(pool.apply(abs, [-7])))
             other.start()
             other.join()
+            gate.open()
         """)
     assert program.output() == ["7"]
