@@ -13,8 +13,7 @@ void throttle_expect(struct core *core, int change);
 /* Counts a task as one of those, until it lets go of its job. Called under the lock. */
 void throttle_expect_task(struct task *task);
 
-/* Counts `size` bytes of results, until throttle_take(). `throttled_kib` is their task's or map's.
- */
+/* Counts `size` bytes of results, until throttle_take(). `throttled_kib` is the task's or map's. */
 void throttle_add(struct core *core, _Atomic uint32_t *throttled_kib, size_t size);
 
 /* The same, for a task that is being received. */
